@@ -1,0 +1,83 @@
+# Every target sets up what it needs, in .venv.
+
+VENV := .venv
+BIN := $(VENV)/bin
+# Luigi does not support Python 3.14 yet.
+SUITABLE := import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))
+PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11 python \
+	$$(uv python find '>=3.11,<3.14' 2>/dev/null); do \
+	$$python -c '$(SUITABLE)' 2>/dev/null && echo $$python && break; done)
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: help demo dashboard ui graph mlb taxi sfgov logs weather test test-hive lint bench soak
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-10s %s\n", $$1, $$2}' Makefile
+	@echo '  Pass options in ARGS: make mlb ARGS="--team Mets --season 2024"'
+
+demo: $(VENV)/.base ## Run all five pipelines offline, on invented data
+	@$(BIN)/etl demo $(ARGS)
+
+dashboard: $(VENV)/.dashboard ## Open the dashboard (ARGS=--demo for the demo's data)
+	@$(BIN)/etl dashboard $(ARGS)
+
+ui: $(VENV)/.base ## Start luigid, which shows each run's graph, on 127.0.0.1:8082
+	@$(BIN)/etl ui $(ARGS)
+
+graph: $(VENV)/.base ## Show a pipeline's whole graph in luigid (ARGS=taxi; default mlb)
+	@$(BIN)/etl graph $(or $(ARGS),mlb)
+
+mlb: $(VENV)/.base ## Report a club's left-handed batters and first home games
+	@$(BIN)/luigi --module etl.mlb WriteReport $(ARGS)
+
+taxi: $(VENV)/.base ## Load New York taxi months and report on them
+	@$(BIN)/luigi --module etl.taxi TaxiReport $(ARGS)
+
+sfgov: $(VENV)/.base ## Load San Francisco's open data and report on 311 cases
+	@$(BIN)/luigi --module etl.sfgov SfgovReport $(ARGS)
+
+logs: $(VENV)/.base ## Collect errors from application logs (ARGS="--source FOLDER")
+	@$(BIN)/luigi --module etl.logs ErrorReport $(ARGS)
+
+weather: $(VENV)/.base ## Load weather and climate data and summarise each city
+	@$(BIN)/luigi --module etl.weather WeatherReport $(ARGS)
+
+test: $(VENV)/.dev ## Run the tests
+	$(BIN)/pytest --numprocesses auto --dist loadgroup $(ARGS)
+
+test-hive: $(VENV)/.spark ## Run the Hive tests against Spark's Thrift Server (needs Java 17)
+	$(BIN)/pytest -m hive $(ARGS)
+
+lint: $(VENV)/.dev ## Run ruff, mypy and the import rule
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.dev ## Measure speed and memory beside the peers (ARGS=taxi for one)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: $(VENV)/.dev ## Kill each pipeline at random moments and compare the end state
+	$(BIN)/pytest -m soak --numprocesses auto --timeout 0 $(ARGS)
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "etl needs Python 3.11, 3.12 or 3.13. Get one with" \
+		"'uv python install 3.13' or from python.org, or name it: make PYTHON=/path/to/python" >&2; \
+		exit 1; }
+	@$(PYTHON) -m venv $(VENV) || { rm -rf $(VENV); exit 1; }
+
+$(VENV)/.base: setup.cfg constraints.txt | $(BIN)/pip
+	@echo "Installing etl into $(VENV) ..."
+	@$(INSTALL) --editable . && touch $@
+
+$(VENV)/.dashboard: $(VENV)/.base
+	@echo "Installing the dashboard ..."
+	@$(INSTALL) --editable '.[dashboard]' && touch $@
+
+$(VENV)/.dev: $(VENV)/.base
+	@echo "Installing the extras and the development tools ..."
+	@$(INSTALL) --editable '.[alerts,dashboard,hive,dev]' && touch $@
+
+$(VENV)/.spark: $(VENV)/.dev
+	@echo "Installing Spark ..."
+	@$(INSTALL) pyspark && touch $@

@@ -1,0 +1,22 @@
+"""`python -m benchmarks [NAME]...` runs each module that has a `run(bench)`."""
+
+import importlib
+import os
+import platform
+import shutil
+import sys
+
+from benchmarks.measure import WORK, Bench
+
+NAMES = ["overhead", "taxi", "sfgov", "logs", "dashboard"]
+
+if unknown := set(sys.argv[1:]) - set(NAMES):
+    sys.exit(f"No benchmark {unknown.pop()}. There are: {', '.join(NAMES)}.")
+print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores")
+for name in sys.argv[1:] or NAMES:
+    bench = Bench(WORK / name)
+    print(f"\n### {name}\n\n| Measure | etl | Reference | Ratio | Target | |\n" + "|---" * 6 + "|")
+    try:
+        importlib.import_module(f"benchmarks.{name}").run(bench)
+    finally:
+        shutil.rmtree(bench.folder)

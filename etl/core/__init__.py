@@ -1,0 +1,1 @@
+"""Tasks, targets, receipts and settings: all that a pipeline stands on."""

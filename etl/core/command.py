@@ -1,0 +1,90 @@
+"""Makes the bare `luigi --module ...` command behave well, through Luigi's own configuration.
+
+Luigi imports the module before it reads its settings. Whatever the user has set is left alone.
+"""
+
+import multiprocessing
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from luigi.configuration import get_config
+
+from etl.core.console import Console
+from etl.core.disk import log
+
+LUIGID_PORT = 8082
+
+_DEFAULTS = {
+    # Luigi exits 0 after each of these.
+    "retcode": {
+        "already_running": "10",
+        "missing_data": "20",
+        "not_run": "25",
+        "task_failed": "30",
+        "scheduling_error": "35",
+        "unhandled_exception": "40",
+    },
+    # Tasks lock their outputs; the pid lock would refuse the same command in another folder.
+    "core": {"no_lock": "true"},
+    # Without this, a plain task that wrote nothing counts as a success.
+    "worker": {"check_complete_on_run": "true"},
+}
+_SCHEDULER = ("local-scheduler", "scheduler-host", "scheduler-port", "scheduler-url")
+
+
+def is_luigi_command(argv: Sequence[str]) -> bool:
+    program = Path(argv[0] if argv else "")
+    # `python -m luigi` runs luigi/__main__.py.
+    return (program.parent.name if program.stem == "__main__" else program.stem) == "luigi"
+
+
+def configure(argv: Sequence[str] = ()) -> None:
+    config = get_config()
+    for section, options in _DEFAULTS.items():
+        for option, value in options.items():
+            if not config.has_option(section, option):
+                config.set(section, option, value)
+    if not _chosen(argv, "log-level", "logging-conf-file", "no-configure-logging"):
+        config.set("core", "no_configure_logging", "true")
+        Console().install()
+    is_worker = multiprocessing.current_process().name != "MainProcess"
+    if is_worker or _given(argv, "help") or _chosen(argv, *_SCHEDULER):
+        return
+    if luigid_answers():
+        config.set("core", "scheduler_host", "127.0.0.1")
+        log.info("Graph at http://127.0.0.1:%d", LUIGID_PORT)
+    else:
+        # Luigi would try for a minute, and then give up.
+        config.set("core", "local_scheduler", "true")
+        if sys.stderr.isatty():
+            log.info("Running without luigid. `etl ui` starts it, to show the graph.")
+
+
+def luigid_answers(port: int = LUIGID_PORT) -> bool:
+    import http.client
+
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=1)
+    try:
+        connection.request("GET", "/api/is_paused")
+        return b'"paused"' in connection.getresponse().read(200)
+    except (OSError, http.client.HTTPException):
+        return False
+    finally:
+        connection.close()
+
+
+def _given(argv: Sequence[str], option: str) -> bool:
+    return any(word.partition("=")[0] == f"--{option}" for word in argv)
+
+
+def _chosen(argv: Sequence[str], *options: str) -> bool:
+    """Whether the user has set one of these `[core]` options, in any of Luigi's spellings."""
+    return any(
+        _given(argv, option)
+        or any(
+            get_config().has_option("core", name)
+            for name in (option, option.replace("-", "_"), f"default-{option}")
+        )
+        for option in options
+    )

@@ -1,0 +1,78 @@
+"""DuckDB as the engine that moves rows. Connections are short: they do not survive a fork."""
+
+import contextlib
+import datetime
+import decimal
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from etl.core.errors import EtlError
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+# Above this DuckDB spills to disk, so a month of 30M rows needs no more memory than a small one.
+MEMORY_LIMIT = "700MB"
+
+
+@contextlib.contextmanager
+def connect(
+    scratch: Path | None = None, database: Path | None = None, *, read_only: bool = False
+) -> Iterator["DuckDBPyConnection"]:
+    """A connection in UTC that downloads nothing, spills to `scratch`, and raises EtlError."""
+    import duckdb
+
+    config: dict[str, str | bool | int | float | list[str]] = {
+        "autoinstall_known_extensions": False,
+        "python_enable_replacements": False,
+        "memory_limit": MEMORY_LIMIT,
+    }
+    if scratch or not database:
+        config["temp_directory"] = str(scratch / "spill") if scratch else ""
+    try:
+        with duckdb.connect(database or ":memory:", read_only, config) as connection:
+            connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            yield connection
+    except duckdb.InterruptException:
+        raise KeyboardInterrupt from None
+    except duckdb.Error as error:
+        raise EtlError(f"DuckDB: {error}") from error
+
+
+def name(identifier: str) -> str:
+    """Any text as a column's or table's name."""
+    return '"' + identifier.replace('"', '""') + '"'
+
+
+def literal(value: object) -> str:
+    """A value as SQL, for the places that take no bound parameter, such as a view or COPY."""
+    match value:
+        case None:
+            return "NULL"
+        case bool() | int() | decimal.Decimal():
+            return f"({value})"
+        case float():
+            return f"'{value!r}'::DOUBLE"
+        case datetime.datetime():
+            return f"{'TIMESTAMPTZ' if value.tzinfo else 'TIMESTAMP'} '{value.isoformat()}'"
+        case datetime.date():
+            return f"DATE '{value.isoformat()}'"
+        case list() | tuple():
+            return f"[{', '.join(map(literal, value))}]"
+        case str():
+            return "'" + value.replace("'", "''") + "'"
+    raise TypeError(f"{type(value).__name__} has no spelling in SQL")
+
+
+def files(*paths: str | os.PathLike[str]) -> str:
+    """Paths for a `read_*` function, which would take `*`, `?` and `[` for a pattern."""
+    return literal([re.sub(r"([*?\[])", r"[\1]", os.fspath(path)) for path in paths])
+
+
+def parquet(*paths: str | os.PathLike[str]) -> str:
+    """A FROM clause over Parquet files, matched by column name."""
+    # Otherwise a folder such as `env=prod` above the data folder would add a column.
+    return f"read_parquet({files(*paths)}, hive_partitioning = false, union_by_name = true)"

@@ -1,0 +1,29 @@
+"""Faults that hold for the rest of a run, in all of its processes, and for no later run."""
+
+import json
+from datetime import datetime
+from pathlib import Path
+
+from etl.core import disk, run
+from etl.core.receipt import digest
+from etl.core.settings import data_dir
+
+
+def record(key: str, messages: list[str]) -> None:
+    if run.current().pid:
+        text = json.dumps([run.current().now().isoformat(), messages])
+        with disk.lock("faults"):
+            disk.write_atomically(_path(key), text, durable=False)
+
+
+def recall(key: str) -> list[str]:
+    try:
+        moment, messages = json.loads(_path(key).read_bytes())
+    except (OSError, ValueError):
+        return []
+    this_run = run.current()
+    return messages if this_run.started <= datetime.fromisoformat(moment) <= this_run.now() else []
+
+
+def _path(key: str) -> Path:
+    return data_dir() / "state/faults" / digest(key)

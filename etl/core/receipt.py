@@ -1,0 +1,100 @@
+"""A receipt says what an output was built from, and what came out."""
+
+import functools
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Self
+
+from etl.core.errors import EtlError
+
+FORMAT = 1
+
+
+def digest(value: object) -> str:
+    """A short digest of anything JSON can spell. Secrets are masked by their own `str`."""
+    text = json.dumps(value, sort_keys=True, default=_spell)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def _spell(value: object) -> object:
+    return sorted(value) if isinstance(value, set | frozenset) else str(value)
+
+
+def file_digest(path: Path) -> str:
+    """The SHA-256 of a file, read again only after the file has been touched."""
+    stat = path.stat()
+    return _sha256(path, (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+
+
+@functools.lru_cache(maxsize=4096)
+def _sha256(path: Path, version: tuple[int, ...]) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def require_format(found: int, supported: int, what: object) -> None:
+    """Refuse stored data that a later release wrote."""
+    if found > supported:
+        raise EtlError(
+            f"{what} has format {found}, and this release of etl reads up to format {supported}. "
+            "Upgrade etl."
+        )
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides a task's result. Settings and inputs are held as digests."""
+
+    task: str = ""
+    code: str = ""
+    settings: dict[str, str] = field(default_factory=dict)
+    inputs: dict[str, str] = field(default_factory=dict)
+
+    def change_since(self, old: Self) -> str | None:
+        """Why a result made by `old` is out of date, if it is."""
+        if self.task != old.task:
+            return f"last built by {old.task}"
+        if self.code != old.code:
+            return "code changed"
+        for kind, now, then in (
+            ("", self.settings, old.settings),
+            ("input ", self.inputs, old.inputs),
+        ):
+            for name in (*now, *then):
+                if now.get(name) != then.get(name):
+                    return f"{kind}{name} changed"
+        return None
+
+
+@dataclass(frozen=True)
+class Receipt:
+    recipe: Recipe
+    built_at: datetime
+    # What the task recorded: row counts, check results, an ETag.
+    facts: dict[str, Any] = field(default_factory=dict)
+    # Equal digests mean equal content, so consumers need not be rebuilt.
+    digest: str = ""
+    # The target's own means of recognising its data: a file's size and hash, a table's rows.
+    stored: dict[str, Any] = field(default_factory=dict)
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **asdict(self), "built_at": self.built_at.isoformat()})
+
+    @classmethod
+    def from_json(cls, text: str | bytes, origin: object) -> Self | None:
+        """None for a damaged receipt: its output is simply built again."""
+        try:
+            data = json.loads(text)
+            require_format(data["format"], FORMAT, f"The receipt of {origin}")
+            return cls(
+                Recipe(**data["recipe"]),
+                datetime.fromisoformat(data["built_at"]),
+                dict(data["facts"]),
+                data["digest"],
+                dict(data["stored"]),
+            )
+        except (ValueError, TypeError, KeyError):
+            return None

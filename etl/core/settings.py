@@ -1,0 +1,214 @@
+"""Typed settings: defaults, then the TOML file, then the environment."""
+
+import difflib
+import importlib.util
+import json
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, ValidationError
+
+from etl.core import run
+from etl.core.errors import EtlError
+
+DEFAULT_FILE = Path("config/etl.toml")
+MAX_FILE_BYTES = 1 << 20
+
+_declared: set[str] = set()
+
+
+def _web_address(url: str) -> str:
+    if not url.lower().startswith(("http://", "https://")):
+        raise ValueError("should start with http:// or https://")
+    return url.rstrip("/")
+
+
+Url = Annotated[str, AfterValidator(_web_address)]
+
+
+class Options(BaseModel):
+    """A table of settings, with no room for unknown keys."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        defer_build=True,
+        hide_input_in_errors=True,
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+    )
+
+
+class Section(Options):
+    """The settings under one `[section]` of the file."""
+
+    section: ClassVar[str]
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        _declared.add(getattr(cls, "section", ""))
+
+    @classmethod
+    def load(cls) -> Self:
+        """The settings of this run."""
+        return run.current().once(cls, lambda: cls._checked(cls._given(), "Setting"))
+
+    def overridden(self, options: Mapping[str, object]) -> Self:
+        """These settings with a task's options in their place, checked by the same rules."""
+        return self._checked({**dict(self), **options}, "Option") if options else self
+
+    @classmethod
+    def _given(cls) -> dict[str, Any]:
+        values = section_values(cls.section)
+        return {key: _decoded(value, cls._is_text(key)) for key, value in values.items()}
+
+    @classmethod
+    def _is_text(cls, key: str) -> bool:
+        known = cls.model_fields.get(key)
+        return known is not None and known.annotation in (
+            str,
+            str | None,
+            SecretStr,
+            SecretStr | None,
+        )
+
+    @classmethod
+    def _checked(cls, values: Mapping[str, object], kind: str) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            faults = [cls._explain(fault, kind) for fault in error.errors()]
+            raise EtlError("\n".join(faults)) from None
+
+    @classmethod
+    def _explain(cls, fault: Mapping[str, Any], kind: str) -> str:
+        key = ".".join(map(str, fault["loc"]))
+        name = (
+            f"--{key.replace('_', '-')}" if kind == "Option" else f"{cls.section}.{key}".strip(".")
+        )
+        if fault["type"] != "extra_forbidden":
+            return f"{kind} {name}: {fault['msg'].removeprefix('Value error, ')}"
+        close = difflib.get_close_matches(key, cls.model_fields, n=1)
+        hint = f"Did you mean {close[0]}?" if close else "docs/settings.md lists the settings."
+        return f"Unknown setting {name} in {config_path()} or the environment. {hint}"
+
+
+class PipelineSettings(Section):
+    """What every pipeline's section may hold."""
+
+    warehouse: SecretStr | None = None
+
+
+class Settings(Section):
+    """The keys above the first section."""
+
+    section: ClassVar[str] = ""
+
+    data_dir: Path = Path("data")
+    warehouse: SecretStr | None = None
+    invented: bool = Field(False, description="Label every report as made of invented data.")
+
+    @classmethod
+    def _given(cls) -> dict[str, Any]:
+        values = {}
+        for key, value in _file().items():
+            if not isinstance(value, dict) or not _is_section(key):
+                values[key] = value
+        for key in cls.model_fields:
+            if text := os.environ.get(f"ETL_{key.upper()}"):
+                values[key] = text
+        return values
+
+
+def data_dir() -> Path:
+    """The data folder, as an absolute path."""
+    return run.current().once("data_dir", lambda: Settings.load().data_dir.expanduser().resolve())
+
+
+def warehouse_url(pipeline: str) -> str:
+    """The pipeline's own warehouse, else the shared one, else DuckDB in the data folder."""
+
+    def choose() -> str:
+        if own := section_values(pipeline).get("warehouse"):
+            return str(own)
+        if shared := Settings.load().warehouse:
+            return shared.get_secret_value()
+        return f"duckdb:///{data_dir() / 'warehouse.duckdb'}"
+
+    return run.current().once(("warehouse_url", pipeline), choose)
+
+
+def config_path() -> Path:
+    return Path(os.environ.get("ETL_CONFIG") or DEFAULT_FILE).expanduser()
+
+
+def section_values(section: str) -> dict[str, Any]:
+    """A section as given, unchecked: the file's table under `ETL_SECTION__KEY` variables."""
+    table = _file().get(section, {})
+    if not isinstance(table, dict):
+        raise EtlError(f"In {config_path()}, {section} should be a section: write [{section}].")
+    values = dict(table)
+    prefix = f"ETL_{section.upper()}__"
+    for name, text in os.environ.items():
+        if name.startswith(prefix) and text:
+            *parents, key = name.removeprefix(prefix).lower().split("__")
+            level = values
+            for parent in parents:
+                inner = level.get(parent)
+                level[parent] = dict(inner) if isinstance(inner, dict) else {}
+                level = level[parent]
+            level[key] = _Variable(text)
+    return values
+
+
+class _Variable(str):
+    """Text from the environment, where a list or a table is spelled as JSON."""
+
+    __slots__ = ()
+
+
+def _decoded(value: object, is_text: bool = False) -> object:
+    if isinstance(value, dict):
+        return {key: _decoded(inner) for key, inner in value.items()}
+    if not isinstance(value, _Variable):
+        return value
+    if is_text or not value.startswith(("[", "{")):
+        return str(value)
+    try:
+        return json.loads(value)
+    except (ValueError, RecursionError):
+        return str(value)
+
+
+def _file() -> dict[str, Any]:
+    return run.current().once("settings file", _read_file)
+
+
+def _read_file() -> dict[str, Any]:
+    path = config_path()
+    if not os.environ.get("ETL_CONFIG") and not path.exists():
+        return {}
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError("it is larger than 1 MiB")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise EtlError(f"The settings file {path} is not UTF-8. Save it as UTF-8.") from None
+    except (OSError, ValueError, RecursionError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise EtlError(f"Cannot read the settings file {path}: {cause}") from None
+
+
+def _is_section(name: str) -> bool:
+    """A run imports one pipeline only, so the others' sections are known by their modules."""
+    if name in _declared:
+        return True
+    return name.isidentifier() and bool(
+        importlib.util.find_spec(f"etl.{name}")
+        or importlib.util.find_spec(name)
+        or Path(name).is_dir()
+        or Path(f"{name}.py").is_file()
+    )

@@ -1,0 +1,157 @@
+"""Targets that carry receipts, and the plain file among them."""
+
+import abc
+import contextlib
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Any
+
+import luigi
+
+from etl.core import disk
+from etl.core.errors import EtlError
+from etl.core.receipt import Receipt, file_digest
+from etl.core.settings import data_dir
+
+
+class Target(luigi.Target):
+    """An output that knows what it was built from."""
+
+    @property
+    @abc.abstractmethod
+    def key(self) -> str:
+        """Names the target's lock. It does not change when the data folder moves."""
+
+    @abc.abstractmethod
+    def receipt(self) -> Receipt | None:
+        """The receipt, if the data it describes is still there. Changes nothing."""
+
+    @abc.abstractmethod
+    def publish(self, receipt: Receipt) -> None:
+        """Make what the task wrote current. Called once `build()` has succeeded."""
+
+    def discard(self) -> None:
+        """Disown what the task wrote, because an input changed under it."""
+
+    def drafts(self) -> list[Path]:
+        """The temporary files that a killed build may leave."""
+        return []
+
+    def absence(self) -> str:
+        """Why there is no receipt, in a few words."""
+        return "missing"
+
+    def exists(self) -> bool:
+        return self.receipt() is not None
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What the task that built it recorded. Empty if it is not built."""
+        return receipt.facts if (receipt := self.receipt()) else {}
+
+
+class OnDisk(Target):
+    """A target in the data folder, with its receipt in a hidden file beside it."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self.location = data_dir() / name
+
+    @property
+    def key(self) -> str:
+        return self._name
+
+    @property
+    def draft(self) -> Path:
+        """Where `build()` writes. The file takes its real name only if the build succeeds."""
+        return disk.draft_of(self.location)
+
+    @property
+    def receipt_path(self) -> Path:
+        return self.location.with_name(f".{self.location.name}.receipt")
+
+    def drafts(self) -> list[Path]:
+        return [self.draft, disk.draft_of(self.receipt_path)]
+
+    def stored_receipt(self) -> Receipt | None:
+        """The receipt as written, whatever has become of the data."""
+        try:
+            return Receipt.from_json(self.receipt_path.read_bytes(), self.key)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def __str__(self) -> str:
+        return disk.shown(self.location)
+
+
+class File(OnDisk):
+    """A file that can be rebuilt from the raw layer: staged data, a quarantine, a report."""
+
+    @property
+    def path(self) -> Path:
+        return self.location
+
+    def receipt(self) -> Receipt | None:
+        receipt = self.stored_receipt()
+        if receipt and (receipt.stored.get("pruned") or is_intact(self.path, receipt.stored)):
+            return receipt
+        return None
+
+    def absence(self) -> str:
+        if not self.location.exists():
+            return "missing"
+        return "file was altered" if self.stored_receipt() else "receipt is missing or damaged"
+
+    def publish(self, receipt: Receipt) -> None:
+        stored = describe(self._written())
+        self.draft.replace(self.path)
+        # A receipt lost to a power cut costs one rebuild, which is cheaper than flushing each.
+        text = replace(receipt, digest=stored["sha256"], stored=stored).to_json()
+        disk.write_atomically(self.receipt_path, text, durable=False)
+
+    def _written(self) -> Path:
+        if not self.draft.exists():
+            raise EtlError(f"build() did not write {self}. Write to the output's `draft` path.")
+        disk.flush(self.draft)
+        return self.draft
+
+    def open(self, mode: str = "r") -> IO[Any]:
+        """As `luigi.LocalTarget.open`, in UTF-8."""
+        path = self.path if mode.startswith("r") else self.draft
+        return path.open(mode) if "b" in mode else path.open(mode, encoding="utf-8", newline="")
+
+    def read_text(self) -> str:
+        return self.path.read_text(encoding="utf-8")
+
+    def read_json(self) -> Any:
+        return json.loads(self.path.read_bytes())
+
+    def write_text(self, text: str) -> None:
+        self.draft.write_text(text, encoding="utf-8", newline="")
+
+    def write_bytes(self, data: bytes) -> None:
+        self.draft.write_bytes(data)
+
+    def write_json(self, value: object) -> None:
+        self.write_text(json.dumps(value, indent=2, ensure_ascii=False, default=str) + "\n")
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+
+def describe(path: Path) -> dict[str, Any]:
+    stat = path.stat()
+    return {"size": stat.st_size, "mtime_ns": stat.st_mtime_ns, "sha256": file_digest(path)}
+
+
+def is_intact(path: Path, stored: dict[str, Any]) -> bool:
+    """Whether the file is the one described. It is read only if its time has changed."""
+    with contextlib.suppress(FileNotFoundError, KeyError):
+        stat = path.stat()
+        if stat.st_size == stored["size"]:
+            return bool(
+                stat.st_mtime_ns == stored["mtime_ns"] or file_digest(path) == stored["sha256"]
+            )
+    return False

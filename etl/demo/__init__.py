@@ -1,0 +1,1 @@
+"""Every pipeline, run through its real client against invented data on loopback."""

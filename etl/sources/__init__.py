@@ -1,0 +1,1 @@
+"""Clients and readers that bring outside data in."""

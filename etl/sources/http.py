@@ -1,0 +1,336 @@
+"""The one HTTP client: timeouts, bounded retries, size limits, and only whole bodies."""
+
+import io
+import json
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, ClassVar, TypeVar
+from urllib.parse import urlsplit
+
+import requests
+import tenacity
+import urllib3
+from pydantic import Field
+
+from etl.core import faults
+from etl.core.errors import EtlError
+from etl.core.settings import Section
+from etl.core.version import VERSION
+
+T = TypeVar("T")
+Query = Mapping[str, str | int | float]
+Progress = Callable[[float, float | None, str], None]
+
+MIB = 1 << 20
+_CONNECT_SECONDS = 3.05
+# No attempt to reach a silent host starts later than this, so it fails within about 15 s.
+_UNREACHABLE_SECONDS = 10
+_LONGEST_WAIT_SECONDS = 120
+_WORTH_RETRYING = {408, 425, 429, 500, 502, 503, 504}
+
+
+class HttpSettings(Section):
+    section: ClassVar[str] = "http"
+
+    attempts: int = Field(5, ge=1, le=20)
+    backoff_seconds: float = Field(0.5, ge=0)
+    timeout_seconds: float | None = Field(None, gt=0)
+
+
+@dataclass(frozen=True)
+class Reply:
+    url: str
+    status: int
+    headers: Mapping[str, str]
+    # Empty for a download, whose body is in its file.
+    body: bytes = b""
+
+
+class Refused(EtlError):
+    """An answer that asking again will not change."""
+
+    def __init__(self, reply: Reply) -> None:
+        super().__init__(_answer(reply))
+        self.reply = reply
+
+
+class Transient(EtlError):
+    """A fault that may pass. `wait` is the pause, in seconds, that the server asked for."""
+
+    def __init__(self, message: str, wait: float = 0) -> None:
+        super().__init__(message)
+        self.wait = wait
+
+
+class Unreachable(Transient):
+    """No answer at all."""
+
+
+class Http:
+    """A client for one service.
+
+    `secrets` are headers that follow no redirect to another host. `inspect` sees each reply
+    before the usual rules do, and may raise Transient to ask again or EtlError to stop.
+    """
+
+    def __init__(
+        self,
+        *,
+        secrets: Mapping[str, str] | None = None,
+        timeout_seconds: float = 12,
+        inspect: Callable[[Reply], None] = lambda reply: None,
+    ) -> None:
+        self._settings = HttpSettings.load()
+        self._timeout = (_CONNECT_SECONDS, self._settings.timeout_seconds or timeout_seconds)
+        self._inspect = inspect
+        self._session = _Session(secrets or {})
+
+    def get(
+        self,
+        url: str,
+        query: Query | None = None,
+        *,
+        parse: Callable[[Reply], T],
+        limit: int = 64 * MIB,
+    ) -> T:
+        """Read a reply into memory. One that `parse` rejects with ValueError is asked for again."""
+
+        def attempt() -> T:
+            body = io.BytesIO()
+            with self._open(url, query, {}) as response:
+                _copy(response, body, limit)
+            reply = _reply(response, body.getvalue())
+            self._inspect(reply)
+            try:
+                return parse(reply)
+            except (ValueError, RecursionError):
+                raise Transient(f"{_answer(reply)}, which is cut off or malformed") from None
+
+        return self._retrying(url, attempt)
+
+    def json(self, url: str, query: Query | None = None, *, limit: int = 64 * MIB) -> Any:
+        return self.get(url, query, parse=lambda reply: json.loads(reply.body), limit=limit)
+
+    def download(
+        self,
+        url: str,
+        path: Path,
+        *,
+        partial: Path | None = None,
+        known: Mapping[str, Any] | None = None,
+        limit: int = 4096 * MIB,
+        progress: Progress | None = None,
+    ) -> dict[str, str]:
+        """Stream a file to `path`, which appears only when whole, and return its validators.
+
+        Given the validators `known` from last time, an unchanged file is not written at all.
+        What has arrived in `partial` is resumed, also by a later run.
+        """
+        part = partial or path.with_name(f"{path.name}.part")
+        version = part.with_name(f"{part.name}.version")
+        conditions = {
+            header: str(known[key])
+            for key, header in (("etag", "If-None-Match"), ("modified", "If-Modified-Since"))
+            if known and key in known
+        }
+
+        def attempt() -> dict[str, str]:
+            # Offsets count the bytes as stored, so the server must not compress them.
+            headers = {"Accept-Encoding": "identity", **conditions, **_resume(part, version, url)}
+            with self._open(url, None, headers) as response:
+                validators = _validators(response.headers)
+                if response.status_code == 304:
+                    return {k: known[k] for k in ("etag", "modified") if known and k in known}
+                _receive(response, part, version, url, limit, progress)
+            part.replace(path)
+            return validators
+
+        try:
+            validators = self._retrying(url, attempt)
+            part.unlink(missing_ok=True)
+            return validators
+        finally:
+            if partial is None:
+                part.unlink(missing_ok=True)
+            if not part.exists():
+                version.unlink(missing_ok=True)
+
+    def _open(self, url: str, query: Query | None, headers: Mapping[str, str]) -> requests.Response:
+        host = _host(url)
+        try:
+            response = self._session.get(
+                url, params=query, headers=headers, timeout=self._timeout, stream=True
+            )
+        except requests.exceptions.SSLError as error:
+            raise EtlError(f"No secure connection to {host}: {_cause(error)}") from None
+        except (requests.ConnectionError, requests.Timeout) as error:
+            raise Unreachable(f"Cannot reach {host}: {_cause(error)}") from None
+        except (requests.RequestException, UnicodeError) as error:
+            # Their text may quote a header or the query, and so a secret.
+            raise EtlError(
+                f"Cannot ask {host}: {type(error).__name__}. Check its settings."
+            ) from None
+        status = response.status_code
+        if status < 300 or status == 304 or (status == 416 and "Range" in headers):
+            return response
+        with response:
+            reply = _reply(response, _start_of_body(response))
+        self._inspect(reply)
+        if status in _WORTH_RETRYING:
+            raise Transient(_answer(reply), _retry_after(reply))
+        raise Refused(reply)
+
+    def _retrying(self, url: str, attempt: Callable[[], T]) -> T:
+        # A backfill of 120 months should not wait 120 times for a host that is down.
+        down = f"unreachable {_host(url)}"
+        if earlier := faults.recall(down):
+            raise Unreachable(earlier[0])
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(Transient),
+            wait=self._pause,
+            stop=self._should_stop,
+            reraise=True,
+        )
+        try:
+            return retrying(attempt)
+        except Unreachable as error:
+            message = f"{error}. Check the address and the network; `make demo` works offline."
+            faults.record(down, [message])
+            raise Unreachable(message) from None
+        except Transient as error:
+            when = f"in {error.wait:.0f} s, as it asks" if error.wait else "later"
+            raise Transient(f"{error}. Try again {when}.", error.wait) from None
+
+    def _pause(self, state: tenacity.RetryCallState) -> float:
+        backoff = min(self._settings.backoff_seconds * 2.0 ** (state.attempt_number - 1), 30)
+        return max(backoff, _fault(state).wait)
+
+    def _should_stop(self, state: tenacity.RetryCallState) -> bool:
+        next_start = (state.seconds_since_start or 0) + self._pause(state)
+        return (
+            state.attempt_number >= self._settings.attempts
+            or _fault(state).wait > _LONGEST_WAIT_SECONDS
+            or (isinstance(_fault(state), Unreachable) and next_start > _UNREACHABLE_SECONDS)
+        )
+
+
+class _Session(requests.Session):
+    def __init__(self, secrets: Mapping[str, str]) -> None:
+        super().__init__()
+        self._secrets = secrets
+        self.headers.update({"User-Agent": f"luigi-etl/{VERSION}", **secrets})
+
+    def rebuild_auth(self, prepared_request: Any, response: Any) -> None:
+        super().rebuild_auth(prepared_request, response)
+        if self.should_strip_auth(response.request.url, prepared_request.url):
+            for name in self._secrets:
+                prepared_request.headers.pop(name, None)
+
+
+def _resume(part: Path, version: Path, url: str) -> dict[str, str]:
+    if not (part.exists() and version.exists()):
+        return {}
+    origin, _, validator = version.read_text().partition("\n")
+    if origin != _address(url) or not validator:
+        return {}
+    return {"Range": f"bytes={part.stat().st_size}-", "If-Range": validator}
+
+
+def _receive(
+    response: requests.Response,
+    part: Path,
+    version: Path,
+    url: str,
+    limit: int,
+    progress: Progress | None,
+) -> None:
+    """Add the body to `part`, or start `part` afresh if the server sent the whole file."""
+    validators = _validators(response.headers)
+    strong = [value for value in validators.values() if not value.startswith("W/")]
+    stamp = f"{_address(url)}\n{strong[0] if strong else ''}"
+    span = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
+    if response.status_code == 200:
+        part.unlink(missing_ok=True)
+        version.write_text(stamp)
+    elif not (
+        span
+        and part.exists()
+        and (int(span[1]), stamp) == (part.stat().st_size, version.read_text())
+    ):
+        part.unlink(missing_ok=True)
+        raise Transient(f"{_answer(_reply(response))}, and not the bytes asked for")
+    with part.open("ab") as file:
+        _copy(response, file, limit, progress)
+    if span and part.stat().st_size != int(span[2]):
+        raise Transient(f"The reply from {_address(url)} was cut off")
+
+
+def _copy(
+    response: requests.Response, sink: IO[bytes], limit: int, progress: Progress | None = None
+) -> None:
+    length = response.headers.get("Content-Length", "")
+    total = sink.tell() + int(length) if length.isdigit() else None
+    too_large = EtlError(f"{_address(response.url)} is larger than the limit of {limit:,} bytes.")
+    if total and total > limit:
+        raise too_large
+    try:
+        for chunk in response.iter_content(MIB // 16):
+            sink.write(chunk)
+            if sink.tell() > limit:
+                raise too_large
+            if progress:
+                progress(sink.tell(), total, f"{sink.tell() / 1e6:,.0f} MB")
+    except requests.RequestException:
+        raise Transient(f"The reply from {_address(response.url)} was cut off") from None
+
+
+def _start_of_body(response: requests.Response) -> bytes:
+    try:
+        return bytes(response.raw.read(MIB // 16, decode_content=True))
+    except urllib3.exceptions.HTTPError:
+        return b""
+
+
+def _reply(response: requests.Response, body: bytes = b"") -> Reply:
+    return Reply(_address(response.url), response.status_code, response.headers, body)
+
+
+def _validators(headers: Mapping[str, str]) -> dict[str, str]:
+    names = {"etag": "ETag", "modified": "Last-Modified"}
+    return {key: headers[name] for key, name in names.items() if name in headers}
+
+
+def _retry_after(reply: Reply) -> float:
+    try:
+        return urllib3.Retry().parse_retry_after(reply.headers.get("Retry-After", "0"))
+    except urllib3.exceptions.InvalidHeader:
+        return 0
+
+
+def _fault(state: tenacity.RetryCallState) -> Transient:
+    error = state.outcome.exception() if state.outcome else None
+    assert isinstance(error, Transient)
+    return error
+
+
+def _answer(reply: Reply) -> str:
+    excerpt = " ".join(reply.body[:200].decode(errors="replace").split())
+    return f"{reply.url} answered {reply.status}" + (f": {excerpt}" if excerpt else "")
+
+
+def _host(url: str) -> str:
+    return urlsplit(url).netloc.rpartition("@")[2]
+
+
+def _address(url: str) -> str:
+    """The URL without its login and query, either of which may hold a secret."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{_host(url)}{parts.path}"
+
+
+def _cause(error: BaseException) -> str:
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    return getattr(error, "strerror", None) or str(error)

@@ -1,0 +1,1 @@
+"""Tables as Luigi targets, in DuckDB, PostgreSQL, MySQL or Hive."""

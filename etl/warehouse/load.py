@@ -1,0 +1,99 @@
+"""Tasks whose output is a table."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import ClassVar
+
+from luigi.task import flatten
+
+from etl.core.errors import EtlError
+from etl.core.raw import Batch, Batches
+from etl.core.receipt import digest
+from etl.core.targets import File
+from etl.core.task import Task
+from etl.warehouse.base import Load, Mode, Warehouse
+from etl.warehouse.rows import Rows
+from etl.warehouse.table import Table
+
+
+class LoadTask(Task):
+    """Replaces its table or partition with the staged files that it requires.
+
+    Override `build()` to load other rows, or to append or merge. It makes exactly one load.
+    """
+
+    # What `build()` may do, so that a warehouse that cannot is refused before any work.
+    modes: ClassVar[tuple[Mode, ...]] = ("replace",)
+
+    def table(self, name: str) -> Table:
+        warehouse = Warehouse.of(self.pipeline)
+        if lacking := [mode for mode in self.modes if mode not in warehouse.modes]:
+            raise EtlError(
+                f"{name} needs {lacking[0]}, which {warehouse} cannot do. "
+                f"Give {self.pipeline} another warehouse in the settings."
+            )
+        return Table(warehouse, name)
+
+    def build(self) -> None:
+        staged = [target for target in flatten(self.input()) if isinstance(target, File)]
+        if not staged:
+            raise EtlError(f"{self.task_family} requires no staged file, and has no build().")
+        for count in ("rows_read", "rows_quarantined"):
+            if all(count in file.facts for file in staged):
+                self.record(**{count: sum(file.facts[count] for file in staged)})
+        self.replace(Rows.parquet(*staged))
+
+    def replace(self, rows: Rows, key: Sequence[str] = ()) -> None:
+        """Make `rows` the whole output. Give the `key` if later loads will merge."""
+        self._load("replace", rows, key)
+
+    def append(self, rows: Rows) -> None:
+        self._load("append", rows)
+
+    def merge(self, rows: Rows, key: Sequence[str], deletions: Rows | None = None) -> None:
+        """Remove the keys in `deletions`, then put each row in the place of any with its key."""
+        self._load("merge", rows, key, deletions)
+
+    def matching(self, keys: Rows) -> Rows:
+        """The output's present rows for these keys, to work out what a merge should write."""
+        table: Table = self.output()
+        return table.warehouse.matching(table.name, keys, self.scratch)
+
+    def new_batches(self, *sources: Batches) -> tuple[list[list[Batch]], bool]:
+        """The batches to apply from each source, and whether the table holds the earlier ones.
+
+        If it does, append or merge. If not, these are all the batches: replace. That is so at
+        first, and after a change to the code, a setting or the raw layer.
+        """
+        applied = self._applied(sources)
+        pending = [source.after(applied.get(source.key, 0) if applied else 0) for source in sources]
+        reached = {}
+        for source, batches in zip(sources, pending, strict=True):
+            number = batches[-1].number if batches else (applied or {}).get(source.key, 0)
+            if number:
+                reached[source.key] = [number, source[number].digest]
+        self.record(batches=reached)
+        return pending, applied is not None
+
+    def _applied(self, sources: Sequence[Batches]) -> dict[str, int] | None:
+        receipt = self.output().receipt()
+        if receipt is None or "batches" not in receipt.facts or self.outdated(receipt) == "forced":
+            return None
+        if replace(receipt.recipe, inputs={}) != replace(self.stamp().recipe, inputs={}):
+            return None
+        by_key = {source.key: source for source in sources}
+        for key, (number, chain) in receipt.facts["batches"].items():
+            source = by_key.get(key)
+            if source is None or source.count() < number or source[number].digest != chain:
+                return None
+        return {key: number for key, (number, _) in receipt.facts["batches"].items()}
+
+    def _load(
+        self, mode: Mode, rows: Rows, key: Sequence[str] = (), deletions: Rows | None = None
+    ) -> None:
+        table: Table = self.output()
+        stamp = self.stamp()
+        # Hashing a table would cost more than loading it; equal recipes give equal rows.
+        receipt = replace(stamp, digest=digest(asdict(stamp.recipe)))
+        load = Load(mode, table.name, rows, receipt, self.scratch, table.values, key, deletions)
+        self.record(rows_loaded=table.warehouse.load(load))

@@ -1,0 +1,60 @@
+"""A table, or one partition of it, as a Luigi target."""
+
+import re
+from collections.abc import Mapping
+from typing import Self
+
+from etl.core.errors import EtlError
+from etl.core.receipt import Receipt
+from etl.core.targets import Target
+from etl.core.walk import once_per_walk
+from etl.warehouse.base import Warehouse, partition_key
+
+_NAME = re.compile(r"[a-z][a-z0-9_]{0,47}")
+
+
+class Table(Target):
+    """Its receipt is a row of `_etl_loads`, committed with the data."""
+
+    def __init__(
+        self, warehouse: Warehouse, name: str, values: Mapping[str, object] | None = None
+    ) -> None:
+        if not _NAME.fullmatch(name):
+            raise EtlError(
+                f"{name!r} cannot name a table. Use up to 48 lower-case letters, digits and _."
+            )
+        self.warehouse = warehouse
+        self.name = name
+        self.values = dict(values or {})
+
+    def partition(self, **values: object) -> Self:
+        """The rows with these values. A load fills these columns itself."""
+        return type(self)(self.warehouse, self.name, {**self.values, **values})
+
+    @property
+    def key(self) -> str:
+        return f"table {self}"
+
+    def receipt(self) -> Receipt | None:
+        receipts = once_per_walk(("receipts", str(self.warehouse)), self.warehouse.receipts)
+        return receipts.get((self.name, partition_key(self.values)))
+
+    def absence(self) -> str:
+        columns = once_per_walk((str(self.warehouse), self.name), self.columns)
+        return "not loaded" if columns else "table is missing or was dropped"
+
+    def columns(self) -> dict[str, str]:
+        return self.warehouse.columns(self.name)
+
+    def publish(self, receipt: Receipt) -> None:
+        """The load has committed already; a `build()` that made none is a mistake."""
+        stored = self.receipt()
+        if stored is None or stored.recipe != receipt.recipe:
+            raise EtlError(f"build() did not load {self}. Call replace(), append() or merge().")
+
+    def discard(self) -> None:
+        self.warehouse.forget(self.name, partition_key(self.values))
+
+    def __str__(self) -> str:
+        values = ", ".join(f"{column}={value}" for column, value in self.values.items())
+        return f"{self.name}[{values}]" if values else self.name

@@ -1,0 +1,43 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+pytest_plugins = ["tests.support.databases"]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+_RECORDINGS = (
+    os.environ.get("ETL_TEST_RECORDINGS") and Path(os.environ["ETL_TEST_RECORDINGS"]).resolve()
+)
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, tmp_path_factory, monkeypatch):
+    """Each test works in an empty folder, apart from the user's settings and the user's luigid."""
+    for name in [name for name in os.environ if name.startswith(("ETL_", "_ETL_"))]:
+        monkeypatch.delenv(name)
+    luigi_settings = tmp_path_factory.getbasetemp() / "luigi.cfg"
+    if not luigi_settings.exists():
+        luigi_settings.write_text("[core]\nlocal_scheduler = true\n")
+    monkeypatch.setenv("LUIGI_CONFIG_PATH", str(luigi_settings))
+    monkeypatch.setenv("ETL_HTTP__BACKOFF_SECONDS", "0.01")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def recordings():
+    """Real replies and files. They belong to others, so they are not in the repository."""
+    if not _RECORDINGS:
+        pytest.skip("ETL_TEST_RECORDINGS does not name the folder of recorded data")
+    return _RECORDINGS
+
+
+@pytest.fixture(scope="session")
+def expected(recordings):
+    """The right answers for the recordings, by file."""
+    return json.loads((recordings / "expected.json").read_text())["files"]

@@ -1,0 +1,42 @@
+"""Kills a command at random moments."""
+
+import contextlib
+import os
+import random
+import signal
+import subprocess
+import time
+
+import pytest
+
+from tests.support.running import command, start
+
+# How many kills a test makes: `make test` a few, and `make soak` many.
+KILLS = [3, pytest.param(50, marks=pytest.mark.soak)]
+
+
+class Killer:
+    """Sends SIGKILL at a seeded moment between the end of start-up and the end of a whole run."""
+
+    def __init__(self, seed=0):
+        self._dice = random.Random(seed)
+        began = time.monotonic()
+        command("python", "-c", "import etl")
+        self._start_up = self._whole = time.monotonic() - began
+
+    def undisturbed(self, *arguments, **options):
+        """Run the command to its end, and learn how long that takes."""
+        began = time.monotonic()
+        output = command(*arguments, **options)
+        self._whole = time.monotonic() - began
+        return output
+
+    def kill(self, *arguments, **options):
+        """Start the command and kill it with its workers. False if it finished first."""
+        moment = self._dice.uniform(min(self._start_up, self._whole / 2), self._whole)
+        with start(*arguments, start_new_session=True, **options) as process:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=moment)
+                return False
+            os.killpg(process.pid, signal.SIGKILL)
+        return True
