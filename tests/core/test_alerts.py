@@ -1,0 +1,50 @@
+import json
+import logging
+import sys
+
+import pytest
+
+from etl import EtlError
+from etl.core import alerts
+from tests.support.running import free_port
+from tests.support.smtp import attachments_of, text_of
+
+
+def test_with_no_destination_nothing_is_sent():
+    assert alerts.send("Title", "Body") is False
+
+
+def test_text_stays_text_and_files_are_attached(mailbox, tmp_path):
+    report = tmp_path / "100%41 ?#" / "stats.csv"
+    report.parent.mkdir()
+    report.write_bytes(b"a,b\n")
+    assert alerts.send("Two\nBcc: x@example.org", "<b>1 & 2</b> Привет", [report])
+    [message] = mailbox.messages
+    assert message["Subject"] == "Two Bcc: x@example.org"
+    assert text_of(message).strip() == "<b>1 & 2</b> Привет"
+    assert message.get_body(["html"]) is None
+    assert attachments_of(message) == {"stats.csv": b"a,b\n"}
+
+
+def test_a_failed_delivery_shows_no_url_and_holds_back_no_other(mailbox, monkeypatch, caplog):
+    caplog.set_level(logging.DEBUG)
+    dead = f"json://user:hunter2@127.0.0.1:{free_port()}/secret-token"
+    monkeypatch.setenv("ETL_ALERTS__URLS", json.dumps([dead, mailbox.url]))
+    with pytest.raises(EtlError, match=r"entry 1 of alerts.urls \(JSON\)") as caught:
+        alerts.send("Title", "Body")
+    assert len(mailbox.messages) == 1
+    for secret in ("hunter2", "secret-token"):
+        assert secret not in f"{caught.value} {caplog.text}"
+
+
+def test_a_bad_url_is_named_by_its_position(monkeypatch, caplog):
+    monkeypatch.setenv("ETL_ALERTS__URLS", "nonsense://secret-token")
+    with pytest.raises(EtlError, match=r"Entry 1 of alerts\.urls") as caught:
+        alerts.send("Title", "Body")
+    assert "secret-token" not in f"{caught.value} {caplog.text}"
+
+
+def test_the_missing_extra_names_its_install_command(mailbox, monkeypatch):
+    monkeypatch.setitem(sys.modules, "apprise", None)
+    with pytest.raises(EtlError, match=r"pip install '\.\[alerts\]'"):
+        alerts.send("Title", "Body")
