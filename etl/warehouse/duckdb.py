@@ -1,140 +1,243 @@
 """DuckDB: one file, changed in place under a lock on a side file, through short connections."""
 
 import contextlib
+import fcntl
+import functools
+import json
+import os
+import re
 import tempfile
-import uuid
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from etl.core import disk, duck
 from etl.core.errors import EtlError
-from etl.core.receipt import Receipt
-from etl.warehouse.base import Load, Receipts, Warehouse, partition_key
-from etl.warehouse.rows import Rows, Schema, added_columns
+from etl.warehouse.base import Chunks
+from etl.warehouse.database import KEYS, Database, Session
+from etl.warehouse.mark import Mark
+from etl.warehouse.rows import Portable
+from etl.warehouse.schema import Schema
+from etl.warehouse.timer import after
 
 if TYPE_CHECKING:
-    import pyarrow
     from duckdb import DuckDBPyConnection
 
-_OWN_TABLES = "duckdb_tables() WHERE database_name = current_database() AND schema_name = 'main'"
+# How long to wait for a program that has opened the file without taking our lock.
+OUTSIDER_SECONDS = 30.0
+SUMMARY_FORMAT = 1
+
+_OWN = "database_name = current_database() AND schema_name = 'main'"
 
 
-class DuckDB(Warehouse):
+class DuckDB(Database):
     def __init__(self, url: str) -> None:
         super().__init__(url)
-        self.path = Path(url.partition("://")[2].removeprefix("/")).expanduser().absolute()
+        if not re.fullmatch(r"duckdb:///[^?]*[^/?]", url, re.IGNORECASE):
+            raise EtlError(
+                "Name a DuckDB warehouse as duckdb:///relative/file.duckdb, "
+                "or with four slashes as duckdb:////absolute/file.duckdb."
+            )
+        self.path = Path(url[len("duckdb:///") :]).expanduser().resolve()
 
     def __str__(self) -> str:
         return disk.shown(self.path)
 
-    def load(self, load: Load) -> int:
-        table = duck.name(load.table)
-        within = " AND ".join(
-            [f"t.{duck.name(k)} = {duck.literal(v)}" for k, v in load.partition.items()] or ["true"]
-        )
-        with self._connect(load.scratch) as db:
-            rows, schema = load.rows.portable(db, load.partition)
-            db.begin()
-            table_id = self._prepare(db, load, schema)
-            if load.mode == "replace":
-                db.execute(f"DELETE FROM {table} t WHERE {within}")
-            elif load.mode == "merge":
-                same = " AND ".join(f"t.{key} = s.{key}" for key in map(duck.name, load.key))
-                for gone in filter(None, [load.deletions, rows]):
-                    db.execute(
-                        f"DELETE FROM {table} t USING (\n{gone.sql}\n) s WHERE {within} AND {same}"
-                    )
-            [(written,)] = db.execute(f"INSERT INTO {table} BY NAME {rows.sql}").fetchall()
-            [(held,)] = db.execute(f"SELECT count(*) FROM {table} t WHERE {within}").fetchall()
-            partition = partition_key(load.partition)
-            stale = f"table_id <> '{table_id}' OR partition_key = {duck.literal(partition)}"
-            db.execute(f"DELETE FROM _etl_loads WHERE table_name = '{load.table}' AND ({stale})")
-            receipt = (load.table, table_id, partition, load.receipt_json(held))
-            db.execute(f"INSERT INTO _etl_loads VALUES ({', '.join(map(duck.literal, receipt))})")
-            db.commit()
-        return int(written)
+    def _beside(self, suffix: str) -> Path:
+        return self.path.with_name(self.path.name + suffix)
 
-    def _prepare(self, db: "DuckDBPyConnection", load: Load, schema: Schema) -> str:
-        """Create or widen the table, and return the id in its comment, which receipts name."""
-        table = duck.name(load.table)
-        db.execute(
-            "CREATE TABLE IF NOT EXISTS _etl_loads "
-            "(table_name VARCHAR, table_id VARCHAR, partition_key VARCHAR, receipt VARCHAR)"
-        )
-        found = db.execute(
-            f"SELECT coalesce(comment, '') FROM {_OWN_TABLES} "
-            f"AND lower(table_name) = '{load.table}'"
-        ).fetchone()
-        if found and not found[0].startswith("etl:"):
-            raise EtlError(f"{self} has a table {load.table} that etl did not create. Rename it.")
-        if found and (load.partition or load.mode != "replace"):
-            for column, kind in added_columns(load.table, _columns(db, load.table), schema).items():
-                db.execute(f"ALTER TABLE {table} ADD COLUMN {duck.name(column)} {kind}")
-            return str(found[0])
-        table_id = f"etl:{uuid.uuid4().hex}"
-        columns = ", ".join(f"{duck.name(column)} {kind}" for column, kind in schema.items())
-        db.execute(f"CREATE OR REPLACE TABLE {table} ({columns})")
-        db.execute(f"COMMENT ON TABLE {table} IS '{table_id}'")
-        return table_id
+    # What `complete()` asks comes from a summary beside the file, without starting DuckDB.
 
-    def receipts(self) -> Receipts:
+    def _stored(self) -> Sequence[Sequence[str]]:
+        return list(self._summary()["receipts"])
+
+    def tables(self) -> list[str]:
+        return sorted(name for name in self._summary()["tables"] if not name.startswith("_etl_"))
+
+    def _summary(self) -> dict[str, Any]:
         if not self.path.exists():
-            return {}
-        with self._connect() as db:
-            if not _columns(db, "_etl_loads"):
-                return {}
-            rows = db.execute(
-                "SELECT table_name, partition_key, receipt FROM _etl_loads "
-                f"WHERE (table_name, table_id) IN (SELECT table_name, comment FROM {_OWN_TABLES})"
-            ).fetchall()
-        parsed = {(table, key): Receipt.from_json(text, table) for table, key, text in rows}
-        return {place: receipt for place, receipt in parsed.items() if receipt}
+            return {"tables": [], "receipts": []}
+        version = self._version()
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            summary: dict[str, Any] = json.loads(self._beside(".summary").read_bytes())
+            if summary["version"] == version:
+                return summary
+        return _read_summary(f"duckdb:///{self.path}", version)
 
-    def forget(self, table: str, partition: str) -> None:
-        with tempfile.TemporaryDirectory() as scratch, self._connect(Path(scratch)) as db:
-            db.execute(
-                "DELETE FROM _etl_loads WHERE table_name = ? AND partition_key = ?",
-                [table, partition],
-            )
+    def _version(self) -> str:
+        """Changes with any write, also an outside program's."""
+        marks = [SUMMARY_FORMAT]
+        for path in (self.path, self._beside(".wal")):
+            with contextlib.suppress(FileNotFoundError):
+                stat = path.stat()
+                marks += [stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+        return str(marks)
+
+    def settle(self, table: str, partition: str) -> None:
+        """There is no server to outlive a killed client."""
 
     def columns(self, table: str) -> Schema:
-        if not self.path.exists():
-            return {}
-        with self._connect() as db:
-            return _columns(db, table)
+        return super().columns(table) if table in self._summary()["tables"] else {}
 
-    def query(self, sql: str, values: Mapping[str, Any] | None = None) -> "pyarrow.Table":
-        if not self.path.exists():
-            raise EtlError(f"There is no {self} yet. Run a pipeline that loads a table first.")
-        with self._connect() as db:
-            return db.sql(sql, params=dict(values or {})).to_arrow_table()
-
-    def matching(self, table: str, keys: Rows, scratch: Path) -> Rows:
-        copy = scratch / f"{uuid.uuid4().hex}.parquet"
-        with self._connect() as db:
-            db.execute(
-                f"COPY (SELECT * FROM {duck.name(table)} NATURAL SEMI JOIN (\n{keys.sql}\n)) "
-                f"TO {duck.literal(str(copy))}"
-            )
-        return Rows.parquet(copy)
+    def _select(self, statement: str) -> Chunks:
+        with self._session() as session:
+            # A read-only connection could still write other files, and attach other databases.
+            session.run("SET enable_external_access = false; SET lock_configuration = true")
+            yield from session.select(statement)
 
     @contextlib.contextmanager
-    def _connect(self, scratch: Path | None = None) -> Iterator["DuckDBPyConnection"]:
-        """Read-only, unless there is a scratch folder to spill to."""
-        import filelock
+    def _session(self, *, write: bool = False) -> Iterator["_Session"]:
+        if not (write or self.path.exists()):
+            raise EtlError(f"There is no {self} yet. Run a pipeline that loads a table first.")
+        if not write:
+            with self._locked(), tempfile.TemporaryDirectory() as spill:  # noqa: SIM117
+                with self._opened(self.path, Path(spill), read_only=True) as session:
+                    yield session
+            return
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self._locked():
+            self._beside(".summary").unlink(missing_ok=True)
+            self._create()
+            with self._opened(self.path) as session:
+                session.run("BEGIN")
+                yield session
+                session.run("COMMIT")
+                summary = session.summary()
+            text = json.dumps({**summary, "version": self._version()})
+            disk.write_atomically(self._beside(".summary"), text, durable=False)
 
-        with (
-            filelock.FileLock(f"{self.path}.lock"),
-            duck.connect(scratch, self.path, read_only=scratch is None) as db,
-        ):
-            yield db
+    def _create(self) -> None:
+        """A file that was killed before its header was whole could never be opened again."""
+        if not self.path.exists():
+            draft = disk.draft_of(self.path)
+            for leftover in (draft, self._beside(".wal")):
+                leftover.unlink(missing_ok=True)
+            with self._opened(draft):
+                pass
+            draft.replace(self.path)
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Whoever holds the queue goes next, so a busy reader cannot keep a load out."""
+        with contextlib.ExitStack() as held:
+            notice = f"waiting   for another load or query that is using {self}"
+            with after(2, lambda: disk.log.info("%s", notice)), _flock(self._beside(".queue")):
+                held.enter_context(_flock(self._beside(".lock")))
+            yield
+
+    @contextlib.contextmanager
+    def _opened(
+        self, path: Path, spill: Path | None = None, *, read_only: bool = False
+    ) -> Iterator["_Session"]:
+        began, has_said = time.monotonic(), False
+        with contextlib.ExitStack() as stack:
+            while True:
+                try:
+                    connection = stack.enter_context(duck.connect(spill, path, read_only=read_only))
+                    break
+                except EtlError as error:
+                    if "Could not set lock" not in str(error):
+                        raise EtlError(f"Cannot open the warehouse {self}. {error}") from None
+                    found = re.search(r"held in (.*?\(PID \d+\))", str(error))
+                    holder = found[1] if found else "another program"
+                if time.monotonic() - began > OUTSIDER_SECONDS:
+                    raise EtlError(
+                        f"{self} is open in {holder}, and DuckDB lets only one program use it. "
+                        "Close it there and run again. `etl sql` can query it at any time."
+                    )
+                if not has_said:
+                    disk.log.info("waiting   for %s to close %s", holder, self)
+                    has_said = True
+                time.sleep(0.1)
+            yield _Session(connection)
 
 
-def _columns(db: "DuckDBPyConnection", table: str) -> Schema:
-    rows = db.execute(
-        "SELECT column_name, data_type FROM duckdb_columns() "
-        "WHERE database_name = current_database() AND schema_name = 'main' "
-        f"AND table_name = {duck.literal(table)} ORDER BY column_index"
+@contextlib.contextmanager
+def _flock(path: Path) -> Iterator[None]:
+    """Unlike filelock, this waits in the kernel and works in a read-only folder."""
+    is_writable = os.access(path if path.exists() else path.parent, os.W_OK)
+    if not (is_writable or path.exists()):
+        yield
+        return
+    # NFS locks a file only if it is open for writing.
+    with path.open("ab" if is_writable else "rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+@functools.lru_cache(maxsize=8)
+def _read_summary(url: str, version: str) -> dict[str, Any]:
+    """From the file itself, once for each version of it."""
+    with DuckDB(url)._session() as session:
+        return session.summary()
+
+
+class _Session(Session):
+    """It has the file to itself, and all that it writes is one transaction."""
+
+    dialect = DuckDB.dialect
+    receipts_definition = (
+        "(id VARCHAR, table_name VARCHAR, table_id VARCHAR, partition_key VARCHAR, receipt VARCHAR)"
     )
-    return dict(rows.fetchall())
+
+    def __init__(self, connection: "DuckDBPyConnection") -> None:
+        self._connection = connection
+
+    def summary(self) -> dict[str, Any]:
+        return {"tables": list(self.comments()), "receipts": self.receipts()}
+
+    def run(self, sql: str) -> Sequence[Any]:
+        return self._connection.execute(sql).fetchall()
+
+    def change(self, sql: str) -> int:
+        return int(self.run(sql)[0][0])
+
+    def select(self, statement: str) -> Chunks:
+        import pyarrow
+
+        from etl.warehouse.results import CHUNK_ROWS
+
+        reader = self._connection.sql(statement).to_arrow_reader(CHUNK_ROWS)
+        chunk = None
+        try:
+            for batch in reader:
+                yield (chunk := pyarrow.Table.from_batches([batch]))
+        except (OSError, pyarrow.ArrowException) as error:
+            raise EtlError(f"DuckDB: {error}") from None
+        if chunk is None:
+            yield pyarrow.Table.from_batches([], reader.schema)
+
+    def lock(self, table: str, part: str) -> contextlib.nullcontext[None]:
+        return contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        yield
+
+    def comments(self) -> dict[str, str]:
+        return dict(
+            self.run(
+                f"SELECT lower(table_name), coalesce(comment, '') FROM duckdb_tables() WHERE {_OWN} "
+                f"UNION ALL SELECT lower(view_name), '' FROM duckdb_views() WHERE {_OWN}"
+            )
+        )
+
+    def columns(self, table: str) -> Schema:
+        return {row[0]: row[1] for row in self.run(f"DESCRIBE {duck.name(table)}")}
+
+    def create(self, table: str, schema: Schema, mark: Mark) -> None:
+        self.run(f"CREATE TABLE {duck.name(table)} ({', '.join(self.definitions(schema))})")
+        self.run(f"COMMENT ON TABLE {duck.name(table)} IS {duck.literal(str(mark))}")
+
+    def index(self, table: str, mark: Mark, key: Schema) -> None:
+        """Scanning a key's columns is quicker than keeping an index of them."""
+
+    def insert(self, table: str, rows: Portable, columns: Sequence[str]) -> int:
+        return self.change(f"INSERT INTO {duck.name(table)} ({self.names(columns)}) {rows.sql}")
+
+    def hold_keys(self, keys: Portable, columns: Sequence[str]) -> None:
+        self.run(f"CREATE TEMPORARY TABLE {KEYS} ({self.names(columns)}) AS {keys.sql}")
+
+    def copy_out(self, select: str, schema: Schema, path: Path) -> None:
+        self.run(f"COPY ({select}) TO {duck.literal(str(path))}")

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import ClassVar
 
 from luigi.task import flatten
 
 from etl.core.errors import EtlError
 from etl.core.raw import Batch, Batches
-from etl.core.receipt import digest
+from etl.core.receipt import Receipt, Recipe, digest
 from etl.core.targets import File
 from etl.core.task import Task
 from etl.warehouse.base import Load, Mode, Warehouse
@@ -19,7 +20,7 @@ from etl.warehouse.table import Table
 class LoadTask(Task):
     """Replaces its table or partition with the staged files that it requires.
 
-    Override `build()` to load other rows, or to append or merge. It makes exactly one load.
+    Override `build()` to load other rows, or to append or merge. It loads each table once.
     """
 
     # What `build()` may do, so that a warehouse that cannot is refused before any work.
@@ -43,21 +44,24 @@ class LoadTask(Task):
                 self.record(**{count: sum(file.facts[count] for file in staged)})
         self.replace(Rows.parquet(*staged))
 
-    def replace(self, rows: Rows, key: Sequence[str] = ()) -> None:
-        """Make `rows` the whole output. Give the `key` if later loads will merge."""
-        self._load("replace", rows, key)
+    def replace(self, rows: Rows, key: Sequence[str] = (), *, into: Table | None = None) -> None:
+        """Make `rows` the whole output. Give the `key` if later loads will merge.
+
+        A task with several tables as its output loads `into` each, one after the other.
+        """
+        self._load("replace", into or self.output(), rows, key)
 
     def append(self, rows: Rows) -> None:
-        self._load("append", rows)
+        self._load("append", self.output(), rows)
 
     def merge(self, rows: Rows, key: Sequence[str], deletions: Rows | None = None) -> None:
         """Remove the keys in `deletions`, then put each row in the place of any with its key."""
-        self._load("merge", rows, key, deletions)
+        self._load("merge", self.output(), rows, key, deletions)
 
     def matching(self, keys: Rows) -> Rows:
         """The output's present rows for these keys, to work out what a merge should write."""
         table: Table = self.output()
-        return table.warehouse.matching(table.name, keys, self.scratch)
+        return table.warehouse.matching(table.name, keys, self.scratch, table.values)
 
     def new_batches(self, *sources: Batches) -> tuple[list[list[Batch]], bool]:
         """The batches to apply from each source, and whether the table holds the earlier ones.
@@ -76,7 +80,7 @@ class LoadTask(Task):
         return pending, applied is not None
 
     def _applied(self, sources: Sequence[Batches]) -> dict[str, int] | None:
-        receipt = self.output().receipt()
+        receipt = self._follows = self.output().receipt()
         if receipt is None or "batches" not in receipt.facts or self.outdated(receipt) == "forced":
             return None
         if replace(receipt.recipe, inputs={}) != replace(self.stamp().recipe, inputs={}):
@@ -88,12 +92,29 @@ class LoadTask(Task):
                 return None
         return {key: number for key, (number, _) in receipt.facts["batches"].items()}
 
+    def begin(self, recipe: Recipe, scratch: Path) -> None:
+        super().begin(recipe, scratch)
+        self._follows: Receipt | None = None
+        self._written: dict[str, int] = {}
+
     def _load(
-        self, mode: Mode, rows: Rows, key: Sequence[str] = (), deletions: Rows | None = None
+        self,
+        mode: Mode,
+        table: Table,
+        rows: Rows,
+        key: Sequence[str] = (),
+        deletions: Rows | None = None,
     ) -> None:
-        table: Table = self.output()
+        if table.key in self._written:
+            raise EtlError(
+                f"{self.task_family} loads {table} twice, but the first load commits the receipt. "
+                "Make it one load, with UNION ALL."
+            )
         stamp = self.stamp()
         # Hashing a table would cost more than loading it; equal recipes give equal rows.
         receipt = replace(stamp, digest=digest(asdict(stamp.recipe)))
         load = Load(mode, table.name, rows, receipt, self.scratch, table.values, key, deletions)
-        self.record(rows_loaded=table.warehouse.load(load))
+        if mode != "replace":
+            load = replace(load, follows=self._follows)
+        self._written[table.key] = table.warehouse.load(load)
+        self.record(rows_loaded=sum(self._written.values()))

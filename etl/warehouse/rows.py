@@ -1,34 +1,31 @@
 """Rows on their way into a table."""
 
+import contextlib
 import os
-import re
-from collections.abc import Mapping
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from etl.core import duck
 from etl.core.errors import EtlError
+from etl.warehouse.schema import Schema, check_names, portable_type, spelled
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-# Column names with their types, in order. The types are these, by DuckDB's names: BOOLEAN,
-# SMALLINT, INTEGER, BIGINT, DOUBLE, DECIMAL(p,s), VARCHAR, DATE and TIMESTAMP (microseconds).
-Schema = dict[str, str]
+# PostgreSQL cannot index much more.
+MAX_KEY_BYTES = 2000
 
-_INTEGER_DIGITS = {"SMALLINT": 5, "INTEGER": 10, "BIGINT": 19}
-_KEPT = {"BOOLEAN", "DOUBLE", "VARCHAR", "DATE", *_INTEGER_DIGITS}
-_WIDENED = {
-    "TINYINT": "SMALLINT",
-    "UTINYINT": "SMALLINT",
-    "USMALLINT": "INTEGER",
-    "UINTEGER": "BIGINT",
-    "UBIGINT": "DECIMAL(20,0)",
-    "HUGEINT": "DECIMAL(38,0)",
-    "FLOAT": "DOUBLE",
+_IN_YEARS = "{0} NOT BETWEEN '0001-01-01' AND '9999-12-31 23:59:59.999999'"
+# Values that some warehouse would refuse or alter are refused by all: a test, a name, a remedy.
+_UNFIT = {
+    "DOUBLE": ("NOT isfinite({0})", "NaN or infinity", "Make such values NULL"),
+    "VARCHAR": ("contains({0}, chr(0))", "a NUL character", "Replace chr(0)"),
+    "DATE": (_IN_YEARS, "a date outside the years 1 to 9999", "Make such values NULL"),
+    "TIMESTAMP": (_IN_YEARS, "a time outside the years 1 to 9999", "Make such values NULL"),
 }
-_DECIMAL = re.compile(r"DECIMAL\((\d+),(\d+)\)")
 
 
 @dataclass(frozen=True)
@@ -37,73 +34,133 @@ class Rows:
 
     sql: str
 
-    @classmethod
-    def parquet(cls, *paths: str | os.PathLike[str]) -> Self:
-        return cls(f"SELECT * FROM {duck.parquet(*paths)}")
+    @staticmethod
+    def parquet(*paths: str | os.PathLike[str]) -> "Rows":
+        return Rows(f"SELECT * FROM {duck.parquet(*paths)}")
 
-    @classmethod
-    def arrow(cls, table: Any, scratch: Path) -> Self:
+    @staticmethod
+    def arrow(table: Any, scratch: Path) -> "Rows":
         """A pyarrow table, such as a query's result."""
-        import tempfile
-
         import pyarrow.parquet
 
-        with tempfile.NamedTemporaryFile(dir=scratch, suffix=".parquet", delete=False) as file:
-            pyarrow.parquet.write_table(table, file)
-        return cls.parquet(file.name)
+        pyarrow.parquet.write_table(table, path := new_file(scratch))
+        return Rows.parquet(path)
+
+    @property
+    def subquery(self) -> str:
+        return f"(\n{self.sql.rstrip().removesuffix(';')}\n)"
 
     def portable(
-        self, connection: "DuckDBPyConnection", constants: Mapping[str, object]
-    ) -> tuple[Self, Schema]:
+        self, engine: "DuckDBPyConnection", constants: Mapping[str, object] | None = None
+    ) -> "Portable":
         """These rows in types that every warehouse has, led by a partition's `constants`."""
-        fixed = "".join(f"{duck.literal(v)} AS {duck.name(k)}, " for k, v in constants.items())
-        others = f"COLUMNS(lambda c: NOT list_contains({duck.literal([*constants])}, lower(c)))"
-        sql = f"SELECT {fixed}{others} FROM (\n{self.sql}\n)" if constants else self.sql
-        found = {row[0]: row[1] for row in connection.execute(f"DESCRIBE {sql}").fetchall()}
-        schema = {column: _portable(column, kind) for column, kind in found.items()}
-        casts = ", ".join(_cast(column, found[column], kind) for column, kind in schema.items())
-        return type(self)(f"SELECT {casts} FROM (\n{sql}\n)"), schema
+        fixed = {column: duck.literal(value) for column, value in (constants or {}).items()}
+        own = _describe(engine, self.sql)
+        own = [(column, kind) for column, kind in own if column.lower() not in map(str.lower, fixed)]
+        lead = ", ".join(f"{value} AS {duck.name(column)}" for column, value in fixed.items())
+        found = [*(_describe(engine, f"SELECT {lead}") if fixed else []), *own]
+        check_names([column for column, _ in found])
+        schema = {column: portable_type(column, kind) for column, kind in found}
+        values = ", ".join(
+            f"{fixed.get(column) or _guarded(column, kind, schema[column])} AS {duck.name(column)}"
+            for column, kind in found
+        )
+        return Portable(f"SELECT {values} FROM {self.subquery} AS given", schema)
 
 
-def _portable(column: str, kind: str) -> str:
-    if kind in _KEPT or _DECIMAL.fullmatch(kind):
-        return kind
-    if kind == "BLOB":
-        raise EtlError(f"The column {column} holds bytes. Load it as text, with base64() or hex().")
-    return "TIMESTAMP" if re.fullmatch(r"TIMESTAMP[\w ]*", kind) else _WIDENED.get(kind, "VARCHAR")
+@dataclass(frozen=True)
+class Portable(Rows):
+    """Rows that any warehouse holds unchanged. Reading them raises at a value that is not so."""
 
+    schema: Schema
 
-def _cast(column: str, found: str, kind: str) -> str:
-    name = duck.name(column)
-    is_nested = found.endswith("]") or found.startswith(("STRUCT", "MAP"))
-    return f"CAST({f'to_json({name})' if is_nested else name} AS {kind}) AS {name}"
+    def only(self, columns: Sequence[str]) -> "Portable":
+        columns = spelled(columns, self.schema, "the rows")
+        sql = f"SELECT {', '.join(map(duck.name, columns))} FROM {self.subquery}"
+        return Portable(sql, {column: self.schema[column] for column in columns})
 
+    def distinct(self) -> "Portable":
+        return Portable(f"SELECT DISTINCT * FROM {self.subquery}", self.schema)
 
-def added_columns(table: str, existing: Schema, incoming: Schema) -> Schema:
-    """The columns that the table lacks. Raises if one that it has cannot hold the new values."""
-    present = {column.lower(): kind for column, kind in existing.items()}
-    for column, kind in incoming.items():
-        if not _holds(held := present.get(column.lower(), kind), kind):
+    def keyed(self, engine: "DuckDBPyConnection", key: Sequence[str], scratch: Path) -> "Portable":
+        """A copy, as a keyed load reads its rows several times. Raises unless `key` is a key."""
+        path = new_file(scratch)
+        engine.execute(
+            f"COPY {self.subquery} TO {duck.literal(str(path))} (ROW_GROUP_SIZE 30000)"
+        )
+        copy = Portable(Rows.parquet(path).sql, self.schema)
+        names = [duck.name(column) for column in key]
+        fault = engine.execute(
+            f"""
+            SELECT CASE
+                WHEN {" OR ".join(f"{name} IS NULL" for name in names)} THEN 'is NULL'
+                WHEN strlen(concat({", ".join(names)})) > {MAX_KEY_BYTES}
+                    THEN 'is longer than {MAX_KEY_BYTES} bytes'
+                WHEN count(*) > 1 THEN 'repeats'
+            END AS _etl_fault, left(concat_ws(', ', {", ".join(names)}), 80)
+            FROM {copy.only(key).subquery} GROUP BY {", ".join(names)}
+            HAVING _etl_fault IS NOT NULL ORDER BY ALL LIMIT 1
+            """
+        ).fetchone()
+        if fault:
             raise EtlError(
-                f"The column {column} of {table} is {held}, and the new rows have {kind}. Cast it "
-                f"in the query, or drop {table}: the next run fills it again from the raw layer."
+                f"The key ({', '.join(key)}) {fault[0]} in the new rows, at ({fault[1]}). "
+                "Nothing was loaded. Quarantine such rows, or choose another key."
             )
-    return {column: kind for column, kind in incoming.items() if column.lower() not in present}
+        return copy
+
+    @contextlib.contextmanager
+    def csv(self, scratch: Path, null: str) -> Iterator[BinaryIO]:
+        """A pipe of CSV, filled while it is read. Leaving raises if the rows ended in an error."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        def write(descriptor: int) -> None:
+            with open(descriptor, "wb"), duck.connect(scratch) as engine:
+                engine.execute(
+                    f"COPY (SELECT {values} FROM {self.subquery}) TO '/dev/fd/{descriptor}' "
+                    f"(FORMAT csv, HEADER false, NULLSTR '{null}', FORCE_QUOTE {texts}, "
+                    "USE_TMP_FILE false)"
+                )
+
+        values = ", ".join(
+            f"{duck.name(column)}{'::TINYINT' * (kind == 'BOOLEAN')} AS {duck.name(column)}"
+            for column, kind in self.schema.items()
+        )
+        quoted = [duck.name(column) for column, kind in self.schema.items() if kind == "VARCHAR"]
+        texts = f"({', '.join(quoted)})" if quoted else "*"
+        reading, writing = os.pipe()
+        with ThreadPoolExecutor(1) as thread, open(reading, "rb") as pipe:
+            written = thread.submit(write, writing)
+            try:
+                yield pipe
+            except Exception:
+                # A server may object to a stream that broke off, which hides why it did.
+                if written.done():
+                    written.result()
+                raise
+        written.result()
 
 
-def _holds(column: str, value: str) -> bool:
-    if column == value or (column, value) == ("TIMESTAMP", "DATE"):
-        return True
-    if column == "DOUBLE":
-        return value in ("SMALLINT", "INTEGER")
-    room, needed = _digits(column), _digits(value)
-    if not (room and needed) or (column in _INTEGER_DIGITS and room == needed):
-        return False
-    return room[0] >= needed[0] and room[1] >= needed[1]
+def new_file(scratch: Path) -> Path:
+    return scratch / f"{uuid.uuid4().hex}.parquet"
 
 
-def _digits(kind: str) -> tuple[int, int] | None:
-    """The digits before and after the point."""
-    if decimal := _DECIMAL.fullmatch(kind):
-        return int(decimal[1]) - int(decimal[2]), int(decimal[2])
-    return (_INTEGER_DIGITS[kind], 0) if kind in _INTEGER_DIGITS else None
+def _describe(engine: "DuckDBPyConnection", sql: str) -> list[tuple[str, str]]:
+    relation = engine.sql(sql)
+    return list(zip(relation.columns, map(str, relation.types), strict=True))
+
+
+def _guarded(column: str, found: str, kind: str) -> str:
+    value = f"given.{duck.name(column)}"
+    if found.endswith("]") or found.startswith(("STRUCT", "MAP")):
+        value = f"to_json({value})"
+    if found != kind:
+        value = f"CAST({value} AS {kind})"
+    if kind not in _UNFIT:
+        return value
+    test, what, remedy = _UNFIT[kind]
+    message = (
+        f"The column {column} holds {what}, which not every warehouse can store. "
+        f"Nothing was loaded. {remedy} in the query, or quarantine those rows."
+    )
+    return f"CASE WHEN {test.format(value)} THEN error({duck.literal(message)}) ELSE {value} END"

@@ -1,0 +1,92 @@
+"""The URL of a warehouse on a server."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from urllib.parse import unquote
+
+from etl.core.errors import EtlError
+
+CONNECT_SECONDS = 15
+# The longest that a server may work on one statement in silence, unless the URL has a `timeout`.
+DEFAULT_TIMEOUT = 3600
+
+# People paste passwords as they are, so all up to the last @ that a host follows is the login.
+_URL = re.compile(
+    r"""(?P<scheme>\w+)://
+    (?:(?P<user>[^:/?]*)(?::(?P<password>.*))?@)?
+    (?P<host>\[[\w:.%]+\]|[\w.%-]*)(?::(?P<port>\d{1,5}))?
+    /(?P<database>[^/?@]+)
+    (?:\?(?P<options>.*))?""",
+    re.VERBOSE | re.DOTALL,
+)
+# These options hold URLs, which have logins of their own.
+_INNER_URL = re.compile(r"[?&](?=(?:upload|location)=)")
+
+
+@dataclass(frozen=True)
+class Address:
+    scheme: str
+    user: str
+    password: str = field(repr=False)
+    host: str
+    port: int | None
+    database: str
+    timeout: int
+    options: dict[str, str] = field(repr=False)
+
+    @classmethod
+    def parse(cls, url: str, known_options: Collection[str] | None = None) -> "Address":
+        outer, *inner = _INNER_URL.split(url.strip(), maxsplit=1)
+        match = _URL.fullmatch(outer)
+        if not match or int(match["port"] or 0) > 65535:
+            raise EtlError(
+                "The warehouse setting is not a URL of the form "
+                f"{url.partition(':')[0]}://USER@HOST/DATABASE, with an optional :PASSWORD after "
+                "the user and :PORT after the host."
+            )
+        part = {name: unquote(text) for name, text in match.groupdict("").items()}
+        given = [pair for text in [match["options"] or "", *inner] for pair in text.split("&")]
+        options = {key: unquote(text) for key, _, text in (p.partition("=") for p in given if p)}
+        timeout = options.pop("timeout", str(DEFAULT_TIMEOUT))
+        if not re.fullmatch(r"[1-9]\d{0,5}", timeout):
+            raise EtlError("In the warehouse URL, timeout should be a whole number of seconds.")
+        if known_options is not None and options.keys() - known_options:
+            raise EtlError(
+                "The warehouse URL has an unknown option after its ?. "
+                f"It takes {', '.join(sorted(['timeout', *known_options]))}."
+            )
+        port = int(part["port"]) if part["port"] else None
+        login = part["scheme"].lower(), part["user"], part["password"]
+        return cls(*login, part["host"].strip("[]"), port, part["database"], int(timeout), options)
+
+    def __str__(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{self.scheme}://{host}{f':{self.port}' if self.port else ''}/{self.database}"
+
+    def error(self, cause: object, remedies: dict[str, str]) -> EtlError:
+        """The server's or driver's words, then the remedy whose pattern they match first."""
+        text = " ".join(str(cause).split())[:600].rstrip(".")
+        found = (v for k, v in {**remedies, **_REMEDIES}.items() if re.search(k, text, re.I))
+        return EtlError(f"{self}: {text}. {next(found, '')}".strip())
+
+
+STALLED = "The server did not answer in time"
+_REMEDIES = {
+    STALLED: "Run again. If its work takes this long, add ?timeout=SECONDS to the warehouse URL.",
+    "authentication|password|for user .* \\(using|role .* not exist": (
+        "Check the user and the password in the warehouse setting."
+    ),
+    "database .* not exist|unknown database": "Create the database, or correct the warehouse setting.",
+    "no space left|disk full|is full|could not extend": (
+        "Free some disk space on the server, then run again."
+    ),
+    r"\b(ssl|tls)\b(?! syscall)|certificate": "Check the TLS options in the warehouse setting.",
+    "refused|can't connect|could not connect|translate host|timeout expired|starting up": (
+        "Check that the server is running, and the host and port in the warehouse setting."
+    ),
+    "lost connection|gone away|closed|terminating|reset by|broken pipe|EOF detected|was killed": (
+        "The connection broke, and no load is left half done. Run again when the server is back."
+    ),
+    "permission denied|access denied|command denied": "Grant that right to the warehouse's user.",
+}

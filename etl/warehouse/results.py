@@ -1,0 +1,77 @@
+"""A query's rows as Arrow, in the same types whichever warehouse answered."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from etl.warehouse.schema import DECIMAL
+
+CHUNK_ROWS = 50_000
+
+_TYPES = {
+    "BOOLEAN": pa.bool_(),
+    "SMALLINT": pa.int16(),
+    "INTEGER": pa.int32(),
+    "BIGINT": pa.int64(),
+    "DOUBLE": pa.float64(),
+    "VARCHAR": pa.string(),
+    "DATE": pa.date32(),
+    "TIMESTAMP": pa.timestamp("us"),
+    # A decimal whose scale the server does not tell, in a result with no value to show it.
+    "DECIMAL": pa.decimal128(38, 0),
+}
+
+
+def arrow_type(kind: str) -> pa.DataType:
+    """The Arrow type for a type of `Schema`. Any other is text."""
+    if decimal := DECIMAL.fullmatch(kind):
+        return pa.decimal128(min(int(decimal[1]), 38), int(decimal[2]))
+    return _TYPES.get(kind, pa.string())
+
+
+def fetched(
+    fetch: Callable[[int], Sequence[Any]], describe: Callable[[], list[tuple[str, str]]]
+) -> Iterator[pa.Table]:
+    """A cursor's rows, in at least one chunk. `describe` gives its columns' names and types."""
+    while True:
+        rows = fetch(CHUNK_ROWS)
+        names, kinds = zip(*describe(), strict=True)
+        values = zip(*rows, strict=True) if rows else [()] * len(names)
+        yield pa.table(list(map(_array, values, kinds)), names=names)
+        if len(rows) != CHUNK_ROWS:
+            return
+
+
+def uniform(table: pa.Table) -> pa.Table:
+    """Whole numbers as int64, decimals with 38 digits, times in UTC microseconds with no zone."""
+    return pa.table([_uniform(column) for column in table.columns], names=table.column_names)
+
+
+def _array(values: Sequence[Any], kind: str) -> pa.Array:
+    if kind == "BOOLEAN":
+        return pa.array(values).cast(pa.bool_())
+    try:
+        if kind == "DECIMAL" and any(value is not None for value in values):
+            inferred = pa.array(values)
+            return inferred.cast(pa.decimal128(38, inferred.type.scale))
+        return pa.array(values, arrow_type(kind))
+    except (ValueError, TypeError, OverflowError):
+        # A quotient with more than 38 digits, or a type that only this warehouse has.
+        convert = float if kind.startswith("DECIMAL") else str
+        return pa.array([None if value is None else convert(value) for value in values])
+
+
+def _uniform(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    kind = column.type
+    if pa.types.is_integer(kind) or (pa.types.is_decimal(kind) and kind.scale == 0):
+        with contextlib.suppress(pa.ArrowInvalid):
+            return column.cast(pa.int64())
+    if pa.types.is_decimal(kind):
+        return column.cast(pa.decimal128(38, kind.scale))
+    if pa.types.is_floating(kind):
+        return column.cast(pa.float64())
+    if pa.types.is_timestamp(kind):
+        return column.cast(pa.timestamp("us"), safe=False)
+    return column.cast(pa.string()) if pa.types.is_null(kind) else column

@@ -1,0 +1,88 @@
+"""The column names and types that every warehouse can hold."""
+
+import re
+from collections.abc import Sequence
+
+from etl.core.errors import EtlError
+
+# Column names with their types, in order. The types are these, by DuckDB's names: BOOLEAN,
+# SMALLINT, INTEGER, BIGINT, DOUBLE, DECIMAL(p,s), VARCHAR, DATE and TIMESTAMP (microseconds).
+Schema = dict[str, str]
+
+DECIMAL = re.compile(r"DECIMAL\((\d+),(\d+)\)")
+# PostgreSQL would cut a longer name without a word.
+MAX_NAME_BYTES = 63
+
+_INTEGER_DIGITS = {"SMALLINT": 5, "INTEGER": 10, "BIGINT": 19}
+_KEPT = {"BOOLEAN", "DOUBLE", "VARCHAR", "DATE", *_INTEGER_DIGITS}
+_WIDENED = {
+    "TINYINT": "SMALLINT",
+    "UTINYINT": "SMALLINT",
+    "USMALLINT": "INTEGER",
+    "UINTEGER": "BIGINT",
+    "UBIGINT": "DECIMAL(20,0)",
+    "HUGEINT": "DECIMAL(38,0)",
+    "FLOAT": "DOUBLE",
+}
+_UNFIT_NAME = re.compile(r"[\x00-\x1f\U00010000-\U0010ffff]|\s$|^_etl_|^$", re.IGNORECASE)
+
+
+def portable_type(column: str, kind: str) -> str:
+    """The type that a column of any DuckDB type is stored as."""
+    if kind in _KEPT or DECIMAL.fullmatch(kind):
+        return kind
+    if kind == "BLOB":
+        raise EtlError(f"The column {column} holds bytes. Load it as text, with base64() or hex().")
+    return "TIMESTAMP" if re.fullmatch(r"TIMESTAMP[\w ]*", kind) else _WIDENED.get(kind, "VARCHAR")
+
+
+def check_names(columns: Sequence[str]) -> None:
+    seen = set()
+    for column in columns:
+        if len(column.encode()) > MAX_NAME_BYTES or _UNFIT_NAME.search(column):
+            raise EtlError(
+                f"{column!r} cannot name a column. Rename it: use up to {MAX_NAME_BYTES} bytes, "
+                "with no emoji, control character, trailing space or leading _etl_."
+            )
+        if column.lower() in seen:
+            raise EtlError(f"Two columns are named {column}, apart from letter case. Rename one.")
+        seen.add(column.lower())
+
+
+def spelled(columns: Sequence[str], schema: Schema, holder: str) -> list[str]:
+    """These columns in the letter case that `schema` gives them."""
+    known = {column.lower(): column for column in schema}
+    for column in columns:
+        if column.lower() not in known:
+            raise EtlError(f"There is no column {column} in {holder}, only {', '.join(schema)}.")
+    return [known[column.lower()] for column in columns]
+
+
+def added_columns(table: str, existing: Schema, incoming: Schema) -> Schema:
+    """The columns that the table lacks. Raises if one that it has cannot hold the new values."""
+    present = {column.lower(): kind for column, kind in existing.items()}
+    for column, kind in incoming.items():
+        if not _holds(held := present.get(column.lower(), kind), kind):
+            raise EtlError(
+                f"The column {column} of {table} is {held}, and the new rows have {kind}. Cast it "
+                f"in the query, or drop {table}: the next run fills it again from the raw layer."
+            )
+    return {column: kind for column, kind in incoming.items() if column.lower() not in present}
+
+
+def _holds(column: str, value: str) -> bool:
+    if column == value or (column, value) == ("TIMESTAMP", "DATE"):
+        return True
+    if column == "DOUBLE":
+        return value in ("SMALLINT", "INTEGER")
+    room, needed = _digits(column), _digits(value)
+    if not (room and needed) or (column in _INTEGER_DIGITS and room == needed):
+        return False
+    return room[0] >= needed[0] and room[1] >= needed[1]
+
+
+def _digits(kind: str) -> tuple[int, int] | None:
+    """The digits before and after the point."""
+    if decimal := DECIMAL.fullmatch(kind):
+        return int(decimal[1]) - int(decimal[2]), int(decimal[2])
+    return (_INTEGER_DIGITS[kind], 0) if kind in _INTEGER_DIGITS else None

@@ -1,0 +1,119 @@
+"""One spelling of a read-only query, rewritten for each warehouse."""
+
+import datetime
+import decimal
+import math
+import re
+from collections.abc import Iterator, Mapping
+from typing import ClassVar
+
+from etl.core import duck
+from etl.core.errors import EtlError
+
+_TOKEN = re.compile(
+    r"""
+      (?P<space>\s+|--[^\n\r]*|/\*.*?\*/)
+    | (?P<text>'(?:[^']|'')*+')
+    | (?P<name>"(?:[^"]|"")*+"|`(?:[^`]|``)*+`)
+    | (?P<dollars>\$(?P<tag>(?:[^\W\d]\w*)?)\$(?P<inside>.*?)\$(?P=tag)\$)
+    | (?P<value>\$[^\W\d]\w*+(?!\$))
+    | (?P<unclosed>['"`$]|/\*)
+    | (?P<word>[^\W\d][\w$]*)
+    | (?P<other>.)
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_QUERIES = {"SELECT", "WITH", "VALUES", "TABLE", "FROM", "PIVOT", "UNPIVOT"}
+_REPORTS = {"EXPLAIN", "SHOW", "DESCRIBE", "DESC", "SUMMARIZE"}
+
+
+class Dialect:
+    """How a warehouse spells names, values and the targets of CAST. This one is the standard's."""
+
+    casts: ClassVar[Mapping[str, str]] = {}
+    # Signs that would start a comment, and so hide from this reader what the server reads.
+    refused: ClassVar[tuple[str, ...]] = ()
+
+    def name(self, identifier: str) -> str:
+        return duck.name(identifier)
+
+    def text(self, value: str) -> str:
+        return duck.literal(value)
+
+    def double(self, value: float) -> str:
+        return f"CAST('{float(value)!r}' AS {self.casts.get('DOUBLE', 'DOUBLE')})"
+
+    def literal(self, value: object) -> str:
+        match value:
+            case str() if "\0" not in value:
+                return self.text(value)
+            case float() if math.isfinite(value):
+                return self.double(value)
+            case decimal.Decimal() if value.is_finite():
+                return f"({value:f})"
+            case datetime.datetime():
+                utc = value.astimezone(datetime.UTC) if value.tzinfo else value
+                return f"TIMESTAMP '{utc.replace(tzinfo=None).isoformat(' ')}'"
+            case None | int() | datetime.date():
+                return duck.literal(value)
+            case list() | tuple() if value:
+                return f"({', '.join(map(self.literal, value))})"
+        raise EtlError(
+            f"{value!r} cannot be a value in SQL. Use text without NUL, a finite number, a date, "
+            "a time, or a list of those that is not empty."
+        )
+
+    def within(self, partition: Mapping[str, object]) -> str:
+        """The condition that the rows of a partition meet, in a table known as `t`."""
+        tests = [f"t.{self.name(k)} = {self.literal(v)}" for k, v in partition.items()]
+        return " AND ".join(tests) or "TRUE"
+
+    def read_only(self, sql: str, values: Mapping[str, object]) -> str:
+        """`sql` in this dialect with its values bound. Raises unless it is a single query.
+
+        Comments go and all quoting is rewritten, so the server splits it just as this code did.
+        """
+        tokens = list(self._rewritten(sql, values))
+        while tokens and tokens[-1] in (" ", ";"):
+            tokens.pop()
+        bare = [(place, token.upper()) for place, token in enumerate(tokens) if token != " "]
+        words = [word for _, word in bare]
+        first = next((word for word in words if word != "("), "nothing")
+        if first not in _QUERIES | _REPORTS:
+            raise EtlError(f"Queries are read-only. Start with SELECT or WITH, not {first}.")
+        if ";" in words:
+            raise EtlError("Queries are read-only, and run one at a time. Remove the semicolon.")
+        if "INTO" in words:
+            raise EtlError('Queries are read-only. Remove INTO, or write "into" if it is a name.')
+        for before, (place, word), after in zip(words, bare[1:], words[2:], strict=False):
+            if (before, after) == ("AS", ")") and word in self.casts:
+                tokens[place] = self.casts[word]
+        return "".join(tokens).strip()
+
+    def _rewritten(self, sql: str, values: Mapping[str, object]) -> Iterator[str]:
+        for match in _TOKEN.finditer(sql):
+            token = match[0]
+            if match["unclosed"] or token in ("\0", *self.refused):
+                raise EtlError(f"The query has a stray or unclosed {token!r} at {match.end()}.")
+            if match["space"]:
+                yield " "
+            elif match["text"]:
+                # After an E, a backslash would escape the closing quote.
+                if "\\" in token and sql[match.start() - 1] in "eE":
+                    raise EtlError("Write text as '...', where a backslash is a plain character.")
+                yield self.literal(token[1:-1].replace("''", "'"))
+            elif match["name"]:
+                yield self.name(token[1:-1].replace(token[0] * 2, token[0]))
+            elif match["dollars"]:
+                yield f" {self.literal(match['inside'])} "
+            elif match["value"]:
+                if token[1:] not in values:
+                    raise EtlError(f"The query uses {token}, and was given no value for it.")
+                yield f" {self.literal(values[token[1:]])} "
+            else:
+                yield token
+
+
+def is_report(statement: str) -> bool:
+    """Whether it is an EXPLAIN or the like, which no cursor can be declared for."""
+    return statement.upper().startswith(tuple(_REPORTS))

@@ -1,0 +1,54 @@
+"""Loads without a task, and reads them back."""
+
+import contextlib
+import tempfile
+import threading
+import uuid
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pyarrow
+
+from etl import Rows, Table
+from etl.core.receipt import Receipt, Recipe
+from etl.warehouse.base import Load
+
+
+def load(table: Table, rows, mode="replace", **options):
+    """`rows` is a SELECT for DuckDB, or columns of values by name."""
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        rows = Rows(rows) if isinstance(rows, str) else Rows.arrow(pyarrow.table(rows), scratch)
+        receipt = Receipt(Recipe(uuid.uuid4().hex), datetime.now(UTC))
+        change = Load(mode, table.name, rows, receipt, scratch, table.values, **options)
+        return table.warehouse.load(change)
+
+
+def tuples(result):
+    return list(zip(*(column.to_pylist() for column in result.columns), strict=True))
+
+
+def held(table: Table, columns="*"):
+    """The rows of the whole table, sorted."""
+    return sorted(tuples(table.warehouse.query(f'SELECT {columns} FROM "{table.name}"')), key=repr)
+
+
+@contextlib.contextmanager
+def polling(look):
+    """Calls `look` over and over in the background. Yields the set of what it returned or raised."""
+    seen, stop = set(), threading.Event()
+
+    def poll():
+        while not stop.is_set():
+            try:
+                seen.add(look())
+            except Exception as error:
+                seen.add(repr(error))
+
+    thread = threading.Thread(target=poll)
+    thread.start()
+    try:
+        yield seen
+    finally:
+        stop.set()
+        thread.join()
