@@ -77,7 +77,7 @@ _REMEDIES = {
     "authentication|password|for user .* \\(using|role .* not exist": (
         "Check the user and the password in the warehouse setting."
     ),
-    "database .* not exist|unknown database": "Create the database, or correct the warehouse setting.",
+    "database .* not exist|unknown database": "Create it, or correct the warehouse setting.",
     "no space left|disk full|is full|could not extend": (
         "Free some disk space on the server, then run again."
     ),

@@ -99,7 +99,9 @@ class Session(abc.ABC):
         return ", ".join(map(self.dialect.name, columns))
 
     def definitions(self, schema: Schema) -> list[str]:
-        return [f"{self.dialect.name(c)} {self.types.get(kind, kind)}" for c, kind in schema.items()]
+        return [
+            f"{self.dialect.name(c)} {self.types.get(kind, kind)}" for c, kind in schema.items()
+        ]
 
     def same(self, partition: Mapping[str, object], key: Sequence[str] | Schema) -> str:
         tests = [f"t.{name} = k.{name}" for name in map(self.dialect.name, key)]
@@ -120,7 +122,9 @@ class Session(abc.ABC):
         self.run(f"DELETE FROM {RECEIPTS} WHERE id = '{digest([mark.id, partition])}'")
 
     def _receipt(self, mark: Mark, partition: str) -> Receipt | None:
-        rows = self.run(f"SELECT receipt FROM {RECEIPTS} WHERE id = '{digest([mark.id, partition])}'")
+        rows = self.run(
+            f"SELECT receipt FROM {RECEIPTS} WHERE id = '{digest([mark.id, partition])}'"
+        )
         return parse_receipt(rows[0][0], mark.table) if rows else None
 
     def _record(self, mark: Mark, load: Load, rows_held: int) -> None:

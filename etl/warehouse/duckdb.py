@@ -218,8 +218,8 @@ class _Session(Session):
     def comments(self) -> dict[str, str]:
         return dict(
             self.run(
-                f"SELECT lower(table_name), coalesce(comment, '') FROM duckdb_tables() WHERE {_OWN} "
-                f"UNION ALL SELECT lower(view_name), '' FROM duckdb_views() WHERE {_OWN}"
+                "SELECT lower(table_name), coalesce(comment, '') FROM duckdb_tables() "
+                f"WHERE {_OWN} UNION ALL SELECT lower(view_name), '' FROM duckdb_views() WHERE {_OWN}"
             )
         )
 

@@ -26,6 +26,8 @@ class LoadTask(Task):
     # What `build()` may do, so that a warehouse that cannot is refused before any work.
     modes: ClassVar[tuple[Mode, ...]] = ("replace",)
 
+    _follows: Receipt | None
+
     def table(self, name: str) -> Table:
         warehouse = Warehouse.of(self.pipeline)
         if lacking := [mode for mode in self.modes if mode not in warehouse.modes]:
@@ -85,6 +87,9 @@ class LoadTask(Task):
             return None
         if replace(receipt.recipe, inputs={}) != replace(self.stamp().recipe, inputs={}):
             return None
+        # The table commits first, so a kill can leave a quarantine without its last batches.
+        if any(not (r := t.receipt()) or r.recipe != receipt.recipe for t in self.byproducts()):
+            return None
         by_key = {source.key: source for source in sources}
         for key, (number, chain) in receipt.facts["batches"].items():
             source = by_key.get(key)
@@ -94,7 +99,7 @@ class LoadTask(Task):
 
     def begin(self, recipe: Recipe, scratch: Path) -> None:
         super().begin(recipe, scratch)
-        self._follows: Receipt | None = None
+        self._follows = None
         self._written: dict[str, int] = {}
 
     def _load(

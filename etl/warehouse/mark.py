@@ -34,7 +34,9 @@ class Mark:
             table_id, text = _COMMENT.findall(comment)[0]
             about = json.loads(text)
             require_format(about["format"], FORMAT, f"The table {table}")
-            return cls(table, about["partitioned_by"], table_id) if about["table"] == table else None
+            return (
+                cls(table, about["partitioned_by"], table_id) if about["table"] == table else None
+            )
         except (LookupError, ValueError, TypeError):
             return None
 

@@ -56,7 +56,9 @@ class Rows:
         """These rows in types that every warehouse has, led by a partition's `constants`."""
         fixed = {column: duck.literal(value) for column, value in (constants or {}).items()}
         own = _describe(engine, self.sql)
-        own = [(column, kind) for column, kind in own if column.lower() not in map(str.lower, fixed)]
+        own = [
+            (column, kind) for column, kind in own if column.lower() not in map(str.lower, fixed)
+        ]
         lead = ", ".join(f"{value} AS {duck.name(column)}" for column, value in fixed.items())
         found = [*(_describe(engine, f"SELECT {lead}") if fixed else []), *own]
         check_names([column for column, _ in found])
@@ -85,9 +87,7 @@ class Portable(Rows):
     def keyed(self, engine: "DuckDBPyConnection", key: Sequence[str], scratch: Path) -> "Portable":
         """A copy, as a keyed load reads its rows several times. Raises unless `key` is a key."""
         path = new_file(scratch)
-        engine.execute(
-            f"COPY {self.subquery} TO {duck.literal(str(path))} (ROW_GROUP_SIZE 30000)"
-        )
+        engine.execute(f"COPY {self.subquery} TO {duck.literal(str(path))} (ROW_GROUP_SIZE 30000)")
         copy = Portable(Rows.parquet(path).sql, self.schema)
         names = [duck.name(column) for column in key]
         fault = engine.execute(
@@ -115,7 +115,7 @@ class Portable(Rows):
         from concurrent.futures import ThreadPoolExecutor
 
         def write(descriptor: int) -> None:
-            with open(descriptor, "wb"), duck.connect(scratch) as engine:
+            with os.fdopen(descriptor, "wb"), duck.connect(scratch) as engine:
                 engine.execute(
                     f"COPY (SELECT {values} FROM {self.subquery}) TO '/dev/fd/{descriptor}' "
                     f"(FORMAT csv, HEADER false, NULLSTR '{null}', FORCE_QUOTE {texts}, "
@@ -129,7 +129,7 @@ class Portable(Rows):
         quoted = [duck.name(column) for column, kind in self.schema.items() if kind == "VARCHAR"]
         texts = f"({', '.join(quoted)})" if quoted else "*"
         reading, writing = os.pipe()
-        with ThreadPoolExecutor(1) as thread, open(reading, "rb") as pipe:
+        with ThreadPoolExecutor(1) as thread, os.fdopen(reading, "rb") as pipe:
             written = thread.submit(write, writing)
             try:
                 yield pipe

@@ -35,7 +35,7 @@ def held(table: Table, columns="*"):
 
 @contextlib.contextmanager
 def polling(look):
-    """Calls `look` over and over in the background. Yields the set of what it returned or raised."""
+    """Calls `look` over and over in the background. Yields all that it returned or raised."""
     seen, stop = set(), threading.Event()
 
     def poll():

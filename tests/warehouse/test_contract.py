@@ -21,9 +21,14 @@ VALUES = {
     "whole": pyarrow.array([-(2**31), 2**31 - 1, None], pyarrow.int32()),
     "big": pyarrow.array([-(2**63), 2**63 - 1, None]),
     "ratio": pyarrow.array([0.1 + 0.2, -1.7976931348623157e308, None]),
-    "money": pyarrow.array([Decimal("12345678901234567890123456789012.3456"), Decimal("-0.0001"), None], pyarrow.decimal128(36, 4)),
+    "money": pyarrow.array(
+        [Decimal("12345678901234567890123456789012.3456"), Decimal("-0.0001"), None],
+        pyarrow.decimal128(36, 4),
+    ),
     "day": pyarrow.array([date(1743, 11, 1), date(9999, 12, 31), None]),
-    "moment": pyarrow.array([datetime(2021, 3, 14, 2, 30, 0, 999_999), datetime(1969, 12, 31, 0, 0, 0, 1), None]),
+    "moment": pyarrow.array(
+        [datetime(2021, 3, 14, 2, 30, 0, 999_999), datetime(1969, 12, 31, 0, 0, 0, 1), None]
+    ),
 }
 JANUARY, FEBRUARY = date(2021, 1, 1), date(2021, 2, 1)
 
@@ -45,9 +50,20 @@ def test_text_comes_back_as_it_went_in(table):
 
 def test_every_type_comes_back_exactly(table):
     assert load(table, VALUES) == 3
-    assert held(table) == sorted(zip(*(v.to_pylist() for v in VALUES.values()), strict=True), key=repr)
+    assert held(table) == sorted(
+        zip(*(v.to_pylist() for v in VALUES.values()), strict=True), key=repr
+    )
     assert list(table.columns().values()) == [
-        *("BOOLEAN", "SMALLINT", "INTEGER", "BIGINT", "DOUBLE", "DECIMAL(36,4)", "DATE", "TIMESTAMP")
+        *(
+            "BOOLEAN",
+            "SMALLINT",
+            "INTEGER",
+            "BIGINT",
+            "DOUBLE",
+            "DECIMAL(36,4)",
+            "DATE",
+            "TIMESTAMP",
+        )
     ]
 
 
@@ -70,7 +86,9 @@ def test_text_compares_and_groups_exactly(table):
     texts = ["a", "A", "a ", "á", "ß", "ss", "🚕", "🚖", "x" * 5000 + "1", "x" * 5000 + "2"]
     load(table, {"text": texts})
     query = table.warehouse.query
-    assert query("SELECT text FROM things GROUP BY text ORDER BY text")[0].to_pylist() == sorted(texts)
+    assert query("SELECT text FROM things GROUP BY text ORDER BY text")[0].to_pylist() == sorted(
+        texts
+    )
     assert query("SELECT count(DISTINCT text) FROM things")[0].to_pylist() == [len(texts)]
     assert query("SELECT text FROM things WHERE text = $a", {"a": "a"})[0].to_pylist() == ["a"]
 
@@ -164,7 +182,9 @@ def test_a_load_that_fails_late_changes_nothing(table, partition):
     load(table, numbers(1))
     before = table.receipt()
     with pytest.raises(EtlError, match="the last row"):
-        load(table, "SELECT if(range = 149999, error('the last row'), range) AS n FROM range(150000)")
+        load(
+            table, "SELECT if(range = 149999, error('the last row'), range) AS n FROM range(150000)"
+        )
     assert (held(table, "n"), table.receipt()) == ([(0,)], before)
 
 
