@@ -2,7 +2,7 @@
 
 import sys
 
-from etl.core import command
+from etl.core import command, history
 from etl.core.disk import log
 from etl.core.errors import EtlError
 from etl.core.fetch import Fetch
@@ -12,6 +12,7 @@ from etl.core.settings import Options, PipelineSettings, Settings, Url
 from etl.core.targets import File
 from etl.core.task import SourceParameter, Task
 from etl.core.version import VERSION as __version__
+from etl.sources.download import Download
 from etl.sources.http import Http
 from etl.warehouse.base import Warehouse
 from etl.warehouse.load import LoadTask
@@ -21,6 +22,7 @@ from etl.warehouse.table import Table
 __all__ = [
     "Batch",
     "Batches",
+    "Download",
     "EtlError",
     "Fetch",
     "File",
@@ -41,5 +43,6 @@ __all__ = [
     "started",
 ]
 
+history.keep()
 if command.is_luigi_command(sys.argv):
     command.configure(sys.argv)

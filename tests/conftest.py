@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-pytest_plugins = ["tests.support.databases"]
+pytest_plugins = ["tests.support.databases", "tests.support.smtp", "tests.support.sshd"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -17,7 +17,7 @@ _RECORDINGS = (
 
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, tmp_path_factory, monkeypatch):
-    """Each test works in an empty folder, apart from the user's settings and the user's luigid."""
+    """Each test works in an empty folder, away from the user's settings, keys and luigid."""
     for name in [name for name in os.environ if name.startswith(("ETL_", "_ETL_"))]:
         monkeypatch.delenv(name)
     luigi_settings = tmp_path_factory.getbasetemp() / "luigi.cfg"
@@ -25,6 +25,8 @@ def _own_folder(tmp_path, tmp_path_factory, monkeypatch):
         luigi_settings.write_text("[core]\nlocal_scheduler = true\n")
     monkeypatch.setenv("LUIGI_CONFIG_PATH", str(luigi_settings))
     monkeypatch.setenv("ETL_HTTP__BACKOFF_SECONDS", "0.01")
+    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.chdir(tmp_path)
 

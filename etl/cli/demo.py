@@ -8,10 +8,10 @@ from typing import Annotated
 import luigi
 import typer
 
-from etl.cli.pipelines import BUILT_IN
 from etl.core import command, disk
 from etl.core.errors import EtlError
 from etl.demo import session
+from etl.operate.pipelines import BUILT_IN, Job
 
 _NEXT = """\
 All of this is invented data, kept in {folder}. Next:
@@ -45,9 +45,7 @@ def demo(
             return
         command.configure()
         for name in names:
-            module, _, family = BUILT_IN[name].partition(":")
-            task = luigi.task_register.load_task(module, family, {})
-            if not luigi.build([task]):
+            if not luigi.build([Job(name).task()]):
                 raise typer.Exit(1)
             print(f"\n== {name} ==\n{session.results(name)}", flush=True)
     print(_NEXT.format(folder=disk.shown(session.FOLDER)))

@@ -4,7 +4,8 @@ import sys
 
 import typer
 
-from etl.cli import demo
+from etl.cli import demo, new, plan, run, schedule, sql, status, ui, upkeep
+from etl.cli.targets import TAKES_TASK_OPTIONS
 from etl.core.console import printable
 from etl.core.errors import EtlError
 
@@ -21,11 +22,25 @@ def about() -> None:
     """Luigi batch pipelines that rebuild only what changed, and land every row once."""
 
 
-app.command()(demo.demo)
+for command in (run.run, plan.plan, ui.graph):
+    app.command(context_settings=TAKES_TASK_OPTIONS)(command)
+for plain_command in (
+    demo.demo,
+    sql.sql,
+    status.status,
+    status.history,
+    schedule.schedule,
+    ui.ui,
+    upkeep.doctor,
+    upkeep.verify,
+    upkeep.prune,
+    new.new,
+):
+    app.command()(plain_command)
 
 
 def main() -> None:
     try:
         app()
-    except EtlError as error:
+    except (EtlError, OSError) as error:
         sys.exit(printable(str(error)))

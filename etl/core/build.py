@@ -68,8 +68,9 @@ def _bring_up_to_date(task: "Task") -> tuple[Literal["built", "unchanged", "skip
 
 def _locked(task: "Task") -> contextlib.ExitStack:
     with contextlib.ExitStack() as stack:
-        for key in sorted(target.key for target in task.targets()):
-            stack.enter_context(disk.lock(key))
+        for target in sorted(task.targets(), key=lambda target: target.key):
+            stack.enter_context(disk.lock(target.key))
+            target.settle()
         return stack.pop_all()
 
 
@@ -92,8 +93,10 @@ def _build(task: "Task", walk: Walk, inputs: list[luigi.Task]) -> None:
         task.begin(recipe, scratch)
         task.build()
         if change := _change_since(recipe, task, inputs):
+            # Drafts are dropped, but a table has committed under a receipt that is not true.
             for target in targets:
-                target.discard()
+                if not target.drafts():
+                    target.discard()
             raise EtlError(f"Its {change} while it was building. Run again.")
         receipt = task.stamp()
         # The output goes last: whoever sees it can rely on the by-products too.

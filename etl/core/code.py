@@ -19,7 +19,7 @@ import luigi
 from etl.core.receipt import digest
 from etl.core.settings import Options
 
-_FRAMEWORK = ("etl.core.", "etl.sources.", "etl.warehouse.", "luigi.", "builtins")
+_FRAMEWORK = ("etl.core.", "etl.sources.", "etl.stage.", "etl.warehouse.", "luigi.", "builtins")
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 

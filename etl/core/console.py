@@ -107,7 +107,7 @@ class Console(logging.Handler):
 
     def _list_reports(self, task: luigi.Task) -> None:
         for target in luigi.task.flatten(task.output()):
-            if isinstance(target, File) and target.key.startswith("reports/"):
+            if isinstance(target, File) and target.is_report:
                 self._say(f"          {target}")
 
     def _progress(self, task: Task, fraction: float | None, message: str) -> None:

@@ -65,6 +65,13 @@ def lock(key: str) -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def try_lock(key: str) -> Iterator[bool]:
+    """As `lock`, but yields False at once if another process holds it."""
+    with contextlib.ExitStack() as held:
+        yield _acquire(held, digest(key), wait=0)
+
+
 def _acquire(held: contextlib.ExitStack, name: str, wait: float) -> bool:
     import filelock
 

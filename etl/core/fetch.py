@@ -47,6 +47,8 @@ class Fetch(Task):
             shutil.copyfile(source, self.output().draft)
             suffix = re.search(r"(\.[a-z]{1,8})?(\.gz)?$", source.name.lower())
             self.record(imported=source.name, suffix=suffix and suffix[0], final=True)
+        elif run.current().offline:
+            raise EtlError("This is not in the raw layer, and the run is offline.")
         else:
             self.fetch()
         for target in self.targets():
@@ -57,6 +59,8 @@ class Fetch(Task):
         return ""
 
     def recipe(self, inputs: dict[str, str]) -> Recipe:
+        if run.current().offline and (kept := self.targets()[0].receipt()):
+            return kept.recipe
         if source := self._source():
             return Recipe(settings={"imported file": file_digest(source)})
         output = self.output()

@@ -54,6 +54,14 @@ class Raw(File):
         receipt = self.stored_receipt()
         return receipt if receipt and is_intact(self._edition(receipt), receipt.stored) else None
 
+    def editions(self) -> list[Path]:
+        """Every edition, oldest first."""
+        return sorted(self.location.glob("[0-9]*Z-*"))
+
+    @staticmethod
+    def added_at(edition: Path) -> datetime:
+        return datetime.fromisoformat(edition.name.partition("-")[0])
+
     def absence(self) -> str:
         return "edition is missing or was altered" if self.stored_receipt() else "missing"
 
@@ -73,13 +81,12 @@ class Raw(File):
 
     def _add_edition(self, receipt: Receipt) -> dict[str, Any]:
         stored = describe(self.draft)
-        mark = stored["sha256"][:12]
         # The very same bytes are here already if a run was killed before it wrote the receipt.
-        for path in self.location.glob(f"*-{mark}*"):
+        for path in self.editions()[-1:]:
             if file_digest(path) == stored["sha256"]:
                 return {**describe(path), "edition": path.name}
         suffix = receipt.facts.get("suffix", self._suffix)
-        name = f"{_timestamp(receipt.built_at)}-{mark}{suffix}"
+        name = f"{_timestamp(receipt.built_at)}-{stored['sha256'][:12]}{suffix}"
         self.draft.replace(self.location / name)
         return {**stored, "edition": name}
 
@@ -96,6 +103,7 @@ class Batch:
     cursor: dict[str, Any]
     # Covers this batch and all before it.
     digest: str
+    sha256: str
 
 
 class Batches(OnDisk):
@@ -103,6 +111,9 @@ class Batches(OnDisk):
 
     A batch exists once its manifest does, so data and cursor appear in one step.
     """
+
+    # Luigi takes whatever it can iterate over for a list of targets.
+    __iter__ = None
 
     def __init__(self, name: str, suffix: str) -> None:
         super().__init__(name)
@@ -158,7 +169,8 @@ class Batches(OnDisk):
             require_format(manifest["format"], BATCH_FORMAT, path)
             added_at = datetime.fromisoformat(manifest["added_at"])
             data = (self.location / manifest["file"]).resolve(strict=True)
-            return Batch(number, data, added_at, manifest["cursor"], manifest["digest"])
+            rest = (manifest[key] for key in ("cursor", "digest", "sha256"))
+            return Batch(number, data, added_at, *rest)
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             raise EtlError(
                 f"Batch {number} in {self} is missing or damaged. Restore it from a backup, "

@@ -79,6 +79,8 @@ class Receipt:
     digest: str = ""
     # The target's own means of recognising its data: a file's size and hash, a table's rows.
     stored: dict[str, Any] = field(default_factory=dict)
+    # The task's module, family and parameters, with which `etl verify --repair` runs it again.
+    builder: list[Any] = field(default_factory=list)
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self), "built_at": self.built_at.isoformat()})
@@ -95,6 +97,7 @@ class Receipt:
                 dict(data["facts"]),
                 data["digest"],
                 dict(data["stored"]),
+                list(data["builder"]),
             )
         except (ValueError, TypeError, KeyError):
             return None

@@ -38,18 +38,28 @@ class Run:
     pid: int | None = None
     # True once a task is scheduled that will report the failures of isolated tasks.
     collecting: bool = False
+    # The path of its file in the run history.
+    journal: str | None = None
+    # Luigi's thread that ends with the run. Only the scheduling process has it.
+    heartbeat: threading.Thread | None = None
     once: Memo = field(default_factory=Memo)
 
     def now(self) -> datetime:
         """The time, but never before the start, should the clock be set back."""
         return max(datetime.now(UTC), self.started)
 
+    @property
+    def offline(self) -> bool:
+        """Whether to make do with the raw layer as it is."""
+        return os.environ.get("ETL_OFFLINE", "0").lower() not in ("", "0", "false")
+
     def forces(self, family: str) -> bool:
         return family in os.environ.get("ETL_FORCE", "").split(",")
 
     def hand_over(self) -> None:
         """Pass the run to worker processes; only the environment survives `spawn`."""
-        os.environ[_HANDOVER] = json.dumps([self.started.isoformat(), self.pid, self.collecting])
+        shared = [self.started.isoformat(), self.pid, self.collecting, self.journal]
+        os.environ[_HANDOVER] = json.dumps(shared)
 
 
 _pinned: ContextVar[Run | None] = ContextVar("run", default=None)
@@ -84,12 +94,12 @@ def pinned() -> Iterator[Run]:
 
 @functools.lru_cache(maxsize=1)
 def _begin(heartbeat: threading.Thread) -> Run:
-    run = Run(pid=os.getpid())
+    run = Run(pid=os.getpid(), heartbeat=heartbeat)
     run.hand_over()
     return run
 
 
 @functools.lru_cache(maxsize=1)
 def _inherit(handover: str) -> Run:
-    started, pid, collecting = json.loads(handover)
-    return Run(datetime.fromisoformat(started), pid, collecting)
+    started, *rest = json.loads(handover)
+    return Run(datetime.fromisoformat(started), *rest)

@@ -1,5 +1,6 @@
 """Typed settings: defaults, then the TOML file, then the environment."""
 
+import contextlib
 import difflib
 import importlib.util
 import json
@@ -9,7 +10,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
 
 from etl.core import run
 from etl.core.errors import EtlError
@@ -17,7 +26,9 @@ from etl.core.errors import EtlError
 DEFAULT_FILE = Path("config/etl.toml")
 MAX_FILE_BYTES = 1 << 20
 
-_declared: set[str] = set()
+# Sections that only the `etl` command reads must be known to the `luigi` command too.
+RESERVED_SECTIONS = ("alerts", "http", "pipelines", "prune")
+_declared = set(RESERVED_SECTIONS)
 
 
 def _web_address(url: str) -> str:
@@ -41,6 +52,14 @@ class Options(BaseModel):
         allow_inf_nan=False,
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _decode_variables(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        kinds = {key: field.annotation for key, field in cls.model_fields.items()}
+        return {key: _decoded(value, kinds.get(key)) for key, value in values.items()}
+
 
 class Section(Options):
     """The settings under one `[section]` of the file."""
@@ -62,18 +81,7 @@ class Section(Options):
 
     @classmethod
     def _given(cls) -> dict[str, Any]:
-        values = section_values(cls.section)
-        return {key: _decoded(value, cls._is_text(key)) for key, value in values.items()}
-
-    @classmethod
-    def _is_text(cls, key: str) -> bool:
-        known = cls.model_fields.get(key)
-        return known is not None and known.annotation in (
-            str,
-            str | None,
-            SecretStr,
-            SecretStr | None,
-        )
+        return section_values(cls.section)
 
     @classmethod
     def _checked(cls, values: Mapping[str, object], kind: str) -> Self:
@@ -132,7 +140,7 @@ def warehouse_url(pipeline: str) -> str:
     """The pipeline's own warehouse, else the shared one, else DuckDB in the data folder."""
 
     def choose() -> str:
-        if own := section_values(pipeline).get("warehouse"):
+        if pipeline and (own := section_values(pipeline).get("warehouse")):
             return str(own)
         if shared := Settings.load().warehouse:
             return shared.get_secret_value()
@@ -170,17 +178,14 @@ class _Variable(str):
     __slots__ = ()
 
 
-def _decoded(value: object, is_text: bool = False) -> object:
-    if isinstance(value, dict):
-        return {key: _decoded(inner) for key, inner in value.items()}
+def _decoded(value: object, annotation: object) -> object:
     if not isinstance(value, _Variable):
         return value
-    if is_text or not value.startswith(("[", "{")):
-        return str(value)
-    try:
-        return json.loads(value)
-    except (ValueError, RecursionError):
-        return str(value)
+    is_text = annotation in (str, str | None, SecretStr, SecretStr | None)
+    if value.startswith(("[", "{")) and not is_text:
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return str(value)
 
 
 def _file() -> dict[str, Any]:

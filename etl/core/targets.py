@@ -32,8 +32,11 @@ class Target(luigi.Target):
     def publish(self, receipt: Receipt) -> None:
         """Make what the task wrote current. Called once `build()` has succeeded."""
 
+    def settle(self) -> None:
+        """Wait for a write that a killed run left under way. Called with the lock held."""
+
     def discard(self) -> None:
-        """Disown what the task wrote, because an input changed under it."""
+        """Void the receipt, so that the next run builds this again. The data stays until then."""
 
     def drafts(self) -> list[Path]:
         """The temporary files that a killed build may leave."""
@@ -93,6 +96,10 @@ class File(OnDisk):
     def path(self) -> Path:
         return self.location
 
+    @property
+    def is_report(self) -> bool:
+        return self.key.startswith("reports/")
+
     def receipt(self) -> Receipt | None:
         receipt = self.stored_receipt()
         if receipt and (receipt.stored.get("pruned") or is_intact(self.path, receipt.stored)):
@@ -110,6 +117,16 @@ class File(OnDisk):
         # A receipt lost to a power cut costs one rebuild, which is cheaper than flushing each.
         text = replace(receipt, digest=stored["sha256"], stored=stored).to_json()
         disk.write_atomically(self.receipt_path, text, durable=False)
+
+    def discard(self) -> None:
+        self.receipt_path.unlink(missing_ok=True)
+
+    def prune(self) -> None:
+        """Free the file and keep its receipt. It is built again when a consumer needs it."""
+        if receipt := self.receipt():
+            pruned = replace(receipt, stored={**receipt.stored, "pruned": True})
+            disk.write_atomically(self.receipt_path, pruned.to_json())
+            self.path.unlink(missing_ok=True)
 
     def _written(self) -> Path:
         if not self.draft.exists():

@@ -20,9 +20,10 @@ from etl.core.settings import Section, data_dir, warehouse_url
 from etl.core.targets import File, Target
 from etl.core.walk import Walk
 
-# Luigi events: (task, fraction or None, message), and (task, error) while it is scheduled.
-PROGRESS = "etl.progress"
-REFUSED = "etl.refused"
+# Luigi events of our own, and what their handlers get after the task.
+SCHEDULED = "etl.scheduled"  # nothing
+REFUSED = "etl.refused"  # the error that keeps it from being scheduled
+PROGRESS = "etl.progress"  # the fraction done or None, and a message
 
 # Hosts that share a data folder disagree a little on the time. Beyond this, a clock was wrong.
 _CLOCK_SLACK = timedelta(minutes=10)
@@ -124,7 +125,8 @@ class Task(luigi.Task):
 
     def stamp(self) -> Receipt:
         """The receipt of the build under way, for a target that commits it with the data."""
-        return Receipt(self._recipe, run.current().now(), dict(self.facts))
+        builder = [self.task_module, self.task_family, self.to_str_params(True, True)]
+        return Receipt(self._recipe, run.current().now(), dict(self.facts), builder=builder)
 
     # Receipts
 
@@ -174,7 +176,7 @@ class Task(luigi.Task):
         from_the_future = receipt.built_at > this_run.now() + _CLOCK_SLACK
         if this_run.forces(self.task_family) and (age > timedelta(0) or from_the_future):
             return "forced"
-        max_age = None if receipt.facts.get("final") else self.max_age()
+        max_age = None if receipt.facts.get("final") or this_run.offline else self.max_age()
         if max_age is not None and (age > max_age or from_the_future):
             return "expired"
         if receipt.recipe.code != self.fingerprint():
@@ -239,6 +241,7 @@ class Task(luigi.Task):
         if self.collects_failures and this_run.pid and not this_run.collecting:
             this_run.collecting = True
             this_run.hand_over()
+        self.trigger_event(SCHEDULED, self)
         try:
             return super().deps()
         except EtlError as error:

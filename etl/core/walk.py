@@ -137,11 +137,20 @@ class Walk:
             reason = next(filter(None, (recipe.change_since(r.recipe) for r in receipts)), None)
             outputs = receipts[: len(flatten(task.output()))]
             verdict.digest = digest([receipt.digest for receipt in outputs] or inputs)
+        elif not reason and self._thorough:
+            reason = self._changed_input(verdict.inputs, receipts)
         if reason:
             verdict.state, verdict.reason = State.WILL_RUN, reason
         elif verdict.failures and (task.isolated or task.collects_failures):
             verdict.state, verdict.reason = State.MAY_RUN, "an input failed"
         return verdict
+
+    def _changed_input(self, inputs: list[luigi.Task], receipts: list[Receipt]) -> str | None:
+        """A complete input that differs from the one used, while others are still to be built."""
+        for name, now in self.digests([t for t in inputs if self.verdicts[t].settled]).items():
+            if any(receipt.recipe.inputs.get(name, now) != now for receipt in receipts):
+                return f"input {name} changed"
+        return None
 
     def _judge_inputs(self, task: luigi.Task) -> _Judging:
         """Complete if all that the task requires is settled, and then all that it expands to."""

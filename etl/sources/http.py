@@ -73,6 +73,7 @@ class Http:
 
     `secrets` are headers that follow no redirect to another host. `inspect` sees each reply
     before the usual rules do, and may raise Transient to ask again or EtlError to stop.
+    `before` is called ahead of every attempt, to keep within a rate limit.
     """
 
     def __init__(
@@ -81,10 +82,12 @@ class Http:
         secrets: Mapping[str, str] | None = None,
         timeout_seconds: float = 12,
         inspect: Callable[[Reply], None] = lambda reply: None,
+        before: Callable[[], None] = lambda: None,
     ) -> None:
         self._settings = HttpSettings.load()
         self._timeout = (_CONNECT_SECONDS, self._settings.timeout_seconds or timeout_seconds)
         self._inspect = inspect
+        self._before = before
         self._session = _Session(secrets or {})
 
     def get(
@@ -112,6 +115,22 @@ class Http:
 
     def json(self, url: str, query: Query | None = None, *, limit: int = 64 * MIB) -> Any:
         return self.get(url, query, parse=lambda reply: json.loads(reply.body), limit=limit)
+
+    def head(self, url: str) -> Reply:
+        def attempt() -> Reply:
+            with self._open(url, None, {}, "HEAD") as response:
+                return _reply(response)
+
+        return self._retrying(url, attempt)
+
+    def peek(self, url: str, query: Query | None = None) -> Reply:
+        """The first bytes of a file, to see that it is there and of the right kind."""
+
+        def attempt() -> Reply:
+            with self._open(url, query, {"Range": "bytes=0-1023"}) as response:
+                return _reply(response, _start_of_body(response))
+
+        return self._retrying(url, attempt)
 
     def download(
         self,
@@ -157,11 +176,14 @@ class Http:
             if not part.exists():
                 version.unlink(missing_ok=True)
 
-    def _open(self, url: str, query: Query | None, headers: Mapping[str, str]) -> requests.Response:
+    def _open(
+        self, url: str, query: Query | None, headers: Mapping[str, str], method: str = "GET"
+    ) -> requests.Response:
+        self._before()
         host = _host(url)
         try:
-            response = self._session.get(
-                url, params=query, headers=headers, timeout=self._timeout, stream=True
+            response = self._session.request(
+                method, url, params=query, headers=headers, timeout=self._timeout, stream=True
             )
         except requests.exceptions.SSLError as error:
             raise EtlError(f"No secure connection to {host}: {_cause(error)}") from None
@@ -223,7 +245,7 @@ class _Session(requests.Session):
         self.headers.update({"User-Agent": f"luigi-etl/{VERSION}", **secrets})
 
     def rebuild_auth(self, prepared_request: Any, response: Any) -> None:
-        super().rebuild_auth(prepared_request, response)
+        super().rebuild_auth(prepared_request, response)  # type: ignore[no-untyped-call]
         if self.should_strip_auth(response.request.url, prepared_request.url):
             for name in self._secrets:
                 prepared_request.headers.pop(name, None)

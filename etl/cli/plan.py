@@ -1,0 +1,56 @@
+"""`etl plan`"""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import luigi
+
+from etl.cli.output import Json, print_json
+from etl.cli.targets import Force, Targets, name_tasks, parse
+from etl.core import run
+from etl.core.console import printable
+from etl.core.walk import State, Walk, label
+
+
+def plan(targets: Targets = None, force: Force = None, as_json: Json = False) -> None:
+    """Show which tasks a run would build, and why. Changes nothing and contacts no source.
+
+    Example: etl plan taxi --start 2024-01 --end 2024-06
+    """
+    jobs, options = parse(targets)
+    name_tasks("ETL_FORCE", force, jobs)
+    walk = Walk(thorough=True)
+    with run.pinned():
+        roots = [job.task(options) for job in jobs]
+        for root in roots:
+            walk.judge(root)
+    if as_json:
+        print_json(
+            [
+                {
+                    "task": label(task),
+                    "state": verdict.state,
+                    "reason": verdict.reason,
+                    "requires": [label(needed) for needed in verdict.inputs],
+                }
+                for task, verdict in walk.verdicts.items()
+            ]
+        )
+        return
+    print(printable("\n".join(_tree(walk, roots))))
+    counts = Counter(verdict.state for verdict in walk.verdicts.values())
+    states = (State.WILL_RUN, State.MAY_RUN, State.COMPLETE)
+    print("\n" + ", ".join(f"{counts[state]} {state}" for state in states))
+
+
+def _tree(walk: Walk, roots: list[luigi.Task]) -> Iterator[str]:
+    shown: set[luigi.Task] = set()
+    stack = [(root, 0) for root in reversed(roots)]
+    while stack:
+        task, depth = stack.pop()
+        verdict = walk.verdicts[task]
+        remark = "as above" if task in shown else verdict.reason
+        yield f"{verdict.state:<9} {'  ' * depth}{label(task)}{remark and f'  [{remark}]'}"
+        if task not in shown:
+            shown.add(task)
+            stack += [(needed, depth + 1) for needed in reversed(verdict.inputs)]

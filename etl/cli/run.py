@@ -1,0 +1,117 @@
+"""`etl run`"""
+
+import itertools
+import os
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+import luigi
+import typer
+from luigi.task import flatten
+
+from etl.cli.output import Json, print_json
+from etl.cli.targets import Force, Targets, name_tasks, parse
+from etl.core import command
+from etl.core.console import describe_error, printable
+from etl.core.disk import log
+from etl.core.errors import EtlError
+from etl.core.targets import File
+from etl.core.walk import Walk
+from etl.operate import runs
+from etl.operate.pipelines import Job
+from etl.warehouse.table import Table
+
+_OUTCOMES = ("built", "unchanged", "skipped")
+
+
+def run(
+    targets: Targets = None,
+    force: Force = None,
+    allow_shrink: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TASK", help="Accept a sharp drop in this task's rows, this once."),
+    ] = None,
+    offline: Annotated[bool, typer.Option("--offline", help="Use only the raw layer.")] = False,
+    workers: Annotated[int | None, typer.Option(min=1, help="Tasks to run at once.")] = None,
+    unattended: Annotated[
+        bool, typer.Option("--unattended", help="As `etl schedule` would.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Run pipelines through Luigi, and sum up what they did.
+
+    Example: etl run mlb --team Mets --season 2024 --force FetchRoster
+    """
+    jobs, options = parse(targets, unattended=unattended)
+    name_tasks("ETL_FORCE", force, jobs)
+    name_tasks("ETL_ALLOW_SHRINK", allow_shrink, jobs)
+    if offline:
+        os.environ["ETL_OFFLINE"] = "1"
+    command.configure()
+    summaries = [_run(job, options, workers or job.settings.workers) for job in jobs]
+    if as_json:
+        print_json(summaries)
+    else:
+        print("\n".join(["", *map(_as_text, summaries)]))
+    succeeded = all(summary["status"] == "succeeded" for summary in summaries)
+    ran = {task.task.partition("(")[0] for summary in summaries for task in summary["tasks"]}
+    if succeeded and (absent := set(force or []) - ran):
+        raise EtlError(f"{min(absent)} was not forced: it is not among the tasks of this run.")
+    raise typer.Exit(0 if succeeded else 1)
+
+
+def _run(job: Job, options: dict[str, str], workers: int) -> dict[str, Any]:
+    os.environ["_ETL_PIPELINE"] = job.name
+    began = datetime.now(UTC)
+    graph: list[luigi.Task] = []
+    try:
+        task = job.task(options)
+        result = luigi.build([task], workers=workers, detailed_summary=True)
+        succeeded = result.status is luigi.LuigiStatusCode.SUCCESS
+        if succeeded:
+            walk = Walk(thorough=True)
+            walk.judge(task)
+            graph = list(walk.verdicts)
+    # Whatever is wrong with one pipeline, even its syntax, the others still run.
+    except Exception as error:
+        log.error("%s", describe_error(error))
+        runs.record_failure(job.name, began, describe_error(error))
+        succeeded = False
+    since = itertools.takewhile(lambda past: past.started >= began, runs.past_runs(job.name))
+    tasks = next((past.tasks for past in since if past.id.endswith(f"-{os.getpid()}")), [])
+    built, unchanged, skipped = (sum(t.status == s for t in tasks) for s in _OUTCOMES)
+    return {
+        "pipeline": job.name,
+        "status": "succeeded" if succeeded else "failed",
+        "built": built,
+        "unchanged": unchanged,
+        "skipped": max(skipped, len(graph) - built - unchanged),
+        "rows_loaded": sum(task.rows.get("loaded", 0) for task in tasks),
+        "rows_quarantined": sum(t.rows.get("quarantined", 0) for t in tasks if "loaded" in t.rows),
+        "seconds": round((datetime.now(UTC) - began).total_seconds(), 3),
+        "outputs": list(
+            dict.fromkeys(filter(None, map(_published, flatten([t.output() for t in graph]))))
+        ),
+        "error": next((task.error for task in tasks if task.error), None),
+        "tasks": tasks,
+    }
+
+
+def _published(target: object) -> str | None:
+    if isinstance(target, Table):
+        return f"{target.name} in {target.warehouse}"
+    return str(target) if isinstance(target, File) and target.is_report else None
+
+
+def _as_text(summary: dict[str, Any]) -> str:
+    counts = [f"{summary[outcome]} {outcome}" for outcome in _OUTCOMES]
+    counts += [
+        f"{summary[f'rows_{kind}']:,} rows {kind}"
+        for kind in ("loaded", "quarantined")
+        if summary[f"rows_{kind}"]
+    ]
+    details = summary["outputs"] or (summary["error"] or "").splitlines()[-1:]
+    if len(details) > 12:
+        details = [*details[:11], f"and {len(details) - 11} more"]
+    heading = f"{summary['pipeline']} {summary['status']} in {summary['seconds']:.1f} s"
+    return printable("\n  ".join([f"{heading}: {', '.join(counts)}", *details]))

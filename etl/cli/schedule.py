@@ -1,0 +1,70 @@
+"""`etl schedule`"""
+
+import logging
+import signal
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Annotated
+
+import typer
+
+from etl.core import alerts, run
+from etl.core.console import describe_error
+from etl.core.errors import EtlError
+from etl.core.settings import config_path
+from etl.operate.pipelines import Job, Pipeline, configured
+from etl.operate.schedule import ChildProcesses, log, tend
+
+
+def schedule(
+    once: Annotated[bool, typer.Option("--once", help="Run what is due, then exit.")] = False,
+) -> None:
+    """Run each pipeline at its cron times, with retries, a time limit and alerts.
+
+    Example: etl schedule --once
+    """
+    logging.basicConfig(format="%(asctime)s  %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    log.setLevel(logging.INFO)
+    pipelines = _checked_pipelines()
+    if not any(pipeline.cron for pipeline in pipelines.values()):
+        raise EtlError(
+            f'Nothing is scheduled. Add to {config_path()}:\n[pipelines.mlb]\ncron = "0 6 * * *"'
+        )
+    children = ChildProcesses()
+    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(stop, lambda *_: children.stopping.set())
+
+    def look_after(name: str, pipeline: Pipeline) -> bool:
+        try:
+            with run.pinned():
+                return tend(name, pipeline, children)
+        except SystemExit:
+            return False
+        # A full disk or a bad setting must not end the scheduler, or hold back other pipelines.
+        except Exception as error:
+            log.error("%s: %s", name, describe_error(error))
+            return False
+
+    if not once:
+        log.info("Looking after %s until Ctrl-C", ", ".join(pipelines))
+    tending: dict[str, Future[bool]] = {}
+    with ThreadPoolExecutor(max_workers=256) as threads:
+        while True:
+            for name, pipeline in pipelines.items():
+                if name not in tending or tending[name].done():
+                    tending[name] = threads.submit(look_after, name, pipeline)
+            if once or children.stopping.wait(60 - time.time() % 60):
+                break
+            try:
+                pipelines = _checked_pipelines()
+            except EtlError as error:
+                log.error("The schedule stays as it was. %s", error)
+    if once and not all(future.result() for future in tending.values()):
+        raise typer.Exit(1)
+
+
+def _checked_pipelines() -> dict[str, Pipeline]:
+    """Read anew each minute, so that an edit, such as a pause, needs no restart."""
+    with run.pinned():
+        alerts.destinations()
+        return {name: Job(name).settings for name in configured()}

@@ -1,0 +1,95 @@
+"""`etl status` and `etl history`"""
+
+import itertools
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from etl.cli.output import Json, ago, local, print_json, print_table
+from etl.core import run
+from etl.core.console import printable
+from etl.core.errors import EtlError
+from etl.operate import runs, schedule
+from etl.operate.status import known_pipelines, quarantined_rows, status_of
+
+_NO_RUNS = "Nothing has run in this data folder yet. Try `etl run mlb`."
+
+
+def status(
+    alert: Annotated[bool, typer.Option("--alert", help="Alert on a change of health.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show each pipeline's health. Exits 1 if one is failing or overdue.
+
+    Example: etl status --json
+    """
+    with run.pinned():
+        pipelines = known_pipelines()
+        found = [(status_of(*each), quarantined_rows(*each)) for each in pipelines.items()]
+        delivered = [schedule.tend(*each) for each in pipelines.items() if alert]
+    if as_json:
+        print_json([{**asdict(state), "rows_quarantined": rows} for state, rows in found])
+    elif not found:
+        print(_NO_RUNS)
+    else:
+        print_table(
+            ["pipeline", "health", "last success", "new data", "quarantined", "next run"],
+            [
+                [
+                    state.pipeline,
+                    f"{state.health}, running" if state.running else state.health,
+                    ago(state.last_success),
+                    ago(state.new_data),
+                    f"{rows:,}",
+                    local(state.next_run),
+                ]
+                for state, rows in found
+            ],
+        )
+        for state, _ in found:
+            if state.reason:
+                print(printable(f"\n{state.pipeline}: {state.reason}"))
+    if any(state.needs_attention for state, _ in found) or not all(delivered):
+        raise typer.Exit(1)
+
+
+def history(
+    pipelines: Annotated[list[str] | None, typer.Argument(help="Default: all.")] = None,
+    limit: Annotated[int, typer.Option(min=1, help="How many runs.")] = 10,
+    as_json: Json = False,
+) -> None:
+    """List past runs with their tasks, newest first.
+
+    Example: etl history taxi --limit 3
+    """
+    with run.pinned():
+        if unknown := set(pipelines or []) - known_pipelines().keys():
+            raise EtlError(f"No pipeline {min(unknown)} has run here. `etl status` lists them.")
+        found = list(itertools.islice(runs.past_runs(*pipelines or []), limit))
+    if as_json:
+        print_json([{**asdict(past), "seconds": past.seconds} for past in found])
+    else:
+        print(printable("\n\n".join(map(_describe, found))) or _NO_RUNS)
+
+
+def _describe(past: runs.PastRun) -> str:
+    took = "" if past.seconds is None else f" in {past.seconds:.1f} s"
+    lines = [f"{local(past.started)}  {past.pipeline}  {past.status}{took}  {past.task}"]
+    for task in past.tasks:
+        details = [f"{count:,} rows {kind}" for kind, count in task.rows.items()]
+        checks = task.checks or []
+        details += [f"{sum(c['passed'] for c in checks)} of {len(checks)} checks passed"] * bool(
+            checks
+        )
+        details += [] if task.seconds is None else [f"{task.seconds:.1f} s"]
+        lines.append(f"  {task.status:<9} {task.task}  {', '.join(details)}".rstrip())
+        notes = [
+            f"{c['check']}: {c['failed']:,} failed ({c['action']})"
+            for c in checks
+            if not c["passed"]
+        ]
+        lines += [f"            {line}" for line in notes + (task.error or "").splitlines()]
+    if not past.tasks and past.status == "succeeded":
+        lines.append("  nothing to do")
+    return "\n".join(lines)

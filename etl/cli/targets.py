@@ -1,0 +1,69 @@
+"""The `[PIPELINE|MODULE:Task]... [task options]` part of a command line."""
+
+import os
+from typing import Annotated
+
+import luigi
+import typer
+
+from etl.core.errors import EtlError
+from etl.core.task import Task
+from etl.operate.pipelines import Job
+
+# Typer leaves the options that it does not know among the arguments.
+TAKES_TASK_OPTIONS = {"ignore_unknown_options": True}
+
+Targets = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[PIPELINE|MODULE:Task]... [task options]",
+        help="Default: the configured pipelines.",
+    ),
+]
+Force = Annotated[
+    list[str] | None,
+    typer.Option(metavar="TASK", help="Rebuild the tasks of this class, and what then changes."),
+]
+
+
+def parse(words: list[str] | None, *, unattended: bool = False) -> tuple[list[Job], dict[str, str]]:
+    """The jobs named, and the options after them, each of which one of the jobs must take."""
+    names: list[str] = []
+    options: dict[str, str] = {}
+    rest = list(words or [])
+    while rest:
+        word = rest.pop(0)
+        if not word.startswith("--"):
+            names.append(word)
+            continue
+        option, has_value, value = word[2:].partition("=")
+        if not has_value:
+            value = rest.pop(0) if rest and not rest[0].startswith("--") else ""
+        options[option.replace("-", "_")] = value
+    jobs = Job.named(names, unattended=unattended)
+    taken = {name: kind for job in jobs if options for name, kind in job.parameters().items()}
+    for option, value in options.items():
+        flag = f"--{option.replace('_', '-')}"
+        if option not in taken:
+            known = ", ".join(f"--{name.replace('_', '-')}" for name in taken) or "no options"
+            raise EtlError(f"There is no option {flag}. These tasks take {known}.")
+        if not value and not isinstance(taken[option], luigi.BoolParameter):
+            raise EtlError(f"{flag} needs a value.")
+    return jobs, {option: value or "true" for option, value in options.items()}
+
+
+def name_tasks(variable: str, families: list[str] | None, jobs: list[Job]) -> None:
+    """Pass task classes to the run in an environment variable, which reaches every worker."""
+    if not families:
+        return
+    pipelines = {getattr(job.task_class(), "pipeline", job.name) for job in jobs}
+    classes = _descendants(Task)
+    if unknown := set(families) - {cls.get_task_family() for cls in classes}:
+        near = {cls.get_task_family() for cls in classes if cls.pipeline in pipelines}
+        known = ", ".join(sorted(name for name in near if not name.startswith("_")))
+        raise EtlError(f"There is no etl task {min(unknown)}. There are: {known}.")
+    os.environ[variable] = ",".join(families)
+
+
+def _descendants(cls: type[Task]) -> set[type[Task]]:
+    return {cls}.union(*map(_descendants, cls.__subclasses__()))

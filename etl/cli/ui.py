@@ -1,0 +1,74 @@
+"""`etl ui` and `etl graph`"""
+
+import os
+from typing import Annotated
+
+import luigi
+import typer
+
+from etl.cli.targets import Targets, parse
+from etl.core import run
+from etl.core.command import LUIGID_PORT, luigid_answers
+from etl.core.errors import EtlError
+from etl.core.settings import data_dir
+from etl.core.walk import Walk
+
+# As in luigi.cfg, which gives the reasons, and which an installed package does not have.
+SCHEDULER_SETTINGS = {
+    "remove_delay": "86400",
+    "stable_done_cooldown_secs": "0",
+    "worker_disconnect_delay": "20",
+}
+
+Port = Annotated[int, typer.Option(min=1, max=65535, help="luigid's port on 127.0.0.1.")]
+
+
+def ui(port: Port = LUIGID_PORT) -> None:
+    """Start luigid, Luigi's scheduler and visualiser, on 127.0.0.1 until Ctrl-C.
+
+    Example: etl ui
+    """
+    import luigi.server
+
+    config = luigi.configuration.get_config()
+    state = data_dir() / "state/luigid.pickle"
+    state.parent.mkdir(parents=True, exist_ok=True)
+    for option, value in {**SCHEDULER_SETTINGS, "state_path": str(state)}.items():
+        if not config.has_option("scheduler", option):
+            # Luigi's configuration reads % as the start of a reference.
+            config.set("scheduler", option, value.replace("%", "%%"))
+    print(f"luigid is at http://127.0.0.1:{port}. `etl graph mlb` shows a whole graph.", flush=True)
+    try:
+        luigi.server.run(api_port=port, address="127.0.0.1")
+    except OSError as error:
+        raise EtlError(f"luigid cannot listen on port {port}: {error.strerror}.") from None
+
+
+def graph(targets: Targets = None, port: Port = LUIGID_PORT) -> None:
+    """Show a pipeline's whole graph in luigid, finished tasks too, without running it.
+
+    Example: etl graph mlb
+    """
+    jobs, options = parse(targets)
+    if not luigid_answers(port):
+        raise EtlError("luigid is not running. Start it in another terminal with `etl ui`.")
+    url = f"http://127.0.0.1:{port}"
+    scheduler = luigi.RemoteScheduler(url)
+    walk = Walk(thorough=True)
+    with run.pinned():
+        roots = [job.task(options) for job in jobs]
+        for root in roots:
+            walk.judge(root)
+    for task, verdict in walk.verdicts.items():
+        scheduler.add_task(
+            worker=f"etl graph {os.getpid()}",
+            task_id=task.task_id,
+            family=task.task_family,
+            module=task.task_module,
+            params=task.to_str_params(only_significant=True, only_public=True),
+            deps=[needed.task_id for needed in verdict.inputs],
+            status="DONE" if verdict.settled else "PENDING",
+            runnable=False,
+        )
+    for root in roots:
+        print(f"{url}/static/visualiser/index.html#tab=graph&hideDone=0&taskId={root.task_id}")

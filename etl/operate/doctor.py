@@ -1,0 +1,77 @@
+"""Tries each source and warehouse with one small request that changes nothing."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from etl.core import alerts
+from etl.core.errors import EtlError
+from etl.core.settings import data_dir
+from etl.core.task import Task
+from etl.core.walk import Walk
+from etl.operate.pipelines import Job
+from etl.sources.download import Download
+from etl.warehouse.base import Warehouse
+from etl.warehouse.duckdb import DuckDB
+
+Probes = dict[str, Callable[[], str]]
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    pipeline: str
+    subject: str
+    ok: bool
+    message: str
+
+
+def examine(jobs: list[Job]) -> Iterator[Diagnosis]:
+    yield _try("", "data folder", partial(_writable, data_dir()))
+    yield _try("", "alerts", lambda: f"{len(alerts.destinations())} set; none was sent")
+    seen: set[str] = set()
+    for job in jobs:
+        try:
+            task = job.task()
+            probes = _source_probes(job)
+            warehouse = Warehouse.of(task.pipeline if isinstance(task, Task) else job.name)
+        except EtlError as error:
+            yield Diagnosis(job.name, "settings", False, str(error))
+            continue
+        if str(warehouse) not in seen:
+            seen.add(str(warehouse))
+            probes["warehouse"] = partial(_answers, warehouse)
+        for subject, probe in probes.items():
+            yield _try(job.name, subject, probe)
+
+
+def _source_probes(job: Job) -> Probes:
+    """The module's own `probes()`, or else one for each kind of Download in the graph."""
+    if own := getattr(sys.modules[job.module], "probes", None):
+        return dict(own())
+    walk = Walk(thorough=True)
+    walk.judge(job.task())
+    return {task.task_family: task.probe for task in walk.verdicts if isinstance(task, Download)}
+
+
+def _try(pipeline: str, subject: str, probe: Callable[[], str]) -> Diagnosis:
+    try:
+        return Diagnosis(pipeline, subject, True, probe())
+    except (EtlError, OSError) as error:
+        return Diagnosis(pipeline, subject, False, str(error))
+
+
+def _writable(path: Path) -> str:
+    existing = next(place for place in (path, *path.parents) if place.exists())
+    if not os.access(existing, os.W_OK):
+        raise EtlError(f"{existing} is not writable. Change its permissions, or the setting.")
+    return f"{path} {'is writable' if existing == path else 'will be created'}"
+
+
+def _answers(warehouse: Warehouse) -> str:
+    if isinstance(warehouse, DuckDB) and not warehouse.path.exists():
+        return _writable(warehouse.path)
+    warehouse.query("SELECT 1 AS one")
+    return f"{warehouse} answers, and holds {len(warehouse.receipts())} loads"

@@ -1,0 +1,140 @@
+"""From a pipeline's name, or `MODULE:Task`, to the Luigi task that it stands for."""
+
+import importlib
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, ClassVar, Self
+from zoneinfo import ZoneInfo
+
+import luigi
+from pydantic import ConfigDict, Field, field_validator
+
+from etl.core.errors import EtlError
+from etl.core.settings import Options, Section, config_path, section_values
+from etl.core.task import pipeline_of
+
+BUILT_IN = {
+    "mlb": "etl.mlb:WriteReport",
+    "taxi": "etl.taxi:TaxiReport",
+    "sfgov": "etl.sfgov:SfgovReport",
+    "logs": "etl.logs:ErrorReport",
+    "weather": "etl.weather:WeatherReport",
+}
+# On a schedule there is nobody to name the newest month.
+_UNATTENDED = {"taxi": "etl.taxi:CatchUpTrips"}
+
+
+class Pipeline(Options):
+    """One `[pipelines.NAME]` table."""
+
+    task: str | None = Field(None, pattern=r"^[\w.]+:\w+$")
+    options: dict[str, Any] = {}
+    workers: int = Field(1, ge=1)
+    cron: str | None = None
+    timezone: ZoneInfo = ZoneInfo("UTC")
+    paused: bool = False
+    retries: int = Field(2, ge=0, le=100)
+    retry_minutes: float = Field(10, ge=0, le=1e6)
+    time_limit_minutes: float = Field(360, gt=0, le=1e6)
+    max_data_age_hours: float | None = Field(None, gt=0, le=1e6)
+
+    @field_validator("cron")
+    @classmethod
+    def _is_cron(cls, expression: str) -> str:
+        from cronsim import CronSim, CronSimError
+
+        # cronsim would take a sixth field for seconds, and run sixty times as often as meant.
+        if len(expression.split()) != 5:
+            raise ValueError("should have five fields: minute, hour, day, month and weekday")
+        try:
+            next(CronSim(expression, datetime.now(UTC)))
+        except (CronSimError, StopIteration) as error:
+            raise ValueError(str(error) or "names no time that exists") from None
+        return expression
+
+    def next_time(self, after: datetime) -> datetime | None:
+        """The first scheduled time later than `after`, in UTC."""
+        from cronsim import CronSim
+
+        if self.cron is None:
+            return None
+        times = (t.astimezone(UTC) for t in CronSim(self.cron, after.astimezone(self.timezone)))
+        # In the hour that repeats in autumn, cronsim may offer a time that has just passed.
+        return next(time for time in times if time > after)
+
+
+class Pipelines(Section):
+    section: ClassVar[str] = "pipelines"
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Pipeline] = Field(init=False)
+
+
+def configured() -> dict[str, Pipeline]:
+    """The `[pipelines.NAME]` tables; if there are none, the built-ins that have any setting."""
+    listed = Pipelines.load().model_extra
+    return listed or {name: Pipeline() for name in BUILT_IN if section_values(name)}
+
+
+class Job:
+    """A pipeline's last task, with the options that the settings give it."""
+
+    def __init__(self, given: str, *, unattended: bool = False) -> None:
+        self.settings = configured().get(given, Pipeline())
+        built_in = BUILT_IN | _UNATTENDED if unattended else BUILT_IN
+        target = given if ":" in given else self.settings.task or built_in.get(given)
+        if target is None:
+            known = ", ".join({**BUILT_IN, **configured()})
+            raise EtlError(
+                f"There is no pipeline {given} with a task. Give one of {known} or MODULE:Task, or "
+                f'put task = "MODULE:Task" under [pipelines.{given}] in {config_path()}.'
+            )
+        self.module, _, self._family = target.partition(":")
+        self.name = pipeline_of(self.module) if ":" in given else given
+
+    @classmethod
+    def named(cls, names: Sequence[str], *, unattended: bool = False) -> list[Self]:
+        if not (names or configured()):
+            raise EtlError(
+                f"Name a pipeline ({', '.join(BUILT_IN)}) or MODULE:Task, "
+                f"or add a [pipelines.NAME] section to {config_path()}."
+            )
+        return [cls(name, unattended=unattended) for name in names or configured()]
+
+    def task_class(self) -> type[luigi.Task]:
+        found = getattr(import_module(self.module), self._family, None)
+        if not (isinstance(found, type) and issubclass(found, luigi.Task)):
+            raise EtlError(f"{self.module} has no task {self._family}.")
+        return found
+
+    def parameters(self) -> dict[str, luigi.Parameter[Any]]:
+        return dict(self.task_class().get_params())
+
+    def task(self, options: Mapping[str, str] | None = None) -> luigi.Task:
+        """The task, given those of the command line's `options` that it takes."""
+        parameters = self.parameters()
+        if unknown := self.settings.options.keys() - parameters.keys():
+            raise EtlError(f"pipelines.{self.name}.options: {self._family} has no {min(unknown)}.")
+        texts = {
+            name: json.dumps(value) if isinstance(value, list | dict) else str(value)
+            for name, value in {**self.settings.options, **(options or {})}.items()
+            if name in parameters
+        }
+        try:
+            task: luigi.Task = self.task_class().from_str_params(texts)
+        except (ValueError, luigi.parameter.ParameterException) as error:
+            raise EtlError(f"{self._family} has a bad or missing option: {error}") from None
+        return task
+
+
+def import_module(name: str) -> Any:
+    """Import a pipeline's module, which may be the user's own, in the working directory."""
+    if not name.startswith("etl.") and str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise EtlError(f"Cannot import {name} from {Path.cwd()}: {error}.") from None

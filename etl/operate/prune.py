@@ -1,0 +1,94 @@
+"""Retention: what may go without a rerun doing any work or a table becoming unbuildable."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from pathlib import Path
+from typing import ClassVar
+
+from pydantic import Field
+
+from etl.core import disk
+from etl.core.raw import Raw
+from etl.core.settings import Section, data_dir
+from etl.core.targets import File
+from etl.operate import runs, stored
+
+
+class PruneSettings(Section):
+    section: ClassVar[str] = "prune"
+
+    history_days: float = Field(90, ge=0, le=100_000)
+    staged_days: float = Field(30, ge=0, le=100_000)
+    superseded_days: float = Field(365, ge=0, le=100_000)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    kind: str
+    path: Path
+    size: int
+    remove: Callable[[], object]
+
+
+def candidates() -> list[Candidate]:
+    settings, now = PruneSettings.load(), datetime.now(UTC)
+    found = {
+        "history": _history(now - timedelta(settings.history_days), now - timedelta(7)),
+        "staged files": _staged(now - timedelta(settings.staged_days)),
+        "superseded raw editions": _superseded(now - timedelta(settings.superseded_days)),
+    }
+    return [
+        Candidate(kind, path, path.stat().st_size, remove)
+        for kind, paths in found.items()
+        for path, remove in paths
+    ]
+
+
+_Found = Iterator[tuple[Path, Callable[[], object]]]
+
+
+def _history(before: datetime, faults_before: datetime) -> _Found:
+    for pipeline in runs.recorded_pipelines():
+        # The last run and the last success are what `etl status` stands on.
+        has_success = False
+        for position, path in enumerate(runs.journals(pipeline)):
+            if run := runs.read(path):
+                first_success = run.status == "succeeded" and not has_success
+                has_success |= first_success
+                needed = position == 0 or first_success or run.status == "running"
+                if run.started < before and not needed:
+                    yield path, partial(path.unlink, missing_ok=True)
+    for path in (data_dir() / "state/faults").glob("*"):
+        if path.stat().st_mtime < faults_before.timestamp():
+            yield path, partial(path.unlink, missing_ok=True)
+
+
+def _staged(before: datetime) -> _Found:
+    for file in stored.files("staged"):
+        # Small staged files, such as a JSON list, may be read to decide what is complete.
+        receipt = file.receipt() if file.path.suffix == ".parquet" and file.path.exists() else None
+        if receipt and receipt.built_at < before:
+            yield file.path, partial(_prune_file, file)
+
+
+def _prune_file(file: File) -> None:
+    with disk.lock(file.key):
+        file.prune()
+
+
+def _superseded(before: datetime) -> _Found:
+    for raw in stored.raw_folders():
+        if isinstance(raw, Raw) and raw.exists():
+            for path, successor in itertools.pairwise(raw.editions()):
+                if path != raw.path and Raw.added_at(successor) < before:
+                    yield path, partial(_remove_edition, raw, path)
+
+
+def _remove_edition(raw: Raw, path: Path) -> None:
+    with disk.lock(raw.key), contextlib.suppress(FileNotFoundError):
+        if path != raw.path:
+            path.unlink()

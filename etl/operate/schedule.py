@@ -1,0 +1,152 @@
+"""Runs pipelines when they are due, and raises an alert when one's health changes."""
+
+import contextlib
+import json
+import logging
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Self
+
+from etl.core import alerts, disk
+from etl.core.errors import EtlError
+from etl.core.receipt import require_format
+from etl.core.settings import data_dir
+from etl.operate.pipelines import Pipeline
+from etl.operate.runs import past_runs, record_failure
+from etl.operate.status import Status, status_of
+
+FORMAT = 1
+
+log = logging.getLogger("etl.schedule")
+
+# Runs a pipeline to its end, and returns why it failed, if it did.
+Launch = Callable[[str, Pipeline], str | None]
+
+
+@dataclass
+class _State:
+    """What the scheduler remembers of a pipeline. Times are seconds since 1970."""
+
+    # When the last scheduled run began. All cron times before it are dealt with, by that one run.
+    began: float | None = None
+    retry_at: float | None = None
+    retries_left: int = 0
+    failures_in_a_row: int = 0
+    alerted: str = "ok"
+
+    @staticmethod
+    def _path(name: str) -> Path:
+        return data_dir() / "state/schedule" / f"{disk.safe_name(name)}.json"
+
+    @classmethod
+    def load(cls, name: str) -> Self:
+        try:
+            stored = json.loads(cls._path(name).read_bytes())
+            require_format(stored.pop("format"), FORMAT, cls._path(name))
+            return cls(**stored)
+        except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+            # The history says enough to go on from.
+            last = next(past_runs(name), None)
+            return cls(last.started.timestamp() if last and last.status == "succeeded" else None)
+
+    def save(self, name: str) -> None:
+        disk.write_atomically(self._path(name), json.dumps({"format": FORMAT, **asdict(self)}))
+
+
+def tend(name: str, pipeline: Pipeline, launch: Launch | None = None) -> bool:
+    """Run the pipeline if it is due, then alert if its health has changed. False on a failure.
+
+    Without `launch` it only alerts.
+    """
+    with disk.try_lock(f"schedule {name}") as ours:
+        if not ours:
+            return True
+        state = _State.load(name)
+        succeeded = _run_if_due(name, pipeline, state, launch) if launch else True
+        try:
+            _alert_on_change(status_of(name, pipeline), pipeline, state)
+        except EtlError as error:
+            log.error("%s: the alert will be tried again. %s", name, error)
+            return False
+        return succeeded
+
+
+def _run_if_due(name: str, pipeline: Pipeline, state: _State, launch: Launch) -> bool:
+    if pipeline.paused or pipeline.cron is None:
+        return True
+    now = datetime.now(UTC)
+    # A start far in the future means that the clock was wrong then; waiting for it would stall.
+    known = state.began is not None and state.began < now.timestamp() + 86400
+    due = pipeline.next_time(datetime.fromtimestamp(state.began or 0, UTC)) if known else now
+    on_time = due is not None and due <= now
+    is_retry = state.retry_at is not None and state.retry_at <= now.timestamp()
+    if not (on_time or is_retry) or status_of(name, pipeline).running:
+        return True
+
+    log.info("%s: %s", name, "starting" if on_time else "trying again")
+    failure = launch(name, pipeline)
+    state.began = now.timestamp()
+    state.retries_left = pipeline.retries if on_time else state.retries_left - 1
+    state.failures_in_a_row = state.failures_in_a_row + 1 if failure else 0
+    state.retry_at = None
+    if failure:
+        record_failure(name, now, failure)
+        if state.retries_left > 0:
+            state.retry_at = time.time() + 60 * pipeline.retry_minutes
+    state.save(name)
+    log.info("%s: %s", name, failure or "finished")
+    return not failure
+
+
+def _alert_on_change(status: Status, pipeline: Pipeline, state: _State) -> None:
+    will_retry = state.retry_at is not None and state.failures_in_a_row <= pipeline.retries
+    if status.health in (state.alerted, "paused", "never run") or will_retry:
+        return
+    if status.health == "ok":
+        title, body = f"{status.pipeline} has recovered", "Its last run succeeded."
+    else:
+        title, body = f"{status.pipeline} is {status.health}", status.reason
+    log.warning("%s. %s", title, body)
+    alerts.send(f"etl: {title}", f"{body}\n\n`etl history {status.pipeline}` has the details.")
+    state.alerted = status.health
+    state.save(status.pipeline)
+
+
+class ChildProcesses:
+    """Launches each run as `etl run NAME`, in a process group that a time limit can end whole."""
+
+    def __init__(self) -> None:
+        self.stopping = threading.Event()
+
+    def __call__(self, name: str, pipeline: Pipeline) -> str | None:
+        command = [sys.executable, "-P", "-m", "etl.cli", "run", name, "--unattended"]
+        limit = timedelta(minutes=pipeline.time_limit_minutes)
+        deadline = time.monotonic() + limit.total_seconds()
+        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
+        while child.poll() is None and time.monotonic() < deadline:
+            if self.stopping.wait(0.1):
+                _kill(child)
+                # Nothing is recorded, so the run is still due when the scheduler comes back.
+                raise SystemExit
+        if child.poll() is None:
+            _kill(child)
+            return f"It was killed at its time limit of {pipeline.time_limit_minutes:g} minutes."
+        if child.returncode < 0:
+            _kill(child)
+            return f"It was killed by {signal.Signals(-child.returncode).name}."
+        return f"It failed with exit code {child.returncode}." if child.returncode else None
+
+
+def _kill(child: subprocess.Popen[bytes]) -> None:
+    # Every task is safe under SIGKILL, so there is nothing to gain from asking first.
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(child.pid, signal.SIGKILL)
+    child.wait()

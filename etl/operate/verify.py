@@ -1,0 +1,123 @@
+"""Compares the receipts with the files and tables, and rebuilds what differs."""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import luigi
+
+from etl.core import disk
+from etl.core.errors import EtlError
+from etl.core.raw import Batches, Raw
+from etl.core.receipt import Receipt, file_digest
+from etl.core.targets import File, Target
+from etl.operate import stored
+from etl.operate.pipelines import import_module
+from etl.warehouse.table import Table
+
+_RESTORE = "Restore it from a backup, or fetch it again with `etl run --force`."
+
+
+@dataclass(frozen=True)
+class Finding:
+    target: Target
+    # None if it agrees with its receipt.
+    problem: str | None
+    # Only of what can be rebuilt.
+    receipt: Receipt | None = None
+
+
+def inspect() -> Iterator[Finding]:
+    for folder in stored.raw_folders():
+        problem = _editions(folder) if isinstance(folder, Raw) else _batches(folder)
+        yield Finding(folder, problem)
+    for layer in ("staged", "quarantine", "reports"):
+        for file in stored.files(layer):
+            finding = _file(file)
+            yield _again(finding) if finding.problem else finding
+    for table, receipt in stored.tables():
+        finding = _table(table, receipt)
+        yield _again(finding) if finding.problem else finding
+
+
+def _again(finding: Finding) -> Finding:
+    """Look again under the lock, in case a run was just replacing it."""
+    target = finding.target
+    with disk.lock(target.key):
+        if isinstance(target, Table):
+            return _table(target, receipt) if (receipt := target.receipt()) else finding
+        return _file(target) if isinstance(target, File) else finding
+
+
+def _differs(path: Path, sha256: object) -> str | None:
+    if not path.is_file():
+        return "is missing"
+    return None if file_digest(path).startswith(str(sha256)) else "differs from its receipt"
+
+
+def _editions(raw: Raw) -> str | None:
+    receipt = raw.stored_receipt()
+    if receipt is None:
+        return "The receipt is damaged. The next run fetches it again."
+    # An edition's name carries the start of its digest.
+    marks = {path: re.search(r"Z-([0-9a-f]{12})", path.name) for path in raw.editions()}
+    digests = {path: mark[1] for path, mark in marks.items() if mark}
+    for path, sha256 in (digests | {raw.path: receipt.stored.get("sha256")}).items():
+        if problem := _differs(path, sha256):
+            return f"{path.name} {problem}. {_RESTORE}"
+    return None
+
+
+def _batches(batches: Batches) -> str | None:
+    receipt = batches.stored_receipt()
+    try:
+        for number in range(max(batches.count(), receipt.stored["batches"] if receipt else 0)):
+            batch = batches[number + 1]
+            if problem := _differs(batch.path, batch.sha256):
+                return f"{batch.path.name} {problem}. Restore it from a backup."
+    except EtlError as error:
+        return str(error)
+    return None
+
+
+def _file(file: File) -> Finding:
+    receipt = file.stored_receipt()
+    if receipt is None:
+        return Finding(file, "The receipt is damaged. The next run builds it again.")
+    problem = None if receipt.stored.get("pruned") else _differs(file.path, receipt.digest)
+    return Finding(file, problem and f"It {problem}.", receipt)
+
+
+def _table(table: Table, receipt: Receipt) -> Finding:
+    found, loaded = table.count(), receipt.stored["rows"]
+    problem = None if found == loaded else f"It has {found:,} rows, and {loaded:,} were loaded."
+    return Finding(table, problem, receipt)
+
+
+def void_damaged(findings: list[Finding]) -> list[luigi.Task]:
+    """Void the receipts of what is damaged, and return the tasks that build it again.
+
+    What was made from a damaged table may be wrong too, so its next run rebuilds it.
+    """
+    built = [(finding, finding.receipt) for finding in findings if finding.receipt]
+    damaged = [(finding, receipt) for finding, receipt in built if finding.problem]
+    tasks = {json.dumps(receipt.builder): _builder(receipt) for _, receipt in damaged}
+    while damaged:
+        for finding, _ in damaged:
+            with disk.lock(finding.target.key):
+                finding.target.discard()
+        tables = {r.recipe.task for finding, r in damaged if isinstance(finding.target, Table)}
+        damaged = [(f, receipt) for f, receipt in built if tables & receipt.recipe.inputs.keys()]
+    return list(tasks.values())
+
+
+def _builder(receipt: Receipt) -> luigi.Task:
+    module, family, parameters = receipt.builder
+    with contextlib.suppress(luigi.task_register.TaskClassException):
+        import_module(module)
+        task: luigi.Task = luigi.task_register.load_task(None, family, parameters)
+        return task
+    raise EtlError(f"{module} no longer has the task {family}, which built {receipt.recipe.task}.")

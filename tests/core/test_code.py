@@ -1,0 +1,93 @@
+"""Which edits count as a change to a task's code."""
+
+import importlib
+import sys
+from pathlib import Path
+
+import pytest
+
+from etl.core import code
+
+FILES = {
+    "shop/__init__.py": "",
+    "shop/tasks.py": '''
+import etl
+import shop.prices
+from shop import report
+from .tools import *
+from common import RATE
+
+class ShopStage(etl.Task):
+    """Stages."""
+
+    def build(self):
+        from shop.lazy import heavy as work
+        return shop.prices.net(1) + starred() + work() + RATE, self.sql("stage.sql")
+
+class ShopReport(etl.Task):
+    def requires(self):
+        return ShopStage()
+
+    def build(self):
+        return report.render()
+''',
+    "shop/prices.py": "TAX = {}\nTAX['food'] = 7\ndef net(x):\n    return _cut(x)\n"
+    "def _cut(x):\n    return x - TAX['food']\ndef unused():\n    return 11\n",
+    "shop/report.py": "def render():\n    return '# Title'\n",
+    "shop/tools.py": "def starred():\n    return 13\n",
+    "shop/lazy.py": "def heavy():\n    return 17\n",
+    "shop/stage.sql": "SELECT 19",
+    "common.py": "RATE = 23\n",
+}
+
+
+def fingerprints():
+    for cached in (code.code_of, code._parse):
+        cached.cache_clear()
+    importlib.invalidate_caches()
+    try:
+        tasks = importlib.import_module("shop.tasks")
+        for task in (tasks.ShopStage, tasks.ShopReport):
+            task._visible_in_registry = False
+        return {
+            "stage": tasks.ShopStage().fingerprint(),
+            "report": tasks.ShopReport().fingerprint(),
+        }
+    finally:
+        for name in [name for name in sys.modules if name.partition(".")[0] in ("shop", "common")]:
+            del sys.modules[name]
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "changed"),
+    [
+        ("shop/tasks.py", "net(1)", "net(2)", {"stage"}),
+        ("shop/prices.py", "x - TAX", "x + TAX", {"stage"}),
+        ("shop/prices.py", "= 7", "= 0", {"stage"}),
+        ("shop/tools.py", "13", "14", {"stage"}),
+        ("shop/lazy.py", "17", "18", {"stage"}),
+        ("shop/stage.sql", "19", "200", {"stage"}),
+        ("common.py", "23", "24", {"stage"}),
+        ("shop/report.py", "# Title", "# Heading", {"report"}),
+        ("shop/prices.py", "11", "12", set()),
+        ("shop/tasks.py", '"""Stages."""', '"""Other words."""  # and a comment\n\n', set()),
+    ],
+)
+def test_an_edit_changes_only_the_tasks_that_reach_it(file, old, new, changed, monkeypatch):
+    Path("shop").mkdir()
+    for name, text in FILES.items():
+        Path(name).write_text(text)
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    before = fingerprints()
+    Path(file).write_text(FILES[file].replace(old, new))
+    assert {task for task, now in fingerprints().items() if now != before[task]} == changed
+
+
+def test_a_class_with_no_source_file_is_known_by_its_bytecode():
+    def typed_in(result):
+        scope = {"__name__": "notebook"}
+        exec(f"class Cell:\n    def build(self):\n        return {result}", scope)
+        return code.code_of(scope["Cell"])
+
+    assert typed_in(1) == typed_in(1) != typed_in(2)

@@ -1,0 +1,28 @@
+"""A real browser that can reach one loopback server and nothing else."""
+
+import contextlib
+
+from playwright.sync_api import sync_playwright
+
+from tests.support.running import program
+
+_OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--no-proxy-server",
+]
+
+
+@contextlib.contextmanager
+def browser_page(url, width=1400, height=900):
+    """A page of the system's Chromium, in which any request outside `url` is blocked."""
+    chromium = program("chromium", "chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=_OFFLINE)
+        page = browser.new_page(viewport={"width": width, "height": height})
+        page.route(lambda address: not address.startswith(url), lambda route: route.abort())
+        yield page
+        browser.close()
