@@ -1,0 +1,197 @@
+"""Parses a CSV into a Parquet file of text.
+
+Arrow parses, because DuckDB's reader refuses mixed line ends and does not count empty rows.
+"""
+
+import csv
+import io
+import itertools
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from etl.core.errors import EtlError
+from etl.sources.tables import text
+from etl.sources.tables.layout import Layout, split, trimmed
+
+# Arrow lets a quote run to the end of the file. This last line is then no row of its own.
+_END = "\x04end of file\x04"
+_MAX_MISFITS_IN_A_ROW = 1_000_000
+_ROW_GROUP_BYTES = 16 << 20
+
+
+def convert(chunks: Iterator[str], layout: Layout, file: str, to: Path) -> int:
+    """Write the data that follows the header, and return the number of rows."""
+    data = to.with_suffix(".csv")
+    _copy(chunks, data, file)
+    parser = _Parser(layout, file)
+    count = 0
+    with pyarrow.parquet.ParquetWriter(to, parser.schema, write_statistics=False) as writer:
+        for group in _grouped(parser.tables(data)):
+            writer.write_table(group)
+            count += len(group)
+    if parser.doubts_quotes:
+        _require_sound_quotes(data, layout, file)
+    data.unlink()
+    return count
+
+
+def _copy(chunks: Iterator[str], to: Path, file: str) -> None:
+    unbroken = 0
+    with to.open("w", encoding="utf-8", newline="") as copy:
+        for chunk in chunks:
+            unbroken = 0 if "\n" in chunk or "\r" in chunk else unbroken + len(chunk)
+            if unbroken > text.MAX_ROW_BYTES:
+                raise text.too_long(file)
+            copy.write(chunk)
+        copy.write(f"\n{_END}\n")
+
+
+def _grouped(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    group: list[pa.Table] = []
+    for table in tables:
+        group.append(table)
+        if sum(part.nbytes for part in group) > _ROW_GROUP_BYTES:
+            yield pa.concat_tables(group)
+            group = []
+    if group:
+        yield pa.concat_tables(group)
+
+
+class _Parser:
+    def __init__(self, layout: Layout, file: str) -> None:
+        self._layout = layout
+        self._file = file
+        # Rows that Arrow passed over for their number of fields, by number, with their text.
+        self._misfits: deque[tuple[int, str]] = deque()
+        self._next_row = layout.header_row + 1
+        self.doubts_quotes = False
+        texts = [(name, pa.string()) for name in (*layout.names, "_fault", "_text")]
+        self.schema = pa.schema([*texts, ("_row", pa.int64())])
+
+    def tables(self, data: Path) -> Iterator[pa.Table]:
+        fields = [str(number) for number in range(self._layout.width)]
+        try:
+            with pyarrow.csv.open_csv(
+                pa.OSFile(str(data)),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False, column_names=fields, block_size=text.MAX_ROW_BYTES
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self._layout.separator,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=self._set_aside,
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(fields, pa.string()),
+                    null_values=["", _END],
+                    strings_can_be_null=True,
+                    check_utf8=False,
+                ),
+            ) as batches:
+                for batch in batches:
+                    yield self._table(batch)
+        except pa.ArrowInvalid as error:
+            if "straddl" in str(error):
+                raise text.too_long(self._file) from None
+            raise EtlError(f"{self._file} is not a table of even rows: {error}") from None
+        while self._misfits:
+            count = min(len(self._misfits), 50_000)
+            yield self._mended([self._misfits.popleft() for _ in range(count)])
+
+    def _set_aside(self, row: Any) -> str:
+        self._misfits.append((row.number + self._layout.header_row, row.text))
+        return "skip" if len(self._misfits) < _MAX_MISFITS_IN_A_ROW else "error"
+
+    def _table(self, batch: pa.RecordBatch) -> pa.Table:
+        first, misfits = self._next_row, []
+        self._next_row += len(batch)
+        while self._misfits and self._misfits[0][0] < self._next_row:
+            misfits.append(self._misfits.popleft())
+            self._next_row += 1
+        numbers = pa.arange(first, self._next_row)
+        if misfits:
+            passed_over = pa.array([number for number, _ in misfits])
+            numbers = numbers.filter(pc.invert(pc.is_in(numbers, passed_over)))
+        self.doubts_quotes = self.doubts_quotes or any(map(self._may_hold_rows, batch.columns))
+
+        named = len(self._layout.names)
+        nothing = pa.nulls(len(batch), pa.string())
+        table = pa.Table.from_arrays(
+            [*batch.columns[:named], nothing, nothing, numbers], schema=self.schema
+        )
+        unwanted = _blank(batch.columns[:named])
+        if batch.columns[named:] and not pc.all(tidy := _blank(batch.columns[named:])).as_py():
+            overfull = pc.invert(tidy)
+            rows = zip(*batch.filter(overfull).to_pydict().values(), strict=True)
+            misfits += zip(numbers.filter(overfull).to_pylist(), map(self._join, rows), strict=True)
+            unwanted = pc.or_(unwanted, overfull)
+        if unwanted.true_count:
+            table = table.filter(pc.invert(unwanted))
+        if misfits and len(mended := self._mended(misfits)):
+            table = pa.concat_tables([table, mended]).sort_by("_row")
+        return table
+
+    def _mended(self, misfits: list[tuple[int, str]]) -> pa.Table:
+        """Rows that differ only by empty fields at the end are good. The others have a fault."""
+        names, rows = self._layout.names, []
+        for number, line in misfits:
+            self.doubts_quotes |= "\n" in line or "\r" in line
+            cells = next(iter(split([line], self._layout.separator)), [])
+            if line == _END or not (filled := len(trimmed(cells))):
+                continue
+            if filled <= len(names) <= len(cells):
+                row = {name: cell or None for name, cell in zip(names, cells, strict=False)}
+            else:
+                found = filled if filled > len(names) else len(cells)
+                fault = f"the header has {len(names)} fields and this row has {found}"
+                row = {"_fault": fault, "_text": line}
+            rows.append({**row, "_row": number})
+        return pa.Table.from_pylist(rows, self.schema) if rows else self._no_rows()
+
+    def _no_rows(self) -> pa.Table:
+        return pa.Table.from_batches([], self.schema)
+
+    def _join(self, cells: tuple[str | None, ...]) -> str:
+        line = io.StringIO()
+        csv.writer(line, delimiter=self._layout.separator).writerow(cells)
+        return line.getvalue().removesuffix("\r\n")
+
+    def _may_hold_rows(self, column: pa.StringArray) -> bool:
+        """Whether a value could be whole rows that a stray quote has swallowed."""
+        content = column.buffers()[2].to_pybytes()
+        if b"\n" not in content and b"\r" not in content:
+            return False
+        broken = column.filter(pc.match_substring_regex(column, r"[\r\n]"))
+        separators = pc.max(pc.count_substring(broken, self._layout.separator)).as_py() or 0
+        return _END.encode() in content or separators >= self._layout.width - 1
+
+
+def _blank(columns: list[pa.StringArray]) -> pa.BooleanArray:
+    """The rows with nothing but spaces in these columns."""
+    masks = (pc.or_kleene(pc.is_null(column), pc.utf8_is_space(column)) for column in columns)
+    for blank in itertools.accumulate(masks, pc.and_):
+        if not blank.true_count:
+            break
+    return blank
+
+
+def _require_sound_quotes(data: Path, layout: Layout, file: str) -> None:
+    """Nobody can tell where the rows are after a quote that is not closed where it should be."""
+    row = layout.header_row + 1
+    with data.open(encoding="utf-8", newline="") as lines:
+        try:
+            for _ in split(lines, layout.separator, strict=True):
+                row += 1
+        except csv.Error:
+            raise EtlError(
+                f"Row {row:,} of {file} has a quote that is not closed at the end of its field. "
+                'Close it, and write a quote within a quoted field twice ("").'
+            ) from None

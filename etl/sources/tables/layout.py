@@ -1,0 +1,114 @@
+"""Finds a CSV's separator and header."""
+
+import contextlib
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from etl.core.errors import EtlError
+from etl.sources.tables import columns, text
+
+SEPARATORS = ",;\t|"
+SAMPLE_ROWS = 100
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    names: list[str]
+    # The header's row, counted from 1, and the character at which the data begins.
+    header_row: int
+    data_start: int
+    # The fields in most rows. Those past the names are empty, as spreadsheets leave them.
+    width: int
+
+
+@dataclass(frozen=True)
+class _Row:
+    number: int
+    end: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
+
+def split(lines: Iterable[str], separator: str, *, strict: bool = False) -> Iterable[list[str]]:
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * text.MAX_ROW_BYTES))
+    return csv.reader(lines, delimiter=separator, strict=strict)
+
+
+def trimmed(cells: Sequence[str]) -> list[str]:
+    """Without the empty cells at the end."""
+    last = next((n for n in range(len(cells), 0, -1) if cells[n - 1].strip()), 0)
+    return list(cells[:last])
+
+
+def find(start: str, expect: Sequence[str], file: str) -> Layout:
+    """The layout of a file that begins with `start`."""
+    stated = re.match(r'"?sep=([ -!#-~\t])"?[,;\t]*(\r\n|\r|\n)', start, re.IGNORECASE)
+    wanted = {columns.key(name) for name in expect}
+    readings = []
+    for separator in stated[1] if stated else SEPARATORS:
+        if rows := _sample(start, separator, skip=bool(stated)):
+            header, score = _header(rows, wanted)
+            readings.append((score, separator, header, rows))
+    if not readings:
+        raise EtlError(f"{file} is empty: it has not even a header.")
+    _, separator, header, rows = max(readings, key=lambda reading: reading[0])
+    if header.end > text.MAX_ROW_BYTES // 2:
+        raise EtlError(f"{file} has no header that ends within its first MiB.")
+    cells = trimmed(header.cells)
+    if any("\0" in cell for cell in cells):
+        raise EtlError(f"{file} is not text. Give a CSV, JSON or Parquet file.")
+    if not wanted.intersection(map(columns.key, cells)) and not re.search(
+        r"[^\W\d_]", "".join(cells)
+    ):
+        raise EtlError(
+            f"{file} has no header: row {header.number} holds only numbers. "
+            "Add a row of column names above the data."
+        )
+    widths = [len(row.cells) for row in rows if row.number > header.number]
+    width = max(_commonest(widths or [0]), len(cells))
+    if width > 8 * columns.MAX_COLUMNS + 384:
+        raise EtlError(f"{file} has rows of {width:,} fields, which is past the limit.")
+    return Layout(separator, columns.usable(cells, file), header.number, header.end, width)
+
+
+def _sample(start: str, separator: str, *, skip: bool) -> list[_Row]:
+    """The first rows that are not empty."""
+    lines = io.StringIO(start, newline="")
+    if skip:
+        lines.readline()
+    records = enumerate(split(lines, separator), 1 + skip)
+    rows = (_Row(number, lines.tell(), cells) for number, cells in records)
+    with contextlib.suppress(csv.Error):
+        return list(itertools.islice((row for row in rows if row.filled), SAMPLE_ROWS))
+    return []
+
+
+def _header(rows: list[_Row], wanted: set[str]) -> tuple[_Row, tuple[int, ...]]:
+    """The likeliest header, and how well the rows fit this reading."""
+
+    def matches(row: _Row) -> int:
+        return len(wanted.intersection(map(columns.key, row.cells[: columns.MAX_COLUMNS])))
+
+    header = max(rows, key=matches) if wanted else rows[0]
+    if not matches(header):
+        # A title fills a cell or two, and a header nearly all that the data does.
+        usual = _commonest(len(trimmed(row.cells)) for row in rows)
+        header = next((row for row in rows if 2 * row.filled > usual), rows[0])
+    width = len(trimmed(header.cells))
+    below = (row for row in rows if row.number >= header.number)
+    fitting = sum(len(trimmed(row.cells)) <= width <= len(row.cells) for row in below)
+    return header, (matches(header), width > 1, fitting, width)
+
+
+def _commonest(values: Iterable[int]) -> int:
+    counts = Counter(values)
+    return max(counts, key=lambda value: (counts[value], value))

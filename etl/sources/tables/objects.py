@@ -1,0 +1,128 @@
+"""Parses JSON, an array of objects or one to a line, into a Parquet file of text."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from etl.core import duck
+from etl.core.errors import EtlError
+from etl.sources.tables import columns, text
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+MAX_NESTING = 64
+
+
+def is_json(start: str) -> bool:
+    """A CSV may start with a bracket too, as in `[id],[name]`."""
+    return bool(re.match(r'\s*(\{\s*["}]|\[\s*([\[{"\]\d]|null\b|$))', start))
+
+
+def convert(
+    db: "DuckDBPyConnection", start: str, rest: Iterator[str], file: str, to: Path
+) -> tuple[list[str], int]:
+    """Write the objects' members as columns, and return their names and the number of rows."""
+    import duckdb
+
+    data = to.with_suffix(".json")
+    with data.open("w", encoding="utf-8") as copy:
+        held = ""
+        for chunk in itertools.chain([start], rest):
+            # A chunk may end between the two characters of a line end.
+            whole = held + chunk
+            held = "\r" * whole.endswith("\r")
+            copy.write(whole.removesuffix("\r").replace("\r\n", "\n").replace("\r", "\n"))
+    rows = f"""(
+        SELECT *, CASE WHEN NOT json_valid(json) THEN 'the row is not valid JSON'
+            WHEN NOT starts_with(ltrim(json, e' \t'), '{{') THEN 'the row is not a JSON object'
+            END AS _fault
+        FROM {_values(start, data)} WITH ORDINALITY AS t(json, _row)
+        WHERE regexp_matches(json, '\\S')
+    )"""
+    try:
+        members = _members(db, rows, file)
+        pointers = [_pointer(name) for spellings in members.values() for name in spellings]
+        places = itertools.count(1)
+        picks = "".join(
+            f"coalesce({', '.join(f'v[{next(places)}]' for _ in spellings)}) AS {duck.name(name)}, "
+            for name, spellings in members.items()
+        )
+        [(count,)] = db.execute(f"""
+            COPY (
+                SELECT {picks} _fault, CASE WHEN _fault IS NOT NULL THEN json END AS _text, _row
+                FROM (
+                    SELECT *, json_extract_string(
+                        CASE WHEN _fault IS NULL THEN json END, {duck.literal(pointers or ["/"])}
+                    ) AS v FROM {rows}
+                )
+            ) TO {duck.literal(str(to))} (FORMAT parquet, ROW_GROUP_SIZE 30720)
+        """).fetchall()
+    except duckdb.InvalidInputException as error:
+        if re.search("maximum_object_size|Maximum line size", str(error)):
+            raise text.too_long(file) from None
+        cause = re.sub(r'^.*?Error: | in file ".*?"', "", str(error).splitlines()[0])
+        raise EtlError(f"{file} is not valid JSON, or is cut short: {cause}") from None
+    data.unlink()
+    return list(members), count
+
+
+def _values(start: str, data: Path) -> str:
+    """A table function with the text of each value. Lines are read as such, to keep bad ones."""
+    source = f"{duck.files(data)}, hive_partitioning = false"
+    is_array = start.lstrip().startswith("[")
+    if is_array or not any(map(_is_object, start.lstrip().split("\n", 3)[:2])):
+        return (
+            f"read_json_objects({source}, format = '{'array' if is_array else 'unstructured'}', "
+            f"maximum_object_size = {text.MAX_ROW_BYTES})"
+        )
+    return (
+        f"read_csv({source}, columns = {{json: 'VARCHAR'}}, auto_detect = false, header = false, "
+        f"delim = '\x01\x02\x03\x04', quote = '', escape = '', new_line = '\\n', "
+        f"max_line_size = {text.MAX_ROW_BYTES})"
+    )
+
+
+def _is_object(line: str) -> bool:
+    try:
+        return isinstance(json.loads(line.partition("\r")[0]), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _members(db: "DuckDBPyConnection", rows: str, file: str) -> dict[str, list[str]]:
+    """The columns in order of appearance, each with the ways that rows capitalise it."""
+    found = db.execute(f"""
+        WITH shapes AS (
+            SELECT json_keys(json) AS keys, min(_row) AS first, max({_depth("json")}) AS depth
+            FROM {rows} WHERE _fault IS NULL GROUP BY keys
+        )
+        SELECT key, max(depth)
+        FROM (SELECT *, unnest(keys) AS key, generate_subscripts(keys, 1) AS place FROM shapes)
+        GROUP BY key ORDER BY min((first, place)) LIMIT {columns.MAX_COLUMNS + 1}
+    """).fetchall()
+    if any(depth > MAX_NESTING for _, depth in found):
+        raise EtlError(f"{file} is nested more than {MAX_NESTING} deep, which is the limit.")
+    members: dict[str, list[str]] = {}
+    for key, _ in found:
+        members.setdefault(" ".join(key.lower().split()), []).append(key)
+    firsts = [key for key, _ in found] if len(found) > columns.MAX_COLUMNS else None
+    names = columns.usable(firsts or [spellings[0] for spellings in members.values()], file)
+    return dict(zip(names, members.values(), strict=True))
+
+
+def _depth(value: str) -> str:
+    """How deep a value is nested, worked out only if it has enough brackets to be too deep."""
+    brackets = rf"""regexp_replace({value}, '"(?:[^"\\]|\\.)*"|[^\[\]{{}}"]+', '', 'g')"""
+    steps = f"list_transform(split({brackets}, ''), lambda b: [if(b IN ('[', '{{'), 1, -1), 0])"
+    deepest = f"list_reduce({steps}, lambda a, b: [a[1] + b[1], greatest(a[2], a[1] + b[1])])[2]"
+    opened = f"2 * strlen({value}) - strlen(replace({value}, '[', ''))"
+    opened += f" - strlen(replace({value}, '{{', ''))"
+    return f"CASE WHEN {opened} > {MAX_NESTING} THEN {deepest} ELSE 0 END"
+
+
+def _pointer(member: str) -> str:
+    return "/" + member.replace("~", "~0").replace("/", "~1")

@@ -1,0 +1,183 @@
+"""Decides how each column of text is spelled, from all of its values."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from etl.core import duck
+from etl.core.errors import EtlError
+from etl.sources.tables import spelling
+from etl.sources.tables.spelling import Mark, Order, Spelling, matches
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+# Values against the rest of their column are typing errors up to this share. More is a mixture.
+_STRAYS = 0.05
+_Choice = TypeVar("_Choice")
+
+
+@dataclass(frozen=True)
+class _Seen:
+    """How many values of some kind a column has, and the first of them."""
+
+    count: int
+    value: str | None
+    row: int | None
+
+    def __str__(self) -> str:
+        return f"{self.value!r} in row {self.row:,}"
+
+
+@dataclass(frozen=True)
+class Survey:
+    db: "DuckDBPyConnection"
+    # A SELECT of the columns in question, and `_row`.
+    rows: str
+    file: str
+    stated: Spelling
+
+    def text(self, column: str) -> str:
+        """SQL for a column's tidied text, NULL if it stands for no value."""
+        blanks = ", ".join(map(duck.literal, ("", *self.stated.nulls)))
+        return spelling.let("t", spelling.tidy(column), f"if(t IN ({blanks}), NULL, t)")
+
+    def plain(self, patterns: dict[str, str]) -> set[str]:
+        """The columns whose every value fits its pattern, found in one pass."""
+        if self.stated.nulls:
+            patterns = {c: p for c, p in patterns.items() if not self._has_nulls(c)}
+        tests = [f"bool_and({matches(column, pattern)})" for column, pattern in patterns.items()]
+        found = self._row(tests, f"({self.rows})") if tests else []
+        return {column for column, fits in zip(patterns, found, strict=True) if fits is not False}
+
+    def marks(self, labels: dict[str, str], plain: set[str], *, is_json: bool) -> dict[str, Mark]:
+        """The decimal mark of each column. One that does not show it follows the others."""
+        if self.stated.decimal:
+            return dict.fromkeys(labels, self.stated.decimal)
+        shown: dict[str, Mark] = {}
+        unsure: dict[str, _Seen] = {}
+        for column, label in labels.items():
+            if column in plain and self._shows_point(column):
+                shown[column] = "."
+                continue
+            point, comma = spelling.is_number("v", "."), spelling.is_number("v", ",")
+            points, commas, either = self._count(
+                column,
+                f"{point} AND NOT {comma}",
+                f"{comma} AND NOT {point}",
+                f"{point} AND {comma} AND regexp_matches(v, '[.,]')",
+            )
+            votes: dict[Mark, _Seen] = {".": points, ",": commas}
+            if mark := self._winner(label, votes, "decimal marks"):
+                shown[column] = mark
+            elif either.count:
+                unsure[column] = either
+        of_file = set(shown.values()) or ({"."} if is_json else set())
+        for column, seen in unsure.items():
+            if len(of_file) != 1:
+                raise EtlError(
+                    f"In {self.file}, {labels[column]} is {seen}, and no other value shows whether "
+                    "that has decimals or thousands. Write the numbers without a thousands "
+                    'separator and with 2 or 4 decimals, or state the spelling: decimal="." or ",".'
+                )
+            shown[column] = "." if "." in of_file else ","
+        return {column: shown.get(column, ".") for column in labels}
+
+    def require_one_currency(self, column: str, label: str) -> None:
+        symbol = f"nullif(regexp_extract({column}, '{spelling.CURRENCY}'), '')"
+        low, high = self._row([f"min({symbol})", f"max({symbol})"], f"({self.rows})")
+        if low != high:
+            raise EtlError(
+                f"In {self.file}, {label} mixes {low} and {high}. Give the currency its own column."
+            )
+
+    def orders(self, labels: dict[str, str], usually: dict[str, str]) -> dict[str, Order | None]:
+        """Whether each column has the day or the month first. One that does not show it follows."""
+        shown: dict[str, Order] = {}
+        unsure: dict[str, _Seen] = {}
+        for column, label in labels.items():
+            order, either = self._order(column, label, usually.get(column))
+            if order:
+                shown[column] = order
+            elif either.count:
+                unsure[column] = either
+        of_file = set(shown.values())
+        for column, seen in unsure.items():
+            if len(of_file) != 1:
+                raise EtlError(
+                    f"In {self.file}, {labels[column]} is {seen}, and no other value shows whether "
+                    "the day or the month comes first. Write the dates as YYYY-MM-DD, or state "
+                    'the spelling: dates="dmy" or "mdy".'
+                )
+            shown[column] = next(iter(of_file))
+        # Where no value differs between the readings, as 01/01/2024 does not, either will do.
+        return {column: shown.get(column, "mdy") for column in labels}
+
+    def _order(self, column: str, label: str, usually: str | None) -> tuple[Order | None, _Seen]:
+        first_year = self.stated.first_year
+        short, numeric = self._count(column, spelling.needs_century("v"), spelling.needs_order("v"))
+        if short.count and not first_year and short.count > _STRAYS * self._filled(column):
+            raise EtlError(
+                f"In {self.file}, {label} is {short}, and its century is not written. Write years "
+                "with four digits, or state the earliest that they may be: first_year=1950."
+            )
+        if self.stated.dates or not numeric.count:
+            return self.stated.dates, numeric
+        readings = {order: spelling.moment("v", order, first_year) for order in ("mdy", "dmy")}
+        likely = {o: spelling.let("value", o, usually or "false") for o in readings}
+        months, days, either, likely_months, likely_days = self._count(
+            column,
+            "mdy IS NOT NULL AND dmy IS NULL",
+            "dmy IS NOT NULL AND mdy IS NULL",
+            "mdy <> dmy",
+            f"mdy <> dmy AND {likely['mdy']}",
+            f"mdy <> dmy AND {likely['dmy']}",
+            also="".join(f", {sql} AS {order}" for order, sql in readings.items()),
+        )
+        votes: dict[Order, _Seen] = {"mdy": months, "dmy": days}
+        if order := self._winner(label, votes, "orders of day and month"):
+            return order, either
+        if (
+            max(likely_months.count, likely_days.count)
+            > either.count / 2
+            > min(likely_months.count, likely_days.count)
+        ):
+            return "mdy" if likely_months.count > likely_days.count else "dmy", either
+        return None, either
+
+    def _winner(self, label: str, votes: dict[_Choice, _Seen], what: str) -> _Choice | None:
+        (_, few), (choice, many) = sorted(votes.items(), key=lambda vote: vote[1].count)
+        if few.count > _STRAYS * many.count:
+            raise EtlError(
+                f"In {self.file}, {label} mixes {what}: it is {many} and {few}. "
+                "Write them all one way."
+            )
+        return choice if many.count else None
+
+    def _shows_point(self, column: str) -> bool:
+        """A plain column mostly shows its point within a few rows."""
+        sure = matches(column, r"-?(0\.\d+|\d{4,}\.\d+|\d+\.(\d\d?|\d{4,}))")
+        return bool(self.db.execute(f"FROM ({self.rows}) WHERE {sure} LIMIT 1").fetchall())
+
+    def _has_nulls(self, column: str) -> bool:
+        listed = f"list_contains({duck.literal(self.stated.nulls)}, {column})"
+        return bool(self._row([f"bool_or({listed})"], f"({self.rows})")[0])
+
+    def _filled(self, column: str) -> int:
+        return self._count(column, "v IS NOT NULL")[0].count
+
+    def _count(self, column: str, *kinds: str, also: str = "") -> list[_Seen]:
+        """The values `v` of each kind. Each distinct value is looked at once."""
+        distinct = f"""
+            SELECT {self.text(column)} AS v, count(*) AS n, min(_row) AS first
+            FROM ({self.rows}) GROUP BY {column}"""
+        flags = ", ".join(f"{kind} AS is_{number}" for number, kind in enumerate(kinds))
+        measures = [
+            f"{measure} FILTER (is_{number})"
+            for number in range(len(kinds))
+            for measure in ("sum(n)", "arg_min(v, first)", "min(first)")
+        ]
+        found = self._row(measures, f"(SELECT *, {flags} FROM (SELECT *{also} FROM ({distinct})))")
+        return [_Seen(found[at] or 0, *found[at + 1 : at + 3]) for at in range(0, len(found), 3)]
+
+    def _row(self, measures: list[str], rows: str) -> Any:
+        return self.db.execute(f"SELECT {', '.join(measures)} FROM {rows}").fetchone()

@@ -1,0 +1,95 @@
+"""A user's table as SQL, in which every row knows its place and its fault."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from etl.core import duck
+from etl.core.errors import EtlError
+from etl.sources.tables import casts
+from etl.sources.tables.columns import Declaration, declared, key, snake_case, unused
+from etl.sources.tables.spelling import Spelling
+
+
+@dataclass(frozen=True)
+class Table:
+    # The file, for messages.
+    name: str
+    # Names and DuckDB types.
+    columns: Mapping[str, str]
+    rows: int
+    # SELECTs of the rows as they are now and as they were read, with the reader's own columns.
+    relation: str
+    source: str
+    source_columns: tuple[str, ...]
+    scratch: Path
+    is_json: bool = False
+
+    @property
+    def sql(self) -> str:
+        """A SELECT of the columns, `_file`, `_row` and `_fault`. It reads only files."""
+        return f"SELECT {self._names}_file, _row, _fault FROM (\n{self.relation}\n)"
+
+    @property
+    def good(self) -> str:
+        """A SELECT of the rows with no fault."""
+        return f"SELECT {self._names}_file, _row FROM (\n{self.relation}\n) WHERE _fault IS NULL"
+
+    def originals(self, places: str) -> str:
+        """A SELECT of the rows at the `_file` and `_row` of `places`, as JSON in `original`."""
+        return f"""
+            SELECT _file, _row, CASE
+                WHEN _text IS NULL THEN {as_json(self.source_columns)}
+                ELSE {as_json(("_text",))}
+            END AS original
+            FROM (\n{self.source}\n) t SEMI JOIN {places} USING (_file, _row)
+        """
+
+    def find(self, *names: str) -> str | None:
+        """This table's name for the first of these columns that it has, however it is written."""
+        for name in names:
+            if name in self.columns:
+                return name
+            found = [column for column in self.columns if key(column) == key(name)]
+            if found[1:]:
+                raise EtlError(
+                    f"Both {found[0]!r} and {found[1]!r} in {self.name} could be the column "
+                    f"{name}. Rename one."
+                )
+            if found:
+                return found[0]
+        return None
+
+    def typed(
+        self, columns: Declaration, spelling: Spelling | None = None, *, others: bool = True
+    ) -> Self:
+        """The declared columns in their types, then any `others` under snake_case names."""
+        wanted = declared(columns)
+        found = {name: self.find(name, *column.aliases) for name, column in wanted.items()}
+        self._require([name for name in wanted if wanted[name].required and not found[name]])
+        kept: dict[str, str] = {}
+        for number, column in enumerate(self.columns if others else (), 1):
+            if column not in found.values():
+                kept[unused(snake_case(column) or f"column_{number}", [*wanted, *kept])] = column
+        types, relation = casts.apply(self, wanted, found, kept, spelling or Spelling())
+        types |= {name: self.columns[column] for name, column in kept.items()}
+        return replace(self, columns=types, relation=relation)
+
+    def _require(self, missing: list[str]) -> None:
+        # JSON with no rows has no names either.
+        if missing and (self.columns or self.rows):
+            has = ", ".join(list(self.columns)[:40]) or "none"
+            raise EtlError(
+                f"{self.name} has no column {', '.join(missing)}. Its columns are: {has[:800]}."
+            )
+
+    @property
+    def _names(self) -> str:
+        return "".join(f"{duck.name(column)}, " for column in self.columns)
+
+
+def as_json(columns: tuple[str, ...], table: str = "t") -> str:
+    """SQL for a JSON object of these columns. All are text, as JSON has no NaN or dates."""
+    members = (f"{duck.literal(name)}, {table}.{duck.name(name)}::VARCHAR" for name in columns)
+    return f"json_object({', '.join(members)})::VARCHAR"

@@ -1,0 +1,39 @@
+"""Staging: type the rows, check them, and set aside those that are bad."""
+
+from etl.stage.checks import (
+    Check,
+    CheckSetting,
+    accepted,
+    between,
+    guard_shrinkage,
+    not_null,
+    quarantined_at_most,
+    row_count,
+    satisfies,
+    shrinks_at_most,
+    unique,
+)
+from etl.stage.export import write_csv
+from etl.stage.quarantine import quarantine_of, quarantined_rows
+from etl.stage.staging import Staged, stage
+from etl.stage.task import SqlTask
+
+__all__ = [
+    "Check",
+    "CheckSetting",
+    "SqlTask",
+    "Staged",
+    "accepted",
+    "between",
+    "guard_shrinkage",
+    "not_null",
+    "quarantine_of",
+    "quarantined_at_most",
+    "quarantined_rows",
+    "row_count",
+    "satisfies",
+    "shrinks_at_most",
+    "stage",
+    "unique",
+    "write_csv",
+]

@@ -1,0 +1,219 @@
+"""Checks, declared a line each. One fails the load unless it is told to warn or quarantine."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from datetime import date, datetime
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from etl.core import disk, duck
+from etl.core.errors import EtlError
+from etl.core.settings import Options
+from etl.core.task import Task
+
+Action = Literal["fail", "warn", "quarantine"]
+
+
+@dataclass(frozen=True)
+class Counts:
+    task: Task
+    staged: int
+    quarantined: int
+    # The rows staged by the last build that was published, if these take their place.
+    before: int | None
+
+
+@dataclass(frozen=True)
+class Check:
+    """A rule for each row, for a key, or for the counts."""
+
+    name: str
+    action: Action = "fail"
+    # The columns that it is about, whose values are shown in a reason.
+    columns: tuple[str, ...] = ()
+    # SQL that is true for a row that breaks the rule.
+    broken: str | None = None
+    is_key: bool = False
+    # Says what is wrong with the counts, if anything.
+    judge: Callable[[Counts], str | None] | None = field(default=None, repr=False, compare=False)
+
+    def warn(self) -> Self:
+        """Log and record a failure, and load the rows all the same."""
+        return replace(self, action="warn")
+
+    def quarantine(self) -> Self:
+        """Set aside the rows that fail, and load the rest."""
+        if self.judge:
+            raise EtlError(f"{self.name} is about all the rows, so it can only warn or fail.")
+        return replace(self, action="quarantine")
+
+
+def not_null(column: str, *more: str) -> Check:
+    columns = (column, *more)
+    broken = " OR ".join(f"{duck.name(name)} IS NULL" for name in columns)
+    return Check(f"not_null({', '.join(columns)})", columns=columns, broken=broken)
+
+
+def unique(column: str, *more: str) -> Check:
+    """No two rows share these values. The first of them passes, and so does a key with a NULL."""
+    columns = (column, *more)
+    return Check(f"unique({', '.join(columns)})", columns=columns, is_key=True)
+
+
+def between(column: str, low: object = None, high: object = None) -> Check:
+    """Both ends are allowed, and None leaves one open."""
+    ends = {sign: end for sign, end in (("<", low), (">", high)) if end is not None}
+    if not ends:
+        raise EtlError(f"between({column}) needs a low end, a high end or both.")
+    broken = " OR ".join(f"{duck.name(column)} {s} {duck.literal(end)}" for s, end in ends.items())
+    return Check(f"between({column}, {low}, {high})", columns=(column,), broken=broken)
+
+
+def accepted(column: str, values: Iterable[object]) -> Check:
+    values = [values] if isinstance(values, str) else values
+    listed = sorted(duck.literal(value) for value in values if value is not None)
+    if not listed:
+        raise EtlError(f"accepted({column}) needs at least one value.")
+    broken = f"{duck.name(column)} NOT IN ({', '.join(listed)})"
+    return Check(f"accepted({column})", columns=(column,), broken=broken)
+
+
+def satisfies(predicate: str, name: str | None = None) -> Check:
+    """Any SQL about one row. As in a CHECK constraint, a row passes if it comes out NULL."""
+    return Check(name or f"satisfies({predicate})", broken=f"NOT (\n{predicate}\n)")
+
+
+def row_count(at_least: int = 1, at_most: int | None = None) -> Check:
+    def judge(counts: Counts) -> str | None:
+        if counts.staged < at_least:
+            return f"there are {counts.staged:,} rows, and should be at least {at_least:,}"
+        if at_most is not None and counts.staged > at_most:
+            return f"there are {counts.staged:,} rows, and should be at most {at_most:,}"
+        return None
+
+    return Check(f"row_count({at_least}, {at_most})", judge=judge)
+
+
+def shrinks_at_most(share: float = 0.2) -> Check:
+    """Against the last published build. `ETL_ALLOW_SHRINK=TaskName` lets one run through."""
+    return Check(
+        f"shrinks_at_most({_share(share)})",
+        judge=lambda counts: _shrinkage(counts.task, counts.before or 0, counts.staged, share),
+    )
+
+
+QUARANTINED_SHARE = "quarantined_at_most"
+
+
+def quarantined_at_most(share: float = 0.05) -> Check:
+    """Applies even if not listed. Unless the share is 0, one bad row among good ones passes."""
+
+    def judge(counts: Counts) -> str | None:
+        read = counts.staged + counts.quarantined
+        is_lone = counts.quarantined == 1 and counts.staged > 0 and share > 0
+        if counts.quarantined <= share * read or is_lone:
+            return None
+        return (
+            f"{counts.quarantined:,} of {read:,} rows are bad, which is more than {share * 100:g}%"
+        )
+
+    return Check(f"{QUARANTINED_SHARE}({_share(share)})", judge=judge)
+
+
+def guard_shrinkage(task: Task, before: int, after: int, at_most: float = 0.2) -> None:
+    """The shrinkage check for counts of your own, such as a table's before and after deletions."""
+    if complaint := _shrinkage(task, before, after, _share(at_most)):
+        raise EtlError(f"Nothing was changed, because {complaint}.")
+
+
+def _shrinkage(task: Task, before: int, after: int, share: float) -> str | None:
+    if before - after <= share * before:
+        return None
+    change = f"{before:,} rows would shrink to {after:,}"
+    if task.task_family in os.environ.get("ETL_ALLOW_SHRINK", "").replace(",", " ").split():
+        disk.log.info("allowed   %s: %s", task.label, change)
+        return None
+    return (
+        f"{change}, by more than {share * 100:g}%. If that is right, "
+        f"run once with ETL_ALLOW_SHRINK={task.task_family}"
+    )
+
+
+def _share(share: float) -> float:
+    if not 0 <= share <= 1:
+        raise EtlError(f"A share is between 0 and 1, such as 0.2 for 20%, and not {share}.")
+    return share
+
+
+_Value = bool | int | float | datetime | date | str
+_OPTIONS = {
+    "not_null": (),
+    "unique": (),
+    "between": ("low", "high"),
+    "accepted": ("values",),
+    "satisfies": ("name",),
+    "row_count": ("high",),
+    "shrinks_at_most": (),
+    "quarantined_at_most": (),
+}
+
+
+class CheckSetting(Options):
+    """A check in the settings: `{accepted = "state", values = ["CA"], action = "quarantine"}`."""
+
+    not_null: str | tuple[str, ...] | None = None
+    unique: str | tuple[str, ...] | None = None
+    between: str | None = None
+    accepted: str | None = None
+    satisfies: str | None = None
+    row_count: int | None = None
+    shrinks_at_most: float | None = None
+    quarantined_at_most: float | None = None
+
+    low: _Value | None = None
+    high: _Value | None = None
+    values: tuple[_Value, ...] | None = None
+    name: str | None = None
+    action: Action = "fail"
+
+    def check(self) -> Check:
+        check = self._declared()
+        return (
+            check.quarantine()
+            if self.action == "quarantine"
+            else replace(check, action=self.action)
+        )
+
+    def _declared(self) -> Check:
+        for columns, declare in ((self.not_null, not_null), (self.unique, unique)):
+            if columns:
+                return declare(columns) if isinstance(columns, str) else declare(*columns)
+        if self.between:
+            return between(self.between, self.low, self.high)
+        if self.accepted:
+            return accepted(self.accepted, self.values or ())
+        if self.satisfies:
+            return satisfies(self.satisfies, self.name)
+        if self.row_count is not None and isinstance(self.high, int | None):
+            return row_count(self.row_count, self.high)
+        if self.shrinks_at_most is not None:
+            return shrinks_at_most(self.shrinks_at_most)
+        if self.quarantined_at_most is not None:
+            return quarantined_at_most(self.quarantined_at_most)
+        raise EtlError("a check needs a column, a predicate or a count to work on")
+
+    @model_validator(mode="after")
+    def _is_one_check(self) -> Self:
+        given = {key for key, value in self if value is not None} - {"action"}
+        kinds = sorted(given & _OPTIONS.keys())
+        if len(kinds) != 1:
+            raise ValueError(f"a check has exactly one of {', '.join(_OPTIONS)}")
+        if extra := sorted(given - {*kinds, *_OPTIONS[kinds[0]]}):
+            raise ValueError(f"{kinds[0]} takes no {extra[0]}")
+        try:
+            self.check()
+        except EtlError as error:
+            raise ValueError(str(error)) from None
+        return self

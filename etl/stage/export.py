@@ -1,0 +1,39 @@
+"""CSV files for people, who open them in a spreadsheet."""
+
+import os
+from typing import TYPE_CHECKING
+
+from etl.core import duck
+
+if TYPE_CHECKING:
+    import pyarrow
+
+# A spreadsheet runs a cell that starts like this, even a quoted one. Some take wide signs too.
+_FORMULA = r"^([\t\r\n]|[\s\x{a0}]*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}])"
+_NUMBER = r"[-+]?\d+(\.\d+)?"
+
+
+def write_csv(rows: "str | pyarrow.Table", path: str | os.PathLike[str]) -> int:
+    """Write a SELECT's result or an Arrow table, and return the number of rows.
+
+    Text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """
+    with duck.connect() as db:
+        result = db.sql(rows) if isinstance(rows, str) else db.from_arrow(rows)
+        result.create_view("result")
+        cells = []
+        for place, (name, kind) in enumerate(zip(result.columns, result.types, strict=True), 1):
+            [(title,)] = db.execute(f"SELECT {_inert(duck.literal(name))}").fetchall()
+            is_text = kind.id in ("varchar", "enum", "blob", "union", "variant")
+            cell = _inert(f"#{place}::VARCHAR") if is_text else f"#{place}"
+            cells.append(f"{cell} AS {duck.name(title)}")
+        [(count,)] = db.execute(
+            f"COPY (SELECT {', '.join(cells)} FROM result) TO {duck.literal(os.fspath(path))} "
+            "(FORMAT csv, HEADER, COMPRESSION none, USE_TMP_FILE false)"
+        ).fetchall()
+    return int(count)
+
+
+def _inert(text: str) -> str:
+    risky = f"regexp_matches({text}, '{_FORMULA}') AND NOT regexp_full_match({text}, '{_NUMBER}')"
+    return f"CASE WHEN {risky} THEN '''' || {text} ELSE {text} END"

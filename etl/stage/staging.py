@@ -1,0 +1,334 @@
+"""Runs a query over typed tables, checks its result, and quarantines the bad rows.
+
+Clean data is written once and looked at once. Only bad rows bring on the passes that trace them.
+"""
+
+import contextlib
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from luigi.task import flatten
+
+from etl.core import disk, duck
+from etl.core.errors import EtlError
+from etl.core.targets import OnDisk
+from etl.core.task import Task
+from etl.sources.tables import Table
+from etl.sources.tables.table import as_json
+from etl.stage import quarantine
+from etl.stage.checks import QUARANTINED_SHARE, Check, Counts, quarantined_at_most
+from etl.stage.query import Query, parse
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+Tables = Table | Sequence[Table]
+_PLACE = ("_file", "_row")
+_SAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Staged:
+    # A SELECT of the good rows. It reads only files, and lasts until the build ends.
+    sql: str
+    rows: int
+    quarantined: int
+
+
+def stage(
+    task: Task,
+    source: Tables | Mapping[str, Tables],
+    query: str | None = None,
+    *,
+    checks: Sequence[Check] = (),
+    parameters: Mapping[str, object] | None = None,
+    to: str | os.PathLike[str] | None = None,
+    accumulate: bool = False,
+    positions: bool = False,
+) -> Staged:
+    """Check the rows of `source`, or of a `query` over it, once in a task's `build()`.
+
+    The good rows are written `to` a Parquet file, if one is given, and the bad ones to the task's
+    quarantine, which keeps its earlier rows if they `accumulate`. With `positions`, the result has
+    each row's `_file` and `_row`. Raises EtlError if a check fails.
+    """
+    named = source if isinstance(source, Mapping) else {"source": source}
+    views = {name: [t] if isinstance(t, Table) else list(t) for name, t in named.items()}
+    if not any(views.values()):
+        with duck.connect(task.scratch) as db:
+            quarantine.write(db, task, quarantine.NO_ROWS, accumulate=accumulate)
+        task.record(rows_read=0, rows_quarantined=0, checks=[])
+        return Staged("SELECT NULL AS _file, NULL AS _row WHERE false", 0, 0)
+    if not any(check.name.startswith(QUARANTINED_SHARE) for check in checks):
+        checks = [*checks, quarantined_at_most()]
+    with duck.connect(task.scratch) as db:
+        parsed = parse(db, query, parameters or {}) if query else None
+        run = _Staging(db, task, views, parsed, checks, positions)
+        staged = run.stage(Path(to) if to else None, None if accumulate else _last_count(task))
+        quarantine.write(db, task, run.quarantined, accumulate=accumulate)
+    task.record(
+        rows_read=staged.rows + staged.quarantined,
+        rows_quarantined=staged.quarantined,
+        checks=run.results,
+    )
+    return staged
+
+
+def _last_count(task: Task) -> int | None:
+    for target in flatten(task.output()):
+        receipt = target.stored_receipt() if isinstance(target, OnDisk) else target.receipt()
+        if receipt and {"rows_read", "rows_quarantined"} <= receipt.facts.keys():
+            return int(receipt.facts["rows_read"] - receipt.facts["rows_quarantined"])
+    return None
+
+
+class _Staging:
+    def __init__(
+        self,
+        db: "DuckDBPyConnection",
+        task: Task,
+        views: dict[str, list[Table]],
+        query: Query | None,
+        checks: Sequence[Check],
+        positions: bool,
+    ) -> None:
+        self._db, self._task, self._views, self._checks = db, task, views, checks
+        self._has_query = query is not None
+        self._query = query or Query(f"FROM {duck.name(next(iter(views)))}", {})
+        self._positions = positions
+        self._tables = list({id(t): t for tables in views.values() for t in tables}.values())
+        # SELECTs of the `_file`, `_row`, `reason` and `original` of the rows set aside.
+        self._rejects: list[str] = []
+        self._has_faults = False
+        self.quarantined = quarantine.NO_ROWS
+        self.results: list[dict[str, Any]] = []
+
+    def stage(self, to: Path | None, before: int | None) -> Staged:
+        if not self._query.is_row_wise:
+            # Threads would shuffle groups and reorder sums, and equal inputs must give equal files.
+            self._db.execute("SET threads = 1")
+        self._find_faults()
+        result, self._columns = self._result()
+        self._require_columns()
+        if self._query.values:
+            to = to or self._task.scratch / "staged.parquet"
+        good = self._kept(result, to)
+        count, failed = self._audit(good)
+        set_aside: dict[Check, int] = {}
+        if any(failed.get(check) for check in self._checks if check.action == "quarantine"):
+            result, set_aside = self._sift(result)
+            good = self._kept(result, to)
+            count, failed = self._audit(good)
+        quarantined = self._gather()
+        self._judge(Counts(self._task, count, quarantined, before), failed | set_aside, result)
+        return Staged(good, count, quarantined)
+
+    def _find_faults(self) -> None:
+        """Set aside the rows that could not be read or typed, before the query sees them."""
+        faulty = " UNION ALL ".join(
+            f"SELECT _file, _row, _fault AS reason FROM ({table.sql}) WHERE _fault IS NOT NULL"
+            for table in self._tables
+        )
+        self._has_faults = bool(self._rows(f"CREATE TABLE faults AS {faulty}")[0][0])
+        if self._has_faults:
+            self._rejects.append("SELECT *, NULL AS original FROM faults")
+
+    def _result(self) -> tuple[str, list[str]]:
+        """The query over its views, with `_file` and `_row` where they can be had."""
+        import duckdb
+
+        def rows(table: Table) -> str:
+            return table.good if self._has_faults else f"SELECT * EXCLUDE _fault FROM ({table.sql})"
+
+        views = ",\n".join(
+            f"{duck.name(name)} AS NOT MATERIALIZED "
+            f"(\n{' UNION ALL BY NAME '.join(map(rows, tables))}\n)"
+            for name, tables in self._views.items()
+        )
+        if self._has_query:
+            # Tried on its own first, so that an error quotes the query as it was written.
+            for name, tables in self._views.items():
+                union = " UNION ALL BY NAME ".join(map(rows, tables))
+                self._db.execute(f"CREATE VIEW {duck.name(name)} AS {union}")
+        names = self._names(
+            self._query.sql if self._has_query else f"WITH {views} {self._query.sql}"
+        )
+        sql = self._query.sql
+        if not {*_PLACE} & {*names} and self._query.placed:
+            # Rows that are sums, or are joined from two tables, have no one place.
+            with contextlib.suppress(duckdb.BinderException):
+                names, sql = self._names(self._query.placed), self._query.placed
+        lacking = "".join(
+            f", NULL::{kind} AS {name}"
+            for name, kind in zip(_PLACE, ("VARCHAR", "BIGINT"), strict=True)
+            if name not in names
+        )
+        columns = [name for name in names if name not in _PLACE]
+        if len({name.lower() for name in names}) < len(names):
+            twice = next(n for n in names if [m.lower() for m in names].count(n.lower()) > 1)
+            raise EtlError(f"The query has two columns named {twice}. Rename or leave out one.")
+        return f"WITH {views}\nSELECT *{lacking} FROM (\n{sql}\n)", columns
+
+    def _names(self, sql: str) -> list[str]:
+        return [row[0] for row in self._rows(f"DESCRIBE {sql}", self._query.values)]
+
+    def _require_columns(self) -> None:
+        present = {name.lower() for name in self._columns}
+        for check in self._checks:
+            for name in check.columns:
+                if name.lower() not in present:
+                    raise EtlError(
+                        f"The check {check.name} needs a column {name}, "
+                        f"and the columns are: {', '.join(self._columns)}."
+                    )
+
+    def _kept(self, result: str, to: Path | None) -> str:
+        names = [*self._columns, *(_PLACE if self._positions else ())]
+        if not names:
+            raise EtlError(f"{self._tables[0].name} has no rows, and so no columns. Declare them.")
+        sql = f"SELECT {', '.join(map(duck.name, names))} FROM (\n{result}\n)"
+        return self._write(sql, to) if to else sql
+
+    def _write(self, sql: str, to: Path) -> str:
+        self._rows(
+            f"COPY (\n{sql}\n) TO {duck.literal(str(to))} (FORMAT parquet, USE_TMP_FILE false)",
+            self._query.values,
+        )
+        return f"SELECT * FROM {duck.parquet(to)}"
+
+    def _audit(self, rows: str) -> tuple[int, dict[Check, int]]:
+        """The number of rows, and of those that break each check, in one pass."""
+        import duckdb
+
+        measures = {c: _breaches(c) for c in self._checks if not c.judge}
+        try:
+            [(count, *failed)] = self._rows(
+                f"SELECT {', '.join(['count(*)', *measures.values()])} FROM (\n{rows}\n)"
+            )
+        except duckdb.Error:
+            for check, measure in measures.items():
+                try:
+                    self._rows(f"SELECT {measure} FROM (\n{rows}\n)")
+                except duckdb.Error as error:
+                    cause = str(error).partition("\n\nLINE")[0]
+                    raise EtlError(f"The check {check.name} cannot be run. {cause}") from None
+            raise
+        return count, dict(zip(measures, failed, strict=True))
+
+    def _sift(self, result: str) -> tuple[str, dict[Check, int]]:
+        """Set aside the rows that break a quarantining check, each for the first that it breaks."""
+        checks = [check for check in self._checks if check.action == "quarantine"]
+        rows = self._numbered(result)
+        self._db.execute("CREATE TABLE sifted (_n BIGINT, reason VARCHAR)")
+        counts = {}
+        # A row that is bad in itself must not displace a good one with the same key.
+        for check in sorted(dict.fromkeys(checks), key=lambda check: check.is_key):
+            left = f"(FROM {rows} ANTI JOIN sifted USING (_n))"
+            [(counts[check],)] = self._rows(
+                f"INSERT INTO sifted SELECT _n, reason FROM ({_breaking(check, left)})"
+            )
+        self._rejects.append(
+            f"SELECT _file, _row, sifted.reason, {as_json(tuple(self._columns), 'r')} AS original "
+            f"FROM {rows} r JOIN sifted USING (_n)"
+        )
+        bad = self._write("FROM sifted", self._task.scratch / "sifted.parquet")
+        return f"FROM {rows} WHERE _n NOT IN (SELECT _n FROM ({bad})) ORDER BY _n", counts
+
+    def _numbered(self, result: str) -> str:
+        """The result in a file of its own, with `_n` for each row's number."""
+        path = self._task.scratch / "result.parquet"
+        self._write(result, path)
+        return f"(SELECT *, file_row_number AS _n FROM {duck.parquet(path)})"
+
+    def _gather(self) -> int:
+        """Give the rows set aside their original values, and count them."""
+        if not self._rejects:
+            return 0
+        [(count,)] = self._rows(f"CREATE TABLE rejects AS {' UNION ALL '.join(self._rejects)}")
+        originals = " UNION ALL ".join(table.originals("rejects") for table in self._tables)
+        self.quarantined = f"""
+            SELECT {duck.literal(self._task.label)} AS task, _file AS source_file,
+                _row AS source_row, reason, coalesce(o.original, r.original::VARCHAR) AS original
+            FROM rejects r
+            LEFT JOIN (SELECT DISTINCT ON (_file, _row) * FROM ({originals})) o USING (_file, _row)
+        """
+        return int(count)
+
+    def _judge(self, counts: Counts, failed: dict[Check, int], result: str) -> None:
+        complaints = []
+        for check in self._checks:
+            complaint = check.judge(counts) if check.judge else None
+            number = failed.get(check, 0)
+            if check.name.startswith(QUARANTINED_SHARE):
+                number = counts.quarantined
+                complaint = complaint and complaint + self._samples("FROM rejects")
+            elif number and check.action != "quarantine":
+                complaint = f"broken by {number:,} of {counts.staged:,} rows"
+                if check.action == "fail":
+                    numbered = f"(SELECT *, row_number() OVER () AS _n FROM (\n{result}\n))"
+                    complaint += self._samples(_breaking(check, numbered))
+            passed = not complaint and (bool(check.judge) or not number)
+            self.results.append(
+                {"check": check.name, "action": check.action, "failed": number, "passed": passed}
+            )
+            if complaint and check.action == "warn":
+                disk.log.warning("warning   %s: %s: %s", self._task.label, check.name, complaint)
+            elif complaint:
+                complaints.append(f"\n  {check.name}: {complaint}")
+        if complaints:
+            raise EtlError(f"A check failed, so nothing was published.{''.join(complaints)}")
+
+    def _samples(self, rows: str) -> str:
+        found = self._rows(
+            f"SELECT _file, _row, reason FROM (\n{rows}\n) ORDER BY ALL LIMIT {_SAMPLES}",
+            self._query.values,
+        )
+        return "".join(
+            f"\n    {f'{file}, row {row}: ' if row else ''}{_printable(reason)}"
+            for file, row, reason in found
+        )
+
+    def _rows(self, sql: str, values: Mapping[str, object] | None = None) -> list[Any]:
+        if values:
+            used = self._db.extract_statements(sql)[0].named_parameters
+            values = {name: value for name, value in values.items() if name in used}
+        return self._db.execute(sql, values or None).fetchall()
+
+
+def _breaches(check: Check) -> str:
+    """An aggregate for the number of rows that break a check."""
+    if not check.is_key:
+        return f"count(CASE WHEN {check.broken} THEN 1 END)"
+    names = list(map(duck.name, check.columns))
+    key = f"CASE WHEN {_has_key(check)} THEN ({', '.join(names)}) END" if names[1:] else names[0]
+    return f"count({key}) - count(DISTINCT {key})"
+
+
+def _has_key(check: Check) -> str:
+    return " AND ".join(f"{duck.name(name)} IS NOT NULL" for name in check.columns)
+
+
+def _breaking(check: Check, rows: str) -> str:
+    """A SELECT of the `_n`, `_file`, `_row` and `reason` of each row that breaks a check."""
+    values = (
+        f"{duck.literal(f'{name} is ')} || "
+        f"coalesce('''' || left({duck.name(name)}::VARCHAR, 80) || '''', 'NULL')"
+        for name in check.columns
+    )
+    reason = duck.literal(f"the row breaks {check.name}")
+    if check.columns:
+        tail = duck.literal(f", which breaks {check.name}")
+        reason = f"concat_ws(' and ', {', '.join(values)}) || {tail}"
+    where = check.broken
+    if check.is_key:
+        key = ", ".join(map(duck.name, check.columns))
+        where = f"{_has_key(check)} QUALIFY _n > min(_n) OVER (PARTITION BY {key})"
+    return f"SELECT _n, _file, _row, {reason} AS reason FROM {rows} WHERE {where}"
+
+
+def _printable(text: str) -> str:
+    """A file's values must not move a terminal's cursor."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

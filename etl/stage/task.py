@@ -1,0 +1,95 @@
+"""A task that is one query and its checks."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from luigi.task import flatten
+
+from etl.core import disk
+from etl.core.errors import EtlError
+from etl.core.raw import Batches, Raw
+from etl.core.targets import File, Target
+from etl.core.task import Task
+from etl.sources import tables
+from etl.sources.tables.columns import Declaration
+from etl.stage.checks import Check
+from etl.stage.quarantine import quarantine_of
+from etl.stage.staging import stage
+
+
+class SqlTask(Task):
+    """Stages the result of the query beside its class: stage_orders.sql for StageOrders.
+
+    What it requires is the view `source`, or one view for each key of a dict. Its parameters are
+    bound as `$name`.
+    """
+
+    # The types of the columns of its raw inputs. Those not named here stay as they are.
+    columns: Declaration = {}
+    spelling: tables.Spelling | None = None
+    checks: Sequence[Check] = ()
+
+    def output(self) -> File:
+        return self.staged(f"{tables.snake_case(self.task_family)}.parquet")
+
+    def byproducts(self) -> list[Target]:
+        return [quarantine_of(self)]
+
+    def parameters(self) -> Mapping[str, object]:
+        """The values that the query may name."""
+        return {name: getattr(self, name) for name in self.identity}
+
+    def columns_of(self, view: str) -> Declaration:
+        """Override this where raw inputs differ in their columns."""
+        return self.columns
+
+    def sql_files(self) -> tuple[Path, ...]:
+        return (*self._query_files(), *super().sql_files())
+
+    def build(self) -> None:
+        paths = self._query_files()
+        path = next((path for path in paths if path.is_file()), None)
+        if path is None:
+            where = disk.shown(paths[0]) if paths else "a .sql file beside its module"
+            raise EtlError(f"{self.task_family} needs a query in {where}: SELECT * FROM source")
+        inputs = self.input()
+        named = inputs if isinstance(inputs, dict) else {"source": inputs}
+        views = {view: self._read(view, flatten(targets)) for view, targets in named.items()}
+        if not views or not all(views.values()):
+            raise EtlError(f"{self.task_family} has no input to read: requires() gave no file.")
+        stage(
+            self,
+            views,
+            path.read_text(encoding="utf-8-sig"),
+            checks=self.checks,
+            parameters=self.parameters(),
+            to=self.output().draft,
+        )
+
+    def _read(self, view: str, targets: list[Any]) -> list[tables.Table]:
+        columns, found = self.columns_of(view), []
+        for target in targets:
+            if isinstance(target, Batches):
+                paths = [batch.path for batch in target.after()]
+            elif hasattr(target, "path"):
+                paths = [target.path]
+            else:
+                raise EtlError(f"{self.task_family} reads files, and {target} is not one.")
+            if paths:
+                table = tables.read(paths, self.scratch, tables.names(columns))
+                is_staged = isinstance(target, File) and not isinstance(target, Raw)
+                is_typed = is_staged and target.path.suffix == ".parquet"
+                found.append(table if is_typed else table.typed(columns, self.spelling))
+        return found
+
+    @classmethod
+    def _query_files(cls) -> list[Path]:
+        """Its own file, then those of the classes that it may inherit a query from."""
+        files = []
+        for ancestor in cls.__mro__[: cls.__mro__.index(SqlTask)]:
+            if module := getattr(inspect.getmodule(ancestor), "__file__", None):
+                name = f"{tables.snake_case(ancestor.__name__)}.sql"
+                files.append(Path(module).with_name(name))
+        return files

@@ -1,0 +1,223 @@
+import csv
+import gzip
+import io
+import json
+import tempfile
+from pathlib import Path
+
+import duckdb
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from etl import EtlError
+from etl.sources import tables
+from etl.sources.tables import text
+
+
+def read(content, expect=()):
+    folder = Path(tempfile.mkdtemp(dir=".")).absolute()
+    path = folder / ".edition.tmp"
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return tables.read(path, folder, expect)
+
+
+def rows(table, columns="* EXCLUDE (_file, _row, _fault)"):
+    found = duckdb.sql(f"SELECT {columns} FROM ({table.sql})").fetchall()
+    assert len(found) == table.rows
+    return found
+
+
+def originals(table):
+    places = f"(FROM ({table.sql}) WHERE _fault IS NOT NULL)"
+    found = duckdb.sql(f"SELECT _row, original FROM ({table.originals(places)})").fetchall()
+    return {row: json.loads(original) for row, original in found}
+
+
+CLEAN = "id,zone,note\n007,N/A,café\n2,NA,\n"
+OBJECTS = [{"id": "007", "zone": "N/A", "note": "café"}, {"id": 2, "zone": "NA"}]
+SAVED = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "bom": "\ufeff" + CLEAN,
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "sep line": "sep=;\r\n" + CLEAN.replace(",", ";"),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "mixed line ends": "id,zone,note\r\n007,N/A,café\n2,NA,\r",
+    "no last line end": CLEAN.strip(),
+    "title": "Zones\nExported on Monday\n\n" + CLEAN,
+    "padded title": "Zones,,\n,,\n" + CLEAN,
+    "empty rows": "\nid,zone,note\n\n007,N/A,café\n,,\n  \n , ,\n2,NA,\n\n\n",
+    "empty columns": CLEAN.replace("\n", ",,\n"),
+    "empty columns in the header": CLEAN.replace("\n", ",,\n", 1),
+    "empty column in one row": CLEAN.replace("café", "café,"),
+    "all quoted": '"id","zone","note"\n"007","N/A","café"\n"2","NA",""\n',
+    "spaced header": CLEAN.replace("id,zone", " id , zone "),
+    "json array": json.dumps(OBJECTS),
+    "json indented": json.dumps(OBJECTS, indent=2),
+    "json lines": "\r\n\r\n".join(map(json.dumps, OBJECTS)),
+    "json objects in a row": "\n".join(json.dumps(item, indent=2) for item in OBJECTS),
+    "json gzip bom": gzip.compress(json.dumps(OBJECTS).encode("utf-8-sig")),
+    "json keys in any case": json.dumps([OBJECTS[0], {"ID": 2, "Zone": "NA"}]),
+}
+
+
+@pytest.mark.parametrize("expect", [(), ("ID", "Zone")])
+@pytest.mark.parametrize("way", SAVED)
+def test_every_way_of_saving_gives_the_same_text(way, expect):
+    table = read(SAVED[way], expect)
+    assert list(table.columns) == ["id", "zone", "note"]
+    assert rows(table) == [("007", "N/A", "café"), ("2", "NA", None)]
+
+
+def test_expected_names_find_the_header_under_a_title_as_wide_as_it():
+    assert rows(read("Made by,Sales\nid,n\n1,2\n", ["id"]), "id, _row") == [("1", 3)]
+
+
+def test_decimal_commas_are_not_separators():
+    assert rows(read("a;b\n1,5;2,5\n3,5;4,5\n")) == [("1,5", "2,5"), ("3,5", "4,5")]
+    assert rows(read("amount\n1,5\n2,5\n", ["amount"])) == [("1,5",), ("2,5",)]
+
+
+def test_rows_are_numbered_as_in_a_spreadsheet_and_misfits_keep_their_text():
+    table = read('Title\na,b,c\n1,"x\ny",2\n\n3,4\n5,6,7,8\n9,9,9\nlast')
+    assert rows(table, "a, _row, _fault") == [
+        ("1", 3, None),
+        (None, 5, "the header has 3 fields and this row has 2"),
+        (None, 6, "the header has 3 fields and this row has 4"),
+        ("9", 7, None),
+        (None, 8, "the header has 3 fields and this row has 1"),
+    ]
+    assert originals(table) == {5: {"_text": "3,4"}, 6: {"_text": "5,6,7,8"}, 8: {"_text": "last"}}
+
+
+def test_a_value_under_no_name_is_a_fault():
+    table = read("a,b,,\n1,2,,\n3,Smith,Jo,\n")
+    assert originals(table) == {3: {"_text": "3,Smith,Jo,"}}
+
+
+def test_numbers_stay_right_across_blocks():
+    lines = [f"{n},{'x' * 40}" if n % 9973 else str(n) for n in range(2, 150_000)]
+    table = read("n,pad\n" + "\n".join(lines))
+    wrong = "count(*) FILTER (n::INT <> _row), list(_row) FILTER (_fault IS NOT NULL), count(*)"
+    assert duckdb.sql(f"SELECT {wrong} FROM ({table.sql})").fetchall() == [
+        (0, list(range(9973, 150_000, 9973)), len(lines))
+    ]
+
+
+def test_bad_json_lines_keep_their_line_and_text():
+    table = read('{"a": 1, "p": {"x": [1]}, "a/b~": true}\n\n{"a": \n[1]\n{"a": ""}\n')
+    assert rows(table, 'a, p, "a/b~", _row') == [
+        ("1", '{"x":[1]}', "true", 1),
+        (None, None, None, 3),
+        (None, None, None, 4),
+        ("", None, None, 5),
+    ]
+    assert originals(table) == {3: {"_text": '{"a": '}, 4: {"_text": "[1]"}}
+
+
+def test_parquet_is_read_in_place(tmp_path):
+    path = tmp_path / "k=v [1]" / "it's"
+    path.parent.mkdir()
+    duckdb.sql("SELECT 1.5::DOUBLE AS x, 7 AS _row, 9 AS file_row_number").write_parquet(str(path))
+    table = tables.read(path, path.parent)
+    assert table.columns == {"x": "DOUBLE", "_row_2": "INTEGER", "file_row_number": "INTEGER"}
+    assert rows(table, "x, _row_2, _row") == [(1.5, 7, 1)]
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_several_files_are_matched_by_name(tmp_path):
+    contents = {
+        "1": "id,Full Name\n1,a\n",
+        "2": "id,Full Name\n2,b\n",
+        "3": "full_name,x,ID\nc,y,3",
+    }
+    (folder := tmp_path / "data").mkdir()
+    for name, content in contents.items():
+        (folder / name).write_text(content)
+    table = tables.read([folder / name for name in contents], tmp_path)
+    assert rows(table, 'id, "Full Name", x, _file') == [
+        ("1", "a", None, "1"),
+        ("2", "b", None, "2"),
+        ("3", "c", "y", "3"),
+    ]
+
+
+def test_names_match_whatever_their_case_spacing_and_punctuation():
+    table = read("Case ID,amount ($),amount (%)\n1,2,3\n")
+    assert table.find("number", "case_id") == "Case ID"
+    assert table.find("amount (%)") == "amount (%)"
+    assert table.find("case") is None
+    with pytest.raises(EtlError, match="could be the column amount"):
+        table.find("amount")
+
+
+@pytest.mark.parametrize("way", ["title", "gzip", "json lines"])
+def test_header(way, tmp_path):
+    content = SAVED[way]
+    (tmp_path / "f").write_bytes(content.encode() if isinstance(content, str) else content)
+    assert tables.header(tmp_path / "f") == ["id", "zone", "note"]
+
+
+@pytest.mark.parametrize("content", ["a,b\n", "a", "[]"])
+def test_no_rows(content):
+    assert rows(read(content), "_row") == []
+
+
+REFUSED = {
+    "is empty": "\n\n",
+    "not UTF-8 text, near .*caf": CLEAN.encode("cp1252"),
+    "incomplete gzip": gzip.compress(CLEAN.encode())[:-12],
+    "incomplete Parquet": b"PAR1\x15\x00\x15",
+    "Excel workbook": b"PK\x03\x04....",
+    "web page": "<!DOCTYPE html><p>Not found, sorry</p>",
+    "not text": b"ab\x01\x02\x00\x00c,d\n",
+    "no header": "1,2.5\n3,4\n",
+    "two columns named 'A'": "a,A\n1,2\n",
+    "Row 2 of .* quote": 'a,b\n1,"open\n2,3\n',
+    "Row 3 of .* quote": 'a,b\n0,0\n1,"open\n2,"x"\n3,4\n',
+    "Row 4 of .* quote": 'a,b\n0,0\n0,0\n"open,1\n2,3\n',
+    "not valid JSON": '[{"a": 1}, {"a"',
+    "more than 2,000 columns": ",".join(f"c{n}" for n in range(2001)),
+    "has more than 2,000 columns": json.dumps([{f"c{n}": 1} for n in range(2500)]),
+    "nested more than 64": '[{"a": ' + "[" * 100_000 + "]" * 100_000 + "}]",
+    "more than 2 MiB": "a,b\n1," + "x" * (7 << 20),
+    "row of more than 2 MiB": 'a,b\n1,"' + "x\n" * (4 << 20),
+    "a row of more than 2 MiB": '{"a": 1}\n{"a": "' + "x" * (7 << 20) + '"}',
+    "no header that ends": "x" * (3 << 20),
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_refusals_name_the_cause(message):
+    with pytest.raises(EtlError, match=message):
+        read(REFUSED[message])
+
+
+def test_a_decompression_bomb_is_refused(monkeypatch):
+    monkeypatch.setattr(text, "EXPANSION_ALLOWANCE", 1 << 20)
+    with pytest.raises(EtlError, match="unpacks to more than"):
+        read(gzip.compress(b"a,b\n" + b"1,2\n" * (2 << 20)))
+
+
+def test_brackets_in_text_are_not_nesting():
+    assert rows(read(json.dumps([{"a": '\\"[' * 200}]))) == [('\\"[' * 200,)]
+
+
+_cells = st.text("ab ,;\t|\"'\r\n\\é😀\0=", max_size=6)
+
+
+@settings(max_examples=60)
+@given(
+    st.lists(st.tuples(st.just("k"), _cells, _cells), max_size=6),
+    st.sampled_from(",;\t|"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_any_text_comes_back(written, separator, quoting):
+    content = io.StringIO()
+    csv.writer(content, delimiter=separator, quoting=quoting).writerows([("x", "y", "z"), *written])
+    assert rows(read(content.getvalue())) == [tuple(c or None for c in row) for row in written]
