@@ -43,13 +43,20 @@ def destinations() -> list[Any]:
     return services
 
 
-def send(title: str, body: str, attachments: Sequence[Path] = ()) -> bool:
-    """Send plain text to every destination. False if there is none; raises if any fails."""
+def send(
+    title: str, body: str, attachments: Sequence[Path] = (), *, only: int | None = None
+) -> bool:
+    """Send plain text to every destination, or to the one at position `only`, counted from 1.
+
+    False if there is no destination. Raises if any fails, after trying the others.
+    """
     services = destinations()
     faults = []
     for number, service in enumerate(services, 1):
         with _warnings() as warnings:
-            if not _deliver(service, " ".join(title.split()), body, attachments):
+            if only in (None, number) and not _deliver(
+                service, " ".join(title.split()), body, attachments
+            ):
                 cause = _cause(warnings)
                 faults.append(f"entry {number} of alerts.urls ({service.service_name}): {cause}")
     if faults:

@@ -3,14 +3,16 @@
 import contextlib
 import getpass
 import glob
+import itertools
 import logging
 import re
 import shlex
 import socket
+import struct
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 from urllib.parse import unquote, urlsplit
 
 from pydantic import Field, SecretStr
@@ -20,11 +22,16 @@ from etl.core.settings import Options
 from etl.sources.known_hosts import KnownHost
 
 if TYPE_CHECKING:
-    from paramiko import PKey, SFTPClient, SSHConfigDict, Transport
+    from paramiko import Channel, PKey, SFTPClient, SFTPFile, SSHConfigDict, Transport
 
 _USUAL_KEYS = ("id_ed25519", "id_ecdsa", "id_rsa")
 _FAST_CIPHERS = ("aes128-gcm@openssh.com", "aes256-gcm@openssh.com")
 _MAX_DEPTH = 8
+# Every server must take the first size of request, and OpenSSH takes the second.
+_SAFE_READ, _LARGE_READ = 32 << 10, 255 << 10
+_IN_FLIGHT = 4 << 20
+# The protocol's numbers: a kind of reply, and three statuses.
+_DATA, _OK, _END, _FAILURE = 103, 0, 1, 4
 
 
 class SshOptions(Options):
@@ -35,7 +42,7 @@ class SshOptions(Options):
     passphrase: SecretStr | None = None
     password: SecretStr | None = None
     agent: bool = True
-    timeout_seconds: float = Field(30, gt=0, le=3600)
+    timeout_seconds: float = Field(default=30, gt=0, le=3600)
 
 
 @dataclass(frozen=True)
@@ -93,6 +100,71 @@ def connect(address: Address, options: SshOptions) -> Iterator["SFTPClient"]:
             raise EtlError(
                 f"The connection to {address} broke: {_cause(error, options)}. Run again."
             ) from None
+
+
+def blocks(file: "SFTPFile", start: int, end: int) -> Iterator[bytes]:
+    """A file's bytes between two offsets, or up to its end, with many requests in flight.
+
+    paramiko's own prefetch cannot be stopped, and spends more time on a reply than the cipher does.
+    """
+    import paramiko
+
+    channel = file.sftp.get_channel()
+    assert channel and channel.transport
+    size = _LARGE_READ if "OpenSSH" in channel.transport.remote_version else _SAFE_READ
+    # Requests by their id, oldest first, and replies that came before their turn.
+    asked: dict[int, tuple[int, int]] = {}
+    early: dict[int, tuple[int, bytes]] = {}
+    ids = itertools.count(1 << 31)
+
+    def ask(offset: int, length: int) -> dict[int, tuple[int, int]]:
+        handle, number = cast(bytes, file.handle), next(ids)
+        packet = struct.pack(
+            f">BII{len(handle)}sQI", 5, number, len(handle), handle, offset, length
+        )
+        channel.sendall(struct.pack(">I", len(packet)) + packet)
+        return {number: (offset, length)}
+
+    def receive() -> None:
+        length, kind, number, detail = struct.unpack(">IBII", _exactly(channel, 13))
+        if not 9 <= length <= 2 * _LARGE_READ or number not in asked:
+            raise paramiko.SFTPError("a reply made no sense")
+        body = _exactly(channel, length - 9)
+        early[number] = (_OK, body[:detail]) if kind == _DATA else (detail or _FAILURE, b"")
+
+    status = _OK
+    try:
+        while status == _OK and (asked or start < end):
+            while start < end and len(asked) * size < _IN_FLIGHT:
+                asked |= ask(start, min(size, end - start))
+                start = min(start + size, end)
+            while (number := next(iter(asked))) not in early:
+                receive()
+            (offset, length), (status, data) = asked.pop(number), early.pop(number)
+            if not data:
+                break
+            if len(data) < length:
+                # A server may give less than it is asked for. The rest comes next.
+                asked = ask(offset + len(data), length - len(data)) | asked
+            yield data
+    except GeneratorExit:
+        # The caller has failed, and the replies under way would confuse the next reader.
+        channel.close()
+        raise
+    while len(early) < len(asked):
+        receive()
+    if status not in (_OK, _END):
+        raise OSError(paramiko.sftp.SFTP_DESC[min(status, _FAILURE)])
+
+
+def _exactly(channel: "Channel", length: int) -> bytes:
+    parts = []
+    while length:
+        if not (part := channel.recv(length)):
+            raise EOFError
+        parts.append(part)
+        length -= len(part)
+    return b"".join(parts)
 
 
 def _cause(error: Exception, options: SshOptions) -> str:
@@ -226,10 +298,9 @@ def _read_keys(paths: list[Path], options: SshOptions, tried: list[str]) -> Iter
     passphrase = options.passphrase and options.passphrase.get_secret_value().encode()
     for path in filter(Path.is_file, map(Path.expanduser, paths)):
         for attempt in dict.fromkeys([None, passphrase or None]):
-            with contextlib.suppress(
-                ValueError, TypeError, OSError, paramiko.SSHException, paramiko.UnknownKeyType
-            ):
-                key = paramiko.PKey.from_path(path, attempt)
+            # Each way of being no key raises another kind of error.
+            with contextlib.suppress(Exception):
+                key = paramiko.PKey.from_path(path, attempt)  # type: ignore[arg-type]
                 break
         else:
             tried.append(f"{path} (unreadable: not a private key, or it needs ssh.passphrase)")

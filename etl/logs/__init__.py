@@ -1,0 +1,41 @@
+"""Application logs over SFTP: each error once in a table, daily reports, and an alert."""
+
+import functools
+from collections.abc import Callable
+
+from etl.logs import folders
+from etl.logs.settings import LogSettings
+from etl.logs.tasks import (
+    DayErrors,
+    ErrorReport,
+    FetchLog,
+    ListLogs,
+    LoadErrorGroups,
+    LoadErrors,
+    SendErrorAlert,
+)
+
+__all__ = [
+    "DayErrors",
+    "ErrorReport",
+    "FetchLog",
+    "ListLogs",
+    "LoadErrorGroups",
+    "LoadErrors",
+    "SendErrorAlert",
+    "probes",
+]
+
+
+def probes() -> dict[str, Callable[[], str]]:
+    """For `etl doctor`: each source is listed."""
+    return {source: functools.partial(_probe, source) for source in LogSettings.load().source}
+
+
+def _probe(source: str) -> str:
+    settings = LogSettings.load()
+    with folders.reach(source, settings.ssh) as machine:
+        listing = machine.listing(settings.files, settings.exclude, lambda *_: False)
+    for name in listing.missing:
+        listing.files_of(name)
+    return f"{len(listing.logs)} logs in {sum(map(len, listing.logs.values()))} files"

@@ -1,0 +1,89 @@
+"""What a file holds once it is unpacked, and rid of the NULs that copytruncate leaves."""
+
+import bz2
+import contextlib
+import gzip
+import lzma
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import etl
+from etl.logs.folders import BLOCK, Local, OpenFile
+from etl.logs.streams import PROBE
+
+# Logs shrink 10 to 300 times. An archive far past that would only fill the disk.
+MAX_EXPANSION = 1000
+_ALWAYS_UNPACKED = 1 << 30
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+
+@dataclass(frozen=True)
+class Content:
+    file: OpenFile
+    # The number of leading NULs, which no offset here counts.
+    hole: int
+
+    @property
+    def size(self) -> int:
+        return self.file.stamp.size - self.hole
+
+    def blocks(self, start: int, end: int) -> Iterator[bytes]:
+        return self.file.blocks(self.hole + start, self.hole + end)
+
+    def read(self, start: int, end: int) -> bytes:
+        return b"".join(self.blocks(max(start, 0), end))
+
+    def head(self, length: int) -> bytes:
+        return self.read(0, min(length, PROBE))
+
+    def before(self, offset: int) -> bytes:
+        return self.read(offset - PROBE, offset)
+
+
+def past_hole(file: OpenFile, likely_ends: Iterable[int]) -> Content:
+    """A writer that keeps its offset leaves as many NULs as the log was long: a likely end."""
+    size, hole = file.stamp.size, 0
+    if file.read(0, 1) == b"\0":
+        for end in sorted({end for end in likely_ends if PROBE <= end <= size}, reverse=True):
+            if not file.read(end - PROBE, end).strip(b"\0"):
+                hole = end
+                break
+        step = PROBE
+        while block := file.read(hole, min(hole + step, size)):
+            hole += len(block) - len(rest := block.lstrip(b"\0"))
+            if rest:
+                break
+            step = min(2 * step, 8 * BLOCK)
+    return Content(file, hole)
+
+
+@contextlib.contextmanager
+def unpacked(archive: OpenFile, name: str, scratch: Path) -> Iterator[tuple[OpenFile, bool]]:
+    """Download an archive. Yields as much as can be read of it, and whether that is all."""
+    copy, text = scratch / "archive", scratch / "unpacked"
+    with copy.open("wb") as file:
+        file.writelines(archive.blocks(0, archive.stamp.size))
+    opener = _OPENERS[Path(name).suffix.lower()]
+    size, whole = 0, True
+    try:
+        with opener(copy) as reader, text.open("wb") as file:
+            while block := reader.read1(BLOCK):
+                size += file.write(block)
+                if size > max(_ALWAYS_UNPACKED, MAX_EXPANSION * archive.stamp.size):
+                    raise etl.EtlError(
+                        f"{name} unpacks to over 1 GiB and {MAX_EXPANSION} times its size. "
+                        "Unpack it yourself, or add it to logs.exclude."
+                    )
+    except EOFError:
+        whole = False
+    except (OSError, zlib.error, lzma.LZMAError) as error:
+        if getattr(error, "errno", None):
+            raise
+        # Unlike the start of a cut-off archive, nothing in a corrupt one can be trusted.
+        size, whole = 0, False
+
+    with Local().open(str(text)) as plain:
+        yield OpenFile(archive.stamp._replace(size=size), plain.blocks), whole

@@ -1,0 +1,203 @@
+"""Cuts a stream into events, and keeps the errors.
+
+RE2 finds the lines that begin an event, and those among them that could be errors. Only these
+reach Python. The result does not depend on where the stream was cut into blocks.
+"""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+from etl.logs import grouping, layouts
+from etl.logs.layouts import ERROR_LEVELS, LEVELS, NUMBERED_LEVELS, Header
+from etl.logs.settings import LogSettings
+
+# The rest of a longer event is only in the raw layer.
+MAX_EVENT_BYTES = 1 << 20
+MAX_ERROR_CHARS = 4000
+_MAX_FIELD_CHARS = 250
+
+_COLOUR = r"\x1b\[[0-9;]{0,20}m"
+_UNWANTED = re.compile(rf"{_COLOUR}|[\0\r\ufeff]")
+# Arrow reads bytes as Latin-1, which makes this a byte order mark.
+_NOISE = rf"(?:\xef\xbb\xbf|\x00|{_COLOUR})*"
+
+
+class Event(NamedTuple):
+    offset: int
+    line: int
+    occurred_at: datetime | None
+    level: str
+    app: str | None
+    module: str | None
+    session_id: str | None
+    error: str
+    exception: str | None
+    trace: str | None
+    fingerprint: str
+
+
+class Parser:
+    def __init__(self, settings: LogSettings) -> None:
+        self._settings = settings
+        self._zone = ZoneInfo(settings.timezone)
+        self._levels = {*ERROR_LEVELS, *settings.exception_levels}
+        self._start = f"^{_NOISE}(?:{layouts.TEXT_START}|{layouts.JSON_START})"
+        words = [word for word, level in LEVELS.items() if level in self._levels]
+        numbers = [number for number, level in NUMBERED_LEVELS.items() if level in self._levels]
+        self._wanted = rf'(?i){"|".join(words)}|level"\s*:\s*"?(?:{"|".join(numbers)})'
+
+    def starts(self, lines: Any) -> Any:
+        """The indexes of the lines that begin an event."""
+        import pyarrow.compute as pc
+
+        is_start = pc.match_substring_regex(lines, self._start)
+        for pattern in self._settings.patterns:
+            is_start = pc.or_(is_start, pc.match_substring_regex(lines, _anchored(pattern)))
+        return pc.indices_nonzero(is_start).to_numpy().astype("int64")
+
+    def could_be_errors(self, lines: Any) -> Any:
+        import pyarrow.compute as pc
+
+        return pc.match_substring_regex(lines, self._wanted).to_numpy(zero_copy_only=False)
+
+    def header(self, text: str) -> Header | None:
+        line = text.partition("\n")[0]
+        for pattern in self._settings.patterns:
+            if groups := _groups(pattern, line):
+                return layouts.read_own(groups, line)
+        return layouts.read_json(text) if text.startswith("{") else layouts.read_text(line)
+
+    def time(self, header: Header) -> datetime | None:
+        """On the clock of the time zone that decides the day."""
+        moment = layouts.read_time(header.time, self._settings.time_formats)
+        if moment is None or not 1900 < moment.year < 3000:
+            return None
+        return moment.astimezone(self._zone).replace(tzinfo=None) if moment.tzinfo else moment
+
+    def event(self, data: bytes, offset: int, line: int) -> Event | None:
+        text = decode(data)
+        header = self.header(text)
+        if header is None or header.level not in self._levels:
+            return None
+        message, trace = header.message, header.trace
+        if not text.startswith("{") and (rest := text.partition("\n")[2].strip("\n")):
+            if grouping.is_trace(rest):
+                trace = rest
+            else:
+                message = f"{message}\n{rest}"
+        message = message.strip() or (trace or "").partition("\n")[0]
+        message = message[:MAX_ERROR_CHARS]
+        first_line = message.partition("\n")[0]
+        exception = header.exception or grouping.exception_type(first_line, trace)
+        if header.level not in ERROR_LEVELS and not (trace or exception):
+            return None
+        app, module, session_id, exception = (
+            field and field[:_MAX_FIELD_CHARS]
+            for field in (header.app, header.module, header.session_id, exception)
+        )
+        group = grouping.fingerprint(
+            exception, first_line.replace(session_id, "0") if session_id else first_line
+        )
+        time = self.time(header)
+        return Event(
+            offset, line, time, header.level, app, module, session_id, message, exception, trace,
+            group,
+        )  # fmt: skip
+
+
+class Scanner:
+    """Takes a stream's bytes in blocks. The last event stays open, as it may grow."""
+
+    def __init__(
+        self, parser: Parser, offset: int = 0, line: int = 1, *, mid_line: bool = False
+    ) -> None:
+        self._parser = parser
+        # The bytes that are not done with, and where they begin.
+        self._held, self._offset, self._line = b"", offset, line
+        # Set while the rest of a line goes by that is overlong, or whose start was not given.
+        self._skipping = mid_line
+        # Whether any line has begun an event.
+        self.found_start = False
+
+    def feed(self, block: bytes) -> list[Event]:
+        """The errors that no later bytes can change."""
+        if self._skipping:
+            skipped = block.find(b"\n") + 1
+            self._offset += skipped or len(block)
+            if not skipped:
+                return []
+            self._line, self._skipping, block = self._line + 1, False, block[skipped:]
+        data = self._held + block
+        bounds, starts, candidates = self._lines(data)
+        # A half-written line may yet turn out to begin an event, or not to.
+        unfinished = len(bounds) - 2
+        overlong = len(data) - bounds[unfinished] > MAX_EVENT_BYTES
+        sure = starts if overlong else starts[starts < unfinished]
+        self.found_start |= bool(len(sure))
+        is_open = len(sure) and bounds[unfinished] - bounds[sure[-1]] < MAX_EVENT_BYTES
+        keep = int(sure[-1] if is_open and not overlong else unfinished)
+        done = candidates if overlong else candidates[starts[candidates] < keep]
+        events = list(self._events(data, bounds, starts, done))
+        kept_from = len(data) if overlong else int(bounds[keep])
+        self._held, self._skipping = data[kept_from:], bool(overlong)
+        self._offset, self._line = self._offset + kept_from, self._line + keep
+        return events
+
+    def open_events(self) -> list[Event]:
+        """The errors at the very end, as they stand."""
+        return list(self._events(self._held, *self._lines(self._held)))
+
+    def _lines(self, data: bytes) -> tuple[Any, Any, Any]:
+        """Each line's offset, the lines that begin events, and which of those could be errors."""
+        import numpy
+
+        bounds, lines = split_lines(data)
+        starts = self._parser.starts(lines)
+        return bounds, starts, numpy.flatnonzero(self._parser.could_be_errors(lines)[starts])
+
+    def _events(self, data: bytes, bounds: Any, starts: Any, chosen: Any) -> Iterator[Event]:
+        import numpy
+
+        edges = numpy.append(bounds[starts], len(data))
+        spans = (edges[chosen].tolist(), edges[chosen + 1].tolist(), starts[chosen].tolist())
+        for start, end, line in zip(*spans, strict=True):
+            text = data[start : min(end, start + MAX_EVENT_BYTES)]
+            if event := self._parser.event(text, self._offset + start, self._line + line):
+                yield event
+
+
+def split_lines(data: bytes) -> tuple[Any, Any]:
+    """The offsets around each line, and the lines in Arrow. The last has no line break."""
+    import numpy
+    import pyarrow
+    import pyarrow.compute as pc
+
+    breaks = numpy.flatnonzero(numpy.frombuffer(data, numpy.uint8) == ord("\n"))
+    bounds = numpy.concatenate([[0], breaks + 1, [len(data)]]).astype(numpy.int32)
+    buffers = [None, pyarrow.py_buffer(bounds), pyarrow.py_buffer(data)]
+    lines = pyarrow.Array.from_buffers(pyarrow.binary(), len(bounds) - 1, buffers)
+    if numpy.diff(bounds).max() > MAX_EVENT_BYTES:
+        lines = pc.binary_slice(lines, 0, MAX_EVENT_BYTES)
+    return bounds, lines
+
+
+def decode(data: bytes) -> str:
+    text = data.decode(errors="replace")
+    if "\x1b" in text or "\0" in text or "\ufeff" in text:
+        return _UNWANTED.sub("", text)
+    return text.replace("\r", "")
+
+
+def _anchored(pattern: str) -> str:
+    """For a line as bytes, which still has its line break."""
+    return rf"(?m)\A{_NOISE}(?:{pattern})"
+
+
+def _groups(pattern: str, line: str) -> dict[str, str] | None:
+    import pyarrow.compute as pc
+
+    groups: dict[str, str] | None = pc.extract_regex(line, f"^(?:{pattern})").as_py()
+    return groups

@@ -1,0 +1,224 @@
+"""A folder of logs, on this machine or over SFTP, behind one small interface."""
+
+import abc
+import contextlib
+import functools
+import os
+import posixpath
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import etl
+from etl.logs import names
+from etl.sources import sftp
+
+if TYPE_CHECKING:
+    from paramiko import SFTPClient
+
+BLOCK = 1 << 20
+
+
+class Stamp(NamedTuple):
+    size: int
+    # SFTP gives whole seconds, and no inode.
+    modified: float
+    inode: int | None
+
+    @classmethod
+    def of(cls, status: Any) -> "Stamp":
+        return cls(status.st_size or 0, status.st_mtime or 0, getattr(status, "st_ino", None))
+
+
+@dataclass(frozen=True)
+class OpenFile:
+    """Stays the same file if it is renamed meanwhile."""
+
+    stamp: Stamp
+    # The bytes from one offset up to another, in blocks. Fewer, if the file ends sooner.
+    blocks: Callable[[int, int], Iterator[bytes]]
+
+    def read(self, start: int, end: int) -> bytes:
+        return b"".join(self.blocks(max(start, 0), end))
+
+
+@dataclass(frozen=True)
+class Listing:
+    # The folder's real path, and the same with its host: one spelling for all ways to name it.
+    path: str
+    place: str
+    # By log, then by file. A link that leads nowhere has no stamp.
+    logs: dict[str, dict[str, Stamp | None]]
+    # Names that were asked for, and are not there.
+    missing: list[str]
+
+    def files_of(self, log: str) -> dict[str, Stamp | None]:
+        if log not in self.logs:
+            raise etl.EtlError(f"{self.place} has no {log}. Check the name in logs.files.")
+        return {name: stamp and Stamp(*stamp) for name, stamp in self.logs[log].items()}
+
+
+class Folders(abc.ABC):
+    """A machine's files. `start` is the path that the source names."""
+
+    host = ""
+    start: str
+
+    @abc.abstractmethod
+    def open(self, path: str) -> contextlib.AbstractContextManager[OpenFile]: ...
+
+    @abc.abstractmethod
+    def _entries(self, path: str) -> dict[str, Any]:
+        """Each name's status, not following links."""
+
+    @abc.abstractmethod
+    def _status(self, path: str) -> Any: ...
+
+    @abc.abstractmethod
+    def _real(self, path: str) -> str: ...
+
+    def listing(
+        self, patterns: Sequence[str], exclude: Sequence[str], is_known: Callable[[str, str], bool]
+    ) -> Listing:
+        """The logs that match. `is_known(place, log)` says if one was fetched before."""
+        path = self.start
+        try:
+            if not self._is_folder(path):
+                path, pattern = posixpath.split(path.rstrip("/"))
+                patterns = [pattern]
+            path = self._real(path or ".")
+            depths = {tuple(pattern.split("/")[:-1]) for pattern in patterns}
+            entries = {name: entry for depth in depths for name, entry in self._walk(path, depth)}
+        except OSError as error:
+            raise etl.EtlError(
+                f"Cannot list {self.host}{self.start}: {error.strerror or error}. "
+                "Check the folder's name and permissions."
+            ) from None
+        except UnicodeDecodeError as error:
+            raise etl.EtlError(
+                f"{self.host}{path} has a name that is not UTF-8: {error.object!r}. Rename it."
+            ) from None
+        place = self.host + path
+        logs: dict[str, dict[str, Any]] = {}
+        for log, files in names.by_log(entries, lambda log: is_known(place, log)).items():
+            for name in files:
+                spellings = (log, name, names.COMPRESSED.sub("", name))
+                if any(names.matches(spelling, patterns) for spelling in spellings) and not any(
+                    names.matches(spelling, exclude) for spelling in spellings
+                ):
+                    logs.setdefault(log, {})[name] = entries[name]
+        found = [*logs, *(name for files in logs.values() for name in files)]
+        missing = [
+            pattern
+            for pattern in patterns
+            if not names.is_pattern(pattern) and not any(names.matches(n, [pattern]) for n in found)
+        ]
+        if not (stamps := self._stamps(path, logs)):
+            raise etl.EtlError(
+                f"{place} has no file that matches {', '.join(patterns)}. "
+                "Check the source, or name the files in the setting logs.files."
+            )
+        return Listing(path, place, stamps, missing)
+
+    def _is_folder(self, path: str) -> bool:
+        try:
+            return stat.S_ISDIR(self._status(path).st_mode or 0)
+        except FileNotFoundError:
+            return False
+
+    def _walk(self, path: str, folders: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+        """The entries of the folders that lie these patterns deep."""
+        for name, entry in self._entries(path).items():
+            if "/" in name or name.startswith("."):
+                continue
+            if not folders:
+                yield name, entry
+            elif names.matches(name, folders[:1]) and self._is_folder(f"{path}/{name}"):
+                for inner, status in self._walk(f"{path}/{name}", folders[1:]):
+                    yield f"{name}/{inner}", status
+
+    def _stamps(
+        self, path: str, logs: dict[str, dict[str, Any]]
+    ) -> dict[str, dict[str, Stamp | None]]:
+        """Of regular files alone: reading a pipe or a terminal would never end."""
+        listed = {posixpath.join(path, name) for files in logs.values() for name in files}
+        stamps: dict[str, dict[str, Stamp | None]] = {}
+        for log, files in logs.items():
+            for name, status in files.items():
+                with contextlib.suppress(OSError):
+                    if stat.S_ISLNK(status.st_mode or 0):
+                        # A link such as `current.log` is another name, not another log.
+                        if (target := self._real(f"{path}/{name}")) in listed:
+                            continue
+                        status = self._status(target)
+                if stat.S_ISLNK(status.st_mode or 0):
+                    stamps.setdefault(log, {})[name] = None
+                elif stat.S_ISREG(status.st_mode or stat.S_IFREG):
+                    stamps.setdefault(log, {})[name] = Stamp.of(status)
+        return stamps
+
+
+class Local(Folders):
+    def __init__(self, start: str = "/") -> None:
+        self.start = str(Path(start).expanduser())
+
+    @contextlib.contextmanager
+    def open(self, path: str) -> Iterator[OpenFile]:
+        with Path(path).open("rb", buffering=0) as file:
+
+            def blocks(start: int, end: int) -> Iterator[bytes]:
+                while start < end and (
+                    block := os.pread(file.fileno(), min(BLOCK, end - start), start)
+                ):
+                    start += len(block)
+                    yield block
+
+            yield OpenFile(Stamp.of(os.fstat(file.fileno())), blocks)
+
+    def _entries(self, path: str) -> dict[str, Any]:
+        entries = {}
+        for entry in Path(path).iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                entries[entry.name] = entry.lstat()
+        return entries
+
+    def _status(self, path: str) -> Any:
+        return Path(path).stat()
+
+    def _real(self, path: str) -> str:
+        return os.path.realpath(path, strict=True)
+
+
+class _Remote(Folders):
+    def __init__(self, address: sftp.Address, connect: Callable[[], "SFTPClient"]) -> None:
+        port = f":{address.port}" if address.port not in (None, 22) else ""
+        self.host, self.start = f"sftp://{address.host}{port}", address.path
+        self._client = connect
+
+    @contextlib.contextmanager
+    def open(self, path: str) -> Iterator[OpenFile]:
+        with self._client().open(path, "rb") as file:
+            yield OpenFile(Stamp.of(file.stat()), lambda start, end: sftp.blocks(file, start, end))
+
+    def _entries(self, path: str) -> dict[str, Any]:
+        return {entry.filename: entry for entry in self._client().listdir_attr(path)}
+
+    def _status(self, path: str) -> Any:
+        return self._client().stat(path)
+
+    def _real(self, path: str) -> str:
+        return self._client().normalize(path)
+
+
+@contextlib.contextmanager
+def reach(source: str, options: sftp.SshOptions) -> Iterator[Folders]:
+    """The machine that a source names. It is not connected to until it is asked something."""
+    if "://" not in source:
+        yield Local(source)
+        return
+    address = sftp.Address.parse(source)
+    with contextlib.ExitStack() as stack:
+        connect = functools.cache(lambda: stack.enter_context(sftp.connect(address, options)))
+        yield _Remote(address, connect)

@@ -1,0 +1,194 @@
+"""Reads the line that begins an event: its time, level, origin and message.
+
+The patterns here take linear time: their repeats are bounded, or never give back.
+"""
+
+import contextlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+ERROR_LEVELS = ("ERROR", "FATAL", "CRITICAL", "SEVERE")
+_SPELLINGS = {
+    "ERROR": "ERR",
+    "FATAL": "FTL PANIC EMERG",
+    "CRITICAL": "CRIT",
+    "SEVERE": "",
+    "WARN": "WARNING WRN",
+    "INFO": "INFORMATION INF NOTICE CONFIG",
+    "DEBUG": "DBG FINE",
+    "TRACE": "VERBOSE VRB FINER FINEST",
+}
+# Each word for a level, with the level's name in the table.
+LEVELS = {word: level for level, more in _SPELLINGS.items() for word in (level, *more.split())}
+# As pino and Bunyan write them.
+NUMBERED_LEVELS = {"20": "DEBUG", "30": "INFO", "40": "WARN", "50": "ERROR", "60": "FATAL"}
+
+_MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"]
+_MONTH = "|".join(_MONTHS)
+_LEVEL = "|".join(sorted(LEVELS, key=len, reverse=True))
+_CLOCK = r"[012]\d:[0-5]\d:[0-6]\d(?:[.,:]\d{1,9})?(?:Z| ?[+-][01]\d:?[03-4][05])?"
+_STAMP = (
+    rf"(?:\d{{4}}[-/][01]\d[-/][0-3]\d[T ]{_CLOCK}"
+    rf"|[0-3]?\d[ /-](?:{_MONTH})[ /-]\d{{4}}[ /:]{_CLOCK}"
+    rf"|\d\d/[01]\d/[0-3]\d {_CLOCK}"
+    r"|\d\d[01]\d[0-3]\d [012]\d[0-5]\d[0-5]\d\b)"
+)
+_LEAD = rf"(?:\[\[\]\] |\[?(?:{_LEVEL}) *\]?[ :|-]{{1,5}}(?:\[[^\]]*\] )?|time=\x22?)?\[?"
+
+_JSON_KEYS = {
+    "time": ("@timestamp", "timestamp", "time", "ts", "asctime", "timeMillis", "epochSecond"),
+    "level": ("log.level", "level", "levelname", "severity"),
+    "message": ("message", "msg", "event", "error.message"),
+    "app": ("service.name", "service", "app", "application"),
+    "module": ("log.logger", "logger", "logger_name", "loggerName", "component", "name"),
+    "session_id": ("session_id", "sessionId", "session.id"),
+    "trace": (
+        *("error.stack_trace", "stack_trace", "stacktrace", "stack", "err.stack", "error.stack"),
+        *("exc_info", "exception", "thrown.extendedStackTrace"),
+    ),
+    "exception": ("error.type", "err.type", "thrown.name"),
+}
+_JSON_PAIRS = {
+    field: re.compile(rf'"(?:{"|".join(keys)})"\s*+:\s*+(?:"((?:[^"\\\n]|\\.)*+)|([\d.]++))')
+    for field, keys in _JSON_KEYS.items()
+    if field in ("time", "level", "message")
+}
+
+# These two also run in RE2, over every line.
+TEXT_START = _LEAD + _STAMP
+JSON_START = rf'\{{.*"(?:{"|".join(_JSON_KEYS["level"])})"\s*:'
+
+_TIMED = re.compile(rf"({_LEAD})({_STAMP})", re.ASCII)
+# The first word that is a level: in capitals, or in any case where only a level would stand.
+# A thread such as [ERROR-handler] is passed over whole.
+_LEVEL_WORD = re.compile(
+    rf"[\]\x22\s:|-]*+(?i:({_LEVEL}))(?![\w.])"
+    rf"|(?:\[(?!\s*+(?i:{_LEVEL})\s*+\])[^\[\]]*+\]|[\w.]++|[^\w.])*?"
+    rf"(?:({_LEVEL})(?![\w.])|(?:\[\s*+|level=\x22?)(?i:({_LEVEL}))(?=\s*+\]|[\x22\s]))"
+)
+_BRACKETS = r"\[(?:[^\[\]]++|\[[^\[\]]*+\])*+\]"
+_NAME = r"[\w.$<>:/-]++"
+# What follows the level. The first that matches is used.
+_ORIGINS = [
+    re.compile(pattern)
+    for pattern in (
+        # Spring Boot
+        rf" ++\d*+ ?--- (?:\[(?P<app>[^\]]*+)\] (?=\[))?(?:{_BRACKETS} ?)++(?P<module>\S++) *+:",
+        # Elasticsearch
+        r" *+\]\[(?P<module>[^\] ]++) *+\] (?:\[[^\]]*+\])?",
+        # ZooKeeper
+        rf" ++\[(?=[^ ]*?(?P<module>[\w$]{{1,100}})@\d++\] -)(?:[^\[\]]++|{_BRACKETS})*+\] -",
+        # Python logging
+        r" *+[-|] (?P<module>[\w.:<>]++) [-|] ",
+        # log4j and logback, with or without a thread before the logger
+        rf"\]? ++(?:{_BRACKETS} ++)*+(?P<module>{_NAME})(?:(?<=:)| ++[-:])(?= |$)",
+        # Tomcat
+        rf" ++{_BRACKETS} (?P<module>\w++(?:\.[\w$<>]++)++) ",
+        rf"[\]\x22]?(?: ++{_BRACKETS}(?= ))?[ :|-]*+",
+    )
+]
+_MARKED = re.compile(
+    r" ++(?:SessionId : (?:(?P<session_id>[^\s\[]++))? *+)?\[(?P<app>[^\]]*+)\] ++\S++ - "
+    r"(?:service Exception (?P<module>[\w.-]++) : |Error : )?"
+)
+_LOGGER_FIRST = re.compile(r"[ \]|-]++(?:\[[^\]]*+\] )?([\w.]++)[ |-]++$")
+_NUMBERS = re.compile(
+    r"(?:(\d{4}|\d\d)[-/]?(\d\d)[-/]?(\d\d)|(\d\d?)[ /-](\w{3})[ /-](\d{4}))"
+    r"[T /:](\d\d):?(\d\d):?(\d\d)(?:[.,:](\d++))? ?(Z|[+-]\d\d:?\d\d)?",
+    re.ASCII,
+)
+_HEADER_CHARS = 1000
+
+
+class Header(NamedTuple):
+    time: str
+    level: str
+    message: str
+    app: str | None = None
+    module: str | None = None
+    session_id: str | None = None
+    # Only JSON has these apart from the lines that follow.
+    trace: str | None = None
+    exception: str | None = None
+
+
+def read_text(line: str) -> Header | None:
+    """None if the line has no time or no level."""
+    if not (timed := _TIMED.match(line, 0, _HEADER_CHARS)):
+        return None
+    lead, time = timed.groups()
+    if first := re.match(rf"\[?({_LEVEL})", lead):
+        return Header(time, LEVELS[first[1]], line[timed.end() :].lstrip("] :|-"))
+    if not (word := _LEVEL_WORD.match(line, timed.end(), _HEADER_CHARS)):
+        return None
+    level, fields = LEVELS[word[word.lastindex or 0].upper()], {}
+    if logger := _LOGGER_FIRST.match(line, timed.end(), word.start(word.lastindex or 0)):
+        fields["module"] = logger[1]
+    for pattern in [_MARKED, *_ORIGINS] if lead == "[[]] " else _ORIGINS:
+        if origin := pattern.match(line, word.end(), _HEADER_CHARS):
+            break
+    assert origin
+    return Header(time, level, line[origin.end() :].strip(), **fields | origin.groupdict())
+
+
+def read_own(groups: Mapping[str, str], line: str) -> Header | None:
+    """From the groups of a user's pattern."""
+    if not (level := _level(groups["level"])):
+        return None
+    fields = {name: groups.get(name) or None for name in ("app", "module", "session_id")}
+    return Header(groups["time"], level, groups.get("message", line).strip(), **fields)
+
+
+def read_json(text: str) -> Header | None:
+    """From the object that `text` begins with. One that is cut off gives what it has."""
+    try:
+        record, _ = json.JSONDecoder(strict=False).raw_decode(text)
+        fields = {field: _member(record, keys) for field, keys in _JSON_KEYS.items()}
+    except (ValueError, RecursionError):
+        pairs = {field: pattern.search(text) for field, pattern in _JSON_PAIRS.items()}
+        fields = {field: pair and (pair[1] or pair[2]) for field, pair in pairs.items()}
+    time, level, message = (fields.pop(field) or "" for field in ("time", "level", "message"))
+    return Header(time, known, message, **fields) if (known := _level(level)) else None
+
+
+def _level(word: str) -> str | None:
+    return LEVELS.get(word.strip().upper()) or NUMBERED_LEVELS.get(word)
+
+
+def _member(record: dict[str, Any], keys: Sequence[str]) -> str | None:
+    """The first of these keys that has text, flat as `log.level` or nested."""
+    for key in keys:
+        outer, _, inner = key.partition(".")
+        nested = record.get(outer if inner else "instant")
+        value = record.get(key, nested.get(inner or key) if isinstance(nested, dict) else None)
+        if isinstance(value, list):
+            value = "\n".join(map(str, value))
+        elif isinstance(value, dict) and key == "message":
+            value = json.dumps(value, ensure_ascii=False)
+        if value and not isinstance(value, dict | bool):
+            # JSON can spell a NUL and half a character, which no warehouse takes.
+            return str(value).encode(errors="replace").decode().replace("\0", "")
+    return None
+
+
+def read_time(text: str, formats: Sequence[str] = ()) -> datetime | None:
+    """The moment, with its offset if it has one. None if it is no real date."""
+    for time_format in formats:
+        with contextlib.suppress(ValueError, re.error):
+            return datetime.strptime(text, time_format)
+    with contextlib.suppress(ValueError, OverflowError):
+        if text[4:5] == "-":
+            with contextlib.suppress(ValueError):
+                return datetime.fromisoformat(text)
+        if found := _NUMBERS.fullmatch(text):
+            year, month, day, named_day, name, named_year, *clock, fraction, zone = found.groups()
+            if name:
+                year, month, day = named_year, str(_MONTHS.index(name) + 1), named_day
+            date = f"{year if len(year) == 4 else '20' + year}-{month:0>2}-{day:0>2}"
+            return datetime.fromisoformat(f"{date}T{':'.join(clock)}.{fraction or 0}{zone or ''}")
+        if epoch := re.fullmatch(r"(\d{10})\.?(\d{0,9})", text):
+            return datetime.fromtimestamp(float(f"{epoch[1]}.{epoch[2]}"), UTC)
+    return None

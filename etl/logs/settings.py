@@ -1,0 +1,86 @@
+"""The `[logs]` section."""
+
+import re
+from typing import Annotated, ClassVar
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+import etl
+from etl.logs.layouts import ERROR_LEVELS, LEVELS
+from etl.sources.sftp import Address, SshOptions
+
+
+def checked_source(source: str) -> str:
+    """A source is a task's parameter, so it shows in task ids and logs."""
+    if "://" in source:
+        if re.search(r"://[^/@]*:.*@", source):
+            raise ValueError("must not hold a password. Put that in the setting logs.ssh.password")
+        try:
+            Address.parse(source)
+        except etl.EtlError:
+            raise ValueError("should be a folder, or sftp://user@host:port/folder") from None
+    elif re.match(r"[^/]+@[^/]+:|[^/]+:[^/]*@", source):
+        raise ValueError("should be written as sftp://user@host:port/folder")
+    elif not source.strip():
+        raise ValueError("is empty")
+    return source
+
+
+def _zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError("should be a time zone such as UTC or Europe/Zurich") from None
+    return name
+
+
+def _lower_level(word: str) -> str:
+    level = LEVELS.get(word.upper())
+    if level is None or level in ERROR_LEVELS:
+        raise ValueError("should be a level below ERROR, such as WARN")
+    return level
+
+
+def _pattern(pattern: str) -> str:
+    import pyarrow.compute
+
+    try:
+        groups = pyarrow.compute.extract_regex(pyarrow.array([""]), pattern).type.names
+    except pyarrow.ArrowInvalid as error:
+        raise ValueError(f"{error}. Use RE2's syntax, with (?P<name>...) or (?:...)") from None
+    known = ("time", "level", "message", "app", "module", "session_id")
+    if not {*known[:2]} <= {*groups} <= {*known}:
+        raise ValueError(f"needs the groups time and level, and may have {', '.join(known[2:])}")
+    return pattern
+
+
+def _time_format(text: str) -> str:
+    if not re.search(r"%[Yycx]", text):
+        raise ValueError("should hold a year, as in %d.%m.%Y %H:%M:%S")
+    return text
+
+
+_ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+
+
+class LogSettings(etl.PipelineSettings):
+    section: ClassVar[str] = "logs"
+
+    source: Annotated[tuple[Annotated[str, AfterValidator(checked_source)], ...], _ONE_OR_MANY] = ()
+    files: Annotated[tuple[str, ...], _ONE_OR_MANY] = ("*.log", "*.out", "*.json", "*.jsonl")
+    exclude: Annotated[tuple[str, ...], _ONE_OR_MANY] = ()
+    ssh: SshOptions = SshOptions()
+    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    exception_levels: Annotated[
+        tuple[Annotated[str, AfterValidator(_lower_level)], ...], _ONE_OR_MANY
+    ] = ()
+    patterns: Annotated[tuple[Annotated[str, AfterValidator(_pattern)], ...], _ONE_OR_MANY] = ()
+    time_formats: Annotated[
+        tuple[Annotated[str, AfterValidator(_time_format)], ...], _ONE_OR_MANY
+    ] = ()
+    threshold: int = Field(default=3, ge=1)
+
+    def parsing(self) -> dict[str, object]:
+        """The settings that decide which rows a log's bytes give."""
+        return self.model_dump(include={"timezone", "exception_levels", "patterns", "time_formats"})

@@ -1,0 +1,122 @@
+"""The raw layer of one log.
+
+A stream is what was written to one file from its first byte, whatever names the file has had
+since. Each batch holds the next bytes of one stream, compressed with Zstandard.
+"""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import etl
+from etl.core.receipt import require_format
+from etl.core.settings import data_dir
+from etl.logs.folders import BLOCK
+
+FORMAT = 1
+# A file is recognised by this many bytes at its start, and as many before the offset reached.
+PROBE = 4096
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A stream as far as it has been stored. This is the cursor of its latest batch."""
+
+    number: int
+    place: str
+    log: str
+    # What the file was called when it was first read, and its inode while it was the live one.
+    filename: str
+    inode: int | None = None
+    # Where the batch begins in the stream: a byte offset, and the line breaks before it.
+    start: int = 0
+    start_line: int = 0
+    length: int = 0
+    lines: int = 0
+    # Its first few bytes as Latin-1, and digests of its first and last PROBE bytes.
+    opening: str = ""
+    head: str = ""
+    tail: str = ""
+    # The numbers of this batch and of the stream's previous one. Zero for none.
+    batch: int = 0
+    previous: int = 0
+
+    @classmethod
+    def after(cls, batch: etl.Batch) -> Self:
+        cursor = dict(batch.cursor)
+        require_format(cursor.pop("format"), FORMAT, batch.path)
+        return cls(**cursor)
+
+    def cursor(self) -> dict[str, Any]:
+        return {"format": FORMAT, **asdict(self)}
+
+
+def mark(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def count_lines(data: bytes) -> int:
+    import numpy
+
+    return int(numpy.count_nonzero(numpy.frombuffer(data, numpy.uint8) == ord("\n")))
+
+
+def compress(blocks: Iterable[bytes], path: Path) -> tuple[int, int, bytes]:
+    """Write a batch. Returns its length, its line breaks and its last bytes."""
+    import pyarrow
+
+    length, lines, tail = 0, 0, b""
+    with pyarrow.CompressedOutputStream(str(path), "zstd") as file:
+        for block in blocks:
+            file.write(block)
+            length, lines = length + len(block), lines + count_lines(block)
+            tail = (tail + block[-PROBE:])[-PROBE:]
+    return length, lines, tail
+
+
+def blocks_of(batch: etl.Batch) -> Iterator[bytes]:
+    import pyarrow
+
+    stream = Stream.after(batch)
+    length = 0
+    try:
+        with pyarrow.CompressedInputStream(str(batch.path), "zstd") as file:
+            while block := file.read(2 * BLOCK):
+                length += len(block)
+                yield block
+    except OSError:
+        length = -1
+    if length != stream.length - stream.start:
+        raise etl.EtlError(f"The batch {batch.path} is damaged. Restore it from a backup.")
+
+
+def stored(batches: etl.Batches, stream: Stream, start: int, end: int) -> bytes:
+    """A stream's bytes between two offsets."""
+    pieces: list[bytes] = []
+    number = stream.batch
+    while number:
+        part = Stream.after(batch := batches[number])
+        if part.start < end:
+            pieces.insert(
+                0, b"".join(_between(blocks_of(batch), start - part.start, end - part.start))
+            )
+        number = part.previous if part.start > start else 0
+    return b"".join(pieces)
+
+
+def _between(blocks: Iterable[bytes], start: int, end: int) -> Iterator[bytes]:
+    for block in blocks:
+        if start < len(block):
+            yield block[max(start, 0) : end]
+        start, end = start - len(block), end - len(block)
+        if end <= 0:
+            return
+
+
+def every_log() -> list[etl.Batches]:
+    """The logs in the raw layer, also those that their source no longer has."""
+    root = data_dir()
+    folders = sorted(root.glob("raw/logs/*/bytes"))
+    return [etl.Batches(folder.relative_to(root).as_posix(), ".zst") for folder in folders]
