@@ -1,0 +1,119 @@
+"""Keeps every process that shares a data folder inside the free service's weighted limits."""
+
+import contextlib
+import json
+import math
+import time
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+
+import etl
+from etl.core import disk, faults
+from etl.core.receipt import require_format
+from etl.core.settings import data_dir
+from etl.weather.settings import WeatherSettings
+
+Progress = Callable[[float, float | None, str], None]
+
+FORMAT = 1
+SECONDS = {"minute": 60.0, "hour": 3600.0, "day": 86400.0}
+
+_REFUSED = "Open-Meteo refused"
+
+
+def weight(days: int) -> float:
+    """The calls that one daily variable counts as, over so many days."""
+    return max(1.0, days / 140)
+
+
+class Allowance:
+    """The calls made today, for the length of one request and its retries."""
+
+    def __init__(self, cost: float, progress: Progress) -> None:
+        self._cost = cost
+        self._progress = progress
+        self._path = data_dir() / "state/weather/calls.json"
+        self._calls: list[tuple[float, float]] = []
+        self._charged = False
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        """The service runs one request at a time for each address, so workers take turns."""
+        with disk.lock("Open-Meteo"):
+            self._calls = self._read()
+            try:
+                yield
+            finally:
+                self._settle()
+
+    def spend(self) -> None:
+        """Wait until an attempt fits in the minute, and charge it."""
+        self._settle()
+        if earlier := faults.recall(_REFUSED):
+            raise etl.EtlError(earlier[0])
+        settings, now = WeatherSettings.load(), time.time()
+        for period, limit in (("day", settings.calls_per_day), ("hour", settings.calls_per_hour)):
+            began = now - now % SECONDS[period]
+            if sum(cost for at, cost in self._calls if at >= began) + self._cost > limit:
+                raise etl.EtlError(_used_up(period))
+        self._wait_until(self._next_opening(settings.calls_per_minute))
+        self._calls.append((time.time(), self._cost))
+        self._charged = True
+        self._write()
+
+    def refused(self, reason: str) -> None:
+        """Act on a 429. Others at this address use the same allowance, unseen from here."""
+        if reason.startswith("Minutely"):
+            now = time.time()
+            self._wait_until(now - now % SECONDS["minute"] + SECONDS["minute"] * 1.05)
+        elif period := {"Hourly": "hour", "Daily": "day"}.get(reason.partition(" ")[0]):
+            faults.record(_REFUSED, [message := _used_up(period)])
+            raise etl.EtlError(message)
+
+    def _next_opening(self, limit: int) -> float:
+        """Any 60 seconds count as a minute, so the service's clock need not agree with ours."""
+        total = self._cost
+        for at, cost in reversed(self._calls):
+            total += cost
+            if total > limit:
+                return at + SECONDS["minute"]
+        return 0
+
+    def _wait_until(self, moment: float) -> None:
+        if (whole := moment - time.time()) <= 0:
+            return
+        etl.log.info("waiting   %d s for Open-Meteo's limit of calls a minute", math.ceil(whole))
+        while (left := moment - time.time()) > 0:
+            self._progress(whole - left, whole, f"waiting {left:.0f} s for Open-Meteo's limit")
+            time.sleep(min(left, 0.5))
+
+    def _settle(self) -> None:
+        """The service charges a request when it ends, which may be in a later minute."""
+        if self._charged:
+            self._calls[-1] = (time.time(), self._cost)
+            self._charged = False
+            self._write()
+
+    def _read(self) -> list[tuple[float, float]]:
+        now = time.time()
+        oldest = now - now % SECONDS["day"] - SECONDS["minute"]
+        try:
+            stored = json.loads(self._path.read_bytes())
+            require_format(stored["format"], FORMAT, self._path)
+            # Calls from the future mean that the clock was set back.
+            return [(min(at, now), cost) for at, cost in stored["calls"] if at >= oldest]
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return []
+
+    def _write(self) -> None:
+        text = json.dumps({"format": FORMAT, "calls": self._calls})
+        disk.write_atomically(self._path, text, durable=False)
+
+
+def _used_up(period: str) -> str:
+    now = time.time()
+    renewed = datetime.fromtimestamp(now - now % SECONDS[period] + SECONDS[period], UTC)
+    return (
+        f"Open-Meteo's free calls for this {period} are used up. What was fetched is kept: "
+        f"run again after {renewed:%H:%M} UTC, or set weather.api_key."
+    )

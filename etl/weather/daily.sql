@@ -1,0 +1,2 @@
+SELECT {city} AS city, day, temperature_max_c
+FROM {source}

@@ -1,0 +1,122 @@
+"""What is asked of Open-Meteo, and when."""
+
+import gzip
+import json
+from datetime import date, timedelta
+from functools import partial
+from pathlib import Path
+
+import luigi
+
+import etl
+from etl.core.receipt import digest, require_format
+from etl.weather import api
+from etl.weather.history import Coverage
+from etl.weather.places import Place
+from etl.weather.settings import WeatherSettings
+
+CURRENT_FORMAT = 1
+
+
+class PlaceParameter(luigi.Parameter[Place]):
+    """Spelled `Bern @ 46.94809,7.44744`."""
+
+    def parse(self, x: str) -> Place:
+        if place := Place.parse(x):
+            return place
+        raise etl.EtlError(f'"{x}" has no coordinates. Write a place as "Bern @ 46.95,7.45".')
+
+
+class FetchMatches(etl.Fetch):
+    """The places that the geocoder knows by a name. They do not expire."""
+
+    isolated = True
+    name = luigi.Parameter()
+
+    def output(self) -> etl.Raw:
+        return self.raw("matches.json")
+
+    def request(self) -> api.Query:
+        return api.search(self.name)
+
+    def fetch(self) -> None:
+        body, matches = api.get(self.request(), api.read_matches, self.progress)
+        if not matches:
+            raise etl.EtlError(
+                f'No place is called "{self.name}". Check the spelling, put a comma before a '
+                'country ("Paris, US"), or give coordinates ("Trieste @ 45.65,13.78").'
+            )
+        self.output().write_bytes(body)
+
+    def content_digest(self, path: Path) -> str:
+        return digest(json.loads(path.read_bytes())["results"])
+
+
+class _PlaceFetch(etl.Fetch):
+    isolated = True
+    place = PlaceParameter()
+
+    def folder(self, layer: str, name: str) -> str:
+        # By coordinates alone, so that another name for a place fetches nothing.
+        return "/".join([layer, self.pipeline, self.place.id, name])
+
+    def keep(self, body: bytes, cursor: dict[str, object]) -> None:
+        self.output().draft.write_bytes(gzip.compress(body, compresslevel=6, mtime=0))
+        self.output().add(cursor)
+
+
+class FetchCurrent(_PlaceFetch):
+    """Adds a batch for each new observation."""
+
+    def output(self) -> etl.Batches:
+        return self.batches("current.json.gz")
+
+    def request(self) -> api.Query:
+        return api.current(self.place)
+
+    def max_age(self) -> timedelta:
+        return timedelta(minutes=WeatherSettings.load().current_max_age_minutes)
+
+    def fetch(self) -> None:
+        if last := self.output().last():
+            require_format(last.cursor["format"], CURRENT_FORMAT, self.output())
+        body, observed_at = api.get(self.request(), api.read_observed_at, self.progress)
+        cursor = {"format": CURRENT_FORMAT, "observed_at": observed_at.isoformat()}
+        if not last or last.cursor != cursor:
+            self.keep(body, cursor)
+
+
+class FetchHistory(_PlaceFetch):
+    """Adds a batch of daily maxima: all years at first, and then only the unsettled end."""
+
+    def output(self) -> etl.Batches:
+        return self.batches("history.json.gz")
+
+    def request(self) -> tuple[str, str, date]:
+        settings = WeatherSettings.load()
+        return settings.archive_url, api.MODEL, settings.history_start
+
+    def max_age(self) -> timedelta:
+        return timedelta(hours=WeatherSettings.load().history_max_age_hours)
+
+    def fetch(self) -> None:
+        start, today = WeatherSettings.load().history_start, etl.started().date()
+        if start >= today:
+            raise etl.EtlError(f"weather.history_start is {start}. Set it to a day in the past.")
+        coverage = self._coverage(start)
+        for first, last in coverage.wanted(start, today):
+            read = partial(api.read_maxima, start=first, end=last)
+            body, maxima = api.get(api.archive(self.place, first, last), read, self.progress)
+            coverage = coverage.after(first, maxima, today)
+            cursor = {**coverage.cursor(), "content": digest([first, maxima])}
+            if not (newest := self.output().last()) or newest.cursor != cursor:
+                self.keep(body, cursor)
+
+    def _coverage(self, start: date) -> Coverage:
+        """What the batches hold. Nothing, if they came from another service or this is forced."""
+        last, source = self.output().last(), digest(self.request()[:2])
+        held = Coverage.from_cursor(last.cursor) if last else None
+        receipt = self.output().stored_receipt()
+        if held and held.source == source and not (receipt and self.outdated(receipt) == "forced"):
+            return held
+        return Coverage(source, self.output().count() + 1, start, start)

@@ -1,0 +1,144 @@
+"""The summary of each city, as the warehouse holds it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+import etl
+from etl.weather.places import Place
+
+Row = dict[str, Any]
+
+CREDITS = [
+    "Weather data by Open-Meteo.com (https://open-meteo.com/), CC BY 4.0; places from GeoNames.",
+    "Global temperatures by Berkeley Earth, CC BY-NC-SA 4.0.",
+]
+_COMPASS = ["N", "NE", "E", "SE", "S", "SW", "W", "NW"]
+
+LATEST_OBSERVATIONS = """
+SELECT c.* FROM weather_current c
+JOIN (SELECT place_id, max(observed_at) AS newest FROM weather_current GROUP BY place_id) n
+ON n.place_id = c.place_id AND n.newest = c.observed_at"""
+_HOT_DAYS = 'SELECT * FROM weather_hot_days WHERE threshold_c = $value ORDER BY "year"'
+_HOTTEST = 'SELECT * FROM weather_hottest_day WHERE "year" = $value'
+
+
+def compose(
+    warehouse: etl.Warehouse,
+    places: Sequence[tuple[Place, str]],
+    *,
+    hot_day: float,
+    birth_year: int,
+    failures: Sequence[str],
+) -> dict[str, Any]:
+    """A place whose update failed is shown as it last stood, and the failure is listed."""
+    now = _by_place(warehouse, "weather_current", LATEST_OBSERVATIONS)
+    years = _by_place(warehouse, "weather_hot_days", _HOT_DAYS, value=hot_day)
+    hottest = _by_place(warehouse, "weather_hottest_day", _HOTTEST, value=birth_year)
+    failures = list(dict.fromkeys(failures))
+    if not any(now[place.id] or years[place.id] for place, _ in places):
+        raise etl.EtlError("\n  ".join(["No city could be loaded:", *failures]))
+    cities = [
+        {
+            "city": place.city,
+            "area": area,
+            "latitude": place.latitude,
+            "longitude": place.longitude,
+            "current": next(iter(now[place.id]), None),
+            "hottest_day": next(iter(hottest[place.id]), None),
+            "note": _birth_year_note(birth_year, years[place.id]),
+            "years": years[place.id],
+        }
+        for place, area in places
+    ]
+    for note in dict.fromkeys(city["note"] for city in cities if city["note"]):
+        etl.log.warning("%s", note)
+    invented = etl.Settings.load().invented
+    return {
+        "invented": invented,
+        "hot_day_c": hot_day,
+        "birth_year": birth_year,
+        "cities": cities,
+        "failures": failures,
+        "credits": [] if invented else CREDITS,
+    }
+
+
+def _by_place(
+    warehouse: etl.Warehouse, table: str, query: str, **values: object
+) -> dict[str, list[Row]]:
+    found = defaultdict(list)
+    for row in warehouse.query(query, values).to_pylist() if warehouse.columns(table) else []:
+        del row["city"]
+        found[row.pop("place_id")].append(row)
+    return found
+
+
+def _birth_year_note(birth_year: int, years: list[Row]) -> str | None:
+    known = [row["year"] for row in years if row["days_with_data"]]
+    if not years or birth_year in known:
+        return None
+    if birth_year < years[0]["year"]:
+        remedy = (
+            "Set weather.history_start earlier" if birth_year >= 1940 else "ERA5 starts in 1940"
+        )
+        return f"{birth_year} is outside the history, which starts in {years[0]['year']}. {remedy}."
+    if birth_year > years[-1]["year"]:
+        return f"{birth_year} is outside the history, which ends in {years[-1]['year']}."
+    return f"The history has no data for {birth_year}."
+
+
+def as_text(content: dict[str, Any]) -> str:
+    lines = ["INVENTED DATA: none of this weather happened.", ""] if content["invented"] else []
+    hot, born = f"Days ≥ {content['hot_day_c']:g} °C", f"Hottest in {content['birth_year']}"
+    for city in content["cities"]:
+        area = f" in {city['area']}" if city["area"] else ""
+        lines.append(f"{city['city']}{area} ({city['latitude']}, {city['longitude']})")
+        facts = [
+            ("Latest", _current(city["current"])),
+            *zip([hot, ""], _hot_days(city["years"]), strict=False),
+            (born, _hottest(city["hottest_day"]) or city["note"] or "not loaded"),
+        ]
+        lines += [f"  {label:<17} {text}" for label, text in facts] + [""]
+    if content["failures"]:
+        lines += ["Not up to date:", *(f"  {failure}" for failure in content["failures"]), ""]
+    return "\n".join([*lines, *content["credits"]]).rstrip() + "\n"
+
+
+def compass(degrees: float) -> str:
+    return _COMPASS[int(degrees / 45 + 0.5) % 8]
+
+
+def _current(row: Row | None) -> str:
+    if row is None:
+        return "not loaded"
+    temperature, speed = row["temperature_c"], row["wind_speed_kmh"]
+    text = "no temperature" if temperature is None else f"{temperature:.1f} °C"
+    if speed is not None:
+        text += f", wind {speed:.0f} km/h"
+        if row["wind_direction_degrees"] is not None:
+            text += f" from {compass(row['wind_direction_degrees'])}"
+    return f"{text}, at {row['local_time']:%F %R} local time"
+
+
+def _hot_days(years: list[Row]) -> list[str]:
+    if not (known := [row for row in years if row["days_with_data"]]):
+        return ["no data" if years else "not loaded"]
+    lines = [", ".join(f"{row['hot_days']} in {row['year']}{_partial(row)}" for row in known[-2:])]
+    whole = [row for row in known if not row["is_partial"]]
+    if len(whole) >= 20:
+        means = (
+            f"{fmean(r['hot_days'] for r in ten):.1f} a year in {ten[0]['year']}-{ten[-1]['year']}"
+            for ten in (whole[:10], whole[-10:])
+        )
+        lines.append(", ".join(means))
+    return lines
+
+
+def _hottest(row: Row | None) -> str | None:
+    return f"{row['temperature_max_c']:.1f} °C on {row['day']}{_partial(row)}" if row else None
+
+
+def _partial(row: Row) -> str:
+    return f" (partial: {row['days_with_data']} days with data)" if row["is_partial"] else ""
