@@ -68,7 +68,7 @@ $(BIN)/pip:
 
 $(VENV)/.base: setup.cfg constraints.txt | $(BIN)/pip
 	@echo "Installing etl into $(VENV) ..."
-	@$(INSTALL) --editable . && touch $@
+	@$(INSTALL) --editable . && $(BIN)/python -m compileall -q etl && touch $@
 
 $(VENV)/.dashboard: $(VENV)/.base
 	@echo "Installing the dashboard ..."

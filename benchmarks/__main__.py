@@ -1,5 +1,6 @@
 """`python -m benchmarks [NAME]...` runs each module that has a `run(bench)`."""
 
+import compileall
 import importlib
 import os
 import platform
@@ -12,6 +13,9 @@ NAMES = ["overhead", "taxi", "sfgov", "logs", "dashboard"]
 
 if unknown := set(sys.argv[1:]) - set(NAMES):
     sys.exit(f"No benchmark {unknown.pop()}. There are: {', '.join(NAMES)}.")
+# As pip does for the peers, and for etl when it is not installed editable.
+for package in ("etl", "benchmarks/rivals"):
+    compileall.compile_dir(WORK.parents[1] / package, quiet=1)
 print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores")
 for name in sys.argv[1:] or NAMES:
     bench = Bench(WORK / name)

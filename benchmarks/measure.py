@@ -82,15 +82,20 @@ class Bench:
             for each in costs
         ]
 
-    def ratio(self, what: str, ours: float, theirs: float, at_most: float, unit: str = "s") -> None:
-        ratio = ours / theirs
-        cells = [f"{ours:.2f} {unit}", f"{theirs:.2f} {unit}", f"{ratio:.2f}", f"≤ {at_most:.2f}"]
-        self._row(what, cells, ratio <= at_most)
+    def ratio(
+        self, what: str, ours: float, theirs: float, at_most: float | None = None, unit: str = "s"
+    ) -> None:
+        cells = [f"{ours:.2f} {unit}", f"{theirs:.2f} {unit}", f"{ours / theirs:.2f}"]
+        if at_most is None:
+            self._row(what, [*cells, "none"], None)
+        else:
+            self._row(what, [*cells, f"≤ {at_most:.2f}"], ours / theirs <= at_most)
 
     def limit(self, what: str, ours: float, at_most: float, unit: str = "MiB") -> None:
         self._row(
             what, [f"{ours:,.4g} {unit}", "", "", f"≤ {at_most:,.4g} {unit}"], ours <= at_most
         )
 
-    def _row(self, what: str, cells: list[str], met: bool) -> None:
-        print(f"| {what} | {' | '.join(cells)} | {'met' if met else '**missed**'} |", flush=True)
+    def _row(self, what: str, cells: list[str], met: bool | None) -> None:
+        verdict = {True: "met", False: "**missed**", None: ""}[met]
+        print(f"| {what} | {' | '.join(cells)} | {verdict} |", flush=True)

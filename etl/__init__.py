@@ -1,6 +1,8 @@
 """Dependable Luigi batch pipelines. These names are all that a pipeline needs."""
 
+import importlib
 import sys
+from typing import TYPE_CHECKING, Any
 
 from etl.core import command, history
 from etl.core.disk import log
@@ -14,14 +16,29 @@ from etl.core.task import SourceParameter, Task
 from etl.core.version import VERSION as __version__
 from etl.sources.download import Download
 from etl.sources.http import Http
-from etl.warehouse.base import Warehouse
-from etl.warehouse.load import LoadTask
-from etl.warehouse.rows import Rows
-from etl.warehouse.table import Table
+
+if TYPE_CHECKING:
+    from etl.sources.tables import Column, Spelling
+    from etl.stage import (
+        SqlTask,
+        accepted,
+        between,
+        not_null,
+        quarantined_at_most,
+        row_count,
+        satisfies,
+        shrinks_at_most,
+        unique,
+    )
+    from etl.warehouse.base import Warehouse
+    from etl.warehouse.load import LoadTask
+    from etl.warehouse.rows import Rows
+    from etl.warehouse.table import Table
 
 __all__ = [
     "Batch",
     "Batches",
+    "Column",
     "Download",
     "EtlError",
     "Fetch",
@@ -34,14 +51,40 @@ __all__ = [
     "Rows",
     "Settings",
     "SourceParameter",
+    "Spelling",
+    "SqlTask",
     "Table",
     "Task",
     "Url",
     "Warehouse",
     "__version__",
+    "accepted",
+    "between",
     "log",
+    "not_null",
+    "quarantined_at_most",
+    "row_count",
+    "satisfies",
+    "shrinks_at_most",
     "started",
+    "unique",
 ]
+
+# A pipeline with no tables should not pay for these at start-up.
+_IMPORTED_ON_USE = ("etl.warehouse.load", "etl.sources.tables", "etl.stage")
+
+
+def _import_on_use(name: str) -> Any:
+    for module in map(importlib.import_module, _IMPORTED_ON_USE if name in __all__ else ()):
+        if hasattr(module, name):
+            globals()[name] = getattr(module, name)
+            return globals()[name]
+    raise AttributeError(f"module 'etl' has no attribute {name!r}")
+
+
+# Hidden from mypy, which would let any name pass.
+if not TYPE_CHECKING:
+    __getattr__ = _import_on_use
 
 history.keep()
 if command.is_luigi_command(sys.argv):

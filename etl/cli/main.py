@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from etl.cli import demo, new, plan, run, schedule, sql, status, ui, upkeep
+from etl.cli import dashboard, demo, new, plan, run, schedule, sql, status, ui, upkeep
 from etl.cli.targets import TAKES_TASK_OPTIONS
 from etl.core.console import printable
 from etl.core.errors import EtlError
@@ -26,6 +26,7 @@ for command in (run.run, plan.plan, ui.graph):
     app.command(context_settings=TAKES_TASK_OPTIONS)(command)
 for plain_command in (
     demo.demo,
+    dashboard.dashboard,
     sql.sql,
     status.status,
     status.history,

@@ -17,6 +17,7 @@ from etl.core.errors import EtlError
 from etl.core.settings import data_dir
 from etl.operate.pipelines import BUILT_IN
 from etl.operate.status import known_pipelines
+from etl.stage import quarantined_rows
 from etl.warehouse.base import Warehouse
 
 if TYPE_CHECKING:
@@ -64,8 +65,6 @@ def sql(
 
 
 def _ask_quarantine(query: str) -> Generator["pyarrow.Table", None, None]:
-    from etl.stage import quarantined_rows
-
     with duck.connect() as db:
         db.execute(f"CREATE VIEW quarantine AS {quarantined_rows()}")
         if [statement.type.name for statement in db.extract_statements(query)] != ["SELECT"]:

@@ -66,4 +66,4 @@ def name_tasks(variable: str, families: list[str] | None, jobs: list[Job]) -> No
 
 
 def _descendants(cls: type[Task]) -> set[type[Task]]:
-    return {cls}.union(*map(_descendants, cls.__subclasses__()))
+    return set(children := cls.__subclasses__()).union(*map(_descendants, children))

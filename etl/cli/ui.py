@@ -1,7 +1,7 @@
 """`etl ui` and `etl graph`"""
 
 import os
-from typing import Annotated
+from typing import Annotated, Any
 
 import luigi
 import typer
@@ -53,7 +53,8 @@ def graph(targets: Targets = None, port: Port = LUIGID_PORT) -> None:
     if not luigid_answers(port):
         raise EtlError("luigid is not running. Start it in another terminal with `etl ui`.")
     url = f"http://127.0.0.1:{port}"
-    scheduler = luigi.RemoteScheduler(url)
+    # Its methods are made at import, where mypy does not see them.
+    scheduler: Any = luigi.RemoteScheduler(url)
     walk = Walk(thorough=True)
     with run.pinned():
         roots = [job.task(options) for job in jobs]

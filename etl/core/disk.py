@@ -1,10 +1,12 @@
 """Atomic writes, locks and scratch space in the data folder."""
 
 import contextlib
+import fcntl
 import logging
 import os
 import re
 import shutil
+import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -58,59 +60,70 @@ def write_atomically(path: Path, text: str, *, durable: bool = True) -> None:
 @contextlib.contextmanager
 def lock(key: str) -> Iterator[None]:
     """Hold `key` against every process that shares the data folder. A kill releases it."""
-    with contextlib.ExitStack() as held:
-        if not _acquire(held, digest(key), wait=2):
-            log.info("waiting   for another run that is using %s", key)
-            _acquire(held, digest(key), wait=-1)
+    with _lock_file(digest(key)) as descriptor:
+        if not _try_flock(descriptor):
+            notice = threading.Timer(2, log.info, ["waiting   for another run, which has %s", key])
+            notice.start()
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            finally:
+                notice.cancel()
         yield
 
 
 @contextlib.contextmanager
 def try_lock(key: str) -> Iterator[bool]:
     """As `lock`, but yields False at once if another process holds it."""
-    with contextlib.ExitStack() as held:
-        yield _acquire(held, digest(key), wait=0)
+    with _lock_file(digest(key)) as descriptor:
+        yield _try_flock(descriptor)
 
 
-def _acquire(held: contextlib.ExitStack, name: str, wait: float) -> bool:
-    import filelock
-
-    path = data_dir() / "state/locks" / name
+def _try_flock(descriptor: int) -> bool:
     try:
-        held.enter_context(filelock.FileLock(path, timeout=wait))
-    except filelock.Timeout:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
         return False
     return True
 
 
 @contextlib.contextmanager
-def workspace(key: str, drafts: Sequence[Path]) -> Iterator[Path]:
-    """A scratch folder for the holder of `key`, removed with the drafts even after a kill."""
-    folder = data_dir() / "state/scratch" / digest(key)
-    if folder.exists():
-        _clear(folder)
-    folder.mkdir(parents=True)
+def _lock_file(name: str) -> Iterator[int]:
+    folder = data_dir() / "state/locks"
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder / name, os.O_RDWR | os.O_CREAT, 0o666)
     try:
-        listing = "\0".join(os.path.relpath(draft, data_dir()) for draft in drafts)
-        (folder / ".drafts").write_text(listing, encoding="utf-8")
-        for draft in drafts:
-            draft.parent.mkdir(parents=True, exist_ok=True)
-            draft.unlink(missing_ok=True)
-        yield folder
+        yield descriptor
     finally:
-        _clear(folder)
+        # Closing alone would leave the lock with any process that was forked meanwhile.
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def workspace(key: str, drafts: Sequence[Path]) -> Iterator[Path]:
+    """Note the drafts of `key`'s holder, and name its scratch folder. Both go, even after a kill."""
+    root = data_dir()
+    listing = root / "state/scratch" / f"{digest(key)}.drafts"
+    _clear(listing, drafts)
+    for folder in {listing.parent, *(draft.parent for draft in drafts)}:
+        folder.mkdir(parents=True, exist_ok=True)
+    try:
+        listing.write_bytes(b"\0".join(bytes(draft.relative_to(root)) for draft in drafts))
+        yield listing.with_suffix("")
+    finally:
+        _clear(listing, drafts)
 
 
 def clear_abandoned() -> None:
     """Remove what killed runs left behind: any workspace whose lock nobody holds."""
-    for folder in (data_dir() / "state/scratch").glob("*"):
-        with contextlib.ExitStack() as held:
-            if _acquire(held, folder.name, wait=0):
-                _clear(folder)
+    for listing in (data_dir() / "state/scratch").glob("*.drafts"):
+        with contextlib.suppress(OSError), _lock_file(listing.stem) as descriptor:
+            if _try_flock(descriptor):
+                names = filter(None, os.fsdecode(listing.read_bytes()).split("\0"))
+                _clear(listing, [data_dir() / name for name in names])
 
 
-def _clear(folder: Path) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        for draft in filter(None, (folder / ".drafts").read_text(encoding="utf-8").split("\0")):
-            (data_dir() / draft).unlink(missing_ok=True)
-    shutil.rmtree(folder, ignore_errors=True)
+def _clear(listing: Path, drafts: Sequence[Path]) -> None:
+    shutil.rmtree(listing.with_suffix(""), ignore_errors=True)
+    for path in (*drafts, listing):
+        path.unlink(missing_ok=True)

@@ -94,6 +94,12 @@ class Task(luigi.Task):
             values = disk.safe_name(values)
         return "/".join(filter(None, [layer, self.pipeline, values, name]))
 
+    @property
+    def scratch(self) -> Path:
+        """A temporary folder, for the length of `build()`."""
+        self._scratch.mkdir(parents=True, exist_ok=True)
+        return self._scratch
+
     def sql(self, name: str) -> str:
         """The text of a .sql file beside this task's module. Name it literally, so edits count."""
         for path in self.sql_files():
@@ -188,9 +194,7 @@ class Task(luigi.Task):
         return any(not file.path.exists() and file.exists() for file in files)
 
     def begin(self, recipe: Recipe, scratch: Path) -> None:
-        self._recipe = recipe
-        # A temporary folder, for the length of `build()`.
-        self.scratch = scratch
+        self._recipe, self._scratch = recipe, scratch
         self._next_progress = time.monotonic() + 0.5
 
     # Luigi's side

@@ -91,6 +91,17 @@ def get(url: str, read: Callable[[Any], object]) -> bytes:
     return body
 
 
+def probes() -> dict[str, Callable[[], str]]:
+    """For `etl doctor`."""
+
+    def clubs() -> str:
+        season = MlbSettings.load().season
+        teams = read_teams(json.loads(get(teams_url(season), read_teams)))
+        return f"{len(teams)} clubs in {season}, among them the {find_team(teams, MlbSettings.load().team).name}"
+
+    return {"Stats API": clubs}
+
+
 def read_teams(reply: Any) -> list[Team]:
     def spellings(team: Any, *members: str) -> frozenset[str]:
         return frozenset(_plain(str(team[member])) for member in members if team.get(member))

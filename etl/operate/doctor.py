@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from luigi.task import flatten
+
 from etl.core import alerts
 from etl.core.errors import EtlError
 from etl.core.settings import data_dir
 from etl.core.task import Task
-from etl.core.walk import Walk
 from etl.operate.pipelines import Job
 from etl.sources.download import Download
 from etl.warehouse.base import Warehouse
@@ -51,9 +52,11 @@ def _source_probes(job: Job) -> Probes:
     """The module's own `probes()`, or else one for each kind of Download in the graph."""
     if own := getattr(sys.modules[job.module], "probes", None):
         return dict(own())
-    walk = Walk(thorough=True)
-    walk.judge(job.task())
-    return {task.task_family: task.probe for task in walk.verdicts if isinstance(task, Download)}
+    # Not a Walk, which needs the warehouse to be up.
+    tasks = [job.task()]
+    for task in tasks:
+        tasks += [needed for needed in flatten(task.requires()) if needed not in tasks]
+    return {task.task_family: task.probe for task in tasks if isinstance(task, Download)}
 
 
 def _try(pipeline: str, subject: str, probe: Callable[[], str]) -> Diagnosis:

@@ -30,16 +30,16 @@ _UNATTENDED = {"taxi": "etl.taxi:CatchUpTrips"}
 class Pipeline(Options):
     """One `[pipelines.NAME]` table."""
 
-    task: str | None = Field(None, pattern=r"^[\w.]+:\w+$")
+    task: str | None = Field(default=None, pattern=r"^[\w.]+:\w+$")
     options: dict[str, Any] = {}
-    workers: int = Field(1, ge=1)
+    workers: int = Field(default=1, ge=1)
     cron: str | None = None
     timezone: ZoneInfo = ZoneInfo("UTC")
     paused: bool = False
-    retries: int = Field(2, ge=0, le=100)
-    retry_minutes: float = Field(10, ge=0, le=1e6)
-    time_limit_minutes: float = Field(360, gt=0, le=1e6)
-    max_data_age_hours: float | None = Field(None, gt=0, le=1e6)
+    retries: int = Field(default=2, ge=0, le=100)
+    retry_minutes: float = Field(default=10, ge=0, le=1e6)
+    time_limit_minutes: float = Field(default=360, gt=0, le=1e6)
+    max_data_age_hours: float | None = Field(default=None, gt=0, le=1e6)
 
     @field_validator("cron")
     @classmethod

@@ -55,10 +55,10 @@ def status_of(name: str, pipeline: Pipeline) -> Status:
         health = "paused"
     elif failure:
         health, reason = "failing", failure.error or f"The last run was {failure.status}."
-    elif late := _lateness(pipeline, success and success.started, new_data, now, running):
+    elif late := _lateness(pipeline, success.started if success else None, new_data, now, running):
         health, reason = "overdue", late
     next_run = None if pipeline.paused else pipeline.next_time(now)
-    return Status(name, health, reason, running, success and success.ended, new_data, next_run)
+    return Status(name, health, reason, running, success.ended if success else None, new_data, next_run)
 
 
 def _lateness(

@@ -1,0 +1,35 @@
+import sys
+from pathlib import Path
+
+import pytest
+
+from etl.demo.server import Response, Server
+from tests.support.running import command
+
+
+class Shop:
+    """The source of the pipeline that `etl new orders` writes."""
+
+    def __init__(self):
+        self.rows = 30
+        self.is_down = False
+
+    def __call__(self, request):
+        if self.is_down:
+            return Response(b"Back soon", 503)
+        lines = [f"{n},2026-01-05,Mug,{n or -1}.50\n" for n in range(self.rows)]
+        return Response("".join(["id,day,item,amount\n", *lines]).encode())
+
+
+@pytest.fixture
+def shop(monkeypatch):
+    """A user's own pipeline, in the working directory, with its source on loopback."""
+    command("etl", "new", "orders")
+    monkeypatch.syspath_prepend(Path.cwd())
+    with Server(source := Shop()) as server:
+        source.requests = server.requests
+        monkeypatch.setenv("ETL_ORDERS__SOURCE", f"{server.url}/orders.csv")
+        yield source
+    if module := sys.modules.pop("orders", None):
+        for name in ("FetchOrders", "StageOrders", "LoadOrders"):
+            getattr(module, name)._visible_in_registry = False

@@ -1,0 +1,172 @@
+"""The operating commands, on a user's own pipeline."""
+
+import json
+import re
+from pathlib import Path
+
+import duckdb
+import pytest
+
+from etl.operate.runs import past_runs
+from tests.support.running import command, free_port, start
+
+
+def etl_json(*arguments, code=0, **options):
+    """Standard output must be JSON alone; the run's own lines go to standard error."""
+    output = command("etl", *arguments, "--json", code=code, **options)
+    return json.loads(output[re.search(r"^[\[{]", output, re.MULTILINE).start() :])
+
+
+def plan(*arguments):
+    steps = etl_json("plan", "orders", *arguments)
+    return {step["task"]: (step["state"], step["reason"]) for step in steps}
+
+
+def count():
+    return int(command("etl", "sql", "SELECT count(*) FROM orders", "--format", "csv").split()[1])
+
+
+def snapshot():
+    return {path: path.stat().st_mtime_ns for path in Path("data").rglob("*") if path.is_file()}
+
+
+def test_a_new_pipeline_is_short_and_passes_its_own_test():
+    command("etl", "new", "web_orders")
+    assert len(Path("web_orders/__init__.py").read_text().splitlines()) < 50
+    assert "1 passed" in command("python", "-m", "pytest", "web_orders")
+    assert "3 rows loaded" in command("etl", "run", "web_orders")
+    for taken in ("web_orders", "json", "mlb", "../up"):
+        command("etl", "new", taken, code=1)
+
+
+def test_run_plan_force_and_history(shop, monkeypatch):
+    assert plan()["LoadOrders()"] == ("will run", "table is missing or was dropped")
+    assert not Path("data").exists()
+
+    [summary] = etl_json("run")
+    assert (summary["built"], summary["rows_loaded"], summary["rows_quarantined"]) == (3, 29, 1)
+    assert summary["outputs"] == ["orders in data/warehouse.duckdb"]
+    assert "0 built, 1 unchanged, 2 skipped" in command("etl", "run", "orders:LoadOrders")
+
+    before, requests = snapshot(), len(shop.requests)
+    assert plan() == {
+        "FetchOrders()": ("will run", "expired"),
+        "StageOrders()": ("may run", "after FetchOrders()"),
+        "LoadOrders()": ("may run", "after StageOrders()"),
+    }
+    assert plan("--force", "LoadOrders")["LoadOrders()"] == ("will run", "forced")
+    assert (snapshot(), len(shop.requests)) == (before, requests)
+
+    assert "unchanged StageOrders" in command("etl", "run", "--force", "StageOrders")
+    query = Path("orders/stage_orders.sql")
+    query.write_text(query.read_text().replace("lower(", "no_such_function("))
+    assert plan()["StageOrders()"] == ("will run", "code changed")
+    command("etl", "run", "--force", "LoadOrders", code=1)
+    assert count() == 29
+
+    command("luigi", "--module", "orders", "FetchOrders", env={"PYTHONPATH": "."})
+    history = etl_json("history")
+    assert [run["status"] for run in history] == ["succeeded", "failed", *["succeeded"] * 3]
+    assert history[-1]["tasks"][-1]["rows"] == {"read": 30, "quarantined": 1, "loaded": 29}
+    text = command("etl", "history", "orders")
+    assert "no_such_function" in text and "checks passed" in text
+
+
+def test_a_sharp_shrink_needs_the_operators_word(shop):
+    command("etl", "run")
+    shop.rows = 5
+    command("etl", "run", code=1)
+    assert count() == 29
+    command("etl", "run", "--allow-shrink", "StageOrders")
+    assert count() == 4
+
+
+def test_one_failing_pipeline_does_not_stop_the_next(shop, monkeypatch):
+    monkeypatch.setenv("ETL_MLB__URL", f"http://127.0.0.1:{free_port()}")
+    summaries = etl_json("run", "mlb", "orders", "--season=2024", code=1)
+    assert [summary["status"] for summary in summaries] == ["failed", "succeeded"]
+    assert next(past_runs("mlb")).task.endswith("season=2024, games=10)")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("run", "Name a pipeline"),
+        ("plan nothing", "There is no pipeline nothing"),
+        ("plan nothing:Load", "Cannot import nothing"),
+        ("plan mlb --colour red", "no option --colour"),
+        ("plan mlb --season soon", "bad or missing option"),
+        ("plan mlb --force Roster", "There are: FetchHomeGames, FetchRoster"),
+    ],
+)
+def test_a_mistake_gets_a_sentence(arguments, message):
+    output = command("etl", *arguments.split(), code=1)
+    assert message in output
+    assert "Traceback" not in output
+
+
+def test_sql_is_read_only_and_shows_the_quarantine(shop):
+    command("etl", "run")
+    command("etl", "sql", "DELETE FROM orders", code=1)
+    assert command("etl", "sql").split() == ["orders"]
+    first = "SELECT day, amount, '=1+1' AS note, NULL AS nothing FROM orders WHERE id = 1"
+    assert command("etl", "sql", first).split()[4:] == ["2026-01-05", "1.50", "=1+1", "NULL"]
+    assert command("etl", "sql", first, "--format", "csv").split()[1] == "2026-01-05,1.50,'=1+1,"
+    [bad] = json.loads(command("etl", "sql", "--quarantine", "--format", "json"))
+    assert (bad["source_row"], json.loads(bad["original"])["amount"]) == (2, "-1.50")
+    command("etl", "sql", "--quarantine", "COPY quarantine TO 'out.csv'", code=1)
+
+
+def test_sql_stops_quietly_when_its_reader_does(shop):
+    command("etl", "run")
+    with start("etl", "sql", "SELECT * FROM range(1000000)", "--format", "csv") as process:
+        assert process.stdout.readline() == "range\n"
+    assert count() == 29
+
+
+def test_verify_finds_damage_and_repairs_it_without_the_source(shop):
+    command("etl", "run")
+    assert etl_json("verify") == {"checked": 4, "problems": []}
+    with duckdb.connect("data/warehouse.duckdb") as db:
+        db.execute("DELETE FROM orders WHERE id < 10")
+    Path("data/staged/orders/stage_orders.parquet").write_text("scribbled")
+    found = command("etl", "verify", code=1)
+    assert "It has 20 rows, and 29 were loaded" in found and "stage_orders.parquet" in found
+
+    shop.is_down = True
+    assert [p["repaired"] for p in etl_json("verify", "--repair")["problems"]] == [True, True]
+    assert count() == 29
+
+    [edition] = Path("data/raw").rglob("*.csv")
+    edition.write_text(edition.read_text().replace("Mug", "Jug"))
+    assert "backup" in command("etl", "verify", "--repair", code=1)
+
+
+def test_after_pruning_a_rerun_does_no_work_and_the_table_can_be_rebuilt(shop, monkeypatch):
+    for shop.rows in (30, 31):
+        command("etl", "run")
+    assert "Nothing is old enough" in command("etl", "prune")
+    for kind in ("HISTORY", "STAGED", "SUPERSEDED"):
+        monkeypatch.setenv(f"ETL_PRUNE__{kind}_DAYS", "0")
+    before = snapshot()
+    doomed = {Path(file["path"]) for file in etl_json("prune")["files"]}
+    assert snapshot() == before and len(doomed) == 3
+
+    command("etl", "prune", "--yes")
+    assert before.keys() - snapshot().keys() == doomed
+    command("etl", "verify")
+    assert "0 built, 1 unchanged, 2 skipped" in command("etl", "run")
+    Path("data/warehouse.duckdb").unlink()
+    command("etl", "run", "--offline")
+    assert count() == 30
+
+
+def test_doctor_says_what_to_mend_and_changes_nothing(shop):
+    assert all(each["ok"] for each in etl_json("doctor"))
+    shop.is_down = True
+    nowhere = {"ETL_WAREHOUSE": f"postgresql://etl:hunter2@127.0.0.1:{free_port()}/etl"}
+    output = command("etl", "doctor", env=nowhere, code=1)
+    assert "FAILED  orders FetchOrders" in output and "FAILED  orders warehouse" in output
+    assert "hunter2" not in output
+    assert len(shop.requests) == 2
+    assert not Path("data").exists()
