@@ -1,0 +1,25 @@
+"""New York's yellow and green taxi trips, month by month, from the TLC's trip records."""
+
+from etl.taxi.tasks import (
+    CatchUpTrips,
+    FetchNewestMonth,
+    FetchTrips,
+    FetchZones,
+    LoadTrips,
+    LoadZones,
+    SummarizeTrips,
+    TaxiReport,
+)
+from etl.taxi.tlc import probes
+
+__all__ = [
+    "CatchUpTrips",
+    "FetchNewestMonth",
+    "FetchTrips",
+    "FetchZones",
+    "LoadTrips",
+    "LoadZones",
+    "SummarizeTrips",
+    "TaxiReport",
+    "probes",
+]

@@ -1,0 +1,32 @@
+"""The `[taxi]` section."""
+
+import re
+from datetime import date
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import BeforeValidator, Field
+
+import etl
+
+
+def _first_day(value: object) -> date:
+    if isinstance(value, date):
+        return date(value.year, value.month, 1)
+    if found := re.fullmatch(r"(\d{4})-(0?[1-9]|1[0-2])", str(value).strip()):
+        return date(int(found[1]), int(found[2]), 1)
+    raise ValueError("should be a month, such as 2020-12")
+
+
+_Month = Annotated[date, BeforeValidator(_first_day)]
+_Color = Annotated[Literal["yellow", "green"], BeforeValidator(lambda text: str(text).lower())]
+
+
+class TaxiSettings(etl.PipelineSettings):
+    section: ClassVar[str] = "taxi"
+
+    url: etl.Url = "https://d37ci6vzurychx.cloudfront.net"
+    color: _Color = "yellow"
+    month: _Month = date(2020, 12, 1)
+    start: _Month = date(2020, 12, 1)
+    end: _Month | None = None
+    recheck_days: float = Field(7, ge=0, le=36_500)

@@ -1,0 +1,97 @@
+"""Where and when the Taxi and Limousine Commission publishes its files."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from datetime import date
+
+import etl
+from etl.core.errors import hide_passwords
+from etl.sources.http import Refused, Reply
+from etl.taxi.settings import TaxiSettings
+
+FIRST_MONTH = {"yellow": date(2009, 1, 1), "green": date(2014, 1, 1)}
+# A month appears about two months after its end, and has been later.
+_LONGEST_DELAY_MONTHS = 6
+# The host answers 403 for a file that it does not have, as it does to a client that it blocks.
+_ABSENT = (403, 404)
+_ADVICE = "Check the taxi.url setting, and that this network is not blocked."
+
+
+def months(start: date, end: date) -> list[date]:
+    """The first day of each month from `start` to `end`, both included."""
+    return [_shifted(start, n) for n in range(_months_between(start, end) + 1)]
+
+
+def _shifted(month: date, by: int) -> date:
+    year, index = divmod(month.year * 12 + month.month - 1 + by, 12)
+    return date(year, index + 1, 1)
+
+
+def _months_between(start: date, end: date) -> int:
+    return (end.year - start.year) * 12 + end.month - start.month
+
+
+def trips_url(color: str, month: date) -> str:
+    return f"{TaxiSettings.load().url}/trip-data/{color}_tripdata_{month:%Y-%m}.parquet"
+
+
+def zones_url() -> str:
+    return f"{TaxiSettings.load().url}/misc/taxi_zone_lookup.csv"
+
+
+@contextlib.contextmanager
+def asking_for(color: str, month: date, *, had_it: bool) -> Iterator[None]:
+    """Around a download: says why a month is not there."""
+    if month < (first := FIRST_MONTH[color]):
+        raise etl.EtlError(f"TLC's {color} trips start in {first:%Y-%m}, after {month:%Y-%m}.")
+    try:
+        yield
+    except Refused as error:
+        if error.reply.status not in _ABSENT:
+            raise
+        if _months_between(month, etl.started()) <= _LONGEST_DELAY_MONTHS and not had_it:
+            raise etl.EtlError(
+                f"The {color} trips of {month:%Y-%m} are not published yet. "
+                "TLC adds a month about two months after its end."
+            ) from None
+        raise etl.EtlError(
+            f"{error.reply.url} answered {error.reply.status}, though TLC should have this month. "
+            f"{_ADVICE} With a copy of the file, use LoadTrips --source FILE."
+        ) from None
+
+
+def newest_month(color: str) -> date:
+    """Asks for the latest months in turn. If none is there, the cause is not TLC's delay."""
+    for age in range(1, _LONGEST_DELAY_MONTHS + 2):
+        month = _shifted(etl.started(), -age)
+        try:
+            reply = etl.Http().peek(trips_url(color, month))
+        except Refused as error:
+            if error.reply.status in _ABSENT:
+                continue
+            raise
+        if not reply.body.startswith(b"PAR1"):
+            raise etl.EtlError(f"{reply.url} is not a Parquet file. {_ADVICE}")
+        return month
+    host = hide_passwords(TaxiSettings.load().url)
+    raise etl.EtlError(f"{host} has no {color} trips of {month:%Y-%m} or later. {_ADVICE}")
+
+
+def probes() -> dict[str, Callable[[], str]]:
+    """Small read-only requests, for `etl doctor`."""
+
+    def trips() -> str:
+        color = TaxiSettings.load().color
+        return f"{color} trips up to {newest_month(color):%Y-%m}"
+
+    return {"TLC trip records": trips, "TLC zone lookup": _probe_zones}
+
+
+def _probe_zones() -> str:
+    def count(reply: Reply) -> str:
+        header, *zones = reply.body.strip().lower().splitlines() or [b""]
+        if b"locationid" not in header or b"borough" not in header:
+            raise etl.EtlError(f"{reply.url} is not the zone lookup. {_ADVICE}")
+        return f"{len(zones)} zones"
+
+    return etl.Http().get(zones_url(), parse=count)

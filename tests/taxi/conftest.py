@@ -1,0 +1,23 @@
+import pytest
+
+from etl.demo.server import Server
+from etl.demo.taxi import Host
+from tests.support.running import free_port
+
+
+@pytest.fixture(autouse=True)
+def _no_host(_own_folder, monkeypatch):
+    """Until a test starts a host, TLC's address is a closed port."""
+    monkeypatch.setenv("ETL_TAXI__URL", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("ETL_HTTP__ATTEMPTS", "2")
+
+
+@pytest.fixture
+def tlc(_no_host, tmp_path, monkeypatch):
+    """A server of small invented months. `host.folder` has its files; `service` can be swapped."""
+    host = Host(tmp_path / "tlc", trips=2000)
+    host.folder.mkdir()
+    with Server(host) as server:
+        server.host = host
+        monkeypatch.setenv("ETL_TAXI__URL", server.url)
+        yield server

@@ -1,0 +1,71 @@
+"""SIGKILL while a month is replaced."""
+
+import contextlib
+import threading
+
+import pytest
+
+from etl.demo.taxi import write_trips
+from etl.taxi import FetchTrips, TaxiReport
+from tests.support.kills import KILLS, Killer
+from tests.support.running import build
+from tests.taxi.support import DECEMBER, loaded, published, rows
+
+COMMAND = ("luigi", "--module", "etl.taxi", "TaxiReport")
+
+
+@contextlib.contextmanager
+def polling(read):
+    """Yields the set of what `read` returns or raises meanwhile."""
+    seen, done = set(), threading.Event()
+
+    def poll():
+        while not done.wait(0.03):
+            try:
+                seen.add(read())
+            except Exception as error:
+                seen.add(repr(error))
+
+    reader = threading.Thread(target=poll)
+    reader.start()
+    try:
+        yield seen
+    finally:
+        done.set()
+        reader.join()
+
+
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize("kills", KILLS)
+def test_a_killed_run_ends_exact_and_no_reader_sees_part_of_a_month(
+    tlc, warehouse_url, tmp_path, monkeypatch, kills
+):
+    served = tlc.host.folder / "yellow_tripdata_2020-12.parquet"
+    editions = [
+        write_trips(tmp_path / f"{n}.parquet", "yellow", DECEMBER, 30_000 + 5000 * n, edition=n)
+        for n in range(2)
+    ]
+    totals = [published(path) for path in editions]
+    monkeypatch.setenv("ETL_TAXI__RECHECK_DAYS", "0")
+
+    def state():
+        daily = rows('SELECT * FROM taxi_daily ORDER BY "day"')
+        return loaded(), daily, TaxiReport().output()["text"].read_text()
+
+    killer, undisturbed = Killer(), []
+    for edition in editions:
+        served.write_bytes(edition.read_bytes())
+        killer.undisturbed(*COMMAND)
+        undisturbed.append(state())
+    assert [trips for trips, *_ in undisturbed] == totals
+
+    turn = 0
+    with polling(loaded) as seen:
+        while kills:
+            served.write_bytes(editions[turn % 2].read_bytes())
+            kills -= killer.kill(*COMMAND)
+            build(TaxiReport())
+            assert state() == undisturbed[turn % 2]
+            turn += 1
+    assert seen == set(totals)
+    assert len(FetchTrips().output().editions()) == 2

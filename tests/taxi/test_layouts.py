@@ -1,0 +1,170 @@
+"""Every layout of TLC's, and the files that users import."""
+
+import json
+import re
+from datetime import date, datetime
+from decimal import Decimal
+from pathlib import Path
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+from etl.core import duck
+from etl.demo.taxi import write_trips
+from etl.stage import quarantined_rows
+from etl.taxi import FetchTrips, LoadTrips
+from tests.support.running import attempt, build
+from tests.taxi.support import DECEMBER, csv_file, loaded, published, rows, trip
+
+JANUARY_2010 = date(2010, 1, 1)
+
+
+def parquet_file(count, **columns):
+    """A file of 2010 with these columns besides the necessary ones."""
+    necessary = {
+        "pickup_datetime": ["2010-01-05 10:00:00"] * count,
+        "dropoff_datetime": ["2010-01-05 10:09:00"] * count,
+        "fare_amount": [5.0] * count,
+        "total_amount": [6.0] * count,
+    }
+    pyarrow.parquet.write_table(pyarrow.table(necessary | columns), "trips.parquet")
+    return "trips.parquet"
+
+
+def test_recorded_files_give_their_counts_and_sums_in_one_table(
+    recordings, expected, warehouse_url
+):
+    files = {name: facts for name, facts in expected.items() if "_tripdata_" in name}
+    assert len(files) == 11
+    wanted = {}
+    for name, facts in files.items():
+        color, month = re.search(r"(yellow|green)_tripdata_(\d{4}-\d\d)", name).groups()
+        month = date.fromisoformat(f"{month}-01")
+        build(LoadTrips(month, color, source=str(recordings / name)))
+        flags = facts["out_of_month"], facts["negative_fare"], facts["dropoff_before_pickup"]
+        wanted[color, month] = (facts["rows"], Decimal(facts["sum_total_amount"]), *flags)
+    found = rows("""
+        SELECT color, file_month, count(*) AS n, sum(total_amount) AS amount,
+            count(CASE WHEN is_outside_month THEN 1 END) AS outside,
+            count(CASE WHEN is_negative_fare THEN 1 END) AS negative,
+            count(CASE WHEN ends_before_start THEN 1 END) AS backwards
+        FROM taxi_trips GROUP BY color, file_month""")
+    assert {row[:2]: row[2:] for row in found} == wanted
+
+
+def test_every_layout_sits_in_one_table(warehouse_url):
+    layouts = ["2009-01", "2010-02", "2023-01", "2023-02", "2025-01", "2026-06"]
+    for color, text in [("green", "2014-01"), *(("yellow", text) for text in layouts)]:
+        month = date.fromisoformat(f"{text}-01")
+        path = write_trips(Path("trips.parquet"), color, month, 400)
+        build(LoadTrips(month, color, source=str(path)))
+        total = "Total_Amt" if month.year == 2009 else "total_amount"
+        assert loaded(f"file_month = DATE '{month}'") == published(path, total)
+    assert rows("""
+        SELECT count(vendor_id) AS a, count(payment_type) AS b, count(extra) AS c,
+            count(pickup_longitude) AS d, count(pickup_location_id) AS e, count(airport_fee) AS f,
+            count(cbd_congestion_fee) AS g, count(trip_type) AS h
+        FROM taxi_trips""") == [(2800, 2800, 2800, 800, 2000, 1600, 800, 400)]
+
+
+def test_codes_spelled_as_words_get_their_numbers_and_keep_their_words():
+    source = parquet_file(
+        5,
+        vendor_id=["CMT", "VTS", "DDS", "2", None],
+        payment_type=["Cre", "CASH", "No ", "NA ", "4"],
+        rate_code=["1", "*", None, "210", "2.0"],
+        store_and_fwd_flag=["0", "1", "N", "*", None],
+        __index_level_0__=range(5),
+    )
+    build(LoadTrips(JANUARY_2010, source=source))
+    assert rows(
+        "SELECT vendor_id, vendor_text, payment_type, payment_text, rate_code, rate_text, "
+        "store_and_forward FROM taxi_trips"
+    ) == [
+        (1, "CMT", 1, "Cre", 1, None, "N"),
+        (2, "VTS", 2, "CASH", None, "*", "Y"),
+        (None, "DDS", 3, "No ", None, None, "N"),
+        (2, None, None, "NA ", 210, None, "*"),
+        (None, None, 4, None, 2, None, None),
+    ]
+    assert not [name for name in LoadTrips().output().columns() if "index" in name]
+
+
+def test_a_new_column_is_kept_whatever_type_it_has_in_each_month(warehouse_url):
+    for day, values in [("2010-01", pyarrow.nulls(1)), ("2010-02", [7]), ("2010-03", ["app"])]:
+        source = parquet_file(
+            1,
+            pickup_datetime=[f"{day}-05 10:00:00"],
+            HailKind=values,
+            bridge_fee=[0.1],
+            color=["x"],
+        )
+        build(LoadTrips(date.fromisoformat(f"{day}-01"), source=source))
+    assert rows(
+        "SELECT hail_kind, bridge_fee, source_color, color FROM taxi_trips ORDER BY file_month"
+    ) == [(kind, Decimal("0.10"), "x", "yellow") for kind in (None, "7", "app")]
+
+
+def test_dirty_trips_are_flagged_and_only_untypable_ones_quarantined():
+    source = csv_file(
+        trip(pickup="2020-12-01 00:00:00"),
+        trip(pickup="2020-12-31 23:59:59", dropoff="2021-01-01 00:10:00"),
+        trip(fare=-3),
+        trip(dropoff="2020-12-05 09:59:59"),
+        trip(fare="", dropoff=""),
+        trip(pickup="2021-01-01 00:00:00", dropoff="2021-01-01 00:00:00"),
+        trip(pickup=""),
+        trip(total="lots"),
+    )
+    [load] = [t for t in build(LoadTrips(source=source)).tasks if isinstance(t, LoadTrips)]
+    assert [load.facts[f"rows_{n}"] for n in ("read", "loaded", "quarantined")] == [8, 7, 1]
+    flags = rows("SELECT is_outside_month, is_negative_fare, ends_before_start FROM taxi_trips")
+    assert ["".join(str(int(flag)) for flag in row) for row in flags] == [
+        *("000", "000", "010", "001", "000", "100", "100")
+    ]
+    with duck.connect() as db:
+        quarantined = db.execute(f"SELECT source_row, reason, original FROM ({quarantined_rows()})")
+        [(row, reason, original)] = quarantined.fetchall()
+    assert (row, json.loads(original)["total_amount"]) == (9, "lots")
+    assert "total_amount" in reason
+
+
+def test_a_spreadsheets_file_is_read_by_the_month_it_is_for():
+    source = csv_file(
+        "vendorid;TPEP Pickup Datetime;TPEP Dropoff Datetime;Fare Amount;Total Amount",
+        "1;05/12/2020 10:00;05/12/2020 10:20;10,5;1.012,50",
+        header="Trips of December",
+    )
+    build(LoadTrips(source=source))
+    assert rows("SELECT pickup_at, total_amount FROM taxi_trips") == [
+        (datetime(2020, 12, 5, 10), Decimal("1012.50"))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("lines", "header", "message"),
+    [
+        ([trip(pickup="2020-11-05 10:00:00")] * 2 + [trip()], None, "with --month 2020-11"),
+        ([trip(pickup="2021-02-05 10:00:00"), trip()], None, "one file for each month"),
+        ([trip(pickup="soon")], None, "no pickup time"),
+        ([], None, "no trips"),
+        (
+            [trip()],
+            "VendorID,lpep_pickup_datetime,lpep_dropoff_datetime,x,fare_amount,total_amount",
+            "with --color green",
+        ),
+        (["1,Queens"], "LocationID,Borough", "no column pickup_at"),
+    ],
+)
+def test_a_wrong_import_never_becomes_the_current_edition(lines, header, message):
+    build(LoadTrips(source=csv_file(trip())))
+    wrong = csv_file(*lines, name="wrong.csv", **({"header": header} if header else {}))
+    assert message in attempt(LoadTrips(source=wrong)).error
+    assert len(FetchTrips(DECEMBER).output().editions()) == 1
+    assert build(LoadTrips()).built == []
+    assert loaded() == (1, Decimal("12.50"))
+
+
+def test_a_yellow_file_is_not_loaded_as_green():
+    assert "--color yellow" in attempt(LoadTrips(color="green", source=csv_file(trip()))).error
