@@ -1,0 +1,170 @@
+"""A batch is a gzipped CSV of fields as text. This writes one, and reads them as text or typed."""
+
+import gzip
+import shutil
+import tempfile
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import etl
+from etl.core import duck
+from etl.sfgov.columns import VALUE, Plan, column_name
+from etl.sfgov.portal import ROW_ID, UPDATED_AT
+from etl.sfgov.settings import Dataset
+from etl.sfgov.state import State
+from etl.sources.tables import Spelling, Table
+
+# A row's batch, from the name of its file.
+NUMBER = r"regexp_extract(_file, '(\d{8})-[^/]*$', 1)::INTEGER"
+# After the fields. `_fault` and `_text` are of an imported row that could not be split into them.
+_EXTRAS = {
+    ROW_ID: "VARCHAR",
+    UPDATED_AT: "VARCHAR",
+    "_row": "BIGINT",
+    "_deleted": "BOOLEAN",
+    "_fault": "VARCHAR",
+    "_text": "VARCHAR",
+}
+_LONGEST_ROW = 16 << 20
+
+
+@dataclass(frozen=True)
+class Text:
+    """The rows of batches that have the same fields and spell their values alike."""
+
+    name: str
+    # A SELECT of the fields, the extras and `_file`.
+    sql: str
+    state: State
+    rows: int
+    scratch: Path
+
+    @classmethod
+    def of(cls, name: str, rows: str, state: State, scratch: Path) -> Self:
+        """Rows that are no batch yet. Whatever extras they lack are NULL."""
+        blank = ", ".join(f"NULL::{kind} AS {duck.name(n)}" for n, kind in _layout(state).items())
+        names = ", ".join(map(duck.name, _layout(state)))
+        whole = f"SELECT {blank} WHERE false UNION ALL BY NAME FROM ({rows})"
+        sql = f"SELECT {names}, {duck.literal(name)} AS _file FROM ({whole})"
+        return cls(name, sql, state, state.rows, scratch)
+
+    def field(self, name: str) -> str:
+        return duck.name(name) if name in self.state.fields else "NULL::VARCHAR"
+
+    def parsed(self) -> Self:
+        """The same rows from a Parquet file, for a reader that makes several passes."""
+        path = Path(tempfile.mkdtemp(dir=self.scratch), "text.parquet")
+        with duck.connect(self.scratch) as db:
+            db.execute(f"COPY ({self.sql}) TO {duck.literal(str(path))} (ROW_GROUP_SIZE 30720)")
+        return replace(self, sql=f"SELECT * FROM {duck.parquet(path)}")
+
+    def typed(
+        self, plan: Plan, dataset: Dataset, only: Collection[str] = (), *, deleted: bool = False
+    ) -> Table:
+        """The rows, or the deletions, in the table's columns."""
+        parts = {name: part for name, part in plan.columns.items() if name in only or not only}
+        texts = "".join(
+            f"{part.sql.replace(VALUE, _storable(self.field(part.field)))} AS {duck.name(name)}, "
+            for name, part in parts.items()
+        )
+        chosen = f"FROM ({self.sql}) WHERE _deleted IS {'' if deleted else 'NOT '}TRUE"
+        table = Table(
+            name=self.name,
+            columns=dict.fromkeys(parts, "VARCHAR"),
+            rows=self.rows,
+            relation=f"SELECT {texts}_file, _row, _fault {chosen}",
+            source=self.sql,
+            source_columns=tuple(self.state.fields),
+            scratch=self.scratch,
+        ).typed({name: part.type for name, part in parts.items()}, self._spelling(dataset))
+        nowhere = ", ".join(
+            f"if({latitude} = 0 AND {longitude} = 0, NULL, {half}) AS {half}"
+            for latitude, longitude in (map(duck.name, p) for p in plan.places if {*p} <= {*parts})
+            for half in (latitude, longitude)
+        )
+        if nowhere:
+            table = replace(table, relation=f"SELECT * REPLACE ({nowhere}) FROM ({table.relation})")
+        return table
+
+    def _spelling(self, dataset: Dataset) -> Spelling:
+        stated = dataset.spelling
+        if not self.state.imported:
+            return stated.model_copy(update={"dates": "mdy", "decimal": "."})
+        dates = stated.dates or ("mdy" if self.state.us_dates else None)
+        decimal = stated.decimal or ("." if self.state.from_json else None)
+        return stated.model_copy(update={"dates": dates, "decimal": decimal})
+
+
+def add(raw: etl.Batches, text: Text) -> None:
+    plain = text.scratch / "batch.csv"
+    with duck.connect(text.scratch) as db:
+        db.execute(f"COPY (SELECT * EXCLUDE _file FROM ({text.sql})) TO {duck.literal(str(plain))}")
+    # DuckDB's own gzip has one level, and it would take longer than all the rest of a load.
+    with (
+        plain.open("rb") as rows,
+        raw.draft.open("wb") as file,
+        gzip.GzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0) as packed,
+    ):
+        shutil.copyfileobj(rows, packed, 1 << 20)
+    plain.unlink()
+    raw.add(text.state.stored())
+
+
+def read(batches: Sequence[etl.Batch], scratch: Path) -> list[Text]:
+    """As few scans as will do, so that a thousand batches cost little more than one."""
+    alike: dict[object, list[tuple[etl.Batch, State]]] = defaultdict(list)
+    for batch in batches:
+        state = State.of(batch)
+        own_spelling = batch.number if state.imported and not state.from_json else 0
+        kind = (*state.fields, bool(state.imported), state.us_dates, own_spelling)
+        alike[kind].append((batch, state))
+    return [_scan(group, scratch) for group in alike.values()]
+
+
+def nothing(scratch: Path) -> Text:
+    return Text.of("no batch", "SELECT 0 AS _row WHERE false", State(dataset_id=""), scratch)
+
+
+def untouched(texts: Sequence[Text]) -> str:
+    """A SELECT of every row as the raw table holds it."""
+    selects = [
+        "SELECT NULL::INTEGER AS _batch, NULL::BIGINT AS _row, false AS _deleted WHERE false"
+    ]
+    for text in texts:
+        values = ", ".join(
+            f"{_storable(duck.name(name))} AS {duck.name(column_name(name))}"
+            for name in [*text.state.fields, ROW_ID, UPDATED_AT, "_text"]
+        )
+        selects.append(
+            f"SELECT {NUMBER} AS _batch, _row, _deleted IS TRUE AS _deleted, {values} "
+            f"FROM ({text.sql})"
+        )
+    return " UNION ALL BY NAME ".join(selects)
+
+
+def _scan(group: list[tuple[etl.Batch, State]], scratch: Path) -> Text:
+    _, state = group[0]
+    # As a path in the data folder, which may move.
+    labels = ["/".join(batch.path.parts[-5:]) for batch, _ in group]
+    columns = ", ".join(f"{duck.literal(name)}: '{kind}'" for name, kind in _layout(state).items())
+    sql = f"""
+        SELECT *, {duck.literal(labels)}[file_index::BIGINT + 1] AS _file
+        FROM read_csv({duck.files(*(batch.path for batch, _ in group))}, columns = {{{columns}}},
+            auto_detect = false, header = true, delim = ',', quote = '"', escape = '"',
+            new_line = '\\n', allow_quoted_nulls = false, compression = 'gzip',
+            hive_partitioning = false,
+            max_line_size = {_LONGEST_ROW}, buffer_size = {_LONGEST_ROW})"""
+    name = labels[0] + (f" and {len(labels) - 1:,} more" if labels[1:] else "")
+    return Text(name, sql, state, sum(each.rows for _, each in group), scratch)
+
+
+def _layout(state: State) -> dict[str, str]:
+    return dict.fromkeys(state.fields, "VARCHAR") | _EXTRAS
+
+
+def _storable(text: str) -> str:
+    """No warehouse takes a NUL, and one in a batch must not block its table for ever."""
+    return f"if(contains({text}, chr(0)), replace({text}, chr(0), chr(65533)), {text})"

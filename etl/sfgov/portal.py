@@ -1,0 +1,195 @@
+"""A client for one dataset on a Socrata portal, through SODA 2.1."""
+
+import functools
+import json
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from email.utils import parsedate_to_datetime
+from typing import Any, TypeVar
+
+import etl
+from etl.sfgov.settings import SfgovSettings
+from etl.sources.http import MIB, Reply, Transient
+
+T = TypeVar("T")
+
+ROW_ID = ":id"
+UPDATED_AT = ":updated_at"
+EVERYTHING = ":*, *"
+MAX_PAGE_BYTES = 256 * MIB
+
+# By portal, on the monotonic clock. Datasets that share a portal share its pause.
+_last_answer: dict[str, float] = {}
+
+
+class Changed(Exception):
+    """The dataset is no longer the version that an extract began with."""
+
+
+@dataclass(frozen=True)
+class Description:
+    """One version of a dataset. Types are as the portal spells them."""
+
+    types: dict[str, str]
+    labels: dict[str, str]
+    key: list[str]
+    # In epoch seconds, by the metadata and by the replies that carry rows. Either may be absent.
+    rows_updated_at: int | None
+    modified_at: int | None = None
+
+    @property
+    def version(self) -> list[int | None]:
+        return [self.rows_updated_at, self.modified_at]
+
+
+class Portal:
+    def __init__(self, name: str, settings: SfgovSettings) -> None:
+        self._name = name
+        self._settings = settings
+        self._id = settings.dataset(name).id
+        self.url, token = settings.portal_of(name)
+        self._http = etl.Http(
+            secrets={"X-App-Token": token.get_secret_value().strip()} if token else {},
+            timeout_seconds=60,
+            inspect=self._inspect,
+        )
+
+    def metadata(self) -> Description:
+        return self._get(f"api/views/{self._id}.json", {}, _read_metadata)
+
+    def describe(self, not_before: int | None = None) -> Description:
+        """The metadata, completed by the headers of a one-row page, which may be fresher."""
+        known = self.metadata()
+
+        def read(reply: Reply) -> Description:
+            modified_at = _modified_at(reply)
+            if modified_at and not_before and modified_at < not_before:
+                raise Transient(
+                    f"{reply.url} answered from an older version than the last extract's "
+                    "(if the publisher went back to it, set ETL_FORCE=FetchDataset for one run)"
+                )
+            names, kinds = (
+                json.loads(reply.headers.get(f"X-SODA2-{h}", "[]")) for h in ("Fields", "Types")
+            )
+            served = {n: k for n, k in zip(names, kinds, strict=False) if not n.startswith(":")}
+            types = known.types | {n: k for n, k in served.items() if n not in known.types}
+            return Description(types, known.labels, known.key, known.rows_updated_at, modified_at)
+
+        return self._rows({"$select": EVERYTHING, "$order": ROW_ID, "$limit": 1}, read)
+
+    def page(
+        self,
+        of: Description,
+        select: str,
+        conditions: Sequence[str],
+        after: str | None,
+        read: Callable[[bytes], T],
+    ) -> T:
+        """The rows that follow the row id `after`. `read` raises ValueError to ask again."""
+
+        def checked(reply: Reply) -> T:
+            modified_at = _modified_at(reply)
+            if modified_at and of.modified_at and modified_at < of.modified_at:
+                raise Transient(f"{reply.url} answered from an older version of the dataset")
+            if modified_at and of.modified_at and modified_at > of.modified_at:
+                raise Changed
+            body = reply.body.strip()
+            if not (body.startswith(b"[") and body.endswith(b"]")):
+                raise ValueError("not a whole array")
+            return read(body)
+
+        query: dict[str, str | int] = {
+            "$select": select,
+            "$order": ROW_ID,
+            "$limit": self._settings.page_rows,
+        }
+        if where := [*conditions, *([f"{ROW_ID} > {literal(after)}"] if after else [])]:
+            query["$where"] = " AND ".join(where)
+        return self._rows(query, checked)
+
+    def confirm(self, description: Description) -> None:
+        """Where pages do not say which version they are from, the metadata has to."""
+        if not description.modified_at and self.metadata().version != description.version:
+            raise Changed
+
+    def _rows(self, query: Mapping[str, str | int], read: Callable[[Reply], T]) -> T:
+        return self._get(f"resource/{self._id}.json", query, read)
+
+    def _get(self, path: str, query: Mapping[str, str | int], read: Callable[[Reply], T]) -> T:
+        if self.url in _last_answer:
+            waited = time.monotonic() - _last_answer[self.url]
+            time.sleep(max(self._settings.pause_seconds - waited, 0))
+        return self._http.get(f"{self.url}/{path}", query, parse=read, limit=MAX_PAGE_BYTES)
+
+    def _inspect(self, reply: Reply) -> None:
+        _last_answer[self.url] = time.monotonic()
+        request_id = reply.headers.get("X-Socrata-RequestId")
+        etl.log.debug("%s answered %s to request %s", reply.url, reply.status, request_id)
+        setting = f"sfgov.datasets.{self._name}"
+        patience = 5 * self._settings.pause_seconds
+        if reply.status == 202:
+            raise Transient(f"{reply.url} is still preparing its answer", patience)
+        if reply.status == 429 and "Retry-After" not in reply.headers:
+            raise Transient(f"{reply.url} throttles us (429); sfgov.token may help", patience)
+        if reply.headers.get("X-SODA2-Data-Out-Of-Date", "").lower() == "true":
+            raise Transient(f"{reply.url} answered from an out-of-date replica", patience)
+        remedies = {
+            400: f"Check the key, cursor and window of {setting}.",
+            401: "The dataset is not public.",
+            403: "The token is wrong, or the dataset is not public. Check sfgov.token.",
+            404: f"There is no dataset {self._id} there. Check {setting}.id and the url.",
+        }
+        if reply.status in remedies:
+            raise etl.EtlError(
+                f"{reply.url} answered {reply.status}{_complaint(reply)}. {remedies[reply.status]}"
+            )
+
+
+def probes() -> dict[str, Callable[[], str]]:
+    """For `etl doctor`: each dataset's metadata."""
+    settings = SfgovSettings.load()
+
+    def probe(name: str) -> str:
+        columns = Portal(name, settings).metadata().types
+        return f"{settings.dataset(name).id} has {len(columns)} columns"
+
+    enabled = (name for name, dataset in settings.datasets.items() if dataset.enabled)
+    return {f"Socrata ({name})": functools.partial(probe, name) for name in enabled}
+
+
+def literal(value: str | datetime) -> str:
+    """A SoQL literal. Times go without a zone, which system fields read as UTC."""
+    text = value if isinstance(value, str) else value.isoformat(timespec="milliseconds")
+    return "'" + text.replace("'", "''") + "'"
+
+
+def _read_metadata(reply: Reply) -> Description:
+    try:
+        view: dict[str, Any] = json.loads(reply.body)
+        columns = [c for c in view.get("columns", []) if not c["fieldName"].startswith(":")]
+        declared = view.get("rowIdentifierColumnId")
+        description = Description(
+            types={c["fieldName"]: c["dataTypeName"] for c in columns},
+            labels={c["fieldName"]: c.get("name", "") for c in columns},
+            key=[c["fieldName"] for c in columns if declared and c.get("id") == declared],
+            rows_updated_at=int(view.get("rowsUpdatedAt") or 0) or None,
+        )
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError("not a dataset's metadata") from error
+    if not columns:
+        raise etl.EtlError(f"{reply.url} lists no columns. Is it a map, a chart or a file?")
+    return description
+
+
+def _modified_at(reply: Reply) -> int | None:
+    text = reply.headers.get("X-SODA2-Truth-Last-Modified")
+    return int(parsedate_to_datetime(text).timestamp()) if text else None
+
+
+def _complaint(reply: Reply) -> str:
+    try:
+        return f": {str(json.loads(reply.body)['message'])[:200].rstrip('.')}"
+    except (ValueError, KeyError, TypeError):
+        return ""

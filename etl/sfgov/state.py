@@ -1,0 +1,104 @@
+"""What each batch's manifest says: of the batch, of the dataset's columns, and of the portal."""
+
+from datetime import date, datetime
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+import etl
+from etl.core.receipt import require_format
+from etl.sfgov.settings import Dataset, Kind
+
+FORMAT = 1
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class Known(_Stored):
+    """What is known of one of the dataset's fields."""
+
+    # By the portal's metadata: now, and at first if that differs.
+    declared: Kind | None = None
+    declared_before: Kind | None = None
+    label: str = ""
+    # By an import's values, for want of metadata.
+    guessed: Kind | None = None
+    # The narrowest type for the numbers that have come so far.
+    numbers: Literal["integer", "long integer", "number"] = "integer"
+
+
+class Shape(_Stored):
+    """All that the batches so far say about the table's columns."""
+
+    fields: dict[str, Known] = Field(default_factory=dict)
+    declared_key: list[str] = Field(default_factory=list)
+    # Each distinct set of fields that an import has had.
+    layouts: list[list[str]] = Field(default_factory=list)
+
+    def key(self, dataset: Dataset) -> list[str]:
+        return self.declared_key if dataset.key is None else dataset.key
+
+    def served(self) -> list[str]:
+        return [name for name, known in self.fields.items() if known.declared]
+
+
+class Position(_Stored):
+    """How far the extracts have got."""
+
+    # Digests of the URL, and of all that was asked. On a change, the whole window is read again.
+    portal: str = ""
+    scope: str = ""
+    since: date | None = None
+    cursor: datetime | None = None
+    version: list[int | None] = Field(default_factory=list)
+    # Whether that version was old enough, when read, for no write to be still under way.
+    settled: bool = False
+    compared_at: datetime | None = None
+
+
+class State(_Stored):
+    format: int = FORMAT
+    dataset_id: str
+    shape: Shape = Field(default_factory=Shape)
+    position: Position = Field(default_factory=Position)
+    imported_digests: list[str] = Field(default_factory=list)
+
+    # The rest is of this batch alone.
+    fields: list[str] = Field(default_factory=list)
+    # An imported file's name, and how it spells its values.
+    imported: str | None = None
+    from_json: bool = False
+    us_dates: bool = False
+    rows: int = 0
+    deletions: int = 0
+    # Only where the batch is a whole table: a digest of its rows.
+    whole: str | None = None
+
+    @classmethod
+    def of(cls, batch: etl.Batch) -> Self:
+        require_format(batch.cursor["format"], FORMAT, batch.path)
+        return cls.model_validate(batch.cursor)
+
+    @classmethod
+    def latest(cls, batches: etl.Batches, dataset: Dataset) -> Self:
+        last = batches.last()
+        state = cls.of(last) if last else cls(dataset_id=dataset.id)
+        if state.dataset_id != dataset.id:
+            raise etl.EtlError(
+                f"{batches} holds the dataset {state.dataset_id}, not {dataset.id}. "
+                "Give the new dataset another name in the settings, or move that folder away."
+            )
+        # An extract that found nothing new has no batch to keep its position in.
+        if position := batches.facts.get("position"):
+            state.position = Position.model_validate(position)
+        return state
+
+    def following(self) -> Self:
+        """The start of the next batch's state."""
+        carried = {"dataset_id", "shape", "position", "imported_digests"}
+        return self.model_validate(self.model_dump(include=carried))
+
+    def stored(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True) | {"format": FORMAT}
