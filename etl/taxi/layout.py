@@ -73,6 +73,8 @@ _WORDS = {
         },
     ),
 }
+# Until then, the flag was often 1 or 0.
+_LAST_YEAR_OF_DIGITS = 2010
 _YES_OR_NO = """CASE
     WHEN value::VARCHAR IN ('1', '1.0') THEN 'Y'
     WHEN value::VARCHAR IN ('0', '0.0') THEN 'N'
@@ -106,27 +108,29 @@ def require_trips_of(path: Path, scratch: Path, color: str, month: date) -> None
         raise etl.EtlError(
             f"The file has the columns of {found} trips, not {color}. Load it with --color {found}."
         )
-    with duck.connect(scratch) as db:
-        pickups = dict(
-            db.execute(
-                f"SELECT date_trunc('month', pickup_at)::DATE, count(*) FROM ({typed.sql}) "
-                "GROUP BY 1 ORDER BY 2 DESC, 1"
-            ).fetchall()
-        )
-    if 2 * pickups.get(month, 0) > table.rows:
-        return
     if not table.rows:
         raise etl.EtlError("The file has a header and no trips.")
-    usual, count = next(iter(pickups.items()))
+    with duck.connect(scratch) as db:
+        # A range is much cheaper than a grouping, which only the message needs.
+        first = duck.literal(month)
+        [(inside,)] = db.execute(
+            f"SELECT count(*) FROM ({typed.sql}) "
+            f"WHERE pickup_at >= {first} AND pickup_at < {first} + INTERVAL 1 MONTH"
+        ).fetchall()
+        if 2 * inside > table.rows:
+            return
+        [(usual, count)] = db.execute(
+            f"SELECT strftime(pickup_at, '%Y-%m'), count(*) FROM ({typed.sql}) "
+            "GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 1"
+        ).fetchall()
     if usual is None:
         advice = f"{count:,} have no pickup time that can be read."
     elif 2 * count > table.rows:
-        advice = f"Most are from {usual:%Y-%m}: load it with --month {usual:%Y-%m}."
+        advice = f"Most are from {usual}: load it with --month {usual}."
     else:
         advice = "Split it into one file for each month."
     raise etl.EtlError(
-        f"Only {pickups.get(month, 0):,} of the file's {table.rows:,} trips are from "
-        f"{month:%Y-%m}. {advice}"
+        f"Only {inside:,} of the file's {table.rows:,} trips are from {month:%Y-%m}. {advice}"
     )
 
 
@@ -142,7 +146,8 @@ def _columns(table: tables.Table, month: date) -> dict[str, Column]:
     in_month = f"date_trunc('month', value) = {duck.literal(month)}"
     for name in ("pickup_at", "dropoff_at"):
         columns[name] = replace(columns[name], usually=in_month)
-    columns["store_and_forward"] = replace(columns["store_and_forward"], sql=_YES_OR_NO)
+    if month.year <= _LAST_YEAR_OF_DIGITS:
+        columns["store_and_forward"] = replace(columns["store_and_forward"], sql=_YES_OR_NO)
     for name, (text_name, words) in _WORDS.items():
         if (given := found[name]) and table.columns[given] == "VARCHAR":
             columns[name] = _optional("INTEGER", given, sql=_number_of(words))

@@ -99,8 +99,8 @@ def test_adding_a_month_costs_one_month_and_leaves_the_others(tlc):
     one_month = ["FetchTrips", "LoadTrips", "SummarizeTrips", "TaxiReport"]
     assert build(TaxiReport(OCTOBER, DECEMBER)).built == one_month
     assert build(TaxiReport(NOVEMBER, color="green")).built == one_month
-    assert build(november := TaxiReport(NOVEMBER)).built == ["TaxiReport"]
-    content = november.output()["json"].read_json()
+    assert build(TaxiReport(NOVEMBER)).built == ["TaxiReport"]
+    content = TaxiReport(NOVEMBER).output()["json"].read_json()
     assert (
         content["trips"] + content["left_out"]["trips"],
         Decimal(content["total_amount"]) + Decimal(content["left_out"]["total_amount"]),
@@ -140,7 +140,8 @@ def test_the_boroughs_appear_once_the_lookup_does(tlc):
 
 def test_a_missing_month_stops_the_report_but_not_the_other_months(tlc):
     tlc.service = lambda r: Response(status=403) if "2020-11" in r.path else tlc.host(r)
-    assert not attempt(report := TaxiReport(OCTOBER, DECEMBER)).ok
+    report = TaxiReport(OCTOBER, DECEMBER)
+    assert not attempt(report).ok
     assert not report.output()["text"].exists()
     assert rows("SELECT DISTINCT file_month FROM taxi_daily ORDER BY 1") == [
         (OCTOBER,),
