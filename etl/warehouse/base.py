@@ -167,7 +167,9 @@ class Warehouse(abc.ABC):
         import pyarrow
 
         first, *rest = self.stream(sql, values)
-        return pyarrow.concat_tables([first, *rest], "permissive") if rest else first
+        return (
+            pyarrow.concat_tables([first, *rest], promote_options="permissive") if rest else first
+        )
 
     def stream(self, sql: str, values: Mapping[str, Any] | None = None) -> Chunks:
         """As `query`, in one or more chunks, for a result that may not fit in memory."""

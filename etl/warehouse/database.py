@@ -29,9 +29,6 @@ class Session(abc.ABC):
     types: ClassVar[Mapping[str, str]] = {}
     receipts_definition: ClassVar[str]
 
-    # Where a session that loads may spill.
-    scratch: Path
-
     @abc.abstractmethod
     def run(self, sql: str) -> Sequence[Any]:
         """Execute a statement, and return its rows."""
@@ -229,13 +226,14 @@ class Database(Warehouse):
     """A warehouse that keeps its receipts in the table `_etl_loads`."""
 
     @abc.abstractmethod
-    def _session(self, *, write: bool = False) -> contextlib.AbstractContextManager[Session]:
-        """A new connection, whose errors are EtlErrors."""
+    def _session(
+        self, scratch: Path | None = None, *, write: bool = False
+    ) -> contextlib.AbstractContextManager[Session]:
+        """A new connection, whose errors are EtlErrors. Rows that it reads spill to `scratch`."""
 
     def load(self, load: Load) -> int:
         rows, gone = load.prepared()
-        with self._session(write=True) as session:
-            session.scratch = load.scratch
+        with self._session(load.scratch, write=True) as session:
             return session.load(load, rows, gone)
 
     def settle(self, table: str, partition: str) -> None:
@@ -269,8 +267,7 @@ class Database(Warehouse):
     ) -> Rows:
         with duck.connect(scratch) as engine:
             wanted = keys.portable(engine).distinct()
-        with self._session() as session:
-            session.scratch = scratch
+        with self._session(scratch) as session:
             schema = session.columns(table)
             key = _part(schema, list(wanted.schema), table)
             added_columns(table, key, wanted.schema)

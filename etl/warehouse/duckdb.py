@@ -87,19 +87,19 @@ class DuckDB(Database):
             yield from session.select(statement)
 
     @contextlib.contextmanager
-    def _session(self, *, write: bool = False) -> Iterator["_Session"]:
+    def _session(self, scratch: Path | None = None, *, write: bool = False) -> Iterator["_Session"]:
         if not (write or self.path.exists()):
             raise EtlError(f"There is no {self} yet. Run a pipeline that loads a table first.")
         if not write:
             with self._locked(), tempfile.TemporaryDirectory() as spill:  # noqa: SIM117
-                with self._opened(self.path, Path(spill), read_only=True) as session:
+                with self._opened(self.path, scratch or Path(spill), read_only=True) as session:
                     yield session
             return
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self._locked():
             self._beside(".summary").unlink(missing_ok=True)
             self._create()
-            with self._opened(self.path) as session:
+            with self._opened(self.path, scratch) as session:
                 session.run("BEGIN")
                 yield session
                 session.run("COMMIT")
@@ -130,6 +130,8 @@ class DuckDB(Database):
     def _opened(
         self, path: Path, spill: Path | None = None, *, read_only: bool = False
     ) -> Iterator["_Session"]:
+        import duckdb
+
         began, has_said = time.monotonic(), False
         with contextlib.ExitStack() as stack:
             while True:
@@ -150,7 +152,14 @@ class DuckDB(Database):
                     disk.log.info("waiting   for %s to close %s", holder, self)
                     has_said = True
                 time.sleep(0.1)
-            yield _Session(connection)
+            try:
+                yield _Session(connection)
+            except duckdb.Error as error:
+                if re.search("No space left|File too large|quota exceeded", str(error)):
+                    raise EtlError(
+                        f"{self}: {error}. Free some disk space and run again."
+                    ) from None
+                raise
 
 
 @contextlib.contextmanager
@@ -216,12 +225,9 @@ class _Session(Session):
         yield
 
     def comments(self) -> dict[str, str]:
-        return dict(
-            self.run(
-                "SELECT lower(table_name), coalesce(comment, '') FROM duckdb_tables() "
-                f"WHERE {_OWN} UNION ALL SELECT lower(view_name), '' FROM duckdb_views() WHERE {_OWN}"
-            )
-        )
+        tables = f"SELECT lower(table_name), comment FROM duckdb_tables() WHERE {_OWN}"
+        views = f"SELECT lower(view_name), '' FROM duckdb_views() WHERE {_OWN}"
+        return {name: comment or "" for name, comment in self.run(f"{tables} UNION ALL {views}")}
 
     def columns(self, table: str) -> Schema:
         return {row[0]: row[1] for row in self.run(f"DESCRIBE {duck.name(table)}")}

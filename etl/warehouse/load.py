@@ -26,7 +26,7 @@ class LoadTask(Task):
     # What `build()` may do, so that a warehouse that cannot is refused before any work.
     modes: ClassVar[tuple[Mode, ...]] = ("replace",)
 
-    _follows: Receipt | None
+    _follows: Receipt | None = None
 
     def table(self, name: str) -> Table:
         warehouse = Warehouse.of(self.pipeline)

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import pymysql
@@ -25,6 +26,8 @@ _SWITCHES = ("ssl_verify_cert", "ssl_verify_identity", "ssl_disabled", "local_in
 _SQL_MODE = (
     "STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION,ANSI_QUOTES,NO_BACKSLASH_ESCAPES,PIPES_AS_CONCAT"
 )
+# Not AUTO_INCREMENT, whose table lock would make loads run in turn.
+_ROW_NUMBER = "_etl_row BIGINT UNSIGNED NOT NULL DEFAULT (uuid_short()) INVISIBLE"
 _KINDS = {
     FIELD_TYPE.TINY: "SMALLINT",
     FIELD_TYPE.SHORT: "SMALLINT",
@@ -77,7 +80,7 @@ class MySQL(Database):
         return options
 
     @contextlib.contextmanager
-    def _session(self, *, write: bool = False) -> Iterator["_Session"]:
+    def _session(self, scratch: Path | None = None, *, write: bool = False) -> Iterator["_Session"]:
         address, options = self._address, self._options(write)
         try:
             connection = pymysql.connect(
@@ -88,15 +91,17 @@ class MySQL(Database):
                 database=address.database,
                 autocommit=True,
                 connect_timeout=min(CONNECT_SECONDS, address.timeout),
-                read_timeout=address.timeout,
+                read_timeout=min(CONNECT_SECONDS, address.timeout),
                 write_timeout=address.timeout,
                 **options,
             )
         except (pymysql.Error, OSError) as error:
             raise self._explained(error) from None
+        # The driver has one limit for both the login and statements, and no way to change it.
+        connection._read_timeout = address.timeout  # type: ignore[attr-defined]
         try:
             with contextlib.closing(connection):
-                yield _Session(connection, address, options["local_infile"])
+                yield _Session(connection, scratch, address, options["local_infile"])
         except pymysql.Error as error:
             raise self._explained(error) from None
 
@@ -120,9 +125,12 @@ class _Session(Session):
         "receipt LONGTEXT) ENGINE InnoDB CHARSET utf8mb4"
     )
 
-    def __init__(self, connection: Any, address: Address, may_send_files: bool) -> None:
+    def __init__(
+        self, connection: Any, scratch: Path | None, address: Address, may_send_files: bool
+    ) -> None:
         self._connection = connection
         self._cursor = connection.cursor()
+        self._scratch = scratch
         self._address = address
         self._may_send_files = may_send_files
         # The only collations that tell apart both letter case and trailing spaces.
@@ -134,7 +142,7 @@ class _Session(Session):
             f"SET NAMES utf8mb4 COLLATE {collation}, sql_mode = '{_SQL_MODE}', "
             "time_zone = '+00:00', div_precision_increment = 16, "
             # Sorting and grouping would look at the first 1,024 bytes of a text only.
-            "max_sort_length = 262144, sort_buffer_size = 16777216, "
+            "max_sort_length = 16384, sort_buffer_size = 16777216, "
             + ", ".join(f"{wait}_timeout = {address.timeout}" for wait in waits)
         )
         # No locks on the gaps between rows, which would make the loads of partitions deadlock.
@@ -150,9 +158,13 @@ class _Session(Session):
     def select(self, statement: str) -> Chunks:
         from etl.warehouse import results
 
-        with self._connection.cursor(pymysql.cursors.SSCursor) as cursor:
-            cursor.execute(statement)
+        cursor = self._connection.cursor(pymysql.cursors.SSCursor)
+        cursor.execute(statement)
+        try:
             yield from results.fetched(cursor.fetchmany, lambda: _described(cursor))
+        finally:
+            # Else the driver reads all the rows that are left, when the caller stops early.
+            cursor._result.unbuffered_active = False
 
     def _lock_name(self, table: str, part: str) -> str:
         return f"'etl:{digest([self._address.database, table, part])}'"
@@ -189,8 +201,7 @@ class _Session(Session):
         self.run(
             f"CREATE TABLE {self.dialect.name(table)} "
             f"({', '.join(self.definitions({**schema, **leading}))}, "
-            "_etl_row BIGINT UNSIGNED NOT NULL DEFAULT (uuid_short()) INVISIBLE, "
-            f"PRIMARY KEY ({self.names([*mark.partitioned_by, '_etl_row'])})) "
+            f"{_ROW_NUMBER}, PRIMARY KEY ({self.names([*mark.partitioned_by, '_etl_row'])})) "
             f"{self._storage} COMMENT {self.dialect.literal(str(mark))}"
         )
 
@@ -220,8 +231,8 @@ class _Session(Session):
     def hold_keys(self, keys: Portable, columns: Sequence[str]) -> None:
         schema = dict(zip(columns, keys.schema.values(), strict=True))
         self.run(
-            f"CREATE TEMPORARY TABLE {KEYS} ({', '.join(self.definitions(schema))}, "
-            f"INDEX ({self._indexed(schema)})) {self._storage}"
+            f"CREATE TEMPORARY TABLE {KEYS} ({', '.join(self.definitions(schema))}, {_ROW_NUMBER}, "
+            f"PRIMARY KEY (_etl_row), INDEX ({self._indexed(schema)})) {self._storage}"
         )
         self.insert(KEYS, keys, columns)
 
@@ -229,7 +240,7 @@ class _Session(Session):
         name = self.dialect.name(table)
         if not (self._may_send_files and self.run("SELECT @@local_infile")[0][0]):
             return self._insert_in_batches(f"{name} ({self.names(columns)})", rows)
-        with rows.csv(self.scratch, null="NULL") as pipe:
+        with rows.csv(self._scratch, null="NULL") as pipe:
             written = self.change(
                 f"LOAD DATA LOCAL INFILE '/dev/fd/{pipe.fileno()}' INTO TABLE {name} "
                 "CHARACTER SET utf8mb4 FIELDS TERMINATED BY ',' OPTIONALLY ENCLOSED BY '\"' "
@@ -242,7 +253,7 @@ class _Session(Session):
         """For a server with local_infile off. DuckDB spells the rows, and Python joins them."""
         values = ", ".join(_spelling(column, kind) for column, kind in rows.schema.items())
         written = 0
-        with duck.connect(self.scratch) as engine:
+        with duck.connect(self._scratch) as engine:
             engine.execute(f"SELECT concat_ws(',', {values}) FROM {rows.subquery}")
             for batch in _batches(iter(lambda: engine.fetchmany(500), [])):
                 written += self.change(f"INSERT INTO {target} VALUES ({'),('.join(batch)})")

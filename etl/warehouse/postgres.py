@@ -4,6 +4,7 @@ import contextlib
 import os
 import socket
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import psycopg2
@@ -64,7 +65,7 @@ class Postgres(Database):
         return str(self._address)
 
     @contextlib.contextmanager
-    def _session(self, *, write: bool = False) -> Iterator["_Session"]:
+    def _session(self, scratch: Path | None = None, *, write: bool = False) -> Iterator["_Session"]:
         address = self._address
         options: dict[str, Any] = {
             "host": address.host or None,
@@ -82,7 +83,7 @@ class Postgres(Database):
         try:
             with contextlib.closing(psycopg2.connect(**options)) as connection:
                 connection.autocommit = True
-                session = _Session(connection, address.timeout)
+                session = _Session(connection, scratch, address.timeout)
                 session.run(_SETTINGS)
                 yield session
         except psycopg2.Error as error:
@@ -103,9 +104,10 @@ class _Session(Session):
         "(id text PRIMARY KEY, table_name text, table_id text, partition_key text, receipt text)"
     )
 
-    def __init__(self, connection: Any, timeout: int) -> None:
+    def __init__(self, connection: Any, scratch: Path | None, timeout: int) -> None:
         self._connection = connection
         self._cursor = connection.cursor()
+        self._scratch = scratch
         self._timeout = timeout
         self._has_stalled = False
 
@@ -207,7 +209,7 @@ class _Session(Session):
 
     def insert(self, table: str, rows: Portable, columns: Sequence[str]) -> int:
         copy = f"COPY {self.dialect.name(table)} ({self.names(columns)}) FROM STDIN (FORMAT csv)"
-        with rows.csv(self.scratch, null="") as pipe, self._deadline():
+        with rows.csv(self._scratch, null="") as pipe, self._deadline():
             self._cursor.copy_expert(copy, pipe, size=1 << 16)
         return int(self._cursor.rowcount)
 

@@ -110,17 +110,19 @@ class Portable(Rows):
         return copy
 
     @contextlib.contextmanager
-    def csv(self, scratch: Path, null: str) -> Iterator[BinaryIO]:
+    def csv(self, scratch: Path | None, null: str) -> Iterator[BinaryIO]:
         """A pipe of CSV, filled while it is read. Leaving raises if the rows ended in an error."""
         from concurrent.futures import ThreadPoolExecutor
 
         def write(descriptor: int) -> None:
             with os.fdopen(descriptor, "wb"), duck.connect(scratch) as engine:
+                # One thread outruns any server. More would pile their rows up in memory.
+                engine.execute("SET threads = 1").fetchall()
                 engine.execute(
                     f"COPY (SELECT {values} FROM {self.subquery}) TO '/dev/fd/{descriptor}' "
                     f"(FORMAT csv, HEADER false, NULLSTR '{null}', FORCE_QUOTE {texts}, "
                     "USE_TMP_FILE false)"
-                )
+                ).fetchall()
 
         values = ", ".join(
             f"{duck.name(column)}{'::TINYINT' * (kind == 'BOOLEAN')} AS {duck.name(column)}"

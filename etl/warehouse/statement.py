@@ -18,13 +18,15 @@ _TOKEN = re.compile(
     | (?P<dollars>\$(?P<tag>(?:[^\W\d]\w*)?)\$(?P<inside>.*?)\$(?P=tag)\$)
     | (?P<value>\$[^\W\d]\w*+(?!\$))
     | (?P<unclosed>['"`$]|/\*)
-    | (?P<word>[^\W\d][\w$]*)
+    | (?P<word>[^\W\d]\w*)
     | (?P<other>.)
     """,
     re.VERBOSE | re.DOTALL,
 )
 _QUERIES = {"SELECT", "WITH", "VALUES", "TABLE", "FROM", "PIVOT", "UNPIVOT"}
 _REPORTS = {"EXPLAIN", "SHOW", "DESCRIBE", "DESC", "SUMMARIZE"}
+# A read-only transaction still lets INTO OUTFILE through, and Hive has no such transaction.
+_WRITES = {"INTO", "INSERT", "UPDATE", "DELETE", "CREATE"}
 
 
 class Dialect:
@@ -83,8 +85,8 @@ class Dialect:
             raise EtlError(f"Queries are read-only. Start with SELECT or WITH, not {first}.")
         if ";" in words:
             raise EtlError("Queries are read-only, and run one at a time. Remove the semicolon.")
-        if "INTO" in words:
-            raise EtlError('Queries are read-only. Remove INTO, or write "into" if it is a name.')
+        if first != "SHOW" and (writes := sorted(_WRITES.intersection(words))):
+            raise EtlError(f"Queries are read-only. Remove {writes[0]}, or quote it if a name.")
         for before, (place, word), after in zip(words, bare[1:], words[2:], strict=False):
             if (before, after) == ("AS", ")") and word in self.casts:
                 tokens[place] = self.casts[word]

@@ -58,6 +58,15 @@ class Server:
             self._process.send_signal(self.stop_signal)
             self._process.wait()
 
+    @contextlib.contextmanager
+    def frozen(self):
+        """The server takes connections, and answers none."""
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
+
     def restart(self):
         self.stop()
         self.start()

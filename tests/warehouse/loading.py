@@ -39,7 +39,7 @@ def polling(look):
     seen, stop = set(), threading.Event()
 
     def poll():
-        while not stop.is_set():
+        while not stop.wait(0.02):
             try:
                 seen.add(look())
             except Exception as error:

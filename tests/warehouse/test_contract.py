@@ -89,6 +89,8 @@ def test_text_compares_and_groups_exactly(table):
     assert query("SELECT text FROM things GROUP BY text ORDER BY text")[0].to_pylist() == sorted(
         texts
     )
+    many = ", ".join(f"text || '{number}'" for number in range(20))
+    assert query(f"SELECT text FROM things ORDER BY {many}").num_rows == len(texts)
     assert query("SELECT count(DISTINCT text) FROM things")[0].to_pylist() == [len(texts)]
     assert query("SELECT text FROM things WHERE text = $a", {"a": "a"})[0].to_pylist() == ["a"]
 

@@ -1,0 +1,106 @@
+"""One file, shared by loads, readers and programs that know nothing of etl."""
+
+import logging
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from etl import EtlError, Table, Warehouse
+from etl.core import duck
+from etl.warehouse import duckdb
+from tests.support.running import REPOSITORY, command, start, wait_until
+from tests.warehouse.loading import held, load
+
+OPEN = "import etl; table = etl.Table(etl.Warehouse.at('duckdb:///data/w.duckdb'), 'things')\n"
+
+
+@pytest.fixture
+def table():
+    table = Table(Warehouse.at("duckdb:///data/w.duckdb"), "things")
+    load(table, "SELECT 1 AS n")
+    return table
+
+
+def test_looking_creates_nothing(tmp_path):
+    table = Table(Warehouse.at("duckdb:///data/w.duckdb"), "things")
+    assert (table.exists(), table.columns(), list(tmp_path.glob("data"))) == (False, {}, [])
+    with pytest.raises(EtlError, match="Run a pipeline"):
+        table.warehouse.query("SELECT 1")
+
+
+def test_receipts_are_read_without_duckdb(table):
+    script = OPEN + "import sys; print(table.exists(), 'duckdb' in sys.modules)"
+    assert command("python", "-c", script).split()[-2:] == ["True", "False"]
+
+
+def test_after_an_outside_change_the_file_is_opened_once(table, monkeypatch):
+    with duck.connect(database=table.warehouse.path) as outside:
+        outside.execute("CREATE TABLE mine (n INTEGER)")
+    opened, connect = [], duck.connect
+    monkeypatch.setattr(duck, "connect", lambda *a, **k: opened.append(1) or connect(*a, **k))
+    assert all(table.exists() for _ in range(120))
+    assert (table.warehouse.tables(), opened) == (["mine", "things"], [1])
+
+
+def test_an_outside_program_is_waited_for_and_then_named(table, monkeypatch):
+    script = "import duckdb, time; c = duckdb.connect('data/w.duckdb'); print(1); time.sleep(200)"
+    with start("python", "-uc", script) as outside, ThreadPoolExecutor(1) as pool:
+        try:
+            outside.stdout.readline()
+            with monkeypatch.context() as patch, pytest.raises(EtlError) as caught:
+                patch.setattr(duckdb, "OUTSIDER_SECONDS", 0.3)
+                load(table, "SELECT 2 AS n")
+            assert f"(PID {outside.pid})" in str(caught.value)
+            waiting = pool.submit(load, table, "SELECT 3 AS n")
+            time.sleep(0.3)
+        finally:
+            outside.kill()
+    assert (waiting.result(), held(table)) == (1, [(3,)])
+
+
+def test_a_load_waits_for_a_reader_and_says_so(table, caplog):
+    reader = table.warehouse.stream("SELECT n FROM things")
+    next(reader)
+    with caplog.at_level(logging.INFO, "luigi-interface.etl"), ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(load, table, "SELECT 2 AS n")
+        try:
+            wait_until(lambda: "another load or query that is using data/w.duckdb" in caplog.text)
+        finally:
+            reader.close()
+    assert (waiting.result(), held(table)) == (1, [(2,)])
+
+
+@pytest.mark.parametrize("has_side_files", [True, False])
+def test_a_read_only_folder_can_be_read(table, tmp_path, has_side_files):
+    folder = tmp_path / "data"
+    for path in folder.iterdir():
+        path.chmod(0o444) if has_side_files or path.suffix == ".duckdb" else path.unlink()
+    folder.chmod(0o555)
+    # Root may write anywhere, until it gives up that right.
+    bound = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    script = OPEN + "import os; print(os.access('data', os.W_OK), table.exists(), table.count())"
+    done = subprocess.run([*bound, sys.executable, "-c", script], capture_output=True, text=True)
+    folder.chmod(0o755)
+    assert done.stdout.split() == ["False", "True", "1"], done.stderr
+
+
+def test_a_full_disk_is_named_and_harms_nothing(table):
+    script = OPEN + (
+        "import resource; from tests.warehouse.loading import load\n"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (3 << 20, 3 << 20))\n"
+        "load(table, 'SELECT hash(range)::DOUBLE AS n FROM range(1000000)')"
+    )
+    output = command("python", "-c", script, env={"PYTHONPATH": REPOSITORY}, code=1)
+    assert "Free some disk space" in output
+    assert (held(table), table.exists()) == ([(1,)], True)
+
+
+def test_a_file_that_is_no_database_is_named_and_left(tmp_path):
+    (tmp_path / "notes.duckdb").write_text("mine")
+    with pytest.raises(EtlError, match=r"Cannot open the warehouse notes\.duckdb"):
+        load(Table(Warehouse.at("duckdb:///notes.duckdb"), "things"), "SELECT 1 AS n")
+    assert (tmp_path / "notes.duckdb").read_text() == "mine"

@@ -1,0 +1,128 @@
+"""LoadTask: what runs, what is skipped, and what a kill leaves."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import etl
+from tests.support.kills import KILLS, Killer
+from tests.support.running import REPOSITORY, attempt, build
+from tests.warehouse.loading import held, polling
+from tests.warehouse.tasks import FillNumbers, LoadDeliveries
+
+LUIGI = ("luigi", "--module", "tests.warehouse.tasks")
+
+
+def deliver(*numbers):
+    Path("inbox").mkdir(exist_ok=True)
+    name = f"{len(list(Path('inbox').iterdir())):04}.csv"
+    Path("inbox", name).write_text("\n".join(["n", *map(str, numbers)]))
+
+
+def loaded():
+    """Run, and return how many rows that wrote."""
+    tasks = [task for task in build(LoadDeliveries()).tasks if isinstance(task, LoadDeliveries)]
+    return sum(task.facts["rows_loaded"] for task in tasks)
+
+
+def test_the_receipt_belongs_to_the_table(warehouse_url, monkeypatch):
+    for rows, built in [(3, True), (3, False), (2, True), (3, True)]:
+        monkeypatch.setenv("ROWS", str(rows))
+        assert bool(build(FillNumbers(1)).built) == built
+        assert FillNumbers(1).output().count() == rows
+
+
+def test_only_new_batches_are_loaded(warehouse_url, outsider):
+    deliver(1, 2)
+    assert (loaded(), loaded()) == (2, 0)
+    deliver(3)
+    assert loaded() == 1
+    outsider("DROP TABLE deliveries")
+    assert loaded() == 3
+    assert held(LoadDeliveries().output()) == [(1,), (2,), (3,)]
+
+
+@pytest.mark.parametrize("cause", ["forced", "discarded", "setting", "raw layer", "by-product"])
+def test_an_incremental_table_is_rebuilt_when_it_cannot_be_trusted(cause, monkeypatch):
+    deliver(1, 2)
+    loaded()
+    task = LoadDeliveries()
+    if cause == "forced":
+        monkeypatch.setenv("ETL_FORCE", "LoadDeliveries")
+    elif cause == "discarded":
+        task.output().discard()
+    elif cause == "setting":
+        monkeypatch.setenv("FACTOR", "10")
+    elif cause == "raw layer":
+        shutil.rmtree("data/raw")
+        Path("inbox/0000.csv").write_text("n\n7\n8")
+    else:
+        task.byproducts()[0].path.unlink()
+    deliver(3)
+    assert loaded() == task.output().count() == 3
+
+
+def test_an_append_to_a_table_that_was_just_dropped_is_refused(
+    warehouse_url, outsider, monkeypatch
+):
+    deliver(1, 2)
+    loaded()
+    deliver(3)
+    append = etl.LoadTask.append
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            etl.LoadTask, "append", lambda *a: (outsider("DROP TABLE deliveries"), append(*a))
+        )
+        assert "dropped or loaded by another run" in attempt(LoadDeliveries()).error
+    assert loaded() == 3
+
+
+def test_a_task_loads_each_of_its_tables_once():
+    class FillPair(etl.LoadTask):
+        names = "ab"
+
+        def output(self):
+            return {name: self.table(name) for name in "ab"}
+
+        def build(self):
+            for name in self.names:
+                self.replace(etl.Rows("SELECT 1 AS n"), into=self.output()[name])
+
+    task = FillPair()
+    task.names = "a"
+    assert "did not load b" in attempt(task).error
+    task.names = "aa"
+    assert "loads a twice" in attempt(task).error
+    task.names = "ab"
+    assert build(task).tasks[0].facts == {"rows_loaded": 2}
+
+
+@pytest.mark.parametrize("kills", KILLS)
+def test_kills_leave_the_old_table_or_the_new(warehouse_url, monkeypatch, kills):
+    monkeypatch.setenv("PYTHONPATH", str(REPOSITORY))
+    killer, table = Killer(), FillNumbers().output()
+    killer.undisturbed(*LUIGI, "FillNumbers", env={"ROWS": 100_000})
+    with polling(table.count) as seen:
+        for rows in range(100_001, 100_001 + kills):
+            killer.kill(*LUIGI, "FillNumbers", env={"ROWS": rows})
+            monkeypatch.setenv("ROWS", str(rows))
+            table.settle()
+            assert table.count() == table.receipt().stored["rows"]
+    assert seen <= set(range(100_000, 100_001 + kills))
+    build(FillNumbers())
+    assert (table.count(), table.warehouse.tables()) == (100_000 + kills, ["numbers"])
+
+
+@pytest.mark.parametrize("kills", KILLS)
+def test_kills_never_append_twice(warehouse_url, monkeypatch, kills):
+    monkeypatch.setenv("PYTHONPATH", str(REPOSITORY))
+    killer = Killer()
+    deliver(*range(20_000))
+    killer.undisturbed(*LUIGI, "LoadDeliveries")
+    for number in range(1, kills + 1):
+        deliver(*range(number * 20_000, (number + 1) * 20_000))
+        killer.kill(*LUIGI, "LoadDeliveries")
+    loaded()
+    counts = held(LoadDeliveries().output(), "count(*), count(DISTINCT n)")
+    assert counts == [((kills + 1) * 20_000,) * 2]
