@@ -175,13 +175,8 @@ class UpdatePlace(etl.Task):
     birth_year = luigi.IntParameter()
 
     def requires(self) -> list[etl.Task]:
-        return [
-            LoadPlace(self.place, self.area),
-            LoadCurrent(self.place),
-            LoadHistory(self.place),
-            LoadHotDays(self.place, self.hot_day),
-            LoadHottestDay(self.place, self.birth_year),
-        ]
+        loads = LoadPlace, LoadCurrent, LoadHistory, LoadHotDays, LoadHottestDay
+        return [self.clone(load) for load in loads]
 
 
 class WeatherReport(etl.Task):

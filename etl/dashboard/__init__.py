@@ -1,0 +1,1 @@
+"""A Streamlit app over the warehouse, the reports and the run history. It only reads."""

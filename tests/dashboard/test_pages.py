@@ -1,0 +1,153 @@
+"""What each page shows, without a browser."""
+
+import re
+import sys
+import threading
+from datetime import timedelta
+from pathlib import Path
+
+import pandas as pd
+import pyarrow
+import pytest
+from streamlit.testing.v1 import AppTest
+
+import etl
+from etl.cli.dashboard import dashboard
+from etl.dashboard import cases, errors, reading, taxi, weather
+from etl.logs import LoadErrorGroups
+from etl.sfgov import LoadDataset
+from etl.taxi import TaxiReport
+from etl.weather import WeatherReport
+from tests.support.running import attempt, build, wait_until
+
+
+def opened(module):
+    script = f"from etl.dashboard import {module}\n{module}.draw()"
+    return checked(AppTest.from_string(script, default_timeout=60))
+
+
+def checked(app):
+    app = app.run()
+    assert not app.exception
+    return app
+
+
+def tiles(app):
+    html = "".join(element.proto.body for element in app.get("html"))
+    return dict(re.findall(r'class="tile"><span class="muted">(.*?)</span><b .*?>(.*?)</b>', html))
+
+
+def one(sql):
+    return etl.Warehouse.of("any").query(sql)[0][0].as_py()
+
+
+@pytest.mark.parametrize(
+    ("module", "command"),
+    [
+        ("weather", "etl run weather"),
+        ("mlb", "etl run mlb"),
+        ("taxi", "etl run taxi"),
+        ("cases", "etl run sfgov"),
+        ("errors", "etl run logs --source FOLDER"),
+        ("runs", "etl run mlb"),
+    ],
+)
+def test_a_page_with_no_data_gives_the_command_and_writes_nothing(module, command):
+    assert opened(module).code[0].value == command
+    assert not Path("data").exists()
+
+
+def test_the_taxi_page_counts_the_unflagged_trips_of_the_chosen_months(demo):
+    app = opened("taxi")
+    kept = "FROM taxi_trips WHERE NOT (is_outside_month OR is_negative_fare OR ends_before_start)"
+    assert tiles(app)["Trips"] == f"{one(f'SELECT count(*) {kept}'):,}"
+    december = pd.Timestamp(2020, 12, 1)
+    app.select_slider[0].set_range(december, december)
+    app.radio[0].set_value("Takings, $")
+    takings = one(f"SELECT sum(total_amount) {kept} AND file_month = '2020-12-01'")
+    assert tiles(checked(app))["Takings"] == f"${takings:,.0f}"
+
+
+def test_the_311_page_counts_the_chosen_category_and_shows_the_checks(demo):
+    app = opened("cases")
+    assert tiles(app)["Cases"] == f"{one('SELECT count(*) FROM sfgov_cases'):,}"
+    assert "quarantined" in set(app.dataframe[1].value["outcome"])
+    app.selectbox[0].select("Graffiti")
+    where = "service_name = 'Graffiti' AND status_description <> 'Closed'"
+    assert tiles(checked(app))["Not closed"] == str(
+        one(f"SELECT count(*) FROM sfgov_cases WHERE {where}")
+    )
+
+
+def test_the_errors_page_leads_from_a_group_to_its_trace(demo):
+    app = opened("errors")
+    assert tiles(app)["Errors"] == f"{one('SELECT count(*) FROM log_errors'):,}"
+    group = one("SELECT fingerprint FROM log_errors WHERE trace LIKE 'Traceback%'")
+    app.selectbox[0].select(group)
+    assert "\nTraceback" in checked(app).code[0].value
+
+
+def test_the_climate_chart_follows_its_choices(demo):
+    app = opened("weather")
+    app.slider[1].set_range(1990, 2009)
+    for grain, points in [("Decade", 2), ("Year", 20), ("Month", 240)]:
+        app.radio[0].set_value(grain)
+        [rows] = checked(app).get("vega_lite_chart")[-1].proto.datasets
+        assert pyarrow.ipc.open_stream(rows.data.data).read_all().num_rows == points
+
+
+def test_the_runs_page_shows_a_failure_with_its_cause(demo, monkeypatch):
+    monkeypatch.setenv("ETL_OFFLINE", "1")
+    assert not attempt(WeatherReport(cities=["Pole @ 95,0"])).ok
+    app = opened("runs")
+    assert (tiles(app)["weather"], tiles(app)["mlb"]) == ("failing", "ok")
+    assert any("not on the globe" in element.proto.body for element in app.get("html"))
+
+
+@pytest.mark.parametrize("server", ["postgres_url", "mariadb_url"])
+def test_every_warehouse_gives_the_pages_the_same_figures(demo, server, request, monkeypatch):
+    def figures():
+        pages = {cases: "sfgov", errors: "logs", taxi: "taxi", weather: "weather"}
+        return {
+            (pipeline, name): rows.sort_values(list(rows.columns[:3]), ignore_index=True)
+            for page, pipeline in pages.items()
+            for name, rows in page._read(reading.Tables(pipeline)).items()
+            if name != "datasets"
+        }
+
+    on_duckdb = figures()
+    monkeypatch.setenv("ETL_WAREHOUSE", request.getfixturevalue(server))
+    monkeypatch.setenv("ETL_OFFLINE", "1")
+    build(TaxiReport(), LoadDataset(), LoadErrorGroups(), WeatherReport())
+    for key, rows in figures().items():
+        assert len(rows)
+        pd.testing.assert_frame_equal(rows, on_duckdb[key], obj=str(key))
+
+
+def test_a_reader_keeps_its_last_figures_through_a_long_load_and_an_outage(monkeypatch):
+    monkeypatch.setattr(reading, "FRESH_FOR", timedelta(0))
+    monkeypatch.setattr(reading, "PATIENCE_SECONDS", 0.05)
+    load_ended, readings = threading.Event(), []
+
+    def read(tables):
+        readings.append(tables)
+        if len(readings) > 1:
+            load_ended.wait()
+            raise etl.EtlError("No connection.")
+        return {"figures": 1}
+
+    reader = reading.Reader("any", read)
+    assert reader.snapshot().delay == ""
+    assert {reader.snapshot().delay for _ in range(5)} == {"The warehouse is busy."}
+    assert wait_until(lambda: len(readings) > 1) and len(readings) == 2
+    load_ended.set()
+    wait_until(lambda: reader.snapshot().delay == "No connection.")
+    assert reader.snapshot().frames == {"figures": 1}
+
+
+def test_the_command_names_what_it_lacks(monkeypatch):
+    with pytest.raises(etl.EtlError, match="Run `etl demo` first"):
+        dashboard(demo=True)
+    monkeypatch.setitem(sys.modules, "streamlit", None)
+    with pytest.raises(etl.EtlError, match=re.escape("pip install '.[dashboard]'")):
+        dashboard()
