@@ -15,7 +15,7 @@ from etl.stage.checks import (
 )
 from etl.stage.export import write_csv
 from etl.stage.quarantine import quarantine_of, quarantined_rows
-from etl.stage.staging import Staged, stage
+from etl.stage.staging import Staged, stage, vet
 from etl.stage.task import SqlTask
 
 __all__ = [
@@ -35,5 +35,6 @@ __all__ = [
     "shrinks_at_most",
     "stage",
     "unique",
+    "vet",
     "write_csv",
 ]

@@ -49,7 +49,9 @@ def write(db: "DuckDBPyConnection", task: Task, rows: str, *, accumulate: bool) 
         rows = f"""
             WITH new AS (\n{rows}\n)
             FROM new UNION ALL
-            FROM {duck.parquet(target)} ANTI JOIN new USING (source_file, source_row)"""
+            FROM {duck.parquet(target)} old ANTI JOIN new
+                ON (old.source_file, old.source_row, old.original)
+                IS NOT DISTINCT FROM (new.source_file, new.source_row, new.original)"""
     db.execute(f"""
         COPY (FROM (\n{rows}\n) ORDER BY ALL) TO {duck.literal(str(target.draft))}
         (FORMAT parquet, KV_METADATA {{etl_quarantine: '{FORMAT}'}})

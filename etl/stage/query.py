@@ -1,71 +1,155 @@
-"""What staging needs to know of a user's query."""
+"""A user's query over typed tables, as SQL that any connection can run."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from etl.core import duck
 from etl.core.errors import EtlError
+from etl.sources.tables import Table
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
+PLACE = {"_file": "VARCHAR", "_row": "BIGINT"}
 
-@dataclass(frozen=True)
+
 class Query:
-    sql: str
-    # The values of the parameters that it uses.
-    values: dict[str, object]
-    # It has no join, grouping or window, so its rows come in one order however many threads run.
-    is_row_wise: bool = True
-    # The same query with each row's `_file` and `_row` added, if its shape allows that.
-    placed: str | None = None
+    """Its `sql` gives its `columns`, then `_file` and `_row`, which are NULL if it drops them.
+
+    The views have those two only if they are asked for, as they would spoil `SELECT DISTINCT *`.
+    """
+
+    def __init__(
+        self,
+        db: "DuckDBPyConnection",
+        views: Mapping[str, Sequence[Table]],
+        text: str | None,
+        parameters: Mapping[str, object],
+        *,
+        has_faults: bool,
+        positions: bool,
+    ) -> None:
+        self._db, self._views, self._has_faults = db, views, has_faults
+        self._text = (
+            _bound(db, text, parameters) if text else f"FROM {duck.name(next(iter(views)))}"
+        )
+        self._tree = self._parsed(self._text)
+        named = re.search(r'"(_file|_row)"', json.dumps(self._tree), re.IGNORECASE)
+        self.sql, self.columns = self._over_views(
+            self._text, placed=positions or not text or bool(named)
+        )
+        self._is_traced = not text
+        if positions:
+            self.trace()
+
+    @property
+    def is_row_wise(self) -> bool:
+        """With no join, grouping, sort or window, threads cannot change the order of its rows."""
+        node, whole = self._tree["statements"][0]["node"], json.dumps(self._tree)
+        return (
+            whole.count('_NODE"') == whole.count('"SELECT_NODE"') == 1
+            and node["from_table"]["type"] == "BASE_TABLE"
+            and not (node["modifiers"] or node["group_expressions"] or '"WINDOW' in whole)
+            and self._with_places() is not None
+        )
+
+    def trace(self) -> None:
+        """Carry each row's place through the query, if that is seen to leave its rows unchanged."""
+        if self._is_traced:
+            return
+        self._is_traced = True
+        if (sql := self._with_places()) and self._checksum(sql) == self._checksum(self.sql):
+            self.sql = sql
+
+    def _with_places(self) -> str | None:
+        """The query with the place of the first table's row, unless its rows are sums of many."""
+        import duckdb
+
+        tree = json.loads(json.dumps(self._tree))
+        node = tree["statements"][0]["node"]
+        if node["type"] != "SELECT_NODE" or node["aggregate_handling"] != "STANDARD_HANDLING":
+            return None
+        first = node["from_table"]
+        while first["type"] == "JOIN":
+            first = first["left"]
+        table = first["alias"] or first.get("table_name")
+        within = f"{duck.name(table)}." if table else ""
+        places = self._parsed(f"SELECT {within}_file AS _of_file, {within}_row AS _of_row")
+        node["select_list"] += places["statements"][0]["node"]["select_list"]
+        text = self._value(f"json_deserialize_sql({duck.literal(json.dumps(tree))})")
+        picks = ", ".join(map(duck.name, self.columns))
+        text = f"SELECT {picks}, _of_file AS _file, _of_row AS _row FROM (\n{text}\n)"
+        try:
+            return self._over_views(text, placed=True)[0]
+        except duckdb.BinderException:
+            return None
+
+    def _over_views(self, text: str, *, placed: bool) -> tuple[str, list[str]]:
+        views = []
+        for name, tables in self._views.items():
+            rows = " UNION ALL BY NAME ".join(self._rows(table, placed) for table in tables)
+            self._db.execute(f"CREATE OR REPLACE VIEW {duck.name(name)} AS {rows}")
+            views.append(f"{duck.name(name)} AS NOT MATERIALIZED (\n{rows}\n)")
+        # Bound on its own, so that an error quotes the query as it was written.
+        names = [name for name, *_ in self._db.execute(f"DESCRIBE {text}").fetchall()]
+        lowered = [name.lower() for name in names]
+        if len(set(lowered)) < len(names):
+            twice = next(name for name in names if lowered.count(name.lower()) > 1)
+            raise EtlError(f"The query has two columns named {twice}. Rename or leave out one.")
+        lacking = "".join(f", NULL::{kind} AS {n}" for n, kind in PLACE.items() if n not in lowered)
+        sql = f"WITH {', '.join(views)}\nSELECT *{lacking} FROM (\n{text}\n)"
+        return sql, [name for name in names if name.lower() not in PLACE]
+
+    def _rows(self, table: Table, placed: bool) -> str:
+        if not table.columns:
+            raise EtlError(f"{table.name} has no objects with members, and so no columns.")
+        names = ", ".join(map(duck.name, [*table.columns, *(PLACE if placed else ())]))
+        return f"SELECT {names} FROM ({table.good if self._has_faults else table.sql})"
+
+    def _checksum(self, sql: str) -> Any:
+        row = ", ".join(map(duck.name, self.columns))
+        return self._db.execute(f"SELECT count(*), sum(hash({row})) FROM ({sql})").fetchall()
+
+    def _parsed(self, sql: str) -> Any:
+        tree = json.loads(self._value(f"json_serialize_sql({duck.literal(sql)})"))
+        if tree["error"]:
+            raise EtlError(f"The query must be one SELECT: {tree['error_message']}")
+        return tree
+
+    def _value(self, expression: str) -> Any:
+        return self._db.execute(f"SELECT {expression}").fetchall()[0][0]
 
 
-def parse(db: "DuckDBPyConnection", sql: str, parameters: Mapping[str, object]) -> Query:
+def _bound(db: "DuckDBPyConnection", sql: str, parameters: Mapping[str, object]) -> str:
+    """The query with a typed literal for each `$name`, and with no closing semicolon.
+
+    A prepared statement would tie it to this connection, and a warehouse loads through its own.
+    """
     import duckdb
 
-    statements = db.extract_statements(sql)
-    if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
-        raise EtlError("The query must be one SELECT.")
-    used = statements[0].named_parameters
-    if unknown := sorted(used - parameters.keys()):
+    if [statement.type for statement in db.extract_statements(sql)] != [
+        duckdb.StatementType.SELECT
+    ]:
+        raise EtlError("The query must be one SELECT. A PIVOT must list its values, with IN.")
+    text = sql.encode()
+    for at, kind in reversed(duckdb.tokenize(sql)):
+        if kind == duckdb.token_type.string_const:
+            continue
+        if text[at : at + 1] == b";":
+            text = text[:at] + b" " + text[at + 1 :]
+        elif found := re.match(rb"\$(\w+)", text[at : at + 200]):
+            value = _literal(found[1].decode(), parameters)
+            text = text[:at] + f"({value})".encode() + text[at + found.end() :]
+    return text.decode()
+
+
+def _literal(name: str, parameters: Mapping[str, object]) -> str:
+    if name not in parameters:
         known = ", ".join(f"${name}" for name in parameters) or "none"
-        raise EtlError(f"The query uses ${unknown[0]}, and the parameters are: {known}.")
-    # The last token is where a closing semicolon is, whatever comments follow it.
-    encoded = sql.encode()
-    ends = [at for at, _ in duckdb.tokenize(sql) if encoded[at : at + 1] == b";"]
-    sql = encoded[: ends[0]].decode() if ends else sql
-
-    tree = _tree(db, sql)
-    node = tree["statements"][0]["node"]
-    text = json.dumps(tree)
-    is_row_wise = _is_plain(node) and text.count('_NODE"') == 1 and '"WINDOW' not in text
-    is_row_wise = (
-        is_row_wise and node["from_table"]["type"] == "BASE_TABLE" and not node["modifiers"]
-    )
-    placed = None
-    if _is_plain(node):
-        node["select_list"] += _tree(db, "SELECT _file, _row")["statements"][0]["node"][
-            "select_list"
-        ]
-        [(placed,)] = db.execute(
-            f"SELECT json_deserialize_sql({duck.literal(json.dumps(tree))})"
-        ).fetchall()
-    return Query(sql, {name: parameters[name] for name in used}, is_row_wise, placed)
-
-
-def _tree(db: "DuckDBPyConnection", sql: str) -> Any:
-    [(text,)] = db.execute(f"SELECT json_serialize_sql({duck.literal(sql)})").fetchall()
-    return json.loads(text)
-
-
-def _is_plain(node: Any) -> bool:
-    """Whether one more column in the SELECT would leave its rows as they are."""
-    return (
-        node["type"] == "SELECT_NODE"
-        and node["aggregate_handling"] == "STANDARD_HANDLING"
-        and not node["group_expressions"]
-        and all(modifier["type"] != "DISTINCT_MODIFIER" for modifier in node["modifiers"])
-    )
+        raise EtlError(f"The query uses ${name}, and the parameters are: {known}.")
+    try:
+        return duck.literal(parameters[name])
+    except TypeError as error:
+        raise EtlError(f"${name} cannot be bound: {error}. Convert it in parameters().") from None

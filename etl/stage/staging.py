@@ -3,7 +3,6 @@
 Clean data is written once and looked at once. Only bad rows bring on the passes that trace them.
 """
 
-import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -20,13 +19,12 @@ from etl.sources.tables import Table
 from etl.sources.tables.table import as_json
 from etl.stage import quarantine
 from etl.stage.checks import QUARANTINED_SHARE, Check, Counts, quarantined_at_most
-from etl.stage.query import Query, parse
+from etl.stage.query import PLACE, Query
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 Tables = Table | Sequence[Table]
-_PLACE = ("_file", "_row")
 _SAMPLES = 3
 
 
@@ -62,11 +60,8 @@ def stage(
             quarantine.write(db, task, quarantine.NO_ROWS, accumulate=accumulate)
         task.record(rows_read=0, rows_quarantined=0, checks=[])
         return Staged("SELECT NULL AS _file, NULL AS _row WHERE false", 0, 0)
-    if not any(check.name.startswith(QUARANTINED_SHARE) for check in checks):
-        checks = [*checks, quarantined_at_most()]
     with duck.connect(task.scratch) as db:
-        parsed = parse(db, query, parameters or {}) if query else None
-        run = _Staging(db, task, views, parsed, checks, positions)
+        run = _Staging(db, task, views, query, checks, positions, parameters)
         staged = run.stage(Path(to) if to else None, None if accumulate else _last_count(task))
         quarantine.write(db, task, run.quarantined, accumulate=accumulate)
     task.record(
@@ -75,6 +70,13 @@ def stage(
         checks=run.results,
     )
     return staged
+
+
+def vet(task: Task, source: Tables, *, checks: Sequence[Check] = ()) -> None:
+    """Raise as `stage()` would, and keep nothing: for a file that is not yet in the raw layer."""
+    views = {"source": [source] if isinstance(source, Table) else list(source)}
+    with duck.connect(task.scratch) as db:
+        _Staging(db, task, views, None, checks, positions=False).stage(None, None)
 
 
 def _last_count(task: Task) -> int | None:
@@ -91,89 +93,51 @@ class _Staging:
         db: "DuckDBPyConnection",
         task: Task,
         views: dict[str, list[Table]],
-        query: Query | None,
+        query: str | None,
         checks: Sequence[Check],
         positions: bool,
+        parameters: Mapping[str, object] | None = None,
     ) -> None:
-        self._db, self._task, self._views, self._checks = db, task, views, checks
-        self._has_query = query is not None
-        self._query = query or Query(f"FROM {duck.name(next(iter(views)))}", {})
-        self._positions = positions
+        if not any(check.name.startswith(QUARANTINED_SHARE) for check in checks):
+            checks = [*checks, quarantined_at_most()]
+        self._db, self._task, self._checks, self._positions = db, task, checks, positions
         self._tables = list({id(t): t for tables in views.values() for t in tables}.values())
         # SELECTs of the `_file`, `_row`, `reason` and `original` of the rows set aside.
         self._rejects: list[str] = []
-        self._has_faults = False
+        self._query = Query(
+            db, views, query, parameters or {}, has_faults=self._find_faults(), positions=positions
+        )
+        self._columns = self._query.columns
+        if query and not self._query.is_row_wise:
+            # Threads would shuffle groups and reorder sums, and equal inputs must give equal files.
+            db.execute("SET threads = 1")
         self.quarantined = quarantine.NO_ROWS
         self.results: list[dict[str, Any]] = []
 
     def stage(self, to: Path | None, before: int | None) -> Staged:
-        if not self._query.is_row_wise:
-            # Threads would shuffle groups and reorder sums, and equal inputs must give equal files.
-            self._db.execute("SET threads = 1")
-        self._find_faults()
-        result, self._columns = self._result()
         self._require_columns()
-        if self._query.values:
-            to = to or self._task.scratch / "staged.parquet"
-        good = self._kept(result, to)
+        good = self._kept(self._query.sql, to)
         count, failed = self._audit(good)
         set_aside: dict[Check, int] = {}
+        sifted = None
         if any(failed.get(check) for check in self._checks if check.action == "quarantine"):
-            result, set_aside = self._sift(result)
-            good = self._kept(result, to)
+            sifted, set_aside = self._sift()
+            good = self._kept(sifted, to)
             count, failed = self._audit(good)
         quarantined = self._gather()
-        self._judge(Counts(self._task, count, quarantined, before), failed | set_aside, result)
+        self._judge(Counts(self._task, count, quarantined, before), failed | set_aside, sifted)
         return Staged(good, count, quarantined)
 
-    def _find_faults(self) -> None:
+    def _find_faults(self) -> bool:
         """Set aside the rows that could not be read or typed, before the query sees them."""
         faulty = " UNION ALL ".join(
             f"SELECT _file, _row, _fault AS reason FROM ({table.sql}) WHERE _fault IS NOT NULL"
             for table in self._tables
         )
-        self._has_faults = bool(self._rows(f"CREATE TABLE faults AS {faulty}")[0][0])
-        if self._has_faults:
+        [(count,)] = self._rows(f"CREATE TABLE faults AS {faulty}")
+        if count:
             self._rejects.append("SELECT *, NULL AS original FROM faults")
-
-    def _result(self) -> tuple[str, list[str]]:
-        """The query over its views, with `_file` and `_row` where they can be had."""
-        import duckdb
-
-        def rows(table: Table) -> str:
-            return table.good if self._has_faults else f"SELECT * EXCLUDE _fault FROM ({table.sql})"
-
-        views = ",\n".join(
-            f"{duck.name(name)} AS NOT MATERIALIZED "
-            f"(\n{' UNION ALL BY NAME '.join(map(rows, tables))}\n)"
-            for name, tables in self._views.items()
-        )
-        if self._has_query:
-            # Tried on its own first, so that an error quotes the query as it was written.
-            for name, tables in self._views.items():
-                union = " UNION ALL BY NAME ".join(map(rows, tables))
-                self._db.execute(f"CREATE VIEW {duck.name(name)} AS {union}")
-        names = self._names(
-            self._query.sql if self._has_query else f"WITH {views} {self._query.sql}"
-        )
-        sql = self._query.sql
-        if not {*_PLACE} & {*names} and self._query.placed:
-            # Rows that are sums, or are joined from two tables, have no one place.
-            with contextlib.suppress(duckdb.BinderException):
-                names, sql = self._names(self._query.placed), self._query.placed
-        lacking = "".join(
-            f", NULL::{kind} AS {name}"
-            for name, kind in zip(_PLACE, ("VARCHAR", "BIGINT"), strict=True)
-            if name not in names
-        )
-        columns = [name for name in names if name not in _PLACE]
-        if len({name.lower() for name in names}) < len(names):
-            twice = next(n for n in names if [m.lower() for m in names].count(n.lower()) > 1)
-            raise EtlError(f"The query has two columns named {twice}. Rename or leave out one.")
-        return f"WITH {views}\nSELECT *{lacking} FROM (\n{sql}\n)", columns
-
-    def _names(self, sql: str) -> list[str]:
-        return [row[0] for row in self._rows(f"DESCRIBE {sql}", self._query.values)]
+        return bool(count)
 
     def _require_columns(self) -> None:
         present = {name.lower() for name in self._columns}
@@ -186,17 +150,13 @@ class _Staging:
                     )
 
     def _kept(self, result: str, to: Path | None) -> str:
-        names = [*self._columns, *(_PLACE if self._positions else ())]
-        if not names:
-            raise EtlError(f"{self._tables[0].name} has no rows, and so no columns. Declare them.")
+        names = [*self._columns, *(PLACE if self._positions else ())]
         sql = f"SELECT {', '.join(map(duck.name, names))} FROM (\n{result}\n)"
         return self._write(sql, to) if to else sql
 
     def _write(self, sql: str, to: Path) -> str:
-        self._rows(
-            f"COPY (\n{sql}\n) TO {duck.literal(str(to))} (FORMAT parquet, USE_TMP_FILE false)",
-            self._query.values,
-        )
+        options = "FORMAT parquet, USE_TMP_FILE false"
+        self._db.execute(f"COPY (\n{sql}\n) TO {duck.literal(str(to))} ({options})")
         return f"SELECT * FROM {duck.parquet(to)}"
 
     def _audit(self, rows: str) -> tuple[int, dict[Check, int]]:
@@ -218,10 +178,10 @@ class _Staging:
             raise
         return count, dict(zip(measures, failed, strict=True))
 
-    def _sift(self, result: str) -> tuple[str, dict[Check, int]]:
+    def _sift(self) -> tuple[str, dict[Check, int]]:
         """Set aside the rows that break a quarantining check, each for the first that it breaks."""
         checks = [check for check in self._checks if check.action == "quarantine"]
-        rows = self._numbered(result)
+        rows = self._numbered()
         self._db.execute("CREATE TABLE sifted (_n BIGINT, reason VARCHAR)")
         counts = {}
         # A row that is bad in itself must not displace a good one with the same key.
@@ -237,10 +197,11 @@ class _Staging:
         bad = self._write("FROM sifted", self._task.scratch / "sifted.parquet")
         return f"FROM {rows} WHERE _n NOT IN (SELECT _n FROM ({bad})) ORDER BY _n", counts
 
-    def _numbered(self, result: str) -> str:
+    def _numbered(self) -> str:
         """The result in a file of its own, with `_n` for each row's number."""
         path = self._task.scratch / "result.parquet"
-        self._write(result, path)
+        self._query.trace()
+        self._write(self._query.sql, path)
         return f"(SELECT *, file_row_number AS _n FROM {duck.parquet(path)})"
 
     def _gather(self) -> int:
@@ -257,7 +218,7 @@ class _Staging:
         """
         return int(count)
 
-    def _judge(self, counts: Counts, failed: dict[Check, int], result: str) -> None:
+    def _judge(self, counts: Counts, failed: dict[Check, int], sifted: str | None) -> None:
         complaints = []
         for check in self._checks:
             complaint = check.judge(counts) if check.judge else None
@@ -268,8 +229,8 @@ class _Staging:
             elif number and check.action != "quarantine":
                 complaint = f"broken by {number:,} of {counts.staged:,} rows"
                 if check.action == "fail":
-                    numbered = f"(SELECT *, row_number() OVER () AS _n FROM (\n{result}\n))"
-                    complaint += self._samples(_breaking(check, numbered))
+                    sifted = sifted or f"FROM {self._numbered()}"
+                    complaint += self._samples(_breaking(check, f"({sifted})"))
             passed = not complaint and (bool(check.judge) or not number)
             self.results.append(
                 {"check": check.name, "action": check.action, "failed": number, "passed": passed}
@@ -283,19 +244,15 @@ class _Staging:
 
     def _samples(self, rows: str) -> str:
         found = self._rows(
-            f"SELECT _file, _row, reason FROM (\n{rows}\n) ORDER BY ALL LIMIT {_SAMPLES}",
-            self._query.values,
+            f"SELECT _file, _row, reason FROM (\n{rows}\n) ORDER BY ALL LIMIT {_SAMPLES}"
         )
         return "".join(
             f"\n    {f'{file}, row {row}: ' if row else ''}{_printable(reason)}"
             for file, row, reason in found
         )
 
-    def _rows(self, sql: str, values: Mapping[str, object] | None = None) -> list[Any]:
-        if values:
-            used = self._db.extract_statements(sql)[0].named_parameters
-            values = {name: value for name, value in values.items() if name in used}
-        return self._db.execute(sql, values or None).fetchall()
+    def _rows(self, sql: str) -> list[Any]:
+        return self._db.execute(sql).fetchall()
 
 
 def _breaches(check: Check) -> str:

@@ -57,6 +57,7 @@ SAVED = {
     "empty column in one row": CLEAN.replace("café", "café,"),
     "all quoted": '"id","zone","note"\n"007","N/A","café"\n"2","NA",""\n',
     "spaced header": CLEAN.replace("id,zone", " id , zone "),
+    "spaces after separators": 'id, "zone", note\n007, "N/A", café\n\n2, NA, \n',
     "json array": json.dumps(OBJECTS),
     "json indented": json.dumps(OBJECTS, indent=2),
     "json lines": "\r\n\r\n".join(map(json.dumps, OBJECTS)),
@@ -118,6 +119,10 @@ def test_bad_json_lines_keep_their_line_and_text():
         ("", None, None, 5),
     ]
     assert originals(table) == {3: {"_text": '{"a": '}, 4: {"_text": "[1]"}}
+
+
+def test_a_remark_above_json_lines_is_a_bad_line():
+    assert originals(read('# export\n{"a": 1}\n')) == {1: {"_text": "# export"}}
 
 
 def test_parquet_is_read_in_place(tmp_path):

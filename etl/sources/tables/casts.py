@@ -75,7 +75,12 @@ def apply(
             else:
                 _from_typed(cast)
         if texts:
-            _from_text(texts, Survey(db, rows, table.name, stated), is_json=table.is_json)
+            survey = Survey(db, rows, table.name, stated)
+            _from_text(texts, survey, is_json=table.is_json)
+            # Column by column, DuckDB casts each distinct text once. Row by row it would not.
+            faulty = survey.any([f"{c.value} IS NULL AND {c.raw} IS NOT NULL" for c in texts])
+            for cast, has_faults in zip(texts, faulty, strict=True):
+                cast.present = cast.present if has_faults else ""
 
     values = "".join(f", {cast.value} AS v{number}" for number, cast in enumerate(casts))
     names = "".join(f"v{number} AS {duck.name(name)}, " for number, name in enumerate(wanted))
@@ -162,20 +167,20 @@ def _from_text(casts: list[_Cast], survey: Survey, *, is_json: bool) -> None:
         cast.present = f"{text} IS NOT NULL"
         if raw in plain and marks.get(raw, ".") == ".":
             cast.value = _finite(direct, kind) if kind in _FLOATS else direct
+            cast.present = f"{raw} IS NOT NULL"
             continue
         if cast.is_number:
             survey.require_one_currency(raw, cast.label)
             value = spelling.number(text, marks[raw], kind, whole=cast.is_whole)
-            simple = patterns[raw] if marks[raw] == "." else spelling.PLAIN_INTEGER
+            simple = patterns[raw] if marks[raw] == "." else r"-?\d+"
         elif raw in orders:
             moment = spelling.moment(text, orders[raw], stated.first_year, zoned=kind != "DATE")
-            value, simple = f"TRY_CAST({moment} AS {kind})", patterns[raw]
+            usual = spelling.moment_like(survey.first(raw), raw, orders[raw])
+            value, simple = f"TRY_CAST(coalesce({usual}, {moment}) AS {kind})", patterns[raw]
         else:
             cast.value = spelling.time(text) if kind == "TIME" else f"TRY_CAST({text} AS {kind})"
             continue
-        quick = spelling.matches(raw, simple)
-        if stated.nulls:
-            quick += f" AND NOT list_contains({duck.literal(stated.nulls)}, {raw})"
+        quick = survey.fits(raw, simple)
         value = f"CASE WHEN {quick} THEN {direct} WHEN {raw} IS NOT NULL THEN {value} END"
         cast.value = let("x", value, _finite("x", kind))
 

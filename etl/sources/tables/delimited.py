@@ -21,7 +21,7 @@ from etl.sources.tables import text
 from etl.sources.tables.layout import Layout, split, trimmed
 
 # Arrow lets a quote run to the end of the file. This last line is then no row of its own.
-_END = "\x04end of file\x04"
+_END = "\x04\x03\x04"
 _MAX_MISFITS_IN_A_ROW = 1_000_000
 _ROW_GROUP_BYTES = 16 << 20
 
@@ -30,6 +30,10 @@ def convert(chunks: Iterator[str], layout: Layout, file: str, to: Path) -> int:
     """Write the data that follows the header, and return the number of rows."""
     data = to.with_suffix(".csv")
     _copy(chunks, data, file)
+    if layout.is_spaced:
+        with (tight := to.with_suffix(".tight")).open("w", encoding="utf-8", newline="") as copy:
+            csv.writer(copy, delimiter=layout.separator).writerows(_strictly(data, layout, file))
+        tight.replace(data)
     parser = _Parser(layout, file)
     count = 0
     with pyarrow.parquet.ParquetWriter(to, parser.schema, write_statistics=False) as writer:
@@ -37,7 +41,7 @@ def convert(chunks: Iterator[str], layout: Layout, file: str, to: Path) -> int:
             writer.write_table(group)
             count += len(group)
     if parser.doubts_quotes:
-        _require_sound_quotes(data, layout, file)
+        deque(_strictly(data, layout, file), maxlen=0)
     data.unlink()
     return count
 
@@ -183,12 +187,13 @@ def _blank(columns: list[pa.StringArray]) -> pa.BooleanArray:
     return blank
 
 
-def _require_sound_quotes(data: Path, layout: Layout, file: str) -> None:
-    """Nobody can tell where the rows are after a quote that is not closed where it should be."""
+def _strictly(data: Path, layout: Layout, file: str) -> Iterator[list[str]]:
+    """The rows, up to a quote that is badly closed: nobody can tell where they are after that."""
     row = layout.header_row + 1
     with data.open(encoding="utf-8", newline="") as lines:
         try:
-            for _ in split(lines, layout.separator, strict=True):
+            for cells in split(lines, layout.separator, strict=True, spaced=layout.is_spaced):
+                yield cells
                 row += 1
         except csv.Error:
             raise EtlError(

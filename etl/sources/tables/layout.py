@@ -25,6 +25,8 @@ class Layout:
     data_start: int
     # The fields in most rows. Those past the names are empty, as spreadsheets leave them.
     width: int
+    # A space follows every separator, as in a file typed by hand.
+    is_spaced: bool
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,11 @@ class _Row:
         return sum(bool(cell.strip()) for cell in self.cells)
 
 
-def split(lines: Iterable[str], separator: str, *, strict: bool = False) -> Iterable[list[str]]:
+def split(
+    lines: Iterable[str], separator: str, *, strict: bool = False, spaced: bool = False
+) -> Iterable[list[str]]:
     csv.field_size_limit(max(csv.field_size_limit(), 2 * text.MAX_ROW_BYTES))
-    return csv.reader(lines, delimiter=separator, strict=strict)
+    return csv.reader(lines, delimiter=separator, strict=strict, skipinitialspace=spaced)
 
 
 def trimmed(cells: Sequence[str]) -> list[str]:
@@ -77,7 +81,12 @@ def find(start: str, expect: Sequence[str], file: str) -> Layout:
     width = max(_commonest(widths or [0]), len(cells))
     if width > 8 * columns.MAX_COLUMNS + 384:
         raise EtlError(f"{file} has rows of {width:,} fields, which is past the limit.")
-    return Layout(separator, columns.usable(cells, file), header.number, header.end, width)
+    is_spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
+    if is_spaced:
+        cells = [re.sub(r'^ +"(.*)"$', r"\1", cell) for cell in cells]
+        width = len(cells)
+    names = columns.usable(cells, file)
+    return Layout(separator, names, header.number, header.end, width, is_spaced)
 
 
 def _sample(start: str, separator: str, *, skip: bool) -> list[_Row]:

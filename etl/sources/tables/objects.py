@@ -18,8 +18,8 @@ MAX_NESTING = 64
 
 
 def is_json(start: str) -> bool:
-    """A CSV may start with a bracket too, as in `[id],[name]`."""
-    return bool(re.match(r'\s*(\{\s*["}]|\[\s*([\[{"\]\d]|null\b|$))', start))
+    """A CSV may start with a bracket too, as in `[id],[name]`. A remark may come first."""
+    return bool(re.match(r'\s*((#|//|```).*\n)?(\{\s*["}]|\[\s*([\[{"\]\d]|null\b|$))', start))
 
 
 def convert(

@@ -1,5 +1,7 @@
 """Numbers and dates as people spell them, as SQL over text. What does not fit gives NULL."""
 
+import contextlib
+from datetime import datetime
 from typing import Literal
 
 from pydantic import Field
@@ -17,7 +19,7 @@ class Spelling(Options):
     dates: Order | None = None
     decimal: Mark | None = None
     # Years of two digits fall in the century that begins with this year.
-    first_year: int | None = Field(None, ge=1, le=9900)
+    first_year: int | None = Field(default=None, ge=1, le=9900)
     # Words that stand for no value in a column that is not text.
     nulls: tuple[str, ...] = ()
 
@@ -26,8 +28,8 @@ SPACE = r"\s\x{a0}\x{2009}\x{202f}"
 CURRENCY = r"\p{Sc}"
 
 # Spellings that DuckDB's own cast reads rightly. It also takes 1.5 for 2, and 1/2/3 for a date.
-PLAIN_INTEGER = r"-?\d+"
-PLAIN_NUMBER = r"-?\d+(\.\d+)?"
+PLAIN_INTEGER = r"-?\d+(\.00?)?"
+PLAIN_NUMBER = r"-?\d*\.?\d+"
 PLAIN_MOMENT = r"[12]\d{3}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d+)?)?"
 
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
@@ -98,6 +100,19 @@ def moment(value: str, order: Order | None, first_year: int | None, *, zoned: bo
         minutes = f"60 * coalesce({_int('p.zh')}, 0) + coalesce({_int('p.zm')}, 0)"
         result += f" - to_minutes(if(p.sign = '-', -1, 1) * ({minutes}))"
     return let("p", parts, result)
+
+
+def moment_like(example: str, value: str, order: Order | None) -> str:
+    """A TIMESTAMP for values in the example's layout, if a common one: ten times as quick."""
+    fields = {"mdy": ("%m", "%d", "%Y"), "dmy": ("%d", "%m", "%Y"), None: ()}[order]
+    times = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+    for layout in (mark.join(fields) + time for mark in "/.-" for time in times if fields):
+        with contextlib.suppress(ValueError):
+            datetime.strptime(example, layout)
+            # DuckDB's %Y would also take a year of two digits.
+            sound = matches(value, r"\d\d?.\d\d?.\d{4}( \d\d?:\d\d.*)?")
+            return f"CASE WHEN {sound} THEN try_strptime({value}, '{layout}') END"
+    return "NULL"
 
 
 def time(value: str) -> str:

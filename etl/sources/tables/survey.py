@@ -41,13 +41,20 @@ class Survey:
         blanks = ", ".join(map(duck.literal, ("", *self.stated.nulls)))
         return spelling.let("t", spelling.tidy(column), f"if(t IN ({blanks}), NULL, t)")
 
+    def any(self, conditions: list[str]) -> list[bool]:
+        """Whether some row meets each condition, found in one pass."""
+        tests = [f"bool_or({condition})" for condition in conditions]
+        return [*map(bool, self._row(tests, f"({self.rows})"))] if tests else []
+
     def plain(self, patterns: dict[str, str]) -> set[str]:
-        """The columns whose every value fits its pattern, found in one pass."""
-        if self.stated.nulls:
-            patterns = {c: p for c, p in patterns.items() if not self._has_nulls(c)}
-        tests = [f"bool_and({matches(column, pattern)})" for column, pattern in patterns.items()]
-        found = self._row(tests, f"({self.rows})") if tests else []
-        return {column for column, fits in zip(patterns, found, strict=True) if fits is not False}
+        """The columns whose every value fits its pattern."""
+        odd = self.any([f"NOT {self.fits(column, p)}" for column, p in patterns.items()])
+        return {column for column, is_odd in zip(patterns, odd, strict=True) if not is_odd}
+
+    def fits(self, column: str, pattern: str) -> str:
+        if not self.stated.nulls:
+            return matches(column, pattern)
+        return f"({matches(column, pattern)} AND {column} NOT IN {duck.literal(self.stated.nulls)})"
 
     def marks(self, labels: dict[str, str], plain: set[str], *, is_json: bool) -> dict[str, Mark]:
         """The decimal mark of each column. One that does not show it follows the others."""
@@ -114,8 +121,12 @@ class Survey:
 
     def _order(self, column: str, label: str, usually: str | None) -> tuple[Order | None, _Seen]:
         first_year = self.stated.first_year
-        short, numeric = self._count(column, spelling.needs_century("v"), spelling.needs_order("v"))
-        if short.count and not first_year and short.count > _STRAYS * self._filled(column):
+        # Without their times, millions of values are a few hundred.
+        days = rf"regexp_replace({column}, '[T ,]+(at )?\d\d?:.*', '')"
+        short, numeric, filled = self._count(
+            column, spelling.needs_century("v"), spelling.needs_order("v"), "v <> ''", by=days
+        )
+        if not first_year and short.count > _STRAYS * filled.count:
             raise EtlError(
                 f"In {self.file}, {label} is {short}, and its century is not written. Write years "
                 "with four digits, or state the earliest that they may be: first_year=1950."
@@ -124,16 +135,17 @@ class Survey:
             return self.stated.dates, numeric
         readings = {order: spelling.moment("v", order, first_year) for order in ("mdy", "dmy")}
         likely = {o: spelling.let("value", o, usually or "false") for o in readings}
-        months, days, either, likely_months, likely_days = self._count(
+        by_month, by_day, either, likely_months, likely_days = self._count(
             column,
             "mdy IS NOT NULL AND dmy IS NULL",
             "dmy IS NOT NULL AND mdy IS NULL",
             "mdy <> dmy",
             f"mdy <> dmy AND {likely['mdy']}",
             f"mdy <> dmy AND {likely['dmy']}",
+            by=days,
             also="".join(f", {sql} AS {order}" for order, sql in readings.items()),
         )
-        votes: dict[Order, _Seen] = {"mdy": months, "dmy": days}
+        votes: dict[Order, _Seen] = {"mdy": by_month, "dmy": by_day}
         if order := self._winner(label, votes, "orders of day and month"):
             return order, either
         if (
@@ -143,6 +155,10 @@ class Survey:
         ):
             return "mdy" if likely_months.count > likely_days.count else "dmy", either
         return None, either
+
+    def first(self, column: str) -> str:
+        found = self.db.execute(f"SELECT {column} FROM ({self.rows}) WHERE {column} <> '' LIMIT 1")
+        return next((value for (value,) in found.fetchall()), "")
 
     def _winner(self, label: str, votes: dict[_Choice, _Seen], what: str) -> _Choice | None:
         (_, few), (choice, many) = sorted(votes.items(), key=lambda vote: vote[1].count)
@@ -158,18 +174,13 @@ class Survey:
         sure = matches(column, r"-?(0\.\d+|\d{4,}\.\d+|\d+\.(\d\d?|\d{4,}))")
         return bool(self.db.execute(f"FROM ({self.rows}) WHERE {sure} LIMIT 1").fetchall())
 
-    def _has_nulls(self, column: str) -> bool:
-        listed = f"list_contains({duck.literal(self.stated.nulls)}, {column})"
-        return bool(self._row([f"bool_or({listed})"], f"({self.rows})")[0])
-
-    def _filled(self, column: str) -> int:
-        return self._count(column, "v IS NOT NULL")[0].count
-
-    def _count(self, column: str, *kinds: str, also: str = "") -> list[_Seen]:
-        """The values `v` of each kind. Each distinct value is looked at once."""
+    def _count(self, column: str, *kinds: str, by: str = "", also: str = "") -> list[_Seen]:
+        """The values `v` of each kind. Each distinct value, or part of one, is looked at once."""
         distinct = f"""
-            SELECT {self.text(column)} AS v, count(*) AS n, min(_row) AS first
-            FROM ({self.rows}) GROUP BY {column}"""
+            SELECT {self.text("part")} AS v, * FROM (
+                SELECT {by or column} AS part, count(*) AS n, min(_row) AS first
+                FROM ({self.rows}) GROUP BY part
+            )"""
         flags = ", ".join(f"{kind} AS is_{number}" for number, kind in enumerate(kinds))
         measures = [
             f"{measure} FILTER (is_{number})"

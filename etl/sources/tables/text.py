@@ -33,9 +33,11 @@ _NOT_TABLES = {
 def chunks(path: Path, file: str) -> Generator[str, None, None]:
     """The text, a mebibyte at a time, with its line ends as they are."""
     allowed = min(MAX_BYTES, max(EXPANSION_ALLOWANCE, MAX_EXPANSION * path.stat().st_size))
+    length = 0
     with _opened(path, file) as text:
         while chunk := text.read(1 << 20):
-            if text.buffer.tell() > allowed:
+            length += len(chunk)
+            if length > allowed:
                 raise EtlError(
                     f"{file} unpacks to more than {allowed >> 20:,} MiB, the limit for its size. "
                     "If it really is a table, unpack it first."
