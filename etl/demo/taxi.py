@@ -96,7 +96,7 @@ def write_trips(path: Path, color: str, month: date, count: int, edition: int = 
     values = {
         "$count": count,
         "$month": start,
-        "$hours": _busy_hours(start),
+        "$demand": str(_hourly_demand(start)),
         "$seed": f"{color} {month} {edition}",
     }
     query = Path(__file__).with_name("taxi_trips.sql").read_text()
@@ -113,14 +113,13 @@ def write_trips(path: Path, color: str, month: date, count: int, edition: int = 
     return draft.replace(path)
 
 
-def _busy_hours(start: datetime) -> list[int]:
-    hours: list[int] = []
-    while (moment := start + timedelta(hours=hours[-1] + 1 if hours else 0)).month == start.month:
+def _hourly_demand(start: datetime) -> list[int]:
+    demand: list[int] = []
+    while (moment := start + timedelta(hours=len(demand))).month == start.month:
         profile = _WEEKEND if moment.weekday() > 4 else _WEEKDAY
         weather = 0.9 + moment.toordinal() * 37 % 11 / 50
-        demand = round(profile[moment.hour] * _DEMAND[moment.weekday()] * weather)
-        hours += [(moment - start) // timedelta(hours=1)] * demand
-    return hours
+        demand.append(round(profile[moment.hour] * _DEMAND[moment.weekday()] * weather))
+    return demand
 
 
 def _layout(color: str, month: date) -> dict[str, str]:

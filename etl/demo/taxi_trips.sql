@@ -13,12 +13,16 @@ WITH dice AS (
     FROM range($count) AS trips (n)
 ),
 
+-- Each hour of the month, as often as it is busy.
+busy AS (
+    SELECT flatten(list_transform($demand::INTEGER[], lambda n, i: repeat([i - 1], n))) AS hours
+),
+
 rides AS (
     SELECT
-        *,
-        -- $hours lists each hour of the month as often as it is busy.
+        dice.*,
         CASE WHEN fault = 0 THEN $month - INTERVAL 1 HOUR
-            ELSE $month + to_hours($hours[1 + floor((n + when_roll) / $count * len($hours))::BIGINT])
+            ELSE $month + to_hours(hours[1 + floor((n + when_roll) / $count * len(hours))::BIGINT])
         END + to_seconds((a >> 40) % 3600) AS pickup_at,
         round(0.4 - 2.4 * ln(distance_roll), 2) AS miles,
         CASE WHEN fault BETWEEN 1 AND 4 THEN -1 ELSE 1 END AS sign,
@@ -28,7 +32,7 @@ rides AS (
         0.5 * (habit % 3) AS extras,
         -- Some meters send no passenger count, rate or flag.
         fault < 950 AS is_complete
-    FROM dice
+    FROM dice, busy
 )
 
 SELECT

@@ -73,6 +73,7 @@ _WORDS = {
         },
     ),
 }
+_IS_WORD = r"regexp_matches(value, '[^\d\s.,+-]')"
 # Until then, the flag was often 1 or 0.
 _LAST_YEAR_OF_DIGITS = 2010
 _YES_OR_NO = """CASE
@@ -101,8 +102,7 @@ def zones(path: Path, scratch: Path) -> tables.Table:
 def require_trips_of(path: Path, scratch: Path, color: str, month: date) -> None:
     """Raise unless this is a trip file of that colour, with most of its pickups in that month."""
     table = _read(path, scratch)
-    columns = _columns(table, month)
-    typed = table.typed({n: c for n, c in columns.items() if c.required}, others=False)
+    typed = table.typed(_necessary(month), others=False)
     is_green = table.find(*_GREEN_ONLY) and not table.find("tpep_pickup_datetime")
     if (found := "green" if is_green else "yellow") != color:
         raise etl.EtlError(
@@ -138,18 +138,26 @@ def _read(path: Path, scratch: Path) -> tables.Table:
     return tables.read(path, scratch, expect=tables.names(_TRIPS))
 
 
+def _necessary(month: date) -> dict[str, Column]:
+    """The columns that make a trip file. The month tells whether 05/12 is in May or December."""
+    in_month = f"date_trunc('month', value) = {duck.literal(month)}"
+    return {
+        name: replace(column, usually=in_month) if column.type == "TIMESTAMP" else column
+        for name, column in _TRIPS.items()
+        if column.required
+    }
+
+
 def _columns(table: tables.Table, month: date) -> dict[str, Column]:
     known = {**_TRIPS, **_OCCASIONAL}
     found = {name: table.find(name, *column.aliases) for name, column in known.items()}
     columns = {name: known[name] for name in known if name in _TRIPS or found[name]}
 
-    in_month = f"date_trunc('month', value) = {duck.literal(month)}"
-    for name in ("pickup_at", "dropoff_at"):
-        columns[name] = replace(columns[name], usually=in_month)
+    columns |= _necessary(month)
     if month.year <= _LAST_YEAR_OF_DIGITS:
         columns["store_and_forward"] = replace(columns["store_and_forward"], sql=_YES_OR_NO)
     for name, (text_name, words) in _WORDS.items():
-        if (given := found[name]) and table.columns[given] == "VARCHAR":
+        if (given := found[name]) and _has_words(table, given):
             columns[name] = _optional("INTEGER", given, sql=_number_of(words))
             columns[text_name] = _optional("VARCHAR", given, sql=f"if({_IS_WORD}, value, NULL)")
 
@@ -163,7 +171,12 @@ def _columns(table: tables.Table, month: date) -> dict[str, Column]:
     return columns
 
 
-_IS_WORD = r"regexp_matches(value, '[^\d\s.,+-]')"
+def _has_words(table: tables.Table, column: str) -> bool:
+    if table.columns[column] != "VARCHAR":
+        return False
+    values = f"SELECT {duck.name(column)} AS value FROM ({table.sql})"
+    with duck.connect(table.scratch) as db:
+        return bool(db.execute(f"FROM ({values}) WHERE {_IS_WORD} LIMIT 1").fetchall())
 
 
 def _number_of(words: dict[int, list[str]]) -> str:

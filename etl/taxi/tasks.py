@@ -9,11 +9,13 @@ import luigi
 import etl
 from etl.core import duck
 from etl.core.receipt import Recipe
-from etl.stage import not_null, quarantine_of, row_count, stage, unique
+from etl.stage import not_null, quarantine_of, row_count, satisfies, stage, unique
 from etl.taxi import layout, report, summary, tlc
 from etl.taxi.settings import TaxiSettings
 
 _COLOR = "yellow or green."
+# A spreadsheet's row of totals would pass for a trip, and double the takings.
+_NO_TOTAL_ROW = satisfies("coalesce(pickup_at, dropoff_at) IS NOT NULL", "has a time").quarantine()
 
 
 class _Download(etl.Download):
@@ -71,10 +73,12 @@ class LoadTrips(etl.LoadTask):
         return super().recipe(dict.fromkeys(inputs, edition.digest if edition else ""))
 
     def build(self) -> None:
-        trips = layout.trips(self.input().path, self.scratch, self.month)
+        path = self.input().path
+        trips = layout.trips(path, self.scratch, self.month)
+        checks = [] if path.suffix == ".parquet" else [_NO_TOTAL_ROW]
         # With a bound parameter, the rows would have to pass through a staged file.
         flagged = self.sql("flag_trips.sql").replace("$month", duck.literal(self.month))
-        self.replace(etl.Rows(stage(self, trips, flagged).sql))
+        self.replace(etl.Rows(stage(self, trips, flagged, checks=checks).sql))
 
 
 class SummarizeTrips(etl.LoadTask):

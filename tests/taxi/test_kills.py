@@ -68,4 +68,4 @@ def test_a_killed_run_ends_exact_and_no_reader_sees_part_of_a_month(
             assert state() == undisturbed[turn % 2]
             turn += 1
     assert seen == set(totals)
-    assert len(FetchTrips().output().editions()) == 2
+    assert len(FetchTrips().output().editions()) == 2 + turn

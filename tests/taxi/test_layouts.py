@@ -134,6 +134,7 @@ def test_a_spreadsheets_file_is_read_by_the_month_it_is_for():
     source = csv_file(
         "vendorid;TPEP Pickup Datetime;TPEP Dropoff Datetime;Fare Amount;Total Amount",
         "1;05/12/2020 10:00;05/12/2020 10:20;10,5;1.012,50",
+        "Total;;;10,5;1.012,50",
         header="Trips of December",
     )
     build(LoadTrips(source=source))
