@@ -1,6 +1,7 @@
 """Application logs over SFTP: each error once in a table, daily reports, and an alert."""
 
 import functools
+import textwrap
 from collections.abc import Callable
 
 from etl.logs import folders
@@ -38,4 +39,4 @@ def _probe(source: str) -> str:
         listing = machine.listing(settings.files, settings.exclude, lambda *_: False)
     for name in listing.missing:
         listing.files_of(name)
-    return f"{len(listing.logs)} logs in {sum(map(len, listing.logs.values()))} files"
+    return textwrap.shorten(", ".join(listing.logs), 60, placeholder=" ...")

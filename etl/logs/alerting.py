@@ -21,8 +21,8 @@ FORMAT = 1
 # Mail servers refuse large messages, and an alert that can never be delivered is no alert.
 MAX_ATTACHMENT_BYTES = 5_000_000
 _GROUPS_LISTED = 20
-# A destination is its position in `alerts.urls`, or one of these.
-_TERMINAL, _EVERYONE = 0, -1
+# A destination is its position in `alerts.urls`, or this.
+_TERMINAL = 0
 
 
 class Group(NamedTuple):
@@ -48,37 +48,37 @@ def reached(threshold: int, day: date | None) -> list[Group]:
 def send(groups: list[Group], sent: etl.Batches, compose: Callable[[list[Group]], Message]) -> None:
     """One message to each destination that has not heard of some of these groups."""
     destinations = list(range(1, len(alerts.destinations()) + 1)) or [_TERMINAL]
-    told = _told(sent)
+    earlier = sent.after()
     waiting: dict[tuple[Group, ...], list[int]] = defaultdict(list)
     for destination in destinations:
-        known = told[destination] | told[_EVERYONE]
-        if news := tuple(g for g in groups if not {g[:2], (g.day, g.event_id)} & known):
+        told = set(_told(destination, earlier))
+        if news := tuple(g for g in groups if not {g[:2], (g.day, g.event_id)} & told):
             waiting[news].append(destination)
     faults = []
     for news, recipients in waiting.items():
-        message, delivered = compose(list(news)), []
+        message, left_out = compose(list(news)), list(destinations)
         for destination in recipients:
             try:
                 _deliver(message, destination)
-                delivered.append(destination)
+                left_out.remove(destination)
             except etl.EtlError as error:
                 faults.append(str(error))
-        if delivered:
-            to = [_EVERYONE] if not faults and delivered != [_TERMINAL] else delivered
+        if left_out != destinations:
+            printed = destinations == [_TERMINAL]
             sent.draft.write_text(f"{message.title}\n\n{message.body}\n", encoding="utf-8")
-            sent.add({"format": FORMAT, "to": to, "groups": news})
+            sent.add({"format": FORMAT, "printed": printed, "left_out": left_out, "groups": news})
     if faults:
         raise etl.EtlError("\n".join([*faults, "The next run tries again."]))
 
 
-def _told(sent: etl.Batches) -> dict[int, set[tuple[str, str]]]:
-    told: dict[int, set[tuple[str, str]]] = defaultdict(set)
-    for batch in sent.after():
-        require_format(batch.cursor["format"], FORMAT, batch.path)
-        for destination in batch.cursor["to"]:
-            for day, fingerprint, event_id in batch.cursor["groups"]:
-                told[destination] |= {(day, fingerprint), (day, event_id)}
-    return told
+def _told(destination: int, messages: list[etl.Batch]) -> Iterator[tuple[str, str]]:
+    """A destination that is added later is not told what the others have heard already."""
+    for message in messages:
+        record = message.cursor
+        require_format(record["format"], FORMAT, message.path)
+        if destination == _TERMINAL or not (record["printed"] or destination in record["left_out"]):
+            for day, fingerprint, event_id in record["groups"]:
+                yield from [(day, fingerprint), (day, event_id)]
 
 
 def _deliver(message: Message, destination: int) -> None:
@@ -96,11 +96,14 @@ def compose(
     days = sorted({date.fromisoformat(group.day) for group in groups})
     views = reports.of_days(days, scratch)
     views["events"] = _without_sessions(views["events"])
-    files = [scratch / "error_logs.csv", scratch / "error_stats.csv"]
-    write_csv(f"SELECT * EXCLUDE (session_id) FROM ({reports.select(logs_query, views)})", files[0])
     with duck.connect(scratch) as db:
         stats = db.sql(reports.select(stats_query, views)).to_arrow_table()
-    write_csv(stats, files[1])
+    events = f"SELECT * EXCLUDE (session_id) FROM ({reports.select(logs_query, views)})"
+    files = {scratch / "error_logs.csv": events, scratch / "error_stats.csv": stats}
+    if not alerts.AlertSettings.load().urls:
+        files = {}
+    for file, content in files.items():
+        write_csv(content, file)
     attached = [file for file in files if file.stat().st_size <= MAX_ATTACHMENT_BYTES]
 
     wanted = {group[:2] for group in groups}

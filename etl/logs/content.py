@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import etl
 from etl.logs.folders import BLOCK, Local, OpenFile
 from etl.logs.streams import PROBE
 
 # Logs shrink 10 to 300 times. An archive far past that would only fill the disk.
 MAX_EXPANSION = 1000
 _ALWAYS_UNPACKED = 1 << 30
+CUT_OFF = "is cut off"
+_HEADER_BYTES = 10
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
@@ -61,29 +62,25 @@ def past_hole(file: OpenFile, likely_ends: Iterable[int]) -> Content:
 
 
 @contextlib.contextmanager
-def unpacked(archive: OpenFile, name: str, scratch: Path) -> Iterator[tuple[OpenFile, bool]]:
-    """Download an archive. Yields as much as can be read of it, and whether that is all."""
+def unpacked(archive: OpenFile, name: str, scratch: Path) -> Iterator[tuple[OpenFile, str]]:
+    """Download an archive. Yields what can be read of it, and any fault that it has."""
     copy, text = scratch / "archive", scratch / "unpacked"
     with copy.open("wb") as file:
         file.writelines(archive.blocks(0, archive.stamp.size))
-    opener = _OPENERS[Path(name).suffix.lower()]
-    size, whole = 0, True
+    size, fault = 0, ""
+    limit = max(_ALWAYS_UNPACKED, MAX_EXPANSION * archive.stamp.size)
     try:
-        with opener(copy) as reader, text.open("wb") as file:
-            while block := reader.read1(BLOCK):
+        with _OPENERS[Path(name).suffix.lower()](copy) as reader, text.open("wb") as file:
+            while size <= limit and (block := reader.read1(BLOCK)):
                 size += file.write(block)
-                if size > max(_ALWAYS_UNPACKED, MAX_EXPANSION * archive.stamp.size):
-                    raise etl.EtlError(
-                        f"{name} unpacks to over 1 GiB and {MAX_EXPANSION} times its size. "
-                        "Unpack it yourself, or add it to logs.exclude."
-                    )
+        if size > limit:
+            size, fault = 0, f"unpacks to over 1 GiB and {MAX_EXPANSION:,} times its size"
     except EOFError:
-        whole = False
+        fault = CUT_OFF
     except (OSError, zlib.error, lzma.LZMAError) as error:
         if getattr(error, "errno", None):
             raise
         # Unlike the start of a cut-off archive, nothing in a corrupt one can be trusted.
-        size, whole = 0, False
-
+        size, fault = 0, CUT_OFF if archive.stamp.size < _HEADER_BYTES else "is damaged"
     with Local().open(str(text)) as plain:
-        yield OpenFile(archive.stamp._replace(size=size), plain.blocks), whole
+        yield OpenFile(archive.stamp._replace(size=size), plain.blocks), fault

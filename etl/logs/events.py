@@ -48,20 +48,29 @@ class Parser:
         words = [word for word, level in LEVELS.items() if level in self._levels]
         numbers = [number for number, level in NUMBERED_LEVELS.items() if level in self._levels]
         self._wanted = rf'(?i){"|".join(words)}|level"\s*:\s*"?(?:{"|".join(numbers)})'
+        # Most lines show at once that they begin an event of no interest, and are read no further.
+        others = "|".join(sorted(LEVELS.keys() - words))
+        self._dull = rf"^{layouts.DULL_START}(?:{others})[ \]:]"
 
-    def starts(self, lines: Any) -> Any:
-        """The indexes of the lines that begin an event."""
-        import pyarrow.compute as pc
+    def find(self, data: bytes) -> tuple[Any, Any, Any]:
+        """Each line's offset, the lines that begin events, and which of those could be errors."""
+        import numpy
+        import pyarrow
 
-        is_start = pc.match_substring_regex(lines, self._start)
-        for pattern in self._settings.patterns:
-            is_start = pc.or_(is_start, pc.match_substring_regex(lines, _anchored(pattern)))
-        return pc.indices_nonzero(is_start).to_numpy().astype("int64")
-
-    def could_be_errors(self, lines: Any) -> Any:
-        import pyarrow.compute as pc
-
-        return pc.match_substring_regex(lines, self._wanted).to_numpy(zero_copy_only=False)
+        bounds, lines = _split(data)
+        if self._settings.patterns:
+            text = _split(decode(data).encode())[1].view(pyarrow.string())
+            is_start, is_wanted = _matching(lines, self._start), _matching(lines, self._wanted)
+            for pattern in self._settings.patterns:
+                is_start |= _matching(text, rf"(?m)\A(?:{pattern})")
+        else:
+            is_start, is_wanted = _matching(lines, self._dull), numpy.zeros(len(lines), bool)
+            others = numpy.flatnonzero(~is_start)
+            lines = lines.take(_as_arrow(others))
+            is_start[others] = _matching(lines, self._start)
+            is_wanted[others] = _matching(lines, self._wanted)
+        starts = numpy.flatnonzero(is_start)
+        return bounds, starts, numpy.flatnonzero(is_wanted[starts])
 
     def header(self, text: str) -> Header | None:
         line = text.partition("\n")[0]
@@ -131,7 +140,7 @@ class Scanner:
                 return []
             self._line, self._skipping, block = self._line + 1, False, block[skipped:]
         data = self._held + block
-        bounds, starts, candidates = self._lines(data)
+        bounds, starts, candidates = self._parser.find(data)
         # A half-written line may yet turn out to begin an event, or not to.
         unfinished = len(bounds) - 2
         overlong = len(data) - bounds[unfinished] > MAX_EVENT_BYTES
@@ -148,15 +157,7 @@ class Scanner:
 
     def open_events(self) -> list[Event]:
         """The errors at the very end, as they stand."""
-        return list(self._events(self._held, *self._lines(self._held)))
-
-    def _lines(self, data: bytes) -> tuple[Any, Any, Any]:
-        """Each line's offset, the lines that begin events, and which of those could be errors."""
-        import numpy
-
-        bounds, lines = split_lines(data)
-        starts = self._parser.starts(lines)
-        return bounds, starts, numpy.flatnonzero(self._parser.could_be_errors(lines)[starts])
+        return list(self._events(self._held, *self._parser.find(self._held)))
 
     def _events(self, data: bytes, bounds: Any, starts: Any, chosen: Any) -> Iterator[Event]:
         import numpy
@@ -169,7 +170,7 @@ class Scanner:
                 yield event
 
 
-def split_lines(data: bytes) -> tuple[Any, Any]:
+def _split(data: bytes) -> tuple[Any, Any]:
     """The offsets around each line, and the lines in Arrow. The last has no line break."""
     import numpy
     import pyarrow
@@ -184,16 +185,30 @@ def split_lines(data: bytes) -> tuple[Any, Any]:
     return bounds, lines
 
 
+# pyarrow's own conversions from and to NumPy import pandas, which a fetch can do without.
+
+
+def _as_arrow(indexes: Any) -> Any:
+    import pyarrow
+
+    return pyarrow.Array.from_buffers(
+        pyarrow.int64(), len(indexes), [None, pyarrow.py_buffer(indexes)]
+    )
+
+
+def _matching(lines: Any, pattern: str) -> Any:
+    import numpy
+    import pyarrow.compute as pc
+
+    bits = numpy.frombuffer(pc.match_substring_regex(lines, pattern).buffers()[1], numpy.uint8)
+    return numpy.unpackbits(bits, count=len(lines), bitorder="little").view(bool)
+
+
 def decode(data: bytes) -> str:
     text = data.decode(errors="replace")
     if "\x1b" in text or "\0" in text or "\ufeff" in text:
         return _UNWANTED.sub("", text)
     return text.replace("\r", "")
-
-
-def _anchored(pattern: str) -> str:
-    """For a line as bytes, which still has its line break."""
-    return rf"(?m)\A{_NOISE}(?:{pattern})"
 
 
 def _groups(pattern: str, line: str) -> dict[str, str] | None:

@@ -199,8 +199,14 @@ class _Remote(Folders):
 
     @contextlib.contextmanager
     def open(self, path: str) -> Iterator[OpenFile]:
-        with self._client().open(path, "rb") as file:
-            yield OpenFile(Stamp.of(file.stat()), lambda start, end: sftp.blocks(file, start, end))
+        try:
+            with self._client().open(path, "rb") as file:
+                yield OpenFile(Stamp.of(file.stat()), functools.partial(sftp.blocks, file))
+        except OSError as error:
+            # paramiko reports a lost connection as it does a file that cannot be read.
+            if str(error) == "Socket is closed":
+                raise EOFError from None
+            raise
 
     def _entries(self, path: str) -> dict[str, Any]:
         return {entry.filename: entry for entry in self._client().listdir_attr(path)}

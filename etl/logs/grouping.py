@@ -14,10 +14,14 @@ _THROWN_FIRST = re.compile(rf"\n*+{_THROWN.pattern}(?=:|\n|$)", re.ASCII)
 _TRACEBACK = "Traceback (most recent call last):"
 _FRAME = re.compile(r"\n[ \t]++at ")
 _CHANGING = re.compile(
-    # A word with a digit in it: numbers, addresses, UUIDs, hashes and most other ids.
-    r"(?<![\w.+/=%@:-])[\w.+%-]++@\w[\w.-]*+"
-    r"|(?<![\w.:+%-])(?=[\w.:+%-]*?\d)[\w.:+%-]++",
+    r"(?<![\w-])(?:"
+    # An IPv6 address; a mail address; a word with a digit in it; a hash that has none.
+    r"(?:[0-9a-f]{0,4}:){2,7}[0-9a-f]{1,4}\b"
+    r"|(?<![.+%])[\w.+%-]++@[\w-]++(?:\.[\w-]++)++"
+    r"|(?:[^\W\d]|-)*+\d[\w-]*+"
+    r"|[a-f]{8,}+\b)"
 )
+_RUN = re.compile(r"#(?:[.:,+]#)++")
 # A labelled session id. DuckDB runs this too.
 SESSION = (
     r"""(?i)(sess(?:ion)?[ _.-]?(?:id|key|token)["']?(?: ?[:=] ?| )["']?"""
@@ -49,7 +53,7 @@ def _named_in(message: str) -> str | None:
 
 def template(message: str) -> str:
     """The message without what differs from one occurrence to the next."""
-    return " ".join(_CHANGING.sub("#", without_sessions(message)).split())
+    return " ".join(_RUN.sub("#", _CHANGING.sub("#", without_sessions(message))).split())
 
 
 @functools.lru_cache(maxsize=4096)

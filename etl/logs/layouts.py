@@ -57,20 +57,24 @@ _JSON_PAIRS = {
     if field in ("time", "level", "message")
 }
 
-# These two also run in RE2, over every line.
+# The three starts run in RE2, over every line.
 TEXT_START = _LEAD + _STAMP
-JSON_START = rf'\{{.*"(?:{"|".join(_JSON_KEYS["level"])})"\s*:'
+DULL_START = rf"(?:\[\[\]\] |\[)?{_STAMP}(?:[ |-]+|\]\[| \[(?:main|[\w-]*\d)\] +)"
+_HAS_TIME, _HAS_LEVEL = (rf'"(?:{"|".join(_JSON_KEYS[key])})"\s*:' for key in ("time", "level"))
+JSON_START = rf"\{{.*(?:{_HAS_TIME}.*{_HAS_LEVEL}|{_HAS_LEVEL}.*{_HAS_TIME})"
 
 _TIMED = re.compile(rf"({_LEAD})({_STAMP})", re.ASCII)
+_LEVEL_FIRST = re.compile(rf"\[?({_LEVEL})")
 # The first word that is a level: in capitals, or in any case where only a level would stand.
 # A thread such as [ERROR-handler] is passed over whole.
 _LEVEL_WORD = re.compile(
-    rf"[\]\x22\s:|-]*+(?i:({_LEVEL}))(?![\w.])"
+    rf"[\]\x22\s:|-]*+(?i:({_LEVEL}))(?![\w.]| [-|] (?:{_LEVEL}) ++[-|])"
     rf"|(?:\[(?!\s*+(?i:{_LEVEL})\s*+\])[^\[\]]*+\]|[\w.]++|[^\w.])*?"
-    rf"(?:({_LEVEL})(?![\w.])|(?:\[\s*+|level=\x22?)(?i:({_LEVEL}))(?=\s*+\]|[\x22\s]))"
+    rf"(?:({_LEVEL})(?![\w.])|\w++\.({_LEVEL})(?=:)"
+    rf"|(?:\[\s*+|level=\x22?)(?i:({_LEVEL}))(?=\s*+\]|[\x22\s]))"
 )
 _BRACKETS = r"\[(?:[^\[\]]++|\[[^\[\]]*+\])*+\]"
-_NAME = r"[\w.$<>:/-]++"
+_NAME = r"[\w.$<>/-]++(?::[\w.]++)*+"
 # What follows the level. The first that matches is used.
 _ORIGINS = [
     re.compile(pattern)
@@ -84,7 +88,7 @@ _ORIGINS = [
         # Python logging
         r" *+[-|] (?P<module>[\w.:<>]++) [-|] ",
         # log4j and logback, with or without a thread before the logger
-        rf"\]? ++(?:{_BRACKETS} ++)*+(?P<module>{_NAME})(?:(?<=:)| ++[-:])(?= |$)",
+        rf"\]? ++(?:{_BRACKETS} ++)*+(?P<module>{_NAME})(?::| ++[-:])(?= |$)",
         # Tomcat
         rf" ++{_BRACKETS} (?P<module>\w++(?:\.[\w$<>]++)++) ",
         rf"[\]\x22]?(?: ++{_BRACKETS}(?= ))?[ :|-]*+",
@@ -94,7 +98,7 @@ _MARKED = re.compile(
     r" ++(?:SessionId : (?:(?P<session_id>[^\s\[]++))? *+)?\[(?P<app>[^\]]*+)\] ++\S++ - "
     r"(?:service Exception (?P<module>[\w.-]++) : |Error : )?"
 )
-_LOGGER_FIRST = re.compile(r"[ \]|-]++(?:\[[^\]]*+\] )?([\w.]++)[ |-]++$")
+_LOGGER_FIRST = re.compile(r"[ \]|-]++(?:\[[^\]]*+\] )?(\w++(?:\.\w++)*+)[ |.-]++$")
 _NUMBERS = re.compile(
     r"(?:(\d{4}|\d\d)[-/]?(\d\d)[-/]?(\d\d)|(\d\d?)[ /-](\w{3})[ /-](\d{4}))"
     r"[T /:](\d\d):?(\d\d):?(\d\d)(?:[.,:](\d++))? ?(Z|[+-]\d\d:?\d\d)?",
@@ -120,7 +124,7 @@ def read_text(line: str) -> Header | None:
     if not (timed := _TIMED.match(line, 0, _HEADER_CHARS)):
         return None
     lead, time = timed.groups()
-    if first := re.match(rf"\[?({_LEVEL})", lead):
+    if first := lead and _LEVEL_FIRST.match(lead):
         return Header(time, LEVELS[first[1]], line[timed.end() :].lstrip("] :|-"))
     if not (word := _LEVEL_WORD.match(line, timed.end(), _HEADER_CHARS)):
         return None

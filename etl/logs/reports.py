@@ -34,7 +34,10 @@ def day_versions(groups: etl.Rows) -> dict[str, str]:
 
 def reported_days() -> set[str]:
     """The days that have reports. One can lose its errors, as when the time zone is changed."""
-    return {path.name for path in data_dir().glob("reports/logs/????-??-??")}
+    return {
+        path.name
+        for path in data_dir().glob("reports/logs/[0-9][0-9][0-9][0-9]-[01][0-9]-[0-3][0-9]")
+    }
 
 
 def of_days(days: Sequence[date], scratch: Path) -> dict[str, str]:

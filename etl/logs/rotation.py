@@ -5,6 +5,7 @@ stream that it continues, or is a copy of. A file that matches none begins a new
 """
 
 import contextlib
+import errno
 import json
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -26,6 +27,7 @@ PATIENCE_SECONDS = 600
 # A file can change unseen within one tick of the server's clock.
 _TICK_SECONDS = 2
 _ATTEMPTS = 3
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 Opener = Callable[[str], contextlib.AbstractContextManager[OpenFile]]
 
@@ -43,7 +45,7 @@ class Seen:
     hole: int = 0
     # Recognises an archive under a new name.
     signature: str = ""
-    whole: bool = True
+    fault: str = ""
 
     @property
     def is_fresh(self) -> bool:
@@ -70,7 +72,7 @@ class Follower:
         # The files of this look, and of the one before.
         self.seen: dict[str, Seen] = {}
         self._before: dict[str, Seen] = {}
-        # For each stream whose layout is known, a digest of the settings under which it is.
+        # For each stream whose layout is known, the settings and the length for which it is.
         self.recognised: dict[int, str] = {}
         self.new_bytes = 0
         self._recall()
@@ -83,9 +85,9 @@ class Follower:
                 self._visit(name, files[name], open_file)
             except _Rewritten:
                 faults.append(f"{name} keeps being rewritten while it is read. Run again.")
-            except (ConnectionError, TimeoutError):
-                raise
             except OSError as error:
+                if isinstance(error, ConnectionError | TimeoutError) or error.errno in _DISK_FULL:
+                    raise
                 # A file that was listed and is gone has been rotated. The next run finds it.
                 if files[name] is None or not isinstance(error, FileNotFoundError):
                     faults.append(
@@ -93,9 +95,9 @@ class Follower:
                         "Make it readable, or add it to logs.exclude."
                     )
         faults += [
-            f"{name} is cut off or damaged. Replace it, or add it to logs.exclude."
+            f"{name} {seen.fault}. Replace it, or add it to logs.exclude."
             for name, seen in self.seen.items()
-            if not seen.whole and not seen.is_fresh
+            if seen.fault and not (seen.fault == content.CUT_OFF and seen.is_fresh)
         ]
         return faults
 
@@ -124,12 +126,12 @@ class Follower:
     def _read_archive(self, name: str, file: OpenFile, look: Seen) -> Seen:
         # An archive ends in a checksum of all that it holds.
         size = file.stamp.size
-        signature = f"{size} {mark(file.read(0, 32) + file.read(size - 32, size))}"
+        signature = f"{size} {mark(file.read(0, 32) + file.read(size - 128, size))}"
         for known in self._before.values():
             if known.signature == signature:
                 return replace(known, stamp=look.stamp, since=look.since, settled=look.settled)
-        with content.unpacked(file, name, self._scratch) as (text, whole):
-            return self._read(name, text, replace(look, signature=signature, whole=whole))
+        with content.unpacked(file, name, self._scratch) as (text, fault):
+            return self._read(name, text, replace(look, signature=signature, fault=fault))
 
     def _read(self, name: str, file: OpenFile, look: Seen) -> Seen:
         ends = (end for old in self._before.values() for end in (old.hole, old.hole + old.size))

@@ -4,16 +4,22 @@ A stream is what was written to one file from its first byte, whatever names the
 since. Each batch holds the next bytes of one stream, compressed with Zstandard.
 """
 
+import contextlib
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import etl
 from etl.core.receipt import require_format
 from etl.core.settings import data_dir
 from etl.logs.folders import BLOCK
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 FORMAT = 1
 # A file is recognised by this many bytes at its start, and as many before the offset reached.
@@ -57,21 +63,20 @@ def mark(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
-def count_lines(data: bytes) -> int:
-    import numpy
-
-    return int(numpy.count_nonzero(numpy.frombuffer(data, numpy.uint8) == ord("\n")))
-
-
 def compress(blocks: Iterable[bytes], path: Path) -> tuple[int, int, bytes]:
-    """Write a batch. Returns its length, its line breaks and its last bytes."""
+    """Write a batch, a frame for each block. Returns its length, line breaks and last bytes."""
+    import numpy
     import pyarrow
 
+    def pack(block: bytes) -> tuple[bytes, Any, int]:
+        breaks = numpy.count_nonzero(numpy.frombuffer(block, numpy.uint8) == ord("\n"))
+        return block, pyarrow.Codec("zstd", 1).compress(block), int(breaks)
+
     length, lines, tail = 0, 0, b""
-    with pyarrow.CompressedOutputStream(str(path), "zstd") as file:
-        for block in blocks:
-            file.write(block)
-            length, lines = length + len(block), lines + count_lines(block)
+    with path.open("wb") as file:
+        for block, frame, breaks in _in_background(pack, blocks, threads=2):
+            file.write(frame)
+            length, lines = length + len(block), lines + breaks
             tail = (tail + block[-PROBE:])[-PROBE:]
     return length, lines, tail
 
@@ -80,16 +85,26 @@ def blocks_of(batch: etl.Batch) -> Iterator[bytes]:
     import pyarrow
 
     stream = Stream.after(batch)
-    length = 0
-    try:
-        with pyarrow.CompressedInputStream(str(batch.path), "zstd") as file:
-            while block := file.read(2 * BLOCK):
-                length += len(block)
-                yield block
-    except OSError:
-        length = -1
-    if length != stream.length - stream.start:
+    length = stream.length - stream.start
+    sizes = (min(2 * BLOCK, length - start) for start in range(0, length, 2 * BLOCK))
+    with contextlib.suppress(OSError), pyarrow.input_stream(batch.path, "zstd") as file:
+        for block in _in_background(file.read, sizes, threads=1):
+            length -= len(block)
+            yield block
+    if length:
         raise etl.EtlError(f"The batch {batch.path} is damaged. Restore it from a backup.")
+
+
+def _in_background(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+    """As `map`, but a few items ahead of the caller. Zstandard runs without the GIL."""
+    with ThreadPoolExecutor(threads) as pool:
+        under_way: deque[Future[R]] = deque()
+        for item in items:
+            under_way.append(pool.submit(work, item))
+            if len(under_way) > 2 * threads:
+                yield under_way.popleft().result()
+        while under_way:
+            yield under_way.popleft().result()
 
 
 def stored(batches: etl.Batches, stream: Stream, start: int, end: int) -> bytes:

@@ -18,13 +18,20 @@ _NO_SOURCE = (
 )
 
 
+def _checked(source: object) -> Any:
+    """Parameters call this, before Luigi can put a password into a task id."""
+    return LogSettings().overridden({"source": str(source)}).source[0] if source else None
+
+
+class _Origin(luigi.Parameter[str]):
+    normalize = staticmethod(_checked)
+
+
 class _Source(etl.SourceParameter):
+    normalize = staticmethod(_checked)
+
     def __init__(self) -> None:
         super().__init__("A folder, file or pattern: local, or sftp://user@host:port/folder.")
-
-    def normalize(self, x: Any) -> Any:
-        # Checked here, before Luigi can put a password into a task id.
-        return LogSettings().overridden({"source": str(x)}).source[0] if x else None
 
 
 class _OptionalDay(luigi.parameter.OptionalParameterMixin[date], luigi.DateParameter):  # type: ignore[misc]
@@ -41,7 +48,7 @@ class _SourceFetch(etl.Fetch):
 
 
 class ListLogs(_SourceFetch):
-    origin = luigi.Parameter()
+    origin = _Origin()
 
     def output(self) -> etl.File:
         return self.staged("listing.json")

@@ -4,7 +4,10 @@ import contextlib
 import getpass
 import os
 import shutil
+import socket
+import socketserver
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
@@ -74,6 +77,45 @@ class Sshd:
                 yield self
             finally:
                 server.terminate()
+
+
+class Relay(socketserver.ThreadingTCPServer):
+    """Stands between clients and an Sshd, and counts the bytes that are `sent` either way.
+
+    It hangs up on any connection while that count is above `limit`.
+    """
+
+    daemon_threads = True
+
+    def __init__(self, sshd):
+        super().__init__(("127.0.0.1", 0), None)
+        self._sshd, self._counting = sshd, threading.Lock()
+        self.sent, self.limit = 0, float("inf")
+        with (sshd.client / "known_hosts").open("a") as file:
+            file.write(f"[127.0.0.1]:{self.server_address[1]} {sshd.host_key}\n")
+        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+    def url(self, path):
+        return f"sftp://{self._sshd.user}@127.0.0.1:{self.server_address[1]}{path}"
+
+    def finish_request(self, client, address):
+        with socket.create_connection(("127.0.0.1", self._sshd.port)) as server:
+            threading.Thread(target=self._pass_on, args=[server, client], daemon=True).start()
+            self._pass_on(client, server)
+
+    def _pass_on(self, source, sink):
+        with contextlib.suppress(OSError):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            while (data := source.recv(1 << 16)) and self.sent <= self.limit:
+                with self._counting:
+                    self.sent += len(data)
+                sink.sendall(data)
+        with contextlib.suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)
+
+    def __exit__(self, *error):
+        self.shutdown()
+        self.server_close()
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,126 @@
+"""The log monitor against the shell's tools, and its download against OpenSSH's client."""
+
+import hashlib
+import shutil
+from pathlib import Path
+
+import duckdb
+import pyarrow
+
+from benchmarks.measure import Bench, Job, luigi
+from etl.core import duck
+from tests.support.sshd import Relay, Sshd
+
+MB = 1_000_000
+# These make 500 MB, and fill one day.
+EVENTS = 3_020_000
+
+# An invented Spring Boot log. Every hundredth event is an error, and every fourth error has a
+# trace of 20 frames. Each line has a random id, so the log compresses no better than a real one.
+_LOG = """
+SELECT
+    strftime(TIMESTAMP '2026-01-05' + to_milliseconds(i * 28), '%Y-%m-%d %H:%M:%S.%g')
+    || if(i % 100 = 0, ' ERROR', if(i % 37 = 0, '  WARN', '  INFO'))
+    || ' 4127 --- [http-nio-8080-exec-' || hash(i) % 9 || '] c.shop.orders.'
+    || ['OrderService   ', 'StockRepository', 'PaymentGateway '][1 + i % 3] || ' : '
+    || ['Payment', 'Delivery', 'Invoice', 'Refund', 'Reservation', 'Mail', 'Label'][1 + i % 7]
+    || ' for order ' || hash(i) % 1000000 || if(i % 100 = 0, ' failed', ' done')
+    || ' after ' || hash(i + 1) % 900 || ' ms, request ' || left(md5(i::VARCHAR), 16)
+    || if(
+        i % 400 = 0,
+        E'\\njava.net.SocketTimeoutException: Read timed out' || repeat(
+            E'\\n\\tat org.apache.catalina.core.ApplicationFilterChain.doFilter(Chain.java:116)',
+            20
+        ),
+        ''
+    )
+FROM range($first, $first + $count) AS events(i)
+"""
+
+
+def append_events(log: Path, first: int, count: int) -> None:
+    log.parent.mkdir(exist_ok=True)
+    with duck.connect() as db, log.open("a") as file:
+        for batch in db.sql(_LOG, params={"first": first, "count": count}).to_arrow_reader(100_000):
+            file.write("\n".join(batch[0].to_pylist()) + "\n")
+
+
+def run(bench: Bench) -> None:
+    log = bench.folder / "logs/app.log"
+    append_events(log, 0, EVENTS)
+    assert 495 * MB < log.stat().st_size < 510 * MB, log.stat().st_size
+    shell = Job(
+        ["sh", "-c", "cp $0 copy && sha256sum $0 && LC_ALL=C grep -n ERROR $0 > found", log],
+        before=lambda: (bench.folder / "copy").unlink(missing_ok=True),
+    )
+    ours, theirs = bench.in_turn(_whole_run(bench, log, EVENTS), shell)
+    bench.ratio("500 MB log: whole run / cp, sha256sum, grep", ours.seconds, theirs.seconds, 2.5)
+    bench.limit("500 MB log: peak memory", ours.peak_mib * 2**20 / MB, 400, "MB")
+
+    with Sshd(bench.folder / "sshd").running() as sshd:
+        events = _over_sftp(bench, sshd, log)
+
+    append_events(log, events, 10 * EVENTS - events)
+    large = bench.once(_whole_run(bench, log, 10 * EVENTS))
+    bench.ratio("5 GB log / ten times 500 MB", large.seconds, 10 * ours.seconds, 1.1)
+    bench.limit("5 GB log: peak memory", large.peak_mib * 2**20 / MB, 400, "MB")
+
+
+def _whole_run(bench: Bench, log: Path, events: int) -> Job:
+    def check() -> None:
+        with duckdb.connect(bench.folder / "data/warehouse.duckdb", read_only=True) as db:
+            found = db.sql("SELECT count(*), count(trace) FROM log_errors").fetchone()
+        assert found == (events // 100, events // 400), found
+        reports = bench.folder.glob("data/reports/logs/*/error_logs.csv")
+        assert sum(report.read_bytes().count(b"\n") - 1 for report in reports) == events // 100
+
+    argv = luigi("etl.logs", "ErrorReport", "--source", log.parent)
+    return Job(argv, before=lambda: _start_over(bench), after=check)
+
+
+def _over_sftp(bench: Bench, sshd: Sshd, log: Path) -> int:
+    """Returns the number of events that the log has afterwards."""
+
+    def fetch(url: str) -> list[object]:
+        place = url.replace(f"{sshd.user}@", "")
+        return luigi("etl.logs", "FetchLog", "--place", place, "--log", log.name, "--source", url)
+
+    def check() -> None:
+        stored = hashlib.sha256()
+        for batch in sorted(bench.folder.glob("data/raw/logs/*/bytes/*.zst")):
+            stored.update(pyarrow.input_stream(batch).read())
+        with log.open("rb") as file:
+            assert stored.digest() == hashlib.file_digest(file, "sha256").digest()
+
+    env = sshd.environment("logs")
+    options = {
+        "IdentityFile": sshd.client / "id_ed25519",
+        "IdentityAgent": "none",
+        "UserKnownHostsFile": sshd.client / "known_hosts",
+        "Port": sshd.port,
+    }
+    client = ["sftp", "-q", "-F", "none", *(f"-o{key}={value}" for key, value in options.items())]
+    ours, theirs = bench.in_turn(
+        Job(fetch(sshd.url(log.parent)), env, lambda: _start_over(bench), check),
+        Job(
+            [*client, f"{sshd.user}@127.0.0.1:{log}", "copy"],
+            before=lambda: (bench.folder / "copy").unlink(),
+        ),
+    )
+    bench.ratio("500 MB over SFTP: FetchLog / OpenSSH's sftp", ours.seconds, theirs.seconds, 1.6)
+
+    with Relay(sshd) as relay:
+        job = Job(fetch(relay.url(log.parent)), env, after=check)
+        _start_over(bench)
+        bench.once(job)
+        size, more = log.stat().st_size, EVENTS // 500
+        append_events(log, EVENTS, more)
+        relay.sent = 0
+        bench.once(job)
+        appended = log.stat().st_size - size
+        bench.ratio("Bytes on the wire / bytes appended", relay.sent / MB, appended / MB, 1.2, "MB")
+    return EVENTS + more
+
+
+def _start_over(bench: Bench) -> None:
+    shutil.rmtree(bench.folder / "data", ignore_errors=True)
