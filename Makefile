@@ -9,10 +9,10 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11 python 
 	$$python -c '$(SUITABLE)' 2>/dev/null && echo $$python && break; done)
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: help demo dashboard ui graph mlb taxi sfgov logs weather test test-hive lint bench soak
+.PHONY: help demo dashboard ui graph mlb taxi sfgov logs weather test test-hive test-install lint bench soak
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-10s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
 	@echo '  Pass options in ARGS: make mlb ARGS="--team Mets --season 2024"'
 
 demo: $(VENV)/.base ## Run all five pipelines offline, on invented data
@@ -47,6 +47,9 @@ test: $(VENV)/.dev ## Run the tests
 
 test-hive: $(VENV)/.spark ## Run the Hive tests against Spark's Thrift Server (needs Java 17)
 	$(BIN)/pytest -m hive $(ARGS)
+
+test-install: $(VENV)/.dev ## Install the wheel in a clean environment and try it there
+	$(BIN)/pytest -m install --timeout 900 $(ARGS)
 
 lint: $(VENV)/.dev ## Run ruff, mypy and the import rule
 	$(BIN)/ruff check .

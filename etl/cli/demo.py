@@ -2,12 +2,15 @@
 
 import contextlib
 import shlex
+import shutil
+import sys
 import threading
+from pathlib import Path
 from typing import Annotated
 
-import luigi
 import typer
 
+from etl.cli.run import heading, run_job
 from etl.core import command, disk
 from etl.core.errors import EtlError
 from etl.demo import session
@@ -15,7 +18,8 @@ from etl.operate.pipelines import BUILT_IN, Job
 
 _NEXT = """\
 All of this is invented data, kept in {folder}. Next:
-  etl dashboard --demo                 see it in a browser
+{activate}\
+  etl dashboard --demo                 see it in a browser (or: make dashboard ARGS=--demo)
   etl demo --serve                     keep the invented sources up, to run tasks yourself
   luigi --module etl.mlb WriteReport   fetch real data
   etl new orders                       start a pipeline of your own"""
@@ -43,9 +47,17 @@ def demo(
             with contextlib.suppress(KeyboardInterrupt):
                 threading.Event().wait()
             return
-        command.configure()
+        command.configure(quiet=True)
         for name in names:
-            if not luigi.build([Job(name).task()]):
+            summary = run_job(Job(name))
+            print(f"== {heading(summary)} ==\n", flush=True)
+            if summary["status"] != "succeeded":
                 raise typer.Exit(1)
-            print(f"\n== {name} ==\n{session.results(name)}", flush=True)
-    print(_NEXT.format(folder=disk.shown(session.FOLDER)))
+            print(f"{session.results(name).strip()}\n", flush=True)
+    print(_NEXT.format(folder=session.FOLDER, activate=_activation()))
+
+
+def _activation() -> str:
+    """`make demo` runs the command from an environment that the user's shell does not know."""
+    script = Path(sys.executable).with_name("activate")
+    return f"  . {disk.shown(script)}\n" if script.exists() and not shutil.which("etl") else ""

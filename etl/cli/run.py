@@ -1,5 +1,6 @@
 """`etl run`"""
 
+import contextlib
 import itertools
 import os
 from datetime import UTC, datetime
@@ -48,7 +49,7 @@ def run(
     if offline:
         os.environ["ETL_OFFLINE"] = "1"
     command.configure()
-    summaries = [_run(job, options, workers or job.settings.workers) for job in jobs]
+    summaries = [run_job(job, options, workers) for job in jobs]
     if as_json:
         print_json(summaries)
     else:
@@ -60,13 +61,16 @@ def run(
     raise typer.Exit(0 if succeeded else 1)
 
 
-def _run(job: Job, options: dict[str, str], workers: int) -> dict[str, Any]:
+def run_job(
+    job: Job, options: dict[str, str] | None = None, workers: int | None = None
+) -> dict[str, Any]:
+    """Run one pipeline, and return its summary."""
     os.environ["_ETL_PIPELINE"] = job.name
     began = datetime.now(UTC)
     graph: list[luigi.Task] = []
     try:
         task = job.task(options)
-        result = luigi.build([task], workers=workers, detailed_summary=True)
+        result = luigi.build([task], workers=workers or job.settings.workers, detailed_summary=True)
         succeeded = result.status is luigi.LuigiStatusCode.SUCCESS
         if succeeded:
             walk = Walk(thorough=True)
@@ -75,7 +79,8 @@ def _run(job: Job, options: dict[str, str], workers: int) -> dict[str, Any]:
     # Whatever is wrong with one pipeline, even its syntax, the others still run.
     except Exception as error:
         log.error("%s", describe_error(error))
-        runs.record_failure(job.name, began, describe_error(error))
+        with contextlib.suppress(OSError):
+            runs.record_failure(job.name, began, describe_error(error))
         succeeded = False
     since = itertools.takewhile(lambda past: past.started >= began, runs.past_runs(job.name))
     tasks = next((past.tasks for past in since if past.id.endswith(f"-{os.getpid()}")), [])
@@ -103,15 +108,19 @@ def _published(target: object) -> str | None:
     return str(target) if isinstance(target, File) and target.is_report else None
 
 
-def _as_text(summary: dict[str, Any]) -> str:
+def heading(summary: dict[str, Any]) -> str:
     counts = [f"{summary[outcome]} {outcome}" for outcome in _OUTCOMES]
     counts += [
         f"{summary[f'rows_{kind}']:,} rows {kind}"
         for kind in ("loaded", "quarantined")
         if summary[f"rows_{kind}"]
     ]
+    outcome = f"{summary['pipeline']} {summary['status']} in {summary['seconds']:.1f} s"
+    return f"{outcome}: {', '.join(counts)}"
+
+
+def _as_text(summary: dict[str, Any]) -> str:
     details = summary["outputs"] or (summary["error"] or "").splitlines()[-1:]
     if len(details) > 12:
         details = [*details[:11], f"and {len(details) - 11} more"]
-    heading = f"{summary['pipeline']} {summary['status']} in {summary['seconds']:.1f} s"
-    return printable("\n  ".join([f"{heading}: {', '.join(counts)}", *details]))
+    return printable("\n  ".join([heading(summary), *details]))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import luigi
 
 from etl.core import disk, faults, run
-from etl.core.errors import EtlError
+from etl.core.errors import EtlError, explained
 from etl.core.receipt import Recipe
 from etl.core.walk import State, Verdict, Walk, has_receipts, label
 
@@ -34,7 +34,7 @@ def execute(task: "Task") -> None:
     try:
         status, failures = _bring_up_to_date(task)
     except Exception as error:
-        cause = _explained(error)
+        cause = explained(error)
         task.trigger_event(
             FINISHED, task, Outcome("failed", time.perf_counter() - began, {}, cause)
         )
@@ -120,10 +120,3 @@ def _restore_pruned(walk: Walk, inputs: list[luigi.Task]) -> bool:
 
 def _digests(task: "Task") -> list[str | None]:
     return [receipt.digest if (receipt := t.receipt()) else None for t in task.targets()]
-
-
-def _explained(error: Exception) -> Exception:
-    """A full or read-only disk is no bug, and gets no traceback."""
-    if isinstance(error, OSError) and error.strerror:
-        return EtlError(f"{error.strerror}: {error.filename or 'while writing the output'}")
-    return error

@@ -41,7 +41,7 @@ def is_luigi_command(argv: Sequence[str]) -> bool:
     return (program.parent.name if program.stem == "__main__" else program.stem) == "luigi"
 
 
-def configure(argv: Sequence[str] = ()) -> None:
+def configure(argv: Sequence[str] = (), *, quiet: bool = False) -> None:
     config = get_config()
     for section, options in _DEFAULTS.items():
         for option, value in options.items():
@@ -49,7 +49,7 @@ def configure(argv: Sequence[str] = ()) -> None:
                 config.set(section, option, value)
     if not _chosen(argv, "log-level", "logging-conf-file", "no-configure-logging"):
         config.set("core", "no_configure_logging", "true")
-        Console().install()
+        Console(quiet=quiet).install()
     is_worker = multiprocessing.current_process().name != "MainProcess"
     if is_worker or _given(argv, "help") or _chosen(argv, *_SCHEDULER):
         return

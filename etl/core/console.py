@@ -12,7 +12,7 @@ from luigi.task_register import TaskClassException
 
 from etl.core.build import FINISHED, Outcome
 from etl.core.disk import log
-from etl.core.errors import EtlError, hide_passwords
+from etl.core.errors import EtlError, explained, hide_passwords
 from etl.core.targets import File
 from etl.core.task import PROGRESS, REFUSED, Task
 
@@ -35,8 +35,9 @@ def printable(text: str) -> str:
 class Console(logging.Handler):
     """Takes the place of Luigi's log, which has a dozen lines for each task."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, *, quiet: bool = False) -> None:
+        """A `quiet` console shows only progress, warnings and errors."""
+        super().__init__(logging.WARNING if quiet else logging.INFO)
         self._errors: set[str] = set()
         self._root: luigi.Task | None = None
         self._had_work = False
@@ -74,9 +75,11 @@ class Console(logging.Handler):
     def _finished(self, task: Task, outcome: Outcome) -> None:
         if outcome.error:
             self._failed(task, outcome.error)
-        elif outcome.status != "skipped":
+        elif self.level > logging.INFO or outcome.status == "skipped":
+            sys.stderr.write(_ERASE_LINE if sys.stderr.isatty() else "")
+        else:
             counts = [
-                f"{count:,} {name.replace('_', ' ')}"
+                f"{count:,} {name.replace('_', ' ')}".replace("rows", "row", count == 1)
                 for name, count in outcome.facts.items()
                 if name.startswith("rows")
             ]
@@ -128,7 +131,7 @@ class Console(logging.Handler):
 
 def describe_error(error: BaseException | str) -> str:
     """A sentence for a user's mistake or a source's fault; a traceback for a bug."""
-    if isinstance(error, (str, *_EXPECTED)):
+    if isinstance(error, str) or isinstance(error := explained(error), _EXPECTED):
         return str(error)
     if isinstance(error, KeyboardInterrupt):
         return "Interrupted. Finished tasks are kept: run again to go on."

@@ -49,10 +49,14 @@ def write_atomically(path: Path, text: str, *, durable: bool = True) -> None:
     """Replace a small file in one step. The caller holds the lock that covers it."""
     draft = draft_of(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft.write_text(text, encoding="utf-8")
-    if durable:
-        flush(draft)
-    draft.replace(path)
+    try:
+        draft.write_text(text, encoding="utf-8")
+        if durable:
+            flush(draft)
+        draft.replace(path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
     if durable:
         flush(path.parent)
 

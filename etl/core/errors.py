@@ -15,3 +15,10 @@ class EtlError(Exception):
 
     def __init__(self, message: str) -> None:
         super().__init__(hide_passwords(message))
+
+
+def explained(error: BaseException) -> BaseException:
+    """A full or read-only disk is no bug, and gets no traceback."""
+    if isinstance(error, OSError) and error.strerror:
+        return EtlError(f"{error.strerror}: {error.filename or 'while writing a file'}")
+    return error

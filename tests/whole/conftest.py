@@ -1,0 +1,60 @@
+"""All five pipelines at once, against the demo's sources."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+import etl
+from tests.support.running import start
+
+# Not those whose rows say when they were fetched.
+TABLES = {
+    "taxi": ["taxi_trips", "taxi_daily"],
+    "sfgov": ["sfgov_cases", "sfgov_contracts"],
+    "logs": ["log_errors"],
+    "weather": ["weather_daily", "weather_hot_days", "weather_hottest_day", "climate_monthly"],
+}
+
+
+@pytest.fixture(scope="session")
+def _demo_settings(tmp_path_factory):
+    with start("etl", "demo", "--serve", cwd=tmp_path_factory.mktemp("sources")) as sources:
+        [path] = [
+            line.partition("=")[2].strip()
+            for line in (sources.stdout.readline() for _ in range(2))
+            if "=" in line
+        ]
+        yield path
+        sources.terminate()
+
+
+@pytest.fixture
+def sources(_demo_settings, monkeypatch):
+    """Settings that reach the invented sources, and a data folder of the test's own."""
+    monkeypatch.setenv("ETL_CONFIG", _demo_settings)
+    monkeypatch.setenv("ETL_DATA_DIR", str(Path("data").absolute()))
+    monkeypatch.setenv("ETL_WEATHER__CITIES", '["Bern"]')
+
+
+def _contents():
+    found = {}
+    for pipeline, tables in TABLES.items():
+        for table in tables:
+            rows = etl.Warehouse.of(pipeline).query(f"SELECT * FROM {table}").to_pylist()
+            lasting = ([v for k, v in sorted(row.items()) if k[0] != "_"] for row in rows)
+            found[table] = (len(rows), hash(tuple(sorted(map(repr, lasting)))))
+    reports = Path(os.environ["ETL_DATA_DIR"], "reports")
+    for path in [
+        *reports.glob("mlb/*/report.txt"),
+        *reports.glob("taxi/*/report.txt"),
+        *reports.rglob("*.csv"),
+    ]:
+        found[str(path.relative_to(reports))] = path.read_text()
+    return found
+
+
+@pytest.fixture
+def contents():
+    """A function that gives what the tables and reports hold, to compare with another run's."""
+    return _contents

@@ -1,0 +1,118 @@
+"""The manual covers every command and setting, and its commands work."""
+
+import importlib
+import re
+import shlex
+import tomllib
+import typing
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import typer
+from luigi.task_register import Register
+
+import etl
+from etl.cli.main import app
+from etl.core.settings import Section
+from etl.operate.pipelines import BUILT_IN, Pipeline
+from tests.support.running import REPOSITORY, command
+
+PAGES = {
+    path: path.read_text() for path in [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")]
+}
+MANUAL = "\n".join(PAGES.values())
+COMMANDS = typer.main.get_command(app).commands
+for name in [*BUILT_IN, "dashboard.settings"]:
+    importlib.import_module(f"etl.{name}")
+
+
+def ours(base):
+    children = [cls for cls in base.__subclasses__() if cls.__module__.startswith("etl.")]
+    return set(children).union(*map(ours, children))
+
+
+def shell_lines(page):
+    blocks = re.findall(r"```sh\n(.*?)```", PAGES[REPOSITORY / page], re.DOTALL)
+    lines = "".join(blocks).replace("\\\n", "").splitlines()
+    return [words for line in lines if (words := shlex.split(line, comments=True))]
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_command_has_an_example_and_is_in_the_manual(name):
+    assert f"Example: etl {name}" in COMMANDS[name].help
+    assert f"`etl {name}" in PAGES[REPOSITORY / "docs/operating.md"]
+    options = {flag for parameter in COMMANDS[name].params for flag in parameter.opts}
+    assert not [flag for flag in options if flag.startswith("--") and flag not in MANUAL]
+
+
+def test_every_setting_is_in_the_manual():
+    def keys(model, prefix):
+        for key, field in model.model_fields.items():
+            kinds = [field.annotation, *typing.get_args(field.annotation)]
+            inner = [k for k in kinds if isinstance(k, type) and issubclass(k, etl.Options)]
+            if inner and inner[0] is field.annotation:
+                yield from keys(inner[0], f"{prefix}{key}.")
+            elif key != "warehouse" or not prefix:
+                yield prefix + key
+
+    sections = [cls for cls in ours(Section) if hasattr(cls, "section")]
+    names = [name for cls in sections for name in keys(cls, f"{cls.section}.".lstrip("."))]
+    assert len(names) > 40
+    assert not [name for name in [*names, *Pipeline.model_fields] if f"`{name}`" not in MANUAL]
+
+
+def test_the_sample_settings_are_valid_when_uncommented(monkeypatch):
+    text = (REPOSITORY / "config/etl.toml").read_text()
+    live = re.sub(r"^# (\[[\w.]+\]|\w+ = .*)$", r"\1", text, flags=re.MULTILINE)
+    Path("live.toml").write_text(live)
+    monkeypatch.setenv("ETL_CONFIG", "live.toml")
+    sections = {cls.section: cls for cls in ours(Section) if hasattr(cls, "section")}
+    assert sections.keys() - tomllib.loads(live).keys() == {""}
+    for section in sections.values():
+        section.load()
+
+
+def test_links_between_pages_lead_somewhere():
+    for path, text in PAGES.items():
+        for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
+            assert (path.parent / link).exists(), f"{path.name}: {link}"
+    listed = PAGES[REPOSITORY / "README.md"]
+    assert not [
+        path.name for path in REPOSITORY.glob("docs/*.md") if f"docs/{path.name}" not in listed
+    ]
+
+
+def test_every_documented_task_and_option_exists():
+    documented = re.findall(r"luigi --module (etl\.\w+) (\w+)((?: +[^\n`|]*)?)", MANUAL)
+    assert len(documented) > 10
+    for module, family, rest in documented:
+        task = getattr(importlib.import_module(module), family, None) or Register.get_task_cls(
+            family
+        )
+        taken = {*dict(task.get_params()), *dict(Register.get_task_cls("core").get_params())}
+        assert {flag.replace("-", "_") for flag in re.findall(r" --([a-z-]+)", rest)} <= taken
+
+
+def test_task_names_are_unique():
+    """Luigi finds a task by its bare name, and takes two with equal parameters for one."""
+    names = Counter(cls.__name__ for cls in ours(etl.Task) if not cls.__name__.startswith("_"))
+    assert names.most_common(1)[0][1] == 1
+
+
+def test_the_tutorial():
+    outputs = {shlex.join(words): command(*words) for words in shell_lines("docs/tutorial.md")[:8]}
+    assert "1 passed" in outputs["python -m pytest orders"]
+    settings = Path("config/etl.toml")
+    settings.write_text(settings.read_text().replace("# cron", "cron"))
+    for words in shell_lines("docs/tutorial.md")[8:]:
+        outputs[shlex.join(words)] = command(*words)
+    assert "3 rows loaded" in outputs["etl history orders"]
+
+
+@pytest.mark.xdist_group("whole")
+def test_the_readmes_commands(sources):
+    lines = [words for words in shell_lines("README.md") if words[0] in ("etl", "luigi")]
+    assert len(lines) > 5
+    for words in lines:
+        command(*words)
