@@ -47,7 +47,10 @@ class Address:
             )
         part = {name: unquote(text) for name, text in match.groupdict("").items()}
         given = [pair for text in [match["options"] or "", *inner] for pair in text.split("&")]
-        options = {key: unquote(text) for key, _, text in (p.partition("=") for p in given if p)}
+        options = {
+            key: text if "://" in text else unquote(text)
+            for key, _, text in (pair.partition("=") for pair in given if pair)
+        }
         timeout = options.pop("timeout", str(DEFAULT_TIMEOUT))
         if not re.fullmatch(r"[1-9]\d{0,5}", timeout):
             raise EtlError("In the warehouse URL, timeout should be a whole number of seconds.")
@@ -63,6 +66,18 @@ class Address:
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
         return f"{self.scheme}://{host}{f':{self.port}' if self.port else ''}/{self.database}"
+
+    def switch(self, option: str, *, default: bool) -> bool:
+        text = self.options.get(option, str(default)).lower()
+        if text not in ("true", "false", "1", "0"):
+            raise EtlError(f"In the warehouse URL, {option} should be true or false.")
+        return text in ("true", "1")
+
+    def number(self, option: str, *, default: int) -> int:
+        text = self.options.get(option, str(default))
+        if not text.isdecimal():
+            raise EtlError(f"In the warehouse URL, {option} should be a whole number.")
+        return int(text)
 
     def error(self, cause: object, remedies: dict[str, str]) -> EtlError:
         """The server's or driver's words, then the remedy whose pattern they match first."""

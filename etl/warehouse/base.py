@@ -13,6 +13,7 @@ from etl.core import duck
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
 from etl.core.settings import warehouse_url
+from etl.core.walk import once_per_walk
 from etl.warehouse.rows import Portable, Rows
 from etl.warehouse.schema import Schema
 from etl.warehouse.statement import Dialect
@@ -133,7 +134,7 @@ class Warehouse(abc.ABC):
         """Apply the change and its receipt in one step. Returns the number of rows written."""
 
     @abc.abstractmethod
-    def settle(self, table: str, partition: str) -> None:
+    def settle(self, table: str, partition: Mapping[str, object]) -> None:
         """Wait until the server has finished with any load of a client that was killed."""
 
     @abc.abstractmethod
@@ -141,7 +142,7 @@ class Warehouse(abc.ABC):
         """Every receipt whose table is still the one it was written for."""
 
     @abc.abstractmethod
-    def forget(self, table: str, partition: str) -> None:
+    def forget(self, table: str, partition: Mapping[str, object]) -> None:
         """Void a receipt, so that the next run builds the table or partition again."""
 
     @abc.abstractmethod
@@ -161,6 +162,16 @@ class Warehouse(abc.ABC):
     @abc.abstractmethod
     def _select(self, statement: str) -> Chunks:
         """Run a query in this warehouse's dialect, where it can change nothing."""
+
+    def receipt(self, table: str, partition: Mapping[str, object]) -> Receipt | None:
+        receipts = once_per_walk(("receipts", self), self.receipts)
+        return receipts.get((table, partition_key(partition)))
+
+    def cannot(self, mode: Mode, table: str) -> EtlError:
+        return EtlError(
+            f"{table} needs {mode}, which {self} cannot do. "
+            "Give its pipeline another warehouse in the settings."
+        )
 
     def query(self, sql: str, values: Mapping[str, Any] | None = None) -> "pyarrow.Table":
         """Run one statement read-only, binding `$name` to `values`. Names quote as `"name"`."""

@@ -214,9 +214,9 @@ class Session(abc.ABC):
         """Write a query's rows as Parquet."""
         import pyarrow.parquet
 
-        from etl.warehouse.results import arrow_type
+        from etl.warehouse.results import arrow_schema
 
-        types = pyarrow.schema({column: arrow_type(kind) for column, kind in schema.items()})
+        types = arrow_schema(schema)
         with pyarrow.parquet.ParquetWriter(path, types) as writer:
             for chunk in self.select(select):
                 writer.write_table(chunk.cast(types))
@@ -236,8 +236,8 @@ class Database(Warehouse):
         with self._session(load.scratch, write=True) as session:
             return session.load(load, rows, gone)
 
-    def settle(self, table: str, partition: str) -> None:
-        with self._session() as session, session.lock(table, partition):
+    def settle(self, table: str, partition: Mapping[str, object]) -> None:
+        with self._session() as session, session.lock(table, partition_key(partition)):
             pass
 
     def receipts(self) -> Receipts:
@@ -248,11 +248,12 @@ class Database(Warehouse):
         with self._session() as session:
             return session.receipts()
 
-    def forget(self, table: str, partition: str) -> None:
-        with self._session(write=True) as session, session.lock(table, partition):
+    def forget(self, table: str, partition: Mapping[str, object]) -> None:
+        key = partition_key(partition)
+        with self._session(write=True) as session, session.lock(table, key):
             comments = session.comments()
             if RECEIPTS in comments and (mark := Mark.read(table, comments.get(table, ""))):
-                session.forget(mark, partition)
+                session.forget(mark, key)
 
     def tables(self) -> list[str]:
         with self._session() as session:

@@ -8,7 +8,7 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -74,7 +74,7 @@ class DuckDB(Database):
                 marks += [stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
         return str(marks)
 
-    def settle(self, table: str, partition: str) -> None:
+    def settle(self, table: str, partition: Mapping[str, object]) -> None:
         """There is no server to outlive a killed client."""
 
     def columns(self, table: str) -> Schema:
@@ -203,19 +203,9 @@ class _Session(Session):
         return int(self.run(sql)[0][0])
 
     def select(self, statement: str) -> Chunks:
-        import pyarrow
+        from etl.warehouse import results
 
-        from etl.warehouse.results import CHUNK_ROWS
-
-        reader = self._connection.sql(statement).to_arrow_reader(CHUNK_ROWS)
-        chunk = None
-        try:
-            for batch in reader:
-                yield (chunk := pyarrow.Table.from_batches([batch]))
-        except (OSError, pyarrow.ArrowException) as error:
-            raise EtlError(f"DuckDB: {error}") from None
-        if chunk is None:
-            yield pyarrow.Table.from_batches([], reader.schema)
+        yield from results.streamed(self._connection, statement)
 
     def lock(self, table: str, part: str) -> contextlib.nullcontext[None]:
         return contextlib.nullcontext()

@@ -31,10 +31,7 @@ class LoadTask(Task):
     def table(self, name: str) -> Table:
         warehouse = Warehouse.of(self.pipeline)
         if lacking := [mode for mode in self.modes if mode not in warehouse.modes]:
-            raise EtlError(
-                f"{name} needs {lacking[0]}, which {warehouse} cannot do. "
-                f"Give {self.pipeline} another warehouse in the settings."
-            )
+            raise warehouse.cannot(lacking[-1], name)
         return Table(warehouse, name)
 
     def build(self) -> None:

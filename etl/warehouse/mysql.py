@@ -21,8 +21,10 @@ from etl.warehouse.schema import Schema
 from etl.warehouse.statement import Dialect
 
 _OLD_PREFIX = "_etl_old_"
-_TEXT_OPTIONS = ("ssl_ca", "ssl_cert", "ssl_key", "ssl_key_password", "unix_socket")
-_SWITCHES = ("ssl_verify_cert", "ssl_verify_identity", "ssl_disabled", "local_infile")
+_OPTIONS = (
+    *("ssl_ca", "ssl_cert", "ssl_key", "ssl_key_password", "ssl_disabled"),
+    *("ssl_verify_cert", "ssl_verify_identity", "local_infile", "unix_socket"),
+)
 _SQL_MODE = (
     "STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION,ANSI_QUOTES,NO_BACKSLASH_ESCAPES,PIPES_AS_CONCAT"
 )
@@ -59,7 +61,7 @@ class MySQL(Database):
 
     def __init__(self, url: str) -> None:
         super().__init__(url)
-        self._address = Address.parse(url, _TEXT_OPTIONS + _SWITCHES)
+        self._address = Address.parse(url, _OPTIONS)
 
     def __str__(self) -> str:
         return str(self._address)
@@ -67,17 +69,15 @@ class MySQL(Database):
     def _options(self, write: bool) -> dict[str, Any]:
         address = self._address
         # The driver would take a certificate authority and then not check against it.
-        verified = {"ssl_verify_identity": True} if "ssl_ca" in address.options else {}
-        options: dict[str, Any] = {**verified, **address.options}
-        for switch in address.options.keys() & _SWITCHES:
-            if options[switch].lower() not in ("true", "false", "1", "0"):
-                raise EtlError(f"In the warehouse URL, {switch} should be true or false.")
-            options[switch] = options[switch].lower() in ("true", "1")
-        if "ssl_ca" in options:
-            options.setdefault("ssl_verify_cert", True)
-        # With this on, a server can ask for any of the client's files.
-        options["local_infile"] = write and options.get("local_infile", True)
-        return options
+        verifies = address.switch("ssl_verify_cert", default="ssl_ca" in address.options)
+        return {
+            **address.options,
+            "ssl_verify_cert": verifies,
+            "ssl_verify_identity": address.switch("ssl_verify_identity", default=verifies),
+            "ssl_disabled": address.switch("ssl_disabled", default=False),
+            # With this on, a server can ask for any of the client's files.
+            "local_infile": address.switch("local_infile", default=True) and write,
+        }
 
     @contextlib.contextmanager
     def _session(self, scratch: Path | None = None, *, write: bool = False) -> Iterator["_Session"]:

@@ -2,11 +2,15 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from etl.warehouse.schema import DECIMAL
+from etl.core.errors import EtlError
+from etl.warehouse.schema import DECIMAL, Schema
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
 CHUNK_ROWS = 50_000
 
@@ -29,6 +33,23 @@ def arrow_type(kind: str) -> pa.DataType:
     if decimal := DECIMAL.fullmatch(kind):
         return pa.decimal128(min(int(decimal[1]), 38), int(decimal[2]))
     return _TYPES.get(kind, pa.string())
+
+
+def arrow_schema(schema: Schema) -> pa.Schema:
+    return pa.schema({column: arrow_type(kind) for column, kind in schema.items()})
+
+
+def streamed(engine: "DuckDBPyConnection", sql: str, size: int = CHUNK_ROWS) -> Iterator[pa.Table]:
+    """The rows of a query in DuckDB, in at least one chunk."""
+    reader = engine.sql(sql).to_arrow_reader(size)
+    chunk = None
+    try:
+        for batch in reader:
+            yield (chunk := pa.Table.from_batches([batch]))
+    except (OSError, pa.ArrowException) as error:
+        raise EtlError(f"DuckDB: {error}") from None
+    if chunk is None:
+        yield pa.Table.from_batches([], reader.schema)
 
 
 def fetched(

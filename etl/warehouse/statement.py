@@ -25,14 +25,14 @@ _TOKEN = re.compile(
 )
 _QUERIES = {"SELECT", "WITH", "VALUES", "TABLE", "FROM", "PIVOT", "UNPIVOT"}
 _REPORTS = {"EXPLAIN", "SHOW", "DESCRIBE", "DESC", "SUMMARIZE"}
-# A read-only transaction still lets INTO OUTFILE through, and Hive has no such transaction.
-_WRITES = {"INTO", "INSERT", "UPDATE", "DELETE", "CREATE"}
 
 
 class Dialect:
     """How a warehouse spells names, values and the targets of CAST. This one is the standard's."""
 
     casts: ClassVar[Mapping[str, str]] = {}
+    # A read-only transaction still lets INTO OUTFILE through, and Hive has no such transaction.
+    writes: ClassVar[frozenset[str]] = frozenset({"INTO", "INSERT", "UPDATE", "DELETE", "CREATE"})
     # Signs that would start a comment, and so hide from this reader what the server reads.
     refused: ClassVar[tuple[str, ...]] = ()
 
@@ -85,7 +85,7 @@ class Dialect:
             raise EtlError(f"Queries are read-only. Start with SELECT or WITH, not {first}.")
         if ";" in words:
             raise EtlError("Queries are read-only, and run one at a time. Remove the semicolon.")
-        if first != "SHOW" and (writes := sorted(_WRITES.intersection(words))):
+        if first != "SHOW" and (writes := sorted(self.writes.intersection(words))):
             raise EtlError(f"Queries are read-only. Remove {writes[0]}, or quote it if a name.")
         for before, (place, word), after in zip(words, bare[1:], words[2:], strict=False):
             if (before, after) == ("AS", ")") and word in self.casts:

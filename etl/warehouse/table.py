@@ -9,7 +9,7 @@ from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
 from etl.core.targets import Target
 from etl.core.walk import once_per_walk
-from etl.warehouse.base import Warehouse, partition_key
+from etl.warehouse.base import Warehouse
 
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,47}")
 # These lead MySQL's primary key, which holds 3,072 bytes.
@@ -51,8 +51,7 @@ class Table(Target):
         return f"table {self}"
 
     def receipt(self) -> Receipt | None:
-        receipts = once_per_walk(("receipts", self.warehouse), self.warehouse.receipts)
-        return receipts.get((self.name, partition_key(self.values)))
+        return self.warehouse.receipt(self.name, self.values)
 
     def absence(self) -> str:
         tables = once_per_walk(("tables", self.warehouse), self.warehouse.tables)
@@ -66,7 +65,7 @@ class Table(Target):
         return self.warehouse.count(self.name, self.values)
 
     def settle(self) -> None:
-        self.warehouse.settle(self.name, partition_key(self.values))
+        self.warehouse.settle(self.name, self.values)
 
     def publish(self, receipt: Receipt) -> None:
         """The load has committed already; a `build()` that made none is a mistake."""
@@ -75,7 +74,7 @@ class Table(Target):
             raise EtlError(f"build() did not load {self}. Call replace(), append() or merge().")
 
     def discard(self) -> None:
-        self.warehouse.forget(self.name, partition_key(self.values))
+        self.warehouse.forget(self.name, self.values)
 
     def __str__(self) -> str:
         values = ", ".join(f"{column}={value}" for column, value in self.values.items())

@@ -14,6 +14,10 @@ import pytest
 from tests.support.running import free_port, program, wait_until
 
 AS_ROOT = os.geteuid() == 0
+KINDS = ["duckdb", "postgresql", "mariadb"]
+WITH_HIVE = pytest.mark.parametrize(
+    "warehouse_url", [*KINDS, pytest.param("hive", marks=pytest.mark.hive)], indirect=True
+)
 
 
 class Server:
@@ -50,7 +54,7 @@ class Server:
         with log.open("a") as output:
             self._process = self._spawn(self._command(), stdout=output, stderr=output)
         wait_until(lambda: self._process.poll() is not None or self._answers(), seconds=180)
-        assert self._process.poll() is None, log.read_text()
+        assert self._process.poll() is None, log.read_text()[-4000:]
 
     def stop(self):
         """Stop at once, with no regard for open transactions."""
@@ -201,6 +205,20 @@ def mariadb_server():
         yield server
 
 
+@pytest.fixture(scope="session")
+def hive_server():
+    from tests.support.spark import Spark
+
+    with Spark() as server:
+        yield server
+
+
+@pytest.fixture
+def hive_url(hive_server):
+    """A database that etl has yet to create. Mark the test `hive`."""
+    return hive_server.new_database()
+
+
 @pytest.fixture
 def postgres_url(postgres_server):
     """An empty database. No setting points to it yet."""
@@ -213,9 +231,12 @@ def mariadb_url(mariadb_server):
     return mariadb_server.new_database()
 
 
-@pytest.fixture(params=["duckdb", "postgresql", "mariadb"])
+@pytest.fixture(params=KINDS)
 def warehouse_url(request, tmp_path, monkeypatch):
-    """An empty warehouse of each kind in turn, set as the `warehouse` setting."""
+    """An empty warehouse of each kind in turn, set as the `warehouse` setting.
+
+    A module marked with WITH_HIVE gets Hive too.
+    """
     if request.param == "duckdb":
         url = f"duckdb:///{tmp_path}/data/warehouse.duckdb"
     else:

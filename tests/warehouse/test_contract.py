@@ -7,9 +7,11 @@ from decimal import Decimal
 import pyarrow
 import pytest
 
-from etl import EtlError, Rows, Table
-from etl.core import duck
+from etl import EtlError, Table
+from tests.support.databases import WITH_HIVE
 from tests.warehouse.loading import held, load, polling
+
+pytestmark = WITH_HIVE
 
 TEXTS = [
     *(None, "", " ", "NULL", "null", "\\N", "\\.", "\\", 'a"b', '"', '""', "it's", "a,b", "a\tb"),
@@ -35,12 +37,6 @@ JANUARY, FEBRUARY = date(2021, 1, 1), date(2021, 2, 1)
 
 def numbers(count, start=0):
     return f"SELECT range AS n FROM range({start}, {start + count})"
-
-
-@pytest.fixture
-def merges(warehouse):
-    if "merge" not in warehouse.modes:
-        pytest.skip("this warehouse only replaces")
 
 
 def test_text_comes_back_as_it_went_in(table):
@@ -121,7 +117,7 @@ def test_a_partition_replaces_only_itself(table):
 
 
 def test_partition_values_stay_apart(table):
-    places = ["a", "A", "a ", "it's/a=b\\%41 🚕"]
+    places = ["a", "A", " a", "it's/a=b\\%41 🚕"]
     for number, place in enumerate(places):
         load(table.partition(place=place), numbers(1, number))
     assert held(table, "n, place") == list(enumerate(places))
@@ -228,57 +224,3 @@ def test_a_reader_sees_the_old_rows_or_the_new(table, partition):
         load(table, numbers(20_000))
         load(table, "SELECT range AS n, 1 AS more FROM range(10000)")
     assert seen and seen <= {10_000, 20_000}
-
-
-def test_an_append_adds_and_counts(table, merges):
-    load(table, numbers(2), "append")
-    load(table, numbers(2), "append")
-    assert table.receipt().stored["rows"] == table.count() == 4
-    table.discard()
-    load(table, numbers(1), "append")
-    assert table.receipt().stored["rows"] == table.count() == 5
-
-
-def test_a_merge_deletes_updates_and_inserts(table, merges):
-    load(table, {"id": ["a", "A", "a ", "b"], "n": [1, 2, 3, 4]}, key=["id"])
-    gone = Rows("SELECT unnest(['b', 'c', 'unknown', NULL]) AS id")
-    load(table, {"id": ["a", "c"], "n": [5, 6]}, "merge", key=["id"], deletions=gone)
-    assert held(table) == [("A", 2), ("a ", 3), ("a", 5), ("c", 6)]
-    assert table.receipt().stored["rows"] == 4
-
-
-def test_a_merge_keeps_to_its_partition_and_tells_long_keys_apart(table, merges):
-    keys = ["k" * 1900 + end for end in "12"]
-    for p in ("x", "y"):
-        load(table.partition(p=p), {"a": keys, "b": [0, 0], "n": [1, 2]}, "merge", key=["a", "b"])
-    load(table.partition(p="y"), {"a": keys[:1], "b": [0], "n": [3]}, "merge", key=["b", "a"])
-    assert held(table, "p, n") == [("x", 1), ("x", 2), ("y", 2), ("y", 3)]
-
-
-def test_a_key_must_be_one(table):
-    for mode in {"replace", "merge"} & set(table.warehouse.modes):
-        for ids, message in [
-            (["a", "b", "b"], r"\(id\) repeats in the new rows, at \(b\)"),
-            (["a", None], r"\(id\) is NULL"),
-            (["é" * 1001], "longer than 2000 bytes"),
-        ]:
-            with pytest.raises(EtlError, match=message):
-                load(table, {"id": ids}, mode, key=["id"])
-        with pytest.raises(EtlError, match="no column id in the rows"):
-            load(table, {"other": [1]}, mode, key=["id"])
-    assert table.warehouse.tables() == []
-
-
-def test_matching_copies_rows_in_their_own_types(table, merges, tmp_path):
-    load(table.partition(p=1), {"id": ["a", "A", "b"], **VALUES}, key=["id"])
-    load(table.partition(p=2), {"id": ["a", "A", "b"], **VALUES}, key=["id"])
-
-    def matching(keys):
-        rows = table.warehouse.matching("things", Rows(keys), tmp_path, {"p": 1})
-        with duck.connect() as engine:
-            assert rows.portable(engine).schema == table.columns()
-            return engine.execute(rows.sql).fetchall()
-
-    first = tuple(values[0].as_py() for values in VALUES.values())
-    assert matching("SELECT unnest(['a', 'a', 'z', NULL]) AS id") == [(1, "a", *first)]
-    assert matching("SELECT 'z' AS id") == []

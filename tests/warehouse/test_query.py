@@ -7,7 +7,10 @@ import pyarrow
 import pytest
 
 from etl import EtlError
+from tests.support.databases import WITH_HIVE
 from tests.warehouse.loading import held, load, tuples
+
+pytestmark = WITH_HIVE
 
 TRIPS = """
     SELECT * REPLACE (fare::DECIMAL(12,2) AS fare) FROM (VALUES

@@ -1,0 +1,212 @@
+"""Talking to HiveServer2, or to Spark's server of the same protocol."""
+
+import contextlib
+import getpass
+import logging
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+from etl.core.errors import EtlError
+from etl.warehouse.address import STALLED, Address
+from etl.warehouse.base import Chunks
+from etl.warehouse.mark import Mark
+from etl.warehouse.schema import Schema
+from etl.warehouse.statement import Dialect
+
+# A running statement is polled, so even a long one never leaves the server silent for long.
+_SILENT_SECONDS = 120
+_SETTINGS = {
+    "set:hiveconf:spark.sql.session.timeZone": "UTC",
+    # Statistics do not follow a change of location.
+    "set:hiveconf:hive.compute.query.using.stats": "false",
+    "set:hiveconf:hive.resultset.use.unique.column.names": "false",
+}
+_KINDS = {"STRING": "VARCHAR", "INT": "INTEGER", "TINYINT": "SMALLINT", "FLOAT": "DOUBLE"}
+# The statement names what is not there, as opposed to a fault of the metastore.
+_ABSENT = re.compile(r"(?!.*(Hive|Meta)Exception).*(Analysis|Semantic|NoSuch\w+)Exception")
+_REMEDIES = {
+    "SCHEMA_NOT_FOUND": "Run a pipeline that loads a table first.",
+    "validating the login": "Check the user and the password in the warehouse setting.",
+    "read 0 bytes": "Check that the server is up, and the URL's auth and ssl. Then run again.",
+}
+
+
+class HiveDialect(Dialect):
+    casts = {"VARCHAR": "STRING"}
+    # These run programs or Java methods on the server.
+    writes = Dialect.writes | {"TRANSFORM", "REFLECT", "TRY_REFLECT", "JAVA_METHOD"}
+
+    def name(self, identifier: str) -> str:
+        if "${" in identifier:
+            raise EtlError(f"Hive would take the name {identifier} for a variable. Rename it.")
+        return "`" + identifier.replace("`", "``") + "`"
+
+    def text(self, value: str) -> str:
+        # The server fills in ${...} even within quotes.
+        return "'" + re.sub(r"['\\$;\x00-\x1f]", lambda m: f"\\u{ord(m[0]):04x}", value) + "'"
+
+
+@dataclass(frozen=True)
+class Description:
+    columns: Schema
+    location: str
+    comment: str
+
+
+class Session:
+    dialect = HiveDialect()
+
+    def __init__(self, cursor: Any, database: str) -> None:
+        self._cursor = cursor
+        self._database = self.dialect.name(database)
+
+    def run(self, sql: str) -> None:
+        self._cursor.execute(sql)
+
+    def rows(self, sql: str) -> list[Any]:
+        self.run(sql)
+        return list(self._cursor.fetchall())
+
+    def select(self, statement: str) -> Chunks:
+        from etl.warehouse import results
+
+        self.run(f"USE {self._database}")
+        self.run(statement)
+        columns = [
+            (name, f"DECIMAL({digits},{scale})" if kind == "DECIMAL" else _KINDS.get(kind, kind))
+            for name, kind, _, _, digits, scale, _ in self._cursor.description
+        ]
+        yield from results.fetched(self._cursor.fetchmany, lambda: columns)
+
+    # Looking
+
+    def _rows_if_there(self, sql: str) -> list[Any]:
+        from impala.error import Error
+
+        try:
+            return self.rows(sql)
+        except Error as error:
+            if _ABSENT.match(str(error)):
+                return []
+            raise
+
+    def tables(self) -> list[str]:
+        # Spark puts the database first, and Hive has the name alone.
+        return [row[:2][-1] for row in self._rows_if_there(f"SHOW TABLES IN {self._database}")]
+
+    def partitions(self, table: str) -> list[dict[str, str]]:
+        return [
+            {unquote(k): unquote(v) for k, _, v in (p.partition("=") for p in path.split("/"))}
+            for (path,) in self.rows(f"SHOW PARTITIONS {self.place(table)}")
+        ]
+
+    def describe(self, table: str, partition: Mapping[str, object]) -> Description | None:
+        found = self._rows_if_there(f"DESCRIBE FORMATTED {self.place(table, partition)}")
+        rows = [[(cell or "").strip() for cell in row] for row in found]
+        if not rows:
+            return None
+        end = next(n for n, row in enumerate(rows) if row[0].startswith("# Detailed"))
+        columns = {
+            name: _KINDS.get(kind.upper(), kind.upper())
+            for name, kind, _ in rows[:end]
+            if kind not in ("", "data_type")
+        }
+        details = rows[end:]
+        # A partition's location comes before its table's.
+        location = next((row[1] for row in details if row[0].rstrip(":") == "Location"), "")
+        comment = next((cell for row in details for cell in row if cell.startswith("etl:")), "")
+        return Description(columns, location, comment.replace('\\"', '"'))
+
+    # Changing
+
+    def create_database(self) -> None:
+        # Asking first spares a user who may use the database the right to create one.
+        if not self._rows_if_there(f"DESCRIBE DATABASE {self._database}"):
+            self.run(f"CREATE DATABASE IF NOT EXISTS {self._database}")
+
+    def create(self, mark: Mark, schema: Schema, location: str) -> None:
+        divided = {column: schema[column] for column in mark.partitioned_by}
+        stored = {column: kind for column, kind in schema.items() if column not in divided}
+        self.run(
+            f"CREATE EXTERNAL TABLE {self.place(mark.table)} {self._definitions(stored)} "
+            f"COMMENT {self.dialect.text(str(mark))} "
+            f"{f'PARTITIONED BY {self._definitions(divided)}' if divided else ''} "
+            f"STORED AS PARQUET LOCATION {self.dialect.text(location)}"
+        )
+
+    def drop(self, table: str) -> None:
+        """The table is external, so its files stay."""
+        self.run(f"DROP TABLE IF EXISTS {self.place(table)}")
+
+    def add_columns(self, table: str, columns: Schema) -> None:
+        if columns:
+            self.run(f"ALTER TABLE {self.place(table)} ADD COLUMNS {self._definitions(columns)}")
+
+    def switch(self, table: str, partition: Mapping[str, object], location: str) -> None:
+        where = f"LOCATION {self.dialect.text(location)}"
+        if partition:
+            spec = self._spec(partition)
+            self.run(f"ALTER TABLE {self.place(table)} ADD IF NOT EXISTS {spec} {where}")
+        self.run(f"ALTER TABLE {self.place(table, partition)} SET {where}")
+
+    # Spelling
+
+    def place(self, table: str, partition: Mapping[str, object] | None = None) -> str:
+        return f"{self._database}.{self.dialect.name(table)} {self._spec(partition or {})}".strip()
+
+    def _spec(self, partition: Mapping[str, object]) -> str:
+        name, text = self.dialect.name, self.dialect.text
+        values = ", ".join(f"{name(column)} = {text(str(v))}" for column, v in partition.items())
+        return f"PARTITION ({values})" if values else ""
+
+    def _definitions(self, schema: Schema) -> str:
+        types = {"VARCHAR": "STRING", "INTEGER": "INT"}
+        columns = (f"{self.dialect.name(c)} {types.get(kind, kind)}" for c, kind in schema.items())
+        return f"({', '.join(columns)})"
+
+
+@contextlib.contextmanager
+def connect(address: Address) -> Iterator[Session]:
+    """A session in UTC, whose errors are EtlErrors."""
+    from impala import dbapi
+    from impala.error import Error
+    from thrift.Thrift import TException
+
+    # They would log a traceback of each fault that is reported here.
+    for library in ("impala", "thrift"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)
+    user, options = address.user or getpass.getuser(), address.options
+    try:
+        connection = dbapi.connect(
+            address.host,
+            address.port or 10000,
+            timeout=min(address.timeout, _SILENT_SECONDS),
+            auth_mechanism=options.get("auth", "PLAIN"),
+            user=user,
+            # A server that checks no passwords still wants one.
+            password=address.password or "none",
+            kerberos_service_name="hive",
+            use_ssl=address.switch("ssl", default="ssl_ca" in options),
+            ca_cert=options.get("ssl_ca"),
+            verify_cert=True,
+            retries=1,
+        )
+        with contextlib.closing(connection):
+            cursor = connection.cursor(user, _SETTINGS)
+            try:
+                yield Session(cursor, address.database)
+            finally:
+                with contextlib.suppress(Error, TException, OSError):
+                    cursor.close()
+    except (Error, TException, ConnectionError, TimeoutError) as error:
+        raise address.error(_cause(error), _REMEDIES) from None
+
+
+def _cause(error: Exception) -> str:
+    """The server's own words, without the Java classes and the stack around them."""
+    words = re.split(r"\n\tat |\n'?[A-Z]\w+ \[|\n== SQL", str(error))[0]
+    words = re.sub(r"(?s)^.*(Exception|running query): ", "", words)
+    return STALLED if re.search("timed out|read timeout", words) else words

@@ -1,0 +1,118 @@
+"""The folders that hold a Hive table's Parquet: one for each version of each partition."""
+
+import contextlib
+import json
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from etl.core import disk
+from etl.core.errors import EtlError
+from etl.sources import sftp
+
+# Readers of Parquet pass over names that start with an underscore.
+_RECEIPT = "_receipt.json"
+_RETIRED = "_retired"
+
+
+class Lake:
+    """One table's folder, through fsspec. A version is a folder in it that never changes."""
+
+    def __init__(self, files: Any, root: str) -> None:
+        self._files = files
+        self._root = root
+
+    def prepare(self) -> None:
+        self._files.makedirs(f"{self._root}/{_RETIRED}", exist_ok=True)
+
+    def add(self, version: str, parquet: Path, receipt: str) -> None:
+        folder = f"{self._root}/{version}"
+        self._files.makedirs(folder, exist_ok=True)
+        self._files.put_file(str(parquet), f"{folder}/rows.parquet")
+        self._files.pipe_file(f"{folder}/{_RECEIPT}", receipt.encode())
+        if "file" in self._files.protocol:
+            for path in (*Path(folder).iterdir(), Path(folder), Path(self._root)):
+                disk.flush(path)
+
+    def receipt(self, version: str) -> bytes | None:
+        with contextlib.suppress(FileNotFoundError):
+            return bytes(self._files.cat_file(f"{self._root}/{version}/{_RECEIPT}"))
+        return None
+
+    def forget(self, version: str) -> None:
+        self._remove(f"{version}/{_RECEIPT}")
+
+    def retire(self, version: str, partition: Mapping[str, object]) -> str:
+        """Note that from now on a version may be out of use. Returns the note's name."""
+        note = f"{_RETIRED}/{int(time.time())}.{version}"
+        self._files.pipe_file(f"{self._root}/{note}", json.dumps(partition, default=str).encode())
+        return note
+
+    def reprieve(self, note: str) -> None:
+        self._remove(note)
+
+    def sweep(self, seconds: int, current: Callable[[Mapping[str, object]], str | None]) -> None:
+        """Remove the versions retired that long ago, unless they are `current` after all."""
+        notes: dict[str, list[int]] = {}
+        for path in self._files.ls(f"{self._root}/{_RETIRED}", detail=False):
+            if note := re.search(r"/(\d+)\.([\w-]+)$", path):
+                notes.setdefault(note[2], []).append(int(note[1]))
+        for version, times in notes.items():
+            if max(times) + seconds > time.time():
+                continue
+            # Another load may be sweeping too.
+            with contextlib.suppress(FileNotFoundError):
+                about = self._files.cat_file(f"{self._root}/{_RETIRED}/{max(times)}.{version}")
+                # A note that a kill left empty was never followed by a switch.
+                if about and current(json.loads(about)) != version:
+                    self._remove(version)
+                for moment in times:
+                    self._remove(f"{_RETIRED}/{moment}.{version}")
+
+    def _remove(self, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self._files.rm(f"{self._root}/{name}", recursive=True)
+
+
+@contextlib.contextmanager
+def opened(url: str, ssh_folder: str | None) -> Iterator[Lake]:
+    import fsspec
+
+    try:
+        if is_sftp(url):
+            address = sftp.Address.parse(re.sub("^ssh", "sftp", url))
+            options = sftp.SshOptions(folder=Path(ssh_folder)) if ssh_folder else sftp.SshOptions()
+            with sftp.connect(address, options) as client:
+                home = "" if address.path.startswith("/") else f"{client.normalize('.')}/"
+                yield Lake(_over(client), home + address.path)
+            return
+        try:
+            files, root = fsspec.url_to_fs(url, use_listings_cache=False)
+        except (ImportError, ValueError) as error:
+            raise EtlError(f"The warehouse's upload folder cannot be used: {error}") from None
+        yield Lake(files, root)
+    except OSError as error:
+        raise EtlError(
+            f"Cannot use the upload folder {url}: {error.strerror or error}. "
+            "Check that it can be reached and written to, and has room."
+        ) from None
+
+
+def is_sftp(url: str) -> bool:
+    return url.startswith(("sftp://", "ssh://"))
+
+
+def _over(client: Any) -> Any:
+    """fsspec's SFTP on a connection of ours. Its own would accept any host key."""
+    from fsspec.implementations.sftp import SFTPFileSystem
+
+    class Verified(SFTPFileSystem):  # type: ignore[misc]
+        def _connect(self) -> None:
+            self.ftp = client
+
+        def put_file(self, local: str, remote: str) -> None:
+            client.put(local, remote)
+
+    return Verified("verified", skip_instance_cache=True)
