@@ -83,7 +83,7 @@ def _over_sftp(bench: Bench, sshd: Sshd, log: Path) -> int:
 
     def fetch(url: str) -> list[object]:
         place = url.replace(f"{sshd.user}@", "")
-        return luigi("etl.logs", "FetchLog", "--place", place, "--log", log.name, "--source", url)
+        return luigi("etl.logs", "FetchLog", "--place", place, "--name", log.name, "--source", url)
 
     def check() -> None:
         stored = hashlib.sha256()

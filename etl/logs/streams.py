@@ -86,7 +86,7 @@ def blocks_of(batch: etl.Batch) -> Iterator[bytes]:
 
     stream = Stream.after(batch)
     length = stream.length - stream.start
-    sizes = (min(2 * BLOCK, length - start) for start in range(0, length, 2 * BLOCK))
+    sizes = [min(2 * BLOCK, length - start) for start in range(0, length, 2 * BLOCK)]
     with contextlib.suppress(OSError), pyarrow.input_stream(batch.path, "zstd") as file:
         for block in _in_background(file.read, sizes, threads=1):
             length -= len(block)

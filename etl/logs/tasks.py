@@ -75,7 +75,7 @@ class FetchLog(_SourceFetch):
     """The new bytes of one log, from its live file and its rotated ones."""
 
     place = luigi.Parameter()
-    log = luigi.Parameter()
+    name = luigi.Parameter()
     source = _Source()
 
     def requires(self) -> ListLogs:
@@ -91,10 +91,10 @@ class FetchLog(_SourceFetch):
         settings = LogSettings.load()
         listing = folders.Listing(**self.requires().output().read_json())
         follower = rotation.Follower(
-            self.output(), self.place, self.log, self.scratch, self.progress
+            self.output(), self.place, self.name, self.scratch, self.progress
         )
         with follower.remembering(), folders.reach(self.requires().origin, settings.ssh) as machine:
-            files = listing.files_of(self.log)
+            files = listing.files_of(self.name)
             faults = follower.follow(files, lambda name: machine.open(f"{listing.path}/{name}"))
             faults += recognition.unknown_layouts(follower, self.output(), settings)
         if faults:
@@ -116,7 +116,7 @@ class LoadErrors(etl.LoadTask):
 
     def expand(self) -> list[FetchLog]:
         # Sources may overlap.
-        fetches = {(f.place, f.log): f for listing in self.requires() for f in listing.fetches()}
+        fetches = {(f.place, f.name): f for listing in self.requires() for f in listing.fetches()}
         return list(fetches.values())
 
     def output(self) -> etl.Table:

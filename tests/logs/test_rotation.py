@@ -181,3 +181,23 @@ def test_settled_files_are_not_opened_and_the_index_can_be_lost(folder, log, mon
     next(tmp_path.glob("data/raw/logs/*/bytes/.index")).write_text("{")
     append(log, line("b"))
     assert load(folder) == ["a", "b"]
+
+
+def test_a_large_log_that_grows_within_a_huge_line(folder, log):
+    filler = line("x" * 1000, "INFO") * 4000
+    append(log, (filler + line("a")) * 3 + line("b" * 3_000_000).rstrip())
+    load(folder)
+    append(log, "bbb\n" + line("c"))
+    load(folder)
+    found = [(error[:2], number) for error, number in rows("error, line")]
+    assert sorted(found) == [("a", 4001), ("a", 8002), ("a", 12003), ("bb", 12004), ("c", 12005)]
+
+
+def test_a_damaged_batch_is_an_error(folder, log, tmp_path, monkeypatch):
+    append(log, lines(*"abc"))
+    load(folder)
+    [batch] = tmp_path.glob("data/raw/logs/*/bytes/*.zst")
+    batch.write_bytes(batch.read_bytes()[:-5])
+    monkeypatch.setenv("ETL_FORCE", "LoadErrors")
+    with pytest.raises(EtlError, match="is damaged"):
+        load(folder)

@@ -81,3 +81,9 @@ def test_a_password(folder, tmp_path, monkeypatch):
             load(f"sftp://me@127.0.0.1:{port}/")
         monkeypatch.setenv("ETL_LOGS__SSH__PASSWORD", "right")
         assert load(f"sftp://me@127.0.0.1:{port}/") == ["a"]
+
+
+def test_a_download_outlasts_new_session_keys(folder, ssh, monkeypatch):
+    monkeypatch.setattr("paramiko.packet.Packetizer.REKEY_BYTES", 3_000_000)
+    append(folder / "app.log", megabyte("a") * 20)
+    assert load(ssh.url(folder)) == ["a"] * 20
