@@ -8,9 +8,11 @@ from pathlib import Path
 import etl
 from etl.core import duck
 from etl.sources import tables
-from etl.sources.tables import Column
+from etl.sources.tables import Column, Spelling
 
 _MONEY = "DECIMAL(12,2)"
+# For a spreadsheet's 12/1/20.
+_CENTURY = 2000
 
 
 def _optional(kind: str, *names: str, sql: str | None = None) -> Column:
@@ -92,7 +94,7 @@ _GREEN_ONLY = ("lpep_pickup_datetime", "ehail_fee", "trip_type")
 def trips(path: Path, scratch: Path, month: date) -> tables.Table:
     """A file's trips, typed."""
     table = _read(path, scratch)
-    return table.typed(_columns(table, month), others=False)
+    return table.typed(_columns(table, month), Spelling(first_year=_CENTURY), others=False)
 
 
 def zones(path: Path, scratch: Path) -> tables.Table:
@@ -102,7 +104,7 @@ def zones(path: Path, scratch: Path) -> tables.Table:
 def require_trips_of(path: Path, scratch: Path, color: str, month: date) -> None:
     """Raise unless this is a trip file of that colour, with most of its pickups in that month."""
     table = _read(path, scratch)
-    typed = table.typed(_necessary(month), others=False)
+    typed = table.typed(_necessary(month), Spelling(first_year=_CENTURY), others=False)
     is_green = table.find(*_GREEN_ONLY) and not table.find("tpep_pickup_datetime")
     if (found := "green" if is_green else "yellow") != color:
         raise etl.EtlError(

@@ -7,7 +7,6 @@ from typing import Any
 import luigi
 
 import etl
-from etl.core import duck
 from etl.core.receipt import Recipe
 from etl.stage import not_null, quarantine_of, row_count, satisfies, stage, unique
 from etl.taxi import layout, report, summary, tlc
@@ -76,9 +75,8 @@ class LoadTrips(etl.LoadTask):
         path = self.input().path
         trips = layout.trips(path, self.scratch, self.month)
         checks = [] if path.suffix == ".parquet" else [_NO_TOTAL_ROW]
-        # With a bound parameter, the rows would have to pass through a staged file.
-        flagged = self.sql("flag_trips.sql").replace("$month", duck.literal(self.month))
-        self.replace(etl.Rows(stage(self, trips, flagged, checks=checks).sql))
+        query, month = self.sql("flag_trips.sql"), {"month": self.month}
+        self.replace(etl.Rows(stage(self, trips, query, checks=checks, parameters=month).sql))
 
 
 class SummarizeTrips(etl.LoadTask):

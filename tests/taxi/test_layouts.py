@@ -134,12 +134,14 @@ def test_a_spreadsheets_file_is_read_by_the_month_it_is_for():
     source = csv_file(
         "vendorid;TPEP Pickup Datetime;TPEP Dropoff Datetime;Fare Amount;Total Amount",
         "1;05/12/2020 10:00;05/12/2020 10:20;10,5;1.012,50",
-        "Total;;;10,5;1.012,50",
+        "1;06/12/20 10:00;06/12/20 10:20;1;2",
+        "Total;;;11,5;1.014,50",
         header="Trips of December",
     )
     build(LoadTrips(source=source))
     assert rows("SELECT pickup_at, total_amount FROM taxi_trips") == [
-        (datetime(2020, 12, 5, 10), Decimal("1012.50"))
+        (datetime(2020, 12, 5, 10), Decimal("1012.50")),
+        (datetime(2020, 12, 6, 10), Decimal("2.00")),
     ]
 
 
