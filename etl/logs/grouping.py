@@ -45,7 +45,6 @@ def exception_type(message: str, trace: str | None) -> str | None:
     return _named_in(message)
 
 
-@functools.lru_cache(maxsize=4096)
 def _named_in(message: str) -> str | None:
     found = ("Exception" in message or "Error" in message) and _THROWN.search(message)
     return found[1] if found else None
@@ -53,10 +52,14 @@ def _named_in(message: str) -> str | None:
 
 def template(message: str) -> str:
     """The message without what differs from one occurrence to the next."""
-    return " ".join(_RUN.sub("#", _CHANGING.sub("#", without_sessions(message))).split())
+    return " ".join(map(_masked, without_sessions(message).split()))
 
 
 @functools.lru_cache(maxsize=4096)
+def _masked(word: str) -> str:
+    return "#" if word.isdecimal() else _RUN.sub("#", _CHANGING.sub("#", word))
+
+
 def fingerprint(exception: str | None, message: str) -> str:
     return hashlib.sha256(f"{exception or ''}\n{template(message)}".encode()).hexdigest()[:16]
 

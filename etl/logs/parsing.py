@@ -126,7 +126,10 @@ def _table(stream: Stream, events: list[Event]) -> Any:
     columns["day"] = [time and time.date() for time in columns["occurred_at"]]
     # Covers all that a report shows, so that a day's sum says whether its reports are current.
     columns["checksum"] = [
-        zlib.crc32(f"{prefix}{e.occurred_at}{e[3:9]}{e.offset}{e.fingerprint}".encode())
-        for e in events
+        zlib.crc32(
+            f"{event_id} {e.occurred_at} {e.level} {e.app} {e.module} {e.session_id}"
+            f"{e.error} {e.fingerprint}".encode()
+        )
+        for event_id, e in zip(columns["event_id"], events, strict=True)
     ]
     return pyarrow.table(columns, schema=_schema())

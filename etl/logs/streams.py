@@ -16,7 +16,6 @@ from typing import Any, Self, TypeVar
 import etl
 from etl.core.receipt import require_format
 from etl.core.settings import data_dir
-from etl.logs.folders import BLOCK
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -24,6 +23,8 @@ R = TypeVar("R")
 FORMAT = 1
 # A file is recognised by this many bytes at its start, and as many before the offset reached.
 PROBE = 4096
+# The parser's patterns are compiled anew for each block, so small blocks would be slow.
+_READ_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ def blocks_of(batch: etl.Batch) -> Iterator[bytes]:
 
     stream = Stream.after(batch)
     length = stream.length - stream.start
-    sizes = [min(2 * BLOCK, length - start) for start in range(0, length, 2 * BLOCK)]
+    sizes = [min(_READ_BYTES, length - start) for start in range(0, length, _READ_BYTES)]
     with contextlib.suppress(OSError), pyarrow.input_stream(batch.path, "zstd") as file:
         for block in _in_background(file.read, sizes, threads=1):
             length -= len(block)

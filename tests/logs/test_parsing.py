@@ -1,5 +1,7 @@
 import itertools
 import json
+import re
+import tomllib
 from datetime import datetime
 
 import pytest
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 
 from etl.logs import events
 from tests.logs.support import TRACE, line, parse
+from tests.support.running import REPOSITORY
 
 AT = datetime(2026, 3, 1, 10, 0, 5)
 ISO = "2026-03-01T10:00:05Z"
@@ -184,3 +187,12 @@ def test_different_errors_stay_apart_and_fingerprints_are_stable():
     messages += ["s3.Upload failed", "s3.Delete failed", "Failed:3", "Missing:3"]
     assert len({*map(group, messages)}) == len(messages)
     assert group("Order 12 failed") == "d19f167dbded8a63"
+
+
+def test_the_manuals_examples():
+    manual = (REPOSITORY / "docs/logs.md").read_text()
+    examples = re.findall(r"`([^`]*Boom[^`]*)`", manual)
+    assert [event.error for event in parse("\n".join(examples))] == ["Boom"] * 11
+    own = tomllib.loads(re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)[-1])["logs"]
+    [event] = parse("01.03.2026 10:00:05|ERROR|cart|Boom", **own)
+    assert (event.occurred_at, event.module, event.error) == (AT, "cart", "Boom")

@@ -183,7 +183,8 @@ def test_settled_files_are_not_opened_and_the_index_can_be_lost(folder, log, mon
     assert load(folder) == ["a", "b"]
 
 
-def test_a_large_log_that_grows_within_a_huge_line(folder, log):
+def test_a_large_log_that_grows_within_a_huge_line(folder, log, monkeypatch):
+    monkeypatch.setattr(rotation.streams, "_READ_BYTES", 1 << 20)
     filler = line("x" * 1000, "INFO") * 4000
     append(log, (filler + line("a")) * 3 + line("b" * 3_000_000).rstrip())
     load(folder)
