@@ -11,7 +11,7 @@ from typing import Self
 
 import etl
 from etl.core import duck
-from etl.sfgov.columns import VALUE, Plan, column_name
+from etl.sfgov.columns import VALUE, Part, Plan, column_name
 from etl.sfgov.portal import ROW_ID, UPDATED_AT
 from etl.sfgov.settings import Dataset
 from etl.sfgov.state import State
@@ -67,8 +67,7 @@ class Text:
         """The rows, or the deletions, in the table's columns."""
         parts = {name: part for name, part in plan.columns.items() if name in only or not only}
         texts = "".join(
-            f"{part.sql.replace(VALUE, _storable(self.field(part.field)))} AS {duck.name(name)}, "
-            for name, part in parts.items()
+            f"{self._text_of(part)} AS {duck.name(name)}, " for name, part in parts.items()
         )
         chosen = f"FROM ({self.sql}) WHERE _deleted IS {'' if deleted else 'NOT '}TRUE"
         table = Table(
@@ -88,6 +87,10 @@ class Text:
         if nowhere:
             table = replace(table, relation=f"SELECT * REPLACE ({nowhere}) FROM ({table.relation})")
         return table
+
+    def _text_of(self, part: Part) -> str:
+        text = part.sql.replace(VALUE, self.field(part.field))
+        return _storable(text) if part.type == "VARCHAR" else text
 
     def _spelling(self, dataset: Dataset) -> Spelling:
         stated = dataset.spelling
@@ -167,4 +170,4 @@ def _layout(state: State) -> dict[str, str]:
 
 def _storable(text: str) -> str:
     """No warehouse takes a NUL, and one in a batch must not block its table for ever."""
-    return f"if(contains({text}, chr(0)), replace({text}, chr(0), chr(65533)), {text})"
+    return f"replace({text}, chr(0), chr(65533))"

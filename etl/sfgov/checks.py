@@ -5,10 +5,10 @@ from etl.core import duck
 from etl.sfgov.batches import Text
 from etl.sfgov.columns import Plan
 from etl.sfgov.settings import Dataset
-from etl.stage import Check, not_null, quarantined_at_most, satisfies, unique
-from etl.stage.staging import _Staging
+from etl.stage import Check, not_null, quarantined_at_most, satisfies, unique, vet
 
-_LONGEST_KEY_BYTES = 2000
+# A little under what the warehouses can index.
+_LONGEST_KEY_BYTES = 1900
 
 
 def admit(task: etl.Task, text: Text, plan: Plan, dataset: Dataset, held: int = 0) -> None:
@@ -19,10 +19,7 @@ def admit(task: etl.Task, text: Text, plan: Plan, dataset: Dataset, held: int = 
     if plan.key:
         checks.append(unique(*plan.key, *filter(None, [plan.updated])).warn())
     checks.append(quarantined_at_most(share))
-    with duck.connect(task.scratch) as db:
-        _Staging(db, task, {"source": [text.typed(plan, dataset)]}, None, checks, False).stage(
-            None, None
-        )
+    vet(task, text.typed(plan, dataset), checks=checks)
 
 
 def on_load(plan: Plan, dataset: Dataset, *, rebuilds: bool) -> list[Check]:
@@ -40,6 +37,6 @@ def on_load(plan: Plan, dataset: Dataset, *, rebuilds: bool) -> list[Check]:
 def _declared(plan: Plan, dataset: Dataset) -> list[Check]:
     checks = [not_null(*plan.key).quarantine()] if plan.key else []
     if texts := [duck.name(name) for name in plan.key if plan.columns[name].type == "VARCHAR"]:
-        fits = f"strlen(concat({', '.join(texts)})) <= {_LONGEST_KEY_BYTES - 100}"
+        fits = f"strlen(concat({', '.join(texts)})) <= {_LONGEST_KEY_BYTES}"
         checks.append(satisfies(fits, "key_fits_an_index").quarantine())
     return checks + [setting.check() for setting in dataset.checks]

@@ -45,7 +45,7 @@ _COORDINATE_FIELDS = [("lat", "long"), ("lat", "lon"), ("lat", "lng"), ("latitud
 # PostgreSQL's limit, less room for `_` and `_as_of`.
 _LONGEST_NAME = 56
 
-_LONG_INTEGER = r"-?\d{19,}(\.0*)?"
+_LONG = r"-?\d{19,}(\.0*)?"
 _FRACTION = r"[-+]?[\d,.]*(\.\d*[1-9]\d*|,\d\d?|,\d{4,}|\d[eE][-+]?\d+)"
 # What an import's column is taken for, if all of its values match. Zero-led codes are text.
 _GUESSES: dict[Kind, str] = {
@@ -125,35 +125,41 @@ def column_name(field: str) -> str:
 def learn(
     db: "DuckDBPyConnection", rows: str, fields: Sequence[str], shape: Shape, dataset: Dataset
 ) -> None:
-    """Add to `shape` what the text in `rows` shows: how wide numbers are, and undeclared types."""
-    asked: dict[tuple[str, str], str] = {}
-    for field in fields:
-        known = shape.fields.setdefault(field, Known())
-        value = f"nullif(trim({duck.name(field)}), '')"
-        if not known.declared and field not in dataset.types and known.guessed != "text":
-            for kind, pattern in _GUESSES.items():
-                asked[field, kind] = f"bool_and({_matches(value, pattern)})"
-        if known.declared in (None, "number") and field not in dataset.types:
-            asked[field, "long"] = f"bool_or({_matches(value, _LONG_INTEGER)})"
-            asked[field, "fraction"] = f"bool_or({_matches(value, _FRACTION)})"
-    if not asked:
-        return
-    [answers] = db.execute(f"SELECT {', '.join(asked.values())} FROM ({rows})").fetchall()
-    found = dict(zip(asked, answers, strict=True))
-    for field in fields:
-        known = shape.fields[field]
-        if found.get((field, "fraction")):
-            known.numbers = "number"
-        elif found.get((field, "long")) and known.numbers == "integer":
-            known.numbers = "long integer"
+    """Add to `shape` what the text in `rows` shows: undeclared types, and how wide numbers are."""
+    known = {field: shape.fields.setdefault(field, Known()) for field in fields}
+    known = {field: known[field] for field in fields if field not in dataset.types}
+    undeclared = [field for field in known if not known[field].declared]
+    guesses = [(field, pattern) for field in undeclared for pattern in _GUESSES.values()]
+    # The first rows rule out most guesses, which spares a pass over all the text.
+    fits = _fitting(db, f"{rows} LIMIT 1000", "bool_and", guesses)
+    fits |= _fitting(db, rows, "bool_and", [g for g in guesses if fits[g] is not False])
+    for field in undeclared:
         # None means that the column has no values.
-        if found.get((field, "number")) is not None:
-            guess: Kind = next((kind for kind in _GUESSES if found[field, kind]), "text")
-            agrees = known.guessed in (None, guess) or {guess, known.guessed} == {
-                "point",
-                "location",
-            }
-            known.guessed = (known.guessed or guess) if agrees else "text"
+        if fits[field, _GUESSES["number"]] is not None:
+            guess: Kind = next((k for k in _GUESSES if fits[field, _GUESSES[k]]), "text")
+            earlier = known[field].guessed or guess
+            agrees = guess == earlier or {guess, earlier} == {"point", "location"}
+            known[field].guessed = earlier if agrees else "text"
+
+    numbers = [field for field, k in known.items() if (k.declared or k.guessed) == "number"]
+    wide = _fitting(db, rows, "bool_or", [(f, p) for f in numbers for p in (_FRACTION, _LONG)])
+    for field in numbers:
+        if wide[field, _FRACTION]:
+            known[field].numbers = "number"
+        elif wide[field, _LONG] and known[field].numbers == "integer":
+            known[field].numbers = "long integer"
+
+
+def _fitting(
+    db: "DuckDBPyConnection", rows: str, aggregate: str, asked: Sequence[tuple[str, str]]
+) -> dict[tuple[str, str], bool | None]:
+    """For each field and pattern, whether all of its values match, or any."""
+    tests = ", ".join(
+        f"{aggregate}(regexp_full_match(nullif(trim({duck.name(field)}), ''), {duck.literal(p)}))"
+        for field, p in asked
+    )
+    answers = db.execute(f"SELECT {tests} FROM ({rows})").fetchall()[0] if asked else ()
+    return dict(zip(asked, answers, strict=True))
 
 
 def _kind(name: str, field: str, known: Known, dataset: Dataset) -> str:
@@ -212,10 +218,6 @@ def _json_or(nested: str, otherwise: str) -> str:
 
 def _found(pattern: str, group: int) -> str:
     return f"nullif(regexp_extract($value, {duck.literal(pattern)}, {group}), '')"
-
-
-def _matches(value: str, pattern: str) -> str:
-    return f"regexp_full_match({value}, {duck.literal(pattern)})"
 
 
 def _name(field: str, ending: str, fields: Collection[str]) -> str:

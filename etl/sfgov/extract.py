@@ -22,8 +22,9 @@ if TYPE_CHECKING:
 
 FIRST_WINDOW = timedelta(days=30)
 _ATTEMPTS = 4
-# Versions are stamped to the second, and a write may be under way for a while after.
-_SETTLING = timedelta(minutes=15)
+_CROWD = 10_000
+# Versions are stamped to the second, by a clock that is not ours.
+_CLOCK_SLACK = timedelta(minutes=1)
 
 
 def extract(task: etl.Task, name: str, workshop: Path) -> None:
@@ -52,6 +53,7 @@ class _Extract:
         self.task, self.name, self.db, self.folder = task, name, db, folder
         self.settings = SfgovSettings.load()
         self.dataset = self.settings.dataset(name)
+        self.overlap = timedelta(minutes=self.settings.overlap_minutes)
         self.portal = Portal(name, self.settings)
         self.raw: etl.Batches = task.output()
         self.last = State.latest(self.raw, self.dataset)
@@ -82,9 +84,13 @@ class _Extract:
         return now
 
     def _read_changes(self, cursor: datetime, unchanged: bool) -> None:
-        overlap = timedelta(minutes=self.settings.overlap_minutes)
-        # A publisher stamps a whole upload alike, so the overlap may be large: once is enough.
-        start = f"> {literal(cursor)}" if unchanged else f">= {literal(cursor - overlap)}"
+        before = self.last.position
+        # A publisher stamps a whole upload alike, so the overlap may hold millions of rows. If they
+        # had settled when they were read, the portal cannot stamp any more among them.
+        is_closed = before.settled and before.crowded and self.dataset.cursor == UPDATED_AT
+        start = f">= {literal(cursor - self.overlap)}"
+        if unchanged or is_closed:
+            start = f"> {literal(cursor)}"
         rows = self._rows(f"{self.dataset.cursor} {start}")
         ledger, keys = self._ledger(), None
         if self._comparison_is_due():
@@ -115,11 +121,7 @@ class _Extract:
         self.portal.confirm(self.pages.description)
         position, gone, held = self.state.position, None, ledger.held(self.state.position.since)
         if self.dataset.cursor:
-            newest = f"max(TRY_CAST({duck.name(self.dataset.cursor)} AS TIMESTAMP))"
-            [(seen,)] = self.db.execute(f"SELECT {newest} FROM ({rows})").fetchall()
-            # One row dated in the future must not hide all the changes until then.
-            seen = seen and min(seen, etl.started().replace(tzinfo=None))
-            position.cursor = max(filter(None, [position.cursor, seen]), default=None)
+            self._advance(rows)
         if keys:
             gone, position.compared_at = ledger.gone(keys, position.since), etl.started()
             self.state.deletions = self._count(gone)
@@ -130,6 +132,17 @@ class _Extract:
             self._add(changed, gone, held)
             # Now, so that the next run does not pay for this one's rows.
             self._ledger()
+
+    def _advance(self, rows: str) -> None:
+        position = self.state.position
+        stamp = f"TRY_CAST({duck.name(self.dataset.cursor)} AS TIMESTAMP)"
+        [(newest,)] = self.db.execute(f"SELECT max({stamp}) FROM ({rows})").fetchall()
+        if newest:
+            # One row dated in the future must not hide all the changes until then.
+            newest = min(newest, etl.started().replace(tzinfo=None))
+            position.cursor = max(position.cursor or newest, newest)
+            behind = duck.literal(position.cursor - self.overlap)
+            position.crowded = self._count(f"{rows} WHERE {stamp} >= {behind}") > _CROWD
 
     def _add(self, rows: str, gone: str | None = None, held: int = 0) -> None:
         state, file = self.state, self.task.scratch / "extract.parquet"
@@ -187,7 +200,9 @@ class _Extract:
             since=(since or started.date() - FIRST_WINDOW) if dataset.window else None,
             cursor=before.cursor if scope == before.scope else None,
             version=description.version,
-            settled=bool(stamps) and max(stamps) < (started - _SETTLING).timestamp(),
+            settled=bool(stamps)
+            and max(stamps) < (started - self.overlap - _CLOCK_SLACK).timestamp(),
+            crowded=before.crowded,
             compared_at=before.compared_at,
         )
 

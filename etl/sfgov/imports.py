@@ -43,10 +43,10 @@ def add(task: etl.Task, name: str, path: Path) -> None:
     _require_kinship(table, headers, labels, name, key)
     state.fields = [field for field in headers if not field.startswith(":")]
     state.imported, state.from_json, state.rows = path.name, table.is_json, table.rows
+    if sorted(state.fields) not in state.shape.layouts:
+        state.shape.layouts.append(sorted(state.fields))
     if key:
         state.imported_digests.append(content)
-        if sorted(state.fields) not in state.shape.layouts:
-            state.shape.layouts.append(sorted(state.fields))
     else:
         state.whole = content
         if last.whole:

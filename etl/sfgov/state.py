@@ -55,6 +55,8 @@ class Position(_Stored):
     version: list[int | None] = Field(default_factory=list)
     # Whether that version was old enough, when read, for no write to be still under way.
     settled: bool = False
+    # Whether the overlap behind the cursor holds a bulk upload.
+    crowded: bool = False
     compared_at: datetime | None = None
 
 

@@ -77,6 +77,15 @@ def test_ties_and_late_rows_are_caught(site):
     assert keys_in(batches()[-1]) == [6]
 
 
+def test_a_settled_bulk_upload_is_not_read_again(site, monkeypatch):
+    monkeypatch.setattr("etl.sfgov.extract._CROWD", 10)
+    site.add(*range(1, 21))
+    fetch()
+    site.change(1, status_notes="Later")
+    fetch()
+    assert (site.rows_served, keys_in(batches()[1])) == (21, [1])
+
+
 def test_a_future_date_does_not_hold_up_a_business_cursor(site):
     site.set(cases__cursor="updated_datetime")
     site.add(1, updated_datetime="2999-01-01T00:00:00.000")
