@@ -68,7 +68,7 @@ def draw() -> None:
         message = st.column_config.TextColumn("Message", width=380)
         layout.table(
             groups,
-            {"group": message, "events": layout.count("Errors"), "last_seen": seen},
+            {"events": layout.count("Errors"), "group": message, "last_seen": seen},
             height=300,
         )
     with right, layout.panel("Trace", "of one error in the group"):

@@ -26,8 +26,8 @@ STYLE = """<style>
 .invented { margin-left: auto; padding: .1rem .7rem; border-radius: 1rem; font-weight: 600;
   color: #f5a524; border: 1px solid; }
 .panel h2 { display: inline; font-size: 1.15rem; margin-right: .5rem; padding: 0; }
-.tiles { display: grid; gap: 1rem; grid-template-columns: repeat(auto-fit, minmax(9.5rem, 1fr)); }
-.tile { background: #1a2432; border-radius: .5rem; padding: .6rem 1rem; }
+.tiles { display: flex; flex-wrap: wrap; gap: 1rem; }
+.tile { flex: 1 1 10rem; background: #1a2432; border-radius: .5rem; padding: .6rem 1rem; }
 .tile .muted { white-space: pre-line; }
 .tile b { display: block; font-size: 1.9rem; line-height: 1.25; font-weight: 600; }
 .key { font-size: .9rem; line-height: 1.8; overflow: hidden; text-overflow: ellipsis;

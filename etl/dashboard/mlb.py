@@ -57,7 +57,7 @@ def draw() -> None:
         columns = {
             "date": "Date",
             "opponent": "Opponent",
-            "game_number": "Game of the day",
+            "game_number": "Game",
             "status": "Status",
         }
         layout.table(pd.DataFrame(games), columns, height="content")

@@ -102,7 +102,8 @@ def _outcomes(rows: pd.DataFrame) -> None:
 
 def _tasks(runs: list[PastRun]) -> None:
     by_id = {f"{run.pipeline}, started {run.started:%F %T.%f}"[:-3]: run for run in runs}
-    run = by_id[st.selectbox("Run", list(by_id), label_visibility="collapsed")]
+    busy = next((index for index, run in enumerate(by_id.values()) if run.tasks), 0)
+    run = by_id[st.selectbox("Run", list(by_id), busy, label_visibility="collapsed")]
     if not run.tasks:
         st.text("No task had to run." if run.status == "succeeded" else "No task has started.")
         return

@@ -6,6 +6,7 @@ import threading
 import time
 from pathlib import Path
 
+import requests
 from playwright.sync_api import expect
 
 from etl.dashboard.reading import FRESH_FOR
@@ -92,3 +93,17 @@ def test_text_from_the_data_stays_text_and_fits_a_phone(demo, monkeypatch):
             assert page.locator("#planted, img[src*=planted], strong, .katex").count() == 0
         drawn(page, "Errors")
         assert page.get_by_test_id("stMain").evaluate("e => e.scrollWidth <= e.clientWidth")
+
+
+def test_data_goes_only_to_a_browser_that_calls_this_machine_by_its_own_name():
+    upgrade = {
+        "Connection": "Upgrade",
+        "Upgrade": "websocket",
+        "Sec-WebSocket-Version": "13",
+        "Sec-WebSocket-Key": "AAAAAAAAAAAAAAAAAAAAAA==",
+    }
+    with dashboard() as url:
+        for host, status in {"localhost": 101, "other.invalid": 403}.items():
+            headers = {**upgrade, "Host": host}
+            with requests.get(f"{url}/_stcore/stream", headers=headers, stream=True) as reply:
+                assert reply.status_code == status

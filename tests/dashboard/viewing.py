@@ -4,16 +4,16 @@ import contextlib
 
 from tests.support.running import free_port, is_listening, start, wait_until
 
-CHART = '[data-testid="stVegaLiteChart"] .marks'
+CHART = '[data-testid="stVegaLiteChart"] > svg.marks'
 TABLE = '[data-testid="stDataFrame"]'
-# For each page: its address, the start of its heading, and its charts and tables on the demo's data.
+# For each page: the start of its heading, and its charts and tables on the demo's data.
 PAGES = {
-    "Weather": ("", "Hello", 3, 1),
-    "Baseball": ("mlb", "Alder Bay Herons", 0, 2),
-    "Taxis": ("taxi", "New York taxis", 4, 0),
-    "311 cases": ("sfgov", "San Francisco 311 cases", 3, 2),
-    "Errors": ("logs", "Errors in the logs", 1, 1),
-    "Runs": ("runs", "Runs", 1, 2),
+    "Weather": ("Hello", 3, 1),
+    "Baseball": ("Alder Bay Herons", 0, 2),
+    "Taxis": ("New York taxis", 4, 0),
+    "311 cases": ("San Francisco 311 cases", 3, 2),
+    "Errors": ("Errors in the logs", 1, 1),
+    "Runs": ("Runs", 1, 2),
 }
 _IS_DRAWN = """([heading, chart, charts, table, tables]) =>
     document.querySelector('.heading h1')?.innerText.startsWith(heading)
@@ -36,7 +36,7 @@ def dashboard(*arguments, **options):
 
 
 def drawn(page, title):
-    _, heading, charts, tables = PAGES[title]
+    heading, charts, tables = PAGES[title]
     page.wait_for_function(_IS_DRAWN, arg=[heading, CHART, charts, TABLE, tables], timeout=60_000)
 
 

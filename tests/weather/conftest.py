@@ -28,6 +28,7 @@ def clock():
 @pytest.fixture
 def sql():
     def rows(query):
-        return [tuple(row.values()) for row in etl.Warehouse.of("weather").query(query).to_pylist()]
+        table = etl.Warehouse.of("weather").query(query)
+        return list(zip(*(column.to_pylist() for column in table.columns), strict=True))
 
     return rows
