@@ -53,6 +53,7 @@ def write(db: "DuckDBPyConnection", task: Task, rows: str, *, accumulate: bool) 
                 ON (old.source_file, old.source_row, old.original)
                 IS NOT DISTINCT FROM (new.source_file, new.source_row, new.original)"""
     db.execute(f"""
+        SET threads = 1;
         COPY (FROM (\n{rows}\n) ORDER BY ALL) TO {duck.literal(str(target.draft))}
         (FORMAT parquet, KV_METADATA {{etl_quarantine: '{FORMAT}'}})
     """)

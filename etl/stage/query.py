@@ -44,17 +44,6 @@ class Query:
         if positions:
             self.trace()
 
-    @property
-    def is_row_wise(self) -> bool:
-        """With no join, grouping, sort or window, threads cannot change the order of its rows."""
-        node, whole = self._tree["statements"][0]["node"], json.dumps(self._tree)
-        return (
-            whole.count('_NODE"') == whole.count('"SELECT_NODE"') == 1
-            and node["from_table"]["type"] == "BASE_TABLE"
-            and not (node["modifiers"] or node["group_expressions"] or '"WINDOW' in whole)
-            and self._with_places() is not None
-        )
-
     def trace(self) -> None:
         """Carry each row's place through the query, if that is seen to leave its rows unchanged."""
         if self._is_traced:

@@ -17,6 +17,7 @@ from etl.core.targets import OnDisk
 from etl.core.task import Task
 from etl.sources.tables import Table
 from etl.sources.tables.table import as_json
+from etl.sources.tables.text import row_group
 from etl.stage import quarantine
 from etl.stage.checks import QUARANTINED_SHARE, Check, Counts, quarantined_at_most
 from etl.stage.query import PLACE, Query
@@ -108,9 +109,6 @@ class _Staging:
             db, views, query, parameters or {}, has_faults=self._find_faults(), positions=positions
         )
         self._columns = self._query.columns
-        if query and not self._query.is_row_wise:
-            # Threads would shuffle groups and reorder sums, and equal inputs must give equal files.
-            db.execute("SET threads = 1")
         self.quarantined = quarantine.NO_ROWS
         self.results: list[dict[str, Any]] = []
 
@@ -155,8 +153,13 @@ class _Staging:
         return self._write(sql, to) if to else sql
 
     def _write(self, sql: str, to: Path) -> str:
-        options = "FORMAT parquet, USE_TMP_FILE false"
+        longest = max(self._tables, key=lambda table: table.size / max(table.rows, 1))
+        options = f"FORMAT parquet, USE_TMP_FILE false, {row_group(longest.size, longest.rows)}"
+        # Threads would shuffle groups, reorder sums and move the bounds of row groups, and equal
+        # inputs must give equal files.
+        self._db.execute("SET threads = 1")
         self._db.execute(f"COPY (\n{sql}\n) TO {duck.literal(str(to))} ({options})")
+        self._db.execute("RESET threads")
         return f"SELECT * FROM {duck.parquet(to)}"
 
     def _audit(self, rows: str) -> tuple[int, dict[Check, int]]:
@@ -195,7 +198,7 @@ class _Staging:
             f"FROM {rows} r JOIN sifted USING (_n)"
         )
         bad = self._write("FROM sifted", self._task.scratch / "sifted.parquet")
-        return f"FROM {rows} WHERE _n NOT IN (SELECT _n FROM ({bad})) ORDER BY _n", counts
+        return f"FROM {rows} WHERE _n NOT IN (SELECT _n FROM ({bad}))", counts
 
     def _numbered(self) -> str:
         """The result in a file of its own, with `_n` for each row's number."""
@@ -236,7 +239,7 @@ class _Staging:
                 {"check": check.name, "action": check.action, "failed": number, "passed": passed}
             )
             if complaint and check.action == "warn":
-                disk.log.warning("warning   %s: %s: %s", self._task.label, check.name, complaint)
+                disk.log.warning("%s: %s: %s", self._task.label, check.name, complaint)
             elif complaint:
                 complaints.append(f"\n  {check.name}: {complaint}")
         if complaints:

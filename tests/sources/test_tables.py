@@ -121,6 +121,12 @@ def test_bad_json_lines_keep_their_line_and_text():
     assert originals(table) == {3: {"_text": '{"a": '}, 4: {"_text": "[1]"}}
 
 
+def test_any_member_name_will_do():
+    table = read(json.dumps([{"": 1, "a.\"b'": 2, "$[0]": 3, "v": 4, "json": 5}, {"V": 6}]))
+    assert list(table.columns) == ["column_1", "a.\"b'", "$[0]", "v", "json"]
+    assert rows(table) == [("1", "2", "3", "4", "5"), (None, None, None, "6", None)]
+
+
 def test_a_remark_above_json_lines_is_a_bad_line():
     assert originals(read('# export\n{"a": 1}\n')) == {1: {"_text": "# export"}}
 
@@ -226,3 +232,13 @@ def test_any_text_comes_back(written, separator, quoting):
     content = io.StringIO()
     csv.writer(content, delimiter=separator, quoting=quoting).writerows([("x", "y", "z"), *written])
     assert rows(read(content.getvalue())) == [tuple(c or None for c in row) for row in written]
+
+
+@pytest.mark.parametrize("pattern", ["taxi/*tripdata*", "sfgov/*.*", "weather/*.csv"])
+def test_recorded_files_have_the_rows_that_other_readers_find(recordings, pattern, tmp_path):
+    paths = sorted(recordings.glob(pattern))
+    assert paths
+    for path in paths:
+        table = tables.read(path, tmp_path)
+        found = duckdb.sql(f"SELECT count(*) FROM ({table.good})").fetchall()
+        assert found == duckdb.sql(f"SELECT count(*) FROM '{path}'").fetchall() == [(table.rows,)]

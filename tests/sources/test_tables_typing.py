@@ -191,6 +191,11 @@ def test_aliases_optional_columns_and_the_others(tmp_path):
         table.typed({"fee": "DOUBLE"})
 
 
+def test_a_wide_table():
+    table = table_of(x=["1,5", "?"], **{f"c{number}": "ab" for number in range(160)})
+    assert outcome(table.typed({"x": "DOUBLE"})) == [1.5, "bad"]
+
+
 def test_the_reason_names_the_column_and_the_value():
     table = table_of(Fare=["free"]).typed({"fare": "DECIMAL(6,2)"})
     assert duckdb.sql(f"SELECT _fault FROM ({table.sql})").fetchall() == [

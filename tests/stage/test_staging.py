@@ -219,10 +219,15 @@ def test_an_edited_query_is_staged_again_and_the_same_rows_go_no_further(pipelin
 
 
 @pytest.mark.parametrize(
-    "query", ["FROM source", "SELECT order_id % 50000 AS k, sum(x) FROM source GROUP BY k"]
+    ("query", "checks"),
+    [
+        ("FROM source", ""),
+        ("FROM source", 'satisfies("order_id % 100 > 0").quarantine()'),
+        ("SELECT order_id % 50000 AS k, sum(x) FROM source GROUP BY k", ""),
+    ],
 )
-def test_large_results_are_the_same_bytes_each_time(pipeline, monkeypatch, query):
-    shop = pipeline(query=query)
+def test_large_results_are_the_same_bytes_each_time(pipeline, monkeypatch, query, checks):
+    shop = pipeline(checks, query)
     duckdb.sql(
         "COPY (SELECT range AS order_id, 1 AS amount, range / 7 AS x FROM range(700000)) "
         "TO 'orders.csv' (FORMAT parquet, ROW_GROUP_SIZE 20000)"
@@ -233,6 +238,9 @@ def test_large_results_are_the_same_bytes_each_time(pipeline, monkeypatch, query
         assert "StageOrders" in build(shop.StageOrders()).built
         contents.add(shop.StageOrders().output().path.read_bytes())
     assert len(contents) == 1
+    if checks:
+        ids = staged(shop.StageOrders(), "order_id")
+        assert ids == [(number,) for number in range(700_000) if number % 100]
 
 
 @pytest.mark.parametrize(

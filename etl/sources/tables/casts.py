@@ -20,6 +20,8 @@ _INTEGER = re.compile(r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT)")
 _DECIMAL = re.compile(r"DECIMAL\((\d+),(\d+)\)")
 _MOMENT = re.compile(r"DATE|TIMESTAMP[\w ]*")
 _FLOATS = ("FLOAT", "DOUBLE")
+# Past this many columns, planning a query for each costs more than a copy of them.
+_WIDE = 150
 
 
 @dataclass
@@ -75,7 +77,12 @@ def apply(
             else:
                 _from_typed(cast)
         if texts:
-            survey = Survey(db, rows, table.name, stated)
+            surveyed = rows
+            if len(has) > _WIDE:
+                narrow = ", ".join(cast.raw for cast in texts)
+                db.execute(f"CREATE TABLE t AS SELECT {narrow}, _row FROM ({rows})")
+                surveyed = "FROM t"
+            survey = Survey(db, surveyed, table.name, stated)
             _from_text(texts, survey, is_json=table.is_json)
             # Column by column, DuckDB casts each distinct text once. Row by row it would not.
             faulty = survey.any([f"{c.value} IS NULL AND {c.raw} IS NOT NULL" for c in texts])

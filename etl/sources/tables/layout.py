@@ -94,7 +94,7 @@ def _sample(start: str, separator: str, *, skip: bool) -> list[_Row]:
     lines = io.StringIO(start, newline="")
     if skip:
         lines.readline()
-    records = enumerate(split(lines, separator), 1 + skip)
+    records = enumerate(itertools.islice(split(lines, separator), 100 * SAMPLE_ROWS), 1 + skip)
     rows = (_Row(number, lines.tell(), cells) for number, cells in records)
     with contextlib.suppress(csv.Error):
         return list(itertools.islice((row for row in rows if row.filled), SAMPLE_ROWS))

@@ -44,22 +44,25 @@ def convert(
         WHERE regexp_matches(json, '\\S')
     )"""
     try:
-        members = _members(db, rows, file)
-        pointers = [_pointer(name) for spellings in members.values() for name in spellings]
-        places = itertools.count(1)
+        members, count = _members(db, rows, file)
+        # One pass over an object finds all its members. Only rare spellings are looked up singly.
+        usual = [spellings[0] for spellings in members.values() if spellings[0]]
+        shape = duck.literal(json.dumps(dict.fromkeys(usual or ["_"], "VARCHAR")))
         picks = "".join(
-            f"coalesce({', '.join(f'v[{next(places)}]' for _ in spellings)}) AS {duck.name(name)}, "
+            f"coalesce({', '.join(_member(s, n == 0) for n, s in enumerate(spellings))}) "
+            f"AS {duck.name(name)}, "
             for name, spellings in members.items()
         )
+        row_group = text.row_group(data.stat().st_size, count)
         [(count,)] = db.execute(f"""
             COPY (
                 SELECT {picks} _fault, CASE WHEN _fault IS NOT NULL THEN json END AS _text, _row
                 FROM (
-                    SELECT *, json_extract_string(
-                        CASE WHEN _fault IS NULL THEN json END, {duck.literal(pointers or ["/"])}
-                    ) AS v FROM {rows}
+                    SELECT *, if(_fault IS NULL, json, NULL) AS good,
+                        json_transform(good, {shape}) AS v
+                    FROM {rows}
                 )
-            ) TO {duck.literal(str(to))} (FORMAT parquet, ROW_GROUP_SIZE 30720)
+            ) TO {duck.literal(str(to))} (FORMAT parquet, {row_group})
         """).fetchall()
     except duckdb.InvalidInputException as error:
         if re.search("maximum_object_size|Maximum line size", str(error)):
@@ -93,25 +96,27 @@ def _is_object(line: str) -> bool:
         return False
 
 
-def _members(db: "DuckDBPyConnection", rows: str, file: str) -> dict[str, list[str]]:
-    """The columns in order of appearance, each with the ways that rows capitalise it."""
+def _members(db: "DuckDBPyConnection", rows: str, file: str) -> tuple[dict[str, list[str]], int]:
+    """The columns in order of appearance, each with the ways it is capitalised, and the count."""
     found = db.execute(f"""
         WITH shapes AS (
-            SELECT json_keys(json) AS keys, min(_row) AS first, max({_depth("json")}) AS depth
+            SELECT json_keys(json) AS keys, min(_row) AS first, max({_depth("json")}) AS depth,
+                max(_row) AS last
             FROM {rows} WHERE _fault IS NULL GROUP BY keys
         )
-        SELECT key, max(depth)
+        SELECT key, max(depth), max(last)
         FROM (SELECT *, unnest(keys) AS key, generate_subscripts(keys, 1) AS place FROM shapes)
         GROUP BY key ORDER BY min((first, place)) LIMIT {columns.MAX_COLUMNS + 1}
     """).fetchall()
-    if any(depth > MAX_NESTING for _, depth in found):
+    if any(depth > MAX_NESTING for _, depth, _ in found):
         raise EtlError(f"{file} is nested more than {MAX_NESTING} deep, which is the limit.")
     members: dict[str, list[str]] = {}
-    for key, _ in found:
+    for key, *_ in found:
         members.setdefault(" ".join(key.lower().split()), []).append(key)
-    firsts = [key for key, _ in found] if len(found) > columns.MAX_COLUMNS else None
+    firsts = [key for key, *_ in found] if len(found) > columns.MAX_COLUMNS else None
     names = columns.usable(firsts or [spellings[0] for spellings in members.values()], file)
-    return dict(zip(names, members.values(), strict=True))
+    count = max((last for *_, last in found), default=0)
+    return dict(zip(names, members.values(), strict=True)), count
 
 
 def _depth(value: str) -> str:
@@ -124,5 +129,8 @@ def _depth(value: str) -> str:
     return f"CASE WHEN {opened} > {MAX_NESTING} THEN {deepest} ELSE 0 END"
 
 
-def _pointer(member: str) -> str:
-    return "/" + member.replace("~", "~0").replace("/", "~1")
+def _member(name: str, is_usual: bool) -> str:
+    if is_usual and name:
+        return f"v.{duck.name(name)}"
+    pointer = "/" + name.replace("~", "~0").replace("/", "~1")
+    return f"json_extract_string(good, {duck.literal(pointer)})"

@@ -56,6 +56,8 @@ def read(paths: Location | Iterable[Location], scratch: Path, expect: Sequence[s
         source=sql,
         source_columns=tuple(name for name in found if name not in columns.OWN),
         scratch=scratch,
+        # Parquet is compressed to about a third.
+        size=3 * sum(part.path.stat().st_size for part in parts),
         is_json=all(part.format == "json" for part in parts),
     )
 

@@ -25,6 +25,8 @@ class Table:
     source_columns: tuple[str, ...]
     scratch: Path
     is_json: bool = False
+    # Roughly, the bytes of its values.
+    size: int = 0
 
     @property
     def sql(self) -> str:

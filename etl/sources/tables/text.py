@@ -69,6 +69,11 @@ def _opened(path: Path, file: str) -> Iterator[io.TextIOWrapper]:
             raise EtlError(f"{file} is a damaged or incomplete gzip file: {error}") from None
 
 
+def row_group(size: int, rows: int) -> str:
+    """The option that keeps a Parquet writer's memory bounded, however long the rows are."""
+    return f"ROW_GROUP_SIZE {min(max((24 << 20) * max(rows, 1) // max(size, 1), 2048), 122_880)}"
+
+
 def too_long(file: str) -> EtlError:
     return EtlError(
         f"{file} has a row of more than {MAX_ROW_BYTES >> 20} MiB, which is the limit. "
