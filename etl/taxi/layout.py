@@ -132,7 +132,7 @@ def require_trips_of(path: Path, scratch: Path, color: str, month: date) -> None
     else:
         advice = "Split it into one file for each month."
     raise etl.EtlError(
-        f"Only {inside:,} of the file's {table.rows:,} trips are from {month:%Y-%m}. {advice}"
+        f"{inside:,} of the file's {table.rows:,} trips are from {month:%Y-%m}. {advice}"
     )
 
 

@@ -19,20 +19,21 @@ _INVENTED = "INVENTED DATA: these trips and places are made up."
 def compose(
     warehouse: etl.Warehouse,
     color: str,
-    months: Sequence[date],
+    span: tuple[date, date],
     left_out: Sequence[Mapping[str, Sequence[Any]]],
     *,
     has_zones: bool,
     invented: bool,
 ) -> dict[str, Any]:
     """Amounts are text, so that JSON keeps their cents."""
+    start, end = span
 
     def by(key: str, table: str) -> list[tuple[Any, ...]]:
         sql = (
             f'SELECT "{key}", sum(trips) AS trips, sum(total_amount) AS total_amount FROM {table} '
             f'WHERE color = $color AND file_month BETWEEN $start AND $end GROUP BY "{key}"'
         )
-        return _rows(warehouse, sql, {"color": color, "start": months[0], "end": months[-1]})
+        return _rows(warehouse, sql, {"color": color, "start": start, "end": end})
 
     days = [(f"{day:%Y-%m-%d}", *totals) for day, *totals in by("day", "taxi_daily")]
     boroughs = None
@@ -44,8 +45,8 @@ def compose(
         boroughs.sort(key=lambda line: -line["trips"])
     return {
         "color": color,
-        "start": f"{months[0]:%Y-%m}",
-        "end": f"{months[-1]:%Y-%m}",
+        "start": f"{start:%Y-%m}",
+        "end": f"{end:%Y-%m}",
         "invented": invented,
         **_total(totals for _, *totals in days),
         "left_out": {

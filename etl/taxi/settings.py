@@ -4,20 +4,28 @@ import re
 from datetime import date
 from typing import Annotated, ClassVar, Literal
 
+import luigi
 from pydantic import BeforeValidator, Field
 
 import etl
 
 
-def _first_day(value: object) -> date:
+def first_day(value: object) -> date:
     if isinstance(value, date):
         return date(value.year, value.month, 1)
     if found := re.fullmatch(r"(\d{4})-(0?[1-9]|1[0-2])", str(value).strip()):
         return date(int(found[1]), int(found[2]), 1)
-    raise ValueError("should be a month, such as 2020-12")
+    raise ValueError(f"{value} is not a month, such as 2020-12")
 
 
-_Month = Annotated[date, BeforeValidator(_first_day)]
+class MonthParameter(luigi.MonthParameter):
+    """Read as the settings are, for a message that says what a month looks like."""
+
+    def parse(self, x: str) -> date:
+        return first_day(x)
+
+
+_Month = Annotated[date, BeforeValidator(first_day)]
 _Color = Annotated[Literal["yellow", "green"], BeforeValidator(lambda text: str(text).lower())]
 
 

@@ -10,7 +10,7 @@ import etl
 from etl.core.receipt import Recipe
 from etl.stage import not_null, quarantine_of, row_count, satisfies, stage, unique
 from etl.taxi import layout, report, summary, tlc
-from etl.taxi.settings import TaxiSettings
+from etl.taxi.settings import MonthParameter, TaxiSettings
 
 _COLOR = "yellow or green."
 # A spreadsheet's row of totals would pass for a trip, and double the takings.
@@ -26,14 +26,14 @@ class _Download(etl.Download):
 
 class FetchTrips(_Download):
     settings = TaxiSettings
-    month = luigi.MonthParameter()
+    month = MonthParameter()
     color = luigi.Parameter(description=_COLOR)
     source = etl.SourceParameter()
 
     @property
     def isolated(self) -> bool:  # type: ignore[override]
         # A month that is here already can do without its recheck.
-        return self.output().receipt_path.exists()
+        return self.output().exists()
 
     def output(self) -> etl.Raw:
         return self.raw("trips.parquet")
@@ -53,7 +53,7 @@ class LoadTrips(etl.LoadTask):
     """Replaces one month of `taxi_trips`. It is typed on its way in, with no staged copy."""
 
     settings = TaxiSettings
-    month = luigi.MonthParameter(description="Such as 2020-12.")
+    month = MonthParameter(description="Such as 2020-12.")
     color = luigi.Parameter(description=_COLOR)
     source = etl.SourceParameter(description="Import this Parquet or CSV file instead.")
 
@@ -83,7 +83,7 @@ class SummarizeTrips(etl.LoadTask):
     """One month's trips and takings by day, hour and zone, without the flagged trips."""
 
     settings = TaxiSettings
-    month = luigi.MonthParameter()
+    month = MonthParameter()
     color = luigi.Parameter(description=_COLOR)
 
     def requires(self) -> LoadTrips:
@@ -142,8 +142,8 @@ class LoadZones(etl.LoadTask):
 class TaxiReport(etl.Task):
     settings = TaxiSettings
     collects_failures = True
-    start = luigi.MonthParameter(description="The first month, such as 2020-12.")
-    end = luigi.MonthParameter(description="The last month. By default, the first.")
+    start = MonthParameter(description="The first month, such as 2020-12.")
+    end = MonthParameter(description="The last month. By default, the first.")
     color = luigi.Parameter(description=_COLOR)
 
     @classmethod
@@ -151,13 +151,9 @@ class TaxiReport(etl.Task):
         values = dict(super().get_param_values(params, args, kwargs))
         return list({**values, "end": values["end"] or values["start"]}.items())
 
-    def months(self) -> list[date]:
-        if self.end < self.start:
-            raise etl.EtlError(f"--end {self.end:%Y-%m} is before --start {self.start:%Y-%m}.")
-        return tlc.months(self.start, self.end)
-
     def requires(self) -> tuple[list[SummarizeTrips], LoadZones]:
-        return [SummarizeTrips(month, self.color) for month in self.months()], LoadZones()
+        months = tlc.months(self.start, self.end)
+        return [SummarizeTrips(month, self.color) for month in months], LoadZones()
 
     def output(self) -> dict[str, etl.File]:
         return {"text": self.report("report.txt"), "json": self.report("report.json")}
@@ -170,7 +166,7 @@ class TaxiReport(etl.Task):
         content = report.compose(
             zones.warehouse,
             self.color,
-            self.months(),
+            (self.start, self.end),
             [month["daily"].facts["left_out"] for month in summaries],
             has_zones=zones.exists(),
             invented=etl.Settings.load().invented,
@@ -200,7 +196,7 @@ class CatchUpTrips(etl.Task):
     """The report up to the newest published month. For a schedule: no new month is no failure."""
 
     settings = TaxiSettings
-    start = luigi.MonthParameter(description="The first month, such as 2020-12.")
+    start = MonthParameter(description="The first month, such as 2020-12.")
     color = luigi.Parameter(description=_COLOR)
 
     def requires(self) -> FetchNewestMonth:

@@ -19,6 +19,14 @@ _ADVICE = "Check the taxi.url setting, and that this network is not blocked."
 
 def months(start: date, end: date) -> list[date]:
     """The first day of each month from `start` to `end`, both included."""
+    if end < start:
+        raise etl.EtlError(f"--end {end:%Y-%m} is before --start {start:%Y-%m}.")
+    if start < (first := min(FIRST_MONTH.values())):
+        raise etl.EtlError(f"TLC's trips start in {first:%Y-%m}. Choose a later --start.")
+    if end > etl.started().date():
+        raise etl.EtlError(
+            f"{end:%Y-%m} is not published yet. CatchUpTrips reports up to the newest month."
+        )
     return [_shifted(start, n) for n in range(_months_between(start, end) + 1)]
 
 
@@ -44,16 +52,19 @@ def asking_for(color: str, month: date, *, had_it: bool) -> Iterator[None]:
     """Around a download: says why a month is not there."""
     if month < (first := FIRST_MONTH[color]):
         raise etl.EtlError(f"TLC's {color} trips start in {first:%Y-%m}, after {month:%Y-%m}.")
+    not_yet = etl.EtlError(
+        f"The {color} trips of {month:%Y-%m} are not published yet. "
+        "TLC adds a month about two months after its end."
+    )
+    if (age := _months_between(month, etl.started())) < 0:
+        raise not_yet
     try:
         yield
     except Refused as error:
         if error.reply.status not in _ABSENT:
             raise
-        if _months_between(month, etl.started()) <= _LONGEST_DELAY_MONTHS and not had_it:
-            raise etl.EtlError(
-                f"The {color} trips of {month:%Y-%m} are not published yet. "
-                "TLC adds a month about two months after its end."
-            ) from None
+        if age <= _LONGEST_DELAY_MONTHS and not had_it:
+            raise not_yet from None
         raise etl.EtlError(
             f"{error.reply.url} answered {error.reply.status}, though TLC should have this month. "
             f"{_ADVICE} With a copy of the file, use LoadTrips --source FILE."

@@ -91,7 +91,7 @@ def test_codes_spelled_as_words_get_their_numbers_and_keep_their_words():
     assert not [name for name in LoadTrips().output().columns() if "index" in name]
 
 
-def test_a_new_column_is_kept_whatever_type_it_has_in_each_month(warehouse_url):
+def test_a_new_column_is_kept_whatever_type_it_has_in_each_month():
     for day, values in [("2010-01", pyarrow.nulls(1)), ("2010-02", [7]), ("2010-03", ["app"])]:
         source = parquet_file(
             1,

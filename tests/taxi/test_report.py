@@ -1,6 +1,7 @@
 from datetime import date
 from decimal import Decimal
 
+import duckdb
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -107,12 +108,13 @@ def test_adding_a_month_costs_one_month_and_leaves_the_others(tlc):
     ) == loaded("color = 'yellow' AND file_month = '2020-11-01'")
 
 
-def test_a_new_edition_or_a_dropped_table_reaches_the_report(tlc, outsider, warehouse_url):
+def test_a_new_edition_or_a_dropped_table_reaches_the_report(tlc):
     build(TaxiReport())
     build(LoadTrips(source=csv_file(trip())))
     build(TaxiReport())
     assert TaxiReport().output()["json"].read_json()["trips"] == 1
-    outsider("DROP TABLE taxi_hourly")
+    with duckdb.connect("data/warehouse.duckdb") as db:
+        db.execute("DROP TABLE taxi_hourly")
     assert build(TaxiReport()).built == ["SummarizeTrips"]
     assert rows('SELECT "hour", trips FROM taxi_hourly') == [(10, 1)]
 
@@ -151,12 +153,16 @@ def test_a_missing_month_stops_the_report_but_not_the_other_months(tlc):
 
 def test_bad_options_are_named():
     assert "before --start" in attempt(TaxiReport(DECEMBER, OCTOBER)).error
+    assert "not published yet" in attempt(TaxiReport(DECEMBER, date(9999, 1, 1))).error
+    assert "start in 2009-01" in attempt(TaxiReport(date(1020, 12, 1), DECEMBER)).error
+    with pytest.raises(ValueError, match="2020-13 is not a month"):
+        TaxiReport.from_str_params({"start": "2020-13"})
     with pytest.raises(etl.EtlError, match=r"--color.*'yellow' or 'green'"):
         TaxiReport(color="blue")
     assert TaxiReport(color="Green") is TaxiReport(DECEMBER, DECEMBER, "green")
 
 
-@given(st.dates(date(2009, 1, 1), date(2030, 1, 1)), st.integers(0, 1000))
+@given(st.dates(date(2009, 1, 1), date(2022, 1, 1)), st.integers(0, 1000))
 def test_a_range_has_the_month_of_each_of_its_days(start, length):
     days = [date.fromordinal(start.toordinal() + n) for n in range(length + 1)]
     assert months(start, days[-1]) == sorted({day.replace(day=1) for day in days})
