@@ -67,7 +67,7 @@ class Text:
         """The rows, or the deletions, in the table's columns."""
         parts = {name: part for name, part in plan.columns.items() if name in only or not only}
         texts = "".join(
-            f"{self._text_of(part)} AS {duck.name(name)}, " for name, part in parts.items()
+            f"{self._text_of(part, dataset)} AS {duck.name(name)}, " for name, part in parts.items()
         )
         chosen = f"FROM ({self.sql}) WHERE _deleted IS {'' if deleted else 'NOT '}TRUE"
         table = Table(
@@ -88,9 +88,17 @@ class Text:
             table = replace(table, relation=f"SELECT * REPLACE ({nowhere}) FROM ({table.relation})")
         return table
 
-    def _text_of(self, part: Part) -> str:
+    def _text_of(self, part: Part, dataset: Dataset) -> str:
         text = part.sql.replace(VALUE, self.field(part.field))
-        return _storable(text) if part.type == "VARCHAR" else text
+        if part.type != "VARCHAR":
+            return text
+        codes = [str(v) for c in dataset.checks if c.accepted == part.field for v in c.values or ()]
+        if codes and self.state.imported:
+            # In a file that a person has edited, ` closed` is the code Closed.
+            listed, folded = duck.literal(codes), duck.literal([code.lower() for code in codes])
+            meant = f"{listed}[list_position({folded}, lower(trim({text})))]"
+            text = f"if({text} IN {listed}, {text}, coalesce({meant}, {text}))"
+        return _storable(text)
 
     def _spelling(self, dataset: Dataset) -> Spelling:
         stated = dataset.spelling

@@ -95,7 +95,7 @@ def test_an_export_reads_alike_however_it_was_saved(site):
     assert not table[2].keys() & {"lat", "long", "point_latitude", "point_longitude"}
 
     header, first, second = csv.reader(EXPORT.splitlines())
-    first[5:7] = ["37,5", "-122,5"]
+    first[3], first[5], first[6] = " open ", "37,5", "-122,5"
     lines = [
         "\ufeff311 cases",
         "",

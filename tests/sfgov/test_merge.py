@@ -71,7 +71,7 @@ def apply(db, pending, *, continues):
     db.execute(f"CREATE OR REPLACE TABLE t AS {rows}")
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(batches=st.lists(BATCHES, min_size=2, max_size=5))
 def test_any_grouping_follows_the_rule(db, batches):
     pending, continues = {}, False

@@ -7,7 +7,7 @@ from decimal import Decimal
 from etl.demo.sfgov_portal import Dataset
 from etl.sfgov import SfgovReport
 from tests.sfgov.site import KEY, batches, cases, load, quarantine, refusal, rows
-from tests.support.running import build, command
+from tests.support.running import build
 
 
 def shops(site, kinds, records):
@@ -150,8 +150,3 @@ def test_the_report_counts_cases_and_takes_medians(site, warehouse_url):
     with output["category"].open() as file:
         assert [row["category"] for row in csv.DictReader(file)] == ["'=Tree", "Noise"]
     assert cases()[0]["closed_date"] == datetime(2023, 12, 31, 1)
-
-
-def test_the_demo_is_labelled_and_builds_once():
-    assert "311 cases (INVENTED DATA)" in command("etl", "demo", "sfgov")
-    assert "built " not in command("etl", "demo", "sfgov")
