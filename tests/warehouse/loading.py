@@ -34,12 +34,12 @@ def held(table: Table, columns="*"):
 
 
 @contextlib.contextmanager
-def polling(look):
+def polling(look, pause=0.02):
     """Calls `look` over and over in the background. Yields all that it returned or raised."""
     seen, stop = set(), threading.Event()
 
     def poll():
-        while not stop.wait(0.02):
+        while not stop.wait(pause):
             try:
                 seen.add(look())
             except Exception as error:

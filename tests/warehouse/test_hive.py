@@ -1,0 +1,200 @@
+"""Hive's own ways, and the taxi pipeline on it. The server is Spark's."""
+
+import json
+import shutil
+from datetime import date, datetime
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from etl import EtlError, Table, Warehouse
+from etl.demo.server import Server
+from etl.demo.taxi import Host, write_trips
+from etl.taxi import LoadTrips, TaxiReport
+from etl.warehouse import hiveserver
+from tests.support.kills import Killer
+from tests.support.running import attempt, build, command, free_port
+from tests.support.spark import Spark
+from tests.taxi.support import loaded, published
+from tests.warehouse.loading import held, load, polling
+from tests.warehouse.tasks import LoadDeliveries
+
+ONE, TWO = "SELECT 1 AS n", "SELECT unnest([1, 2]) AS n"
+DECEMBER = date(2020, 12, 1)
+hive = pytest.mark.hive
+
+
+def things(url):
+    return Table(Warehouse.at(url), "things")
+
+
+@pytest.fixture
+def nowhere():
+    return f"hive://me:hunter2@127.0.0.1:{free_port()}/sales"
+
+
+@pytest.fixture
+def tlc(tmp_path, monkeypatch):
+    (folder := tmp_path / "tlc").mkdir()
+    with Server(Host(folder, trips=2000)) as server:
+        monkeypatch.setenv("ETL_TAXI__URL", server.url)
+        yield folder
+
+
+def test_what_hive_cannot_do_is_refused_before_any_work(nowhere, monkeypatch):
+    monkeypatch.setenv("ETL_WAREHOUSE", f"{nowhere}?upload=lake")
+    result = attempt(LoadDeliveries())
+    assert "deliveries needs append, which hive://127.0.0.1" in result.error
+    assert result.built == []
+    with pytest.raises(EtlError, match="needs merge"):
+        load(things(f"{nowhere}?upload=lake"), ONE, "merge", key=["n"])
+    with pytest.raises(EtlError, match="ends in a space"):
+        load(things(f"{nowhere}?upload=lake").partition(p="a "), ONE)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("", r"needs \?upload="),
+        ("?upload=simplecache::sftp://127.0.0.1/lake", r"needs \?upload="),
+        ("?upload=sftp://me:hunter2@127.0.0.1/lake", "Add &location="),
+        ("?upload=lake&keep_hours=long", "keep_hours should be a whole number"),
+        ("?upload=lake", "Check that the server is running"),
+    ],
+)
+def test_a_mistake_in_the_url_is_named(nowhere, options, message):
+    with pytest.raises(EtlError, match=message) as caught:
+        things(nowhere + options).exists()
+    assert "hunter2" not in str(caught.value)
+
+
+@hive
+def test_both_readers_agree_on_times_decimals_and_added_columns(hive_server):
+    table = things(hive_server.url("readers"))
+    moment, money = datetime(2021, 3, 14, 2, 30, 0, 999_999), Decimal("1234567890.12")
+    load(table.partition(p=1), {"Moment": [moment], "money": [money], "n": [1]})
+    load(table.partition(p=2), "SELECT 0.5 AS money, 2::SMALLINT AS n, 'new' AS more")
+    for is_sparks in ("true", "false"):
+        assert hive_server.execute(
+            "SET spark.sql.session.timeZone=UTC;"
+            f"SET spark.sql.hive.convertMetastoreParquet={is_sparks};"
+            "SELECT moment, money, n, more FROM things ORDER BY p",
+            "readers",
+        ) == [(moment, money, 1, None), (None, Decimal("0.50"), 2, "new")]
+
+
+@hive
+def test_a_folder_that_the_server_cannot_see_is_refused(hive_server, hive_url):
+    load(table := things(hive_url).partition(p=1), ONE)
+    with pytest.raises(EtlError, match=r"2 rows were uploaded.*the server sees 0"):
+        load(things(f"{hive_url}&location={hive_server.folder}/elsewhere").partition(p=1), TWO)
+    assert table.count() == table.receipt().stored["rows"] == 1
+
+
+@hive
+def test_the_location_is_the_receipt_and_old_folders_go_later(hive_server, monkeypatch):
+    url, folder = hive_server.url("aging"), hive_server.folder / "lake/aging/things"
+    table = things(url).partition(p=1)
+    load(table, ONE)
+    [first], receipt = folder.glob("*-*"), table.receipt()
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(hiveserver.Session, "switch", lambda *_: 1 / 0)
+        load(table, TWO)
+    assert table.warehouse.receipts() == {("things", '{"p": 1}'): receipt}
+    load(table, TWO)
+    assert len(list(folder.glob("*-*"))) == 3
+    hive_server.execute(f"ALTER TABLE things PARTITION (p = 1) SET LOCATION '{first}'", "aging")
+    assert table.receipt() == receipt
+    load(things(f"{url}&keep_hours=0").partition(p=2), ONE)
+    assert held(table, "p, n") == [(1, 1), (2, 1)]
+    # The abandoned folder has gone. The one that was switched away by hand is not ours to remove.
+    assert len(list(folder.glob("*-*"))) == 3
+    load(things(f"{url}&keep_hours=0").partition(p=1), TWO)
+    assert not first.exists()
+
+
+@hive
+def test_an_upload_over_sftp_verifies_the_host(hive_server, sshd, tmp_path):
+    lake = hive_server.folder / "by sftp"
+    url = f"{hive_server.url('remote', sshd.url(lake))}&location={lake}&keep_hours=0"
+    with pytest.raises(EtlError, match="SHA256:"):
+        load(things(f"{url}&ssh_folder={tmp_path}"), ONE)
+    assert not lake.exists()
+    table = things(f"{url}&ssh_folder={sshd.client}")
+    load(table, ONE)
+    load(table, TWO)
+    assert table.count() == table.receipt().stored["rows"] == 2
+    assert len(list(lake.glob("remote/things/*-*"))) == 1
+
+
+@hive
+def test_real_months_give_their_sums_and_duckdbs_report(
+    recordings, expected, hive_url, tlc, monkeypatch
+):
+    months = [date(2021, 1, 1), date(2023, 1, 1), date(2023, 2, 1)]
+    names = [f"green_tripdata_{month:%Y-%m}.parquet" for month in months]
+    for name in [*names, "taxi_zone_lookup.csv"]:
+        shutil.copyfile(recordings / "taxi" / name, tlc / name)
+
+    def reports():
+        tasks = [TaxiReport(months[0], color="green"), TaxiReport(*months[1:], color="green")]
+        built = build(*tasks).built
+        return built, [task.output()["json"].read_json() for task in tasks]
+
+    with monkeypatch.context() as patch:
+        patch.setenv("ETL_DATA_DIR", "duck")
+        _, duckdbs = reports()
+    monkeypatch.setenv("ETL_WAREHOUSE", hive_url)
+    assert reports()[1] == duckdbs
+    assert reports() == ([], duckdbs)
+    totals = "SELECT count(*) AS n, sum(total_amount) AS s FROM taxi_trips GROUP BY file_month"
+    printed = command("etl", "sql", f"{totals} ORDER BY file_month", "--format", "csv")
+    facts = [expected[f"taxi/{name}"] for name in names]
+    assert printed.split()[1:] == [f"{f['rows']},{f['sum_total_amount']}" for f in facts]
+
+
+@hive
+@pytest.mark.timeout(900)
+def test_a_reader_sees_the_old_month_or_the_new_through_ten_kills(hive_url, tlc, monkeypatch):
+    monkeypatch.setenv("ETL_WAREHOUSE", hive_url)
+    files = [write_trips(Path(f"{n}.parquet"), "yellow", DECEMBER, 5000 + n, n) for n in (0, 1)]
+    totals = list(map(published, files))
+    loading = ("luigi", "--module", "etl.taxi", "LoadTrips", "--month", "2020-12", "--source")
+    build(LoadTrips(DECEMBER, source=str(files[0])))
+    killer, kills = Killer(), 0
+    with polling(loaded, pause=0.2) as seen:
+        killer.undisturbed(*loading, files[1])
+        while kills < 10:
+            kills += killer.kill(*loading, files[1 - totals.index(loaded())])
+    assert seen == set(totals)
+    build(LoadTrips(DECEMBER, source=str(files[0])))
+    assert loaded() == totals[0]
+
+
+@hive
+@pytest.mark.timeout(900)
+def test_both_executors_of_a_cluster_run_the_reports_query(tlc, monkeypatch):
+    month = write_trips(tlc / "yellow_tripdata_2020-12.parquet", "yellow", DECEMBER, 600_000)
+    with Spark(workers=2) as cluster:
+        monkeypatch.setenv("ETL_WAREHOUSE", cluster.new_database())
+        build(TaxiReport(DECEMBER))
+        assert loaded() == published(month)
+        cluster.stop()
+        [log] = (cluster.folder / "events").glob("app-*")
+        events = [json.loads(line) for line in log.read_text().splitlines()]
+    stages = {
+        stage
+        for event in events
+        if event["Event"] == "SparkListenerJobStart"
+        and "pickup_hour" in event["Properties"].get("spark.job.description", "")
+        and "taxi_trips" in event["Properties"]["spark.job.description"]
+        for stage in event["Stage IDs"]
+    }
+    assert {
+        event["Task Info"]["Executor ID"]
+        for event in events
+        if event["Event"] == "SparkListenerTaskEnd"
+        and event["Stage ID"] in stages
+        and event["Task Metrics"]["Input Metrics"]["Records Read"]
+    } == {"0", "1"}
