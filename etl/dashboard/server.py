@@ -1,9 +1,13 @@
 """Runs Streamlit in this process, with no settings file."""
 
+import os
+import socket
+import sys
 from pathlib import Path
 
 from streamlit.web import cli
 
+from etl.core.errors import EtlError
 from etl.dashboard import cases, errors, taxi, weather
 
 # Given as options, which outrank any Streamlit settings that the user has.
@@ -13,6 +17,8 @@ _STREAMLIT = {
     "server.fileWatcherType": "none",
     "browser.gatherUsageStats": "false",
     "client.toolbarMode": "minimal",
+    # A download would let a spreadsheet take text from the data for formulas.
+    "client.disableDataExport": "true",
     "client.showErrorLinks": "false",
     "runner.magicEnabled": "false",
     "theme.base": "dark",
@@ -27,7 +33,18 @@ _HOSTS = ["--server.allowedHosts=127.0.0.1", "--server.allowedHosts=localhost"]
 
 
 def serve(port: int) -> None:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        raise EtlError(
+            f"Port {port}: {os.strerror(error.errno or 0)}. Give another --port."
+        ) from None
     for page in (weather, taxi, cases, errors):
         page.READER.prepare()
     options = [f"--{key}={value}" for key, value in {**_STREAMLIT, "server.port": port}.items()]
-    cli.main(["run", str(Path(__file__).with_name("app.py")), *options, *_HOSTS], "streamlit")
+    try:
+        cli.main(["run", str(Path(__file__).with_name("app.py")), *options, *_HOSTS], "streamlit")
+    except SystemExit as ending:
+        # Python would crash if it shut down under a thread that is still inside a query.
+        sys.stdout.flush()
+        os._exit(1 if ending.code else 0)

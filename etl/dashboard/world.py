@@ -12,14 +12,18 @@ import streamlit as st
 from etl.dashboard.charts import AMBER, BLUE, WHITE
 
 _HEIGHT = 415
-# The narrowest that the map is drawn, in pixels, and its closest view, in radians of longitude.
+# The narrowest that the map is drawn, in pixels.
 _WIDTH = 330
-_CLOSEST = math.radians(4.6)
+# In degrees: how far a neighbour may be, and the least that is shown with neighbours and without.
+_NEAR, _CLOSEST, _ALONE = 4, 4.6, 30
 
 
 def show(places: pd.DataFrame, chosen: str) -> None:
-    """A dot with its `label` for each place, in a view that holds them all."""
-    rows = places[["place_id", "label", "latitude", "longitude"]].to_dict("records")
+    """A dot for each place, in a view of the chosen one and its neighbours, which get a `label`."""
+    points = places.set_index("place_id")[["latitude", "longitude"]]
+    is_near = ((points - points.loc[[chosen]].iloc[0]).abs() <= _NEAR).all(axis=1)
+    labelled = places["label"].where(is_near.to_numpy(), "")
+    rows = places[["place_id", "latitude", "longitude"]].assign(label=labelled).to_dict("records")
     at = {
         "longitude": {"field": "longitude", "type": "quantitative"},
         "latitude": {"field": "latitude", "type": "quantitative"},
@@ -29,7 +33,7 @@ def show(places: pd.DataFrame, chosen: str) -> None:
         "value": BLUE,
     }
     dots = {
-        "mark": {"type": "circle", "size": 140, "opacity": 1},
+        "mark": {"type": "circle", "size": 140, "opacity": 1, "clip": True},
         "encoding": {**at, "color": color},
     }
     labels = {
@@ -50,7 +54,7 @@ def show(places: pd.DataFrame, chosen: str) -> None:
         "height": _HEIGHT,
         "autosize": {"type": "none"},
         "padding": 0,
-        "projection": _view(places),
+        "projection": _view(points[is_near]),
         "layer": [land, {"data": {"values": rows}, "layer": [dots, labels]}],
     }
     st.vega_lite_chart(spec=spec, width="stretch")
@@ -59,7 +63,8 @@ def show(places: pd.DataFrame, chosen: str) -> None:
 def _view(places: pd.DataFrame) -> dict[str, Any]:
     xs = [math.radians(longitude) for longitude in places["longitude"]]
     ys = [math.asinh(math.tan(math.radians(lat))) for lat in places["latitude"].clip(-80, 80)]
-    span = max(1.4 * (max(xs) - min(xs)), 1.2 * (max(ys) - min(ys)), _CLOSEST)
+    least = math.radians(_CLOSEST if len(places) > 1 else _ALONE)
+    span = max(1.4 * (max(xs) - min(xs)), 1.2 * (max(ys) - min(ys)), least)
     middle = (max(xs) + min(xs)) / 2, math.atan(math.sinh((max(ys) + min(ys)) / 2))
     return {
         "type": "mercator",

@@ -4,16 +4,15 @@ import contextlib
 import json
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 import etl
 from etl.core import disk, faults
 from etl.core.receipt import require_format
 from etl.core.settings import data_dir
+from etl.sources.http import Progress, Unreachable
 from etl.weather.settings import WeatherSettings
-
-Progress = Callable[[float, float | None, str], None]
 
 FORMAT = 1
 SECONDS = {"minute": 60.0, "hour": 3600.0, "day": 86400.0}
@@ -27,42 +26,39 @@ def weight(days: int) -> float:
 
 
 class Allowance:
-    """The calls made today, for the length of one request and its retries."""
+    """The count of today's calls, for the length of one request and its retries."""
 
     def __init__(self, cost: float, progress: Progress) -> None:
         self._cost = cost
         self._progress = progress
         self._path = data_dir() / "state/weather/calls.json"
-        self._calls: list[tuple[float, float]] = []
-        self._charged = False
+        # Times and costs of earlier requests, and the costs of this one's attempts.
+        self._earlier: list[tuple[float, float]] = []
+        self._attempts: list[float] = []
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
-        """The service runs one request at a time for each address, so workers take turns."""
+        """Wait until the request fits. The service runs one at a time for each address."""
         with disk.lock("Open-Meteo"):
-            self._calls = self._read()
+            self._earlier = self._read()
+            self._make_room()
             try:
                 yield
+            except Unreachable:
+                self._attempts.clear()
+                raise
             finally:
-                self._settle()
+                # The service charges a request when it ends, which may be in a later minute.
+                self._write()
 
-    def spend(self) -> None:
-        """Wait until an attempt fits in the minute, and charge it."""
-        self._settle()
-        if earlier := faults.recall(_REFUSED):
-            raise etl.EtlError(earlier[0])
-        settings, now = WeatherSettings.load(), time.time()
-        for period, limit in (("day", settings.calls_per_day), ("hour", settings.calls_per_hour)):
-            began = now - now % SECONDS[period]
-            if sum(cost for at, cost in self._calls if at >= began) + self._cost > limit:
-                raise etl.EtlError(_used_up(period))
-        self._wait_until(self._next_opening(settings.calls_per_minute))
-        self._calls.append((time.time(), self._cost))
-        self._charged = True
+    def charge(self) -> None:
+        """Ahead of each attempt, so that one cut short by a kill is counted too."""
+        self._attempts.append(self._cost)
         self._write()
 
     def refused(self, reason: str) -> None:
-        """Act on a 429. Others at this address use the same allowance, unseen from here."""
+        """Act on an error reply. Others at this address use the same limits, unseen from here."""
+        self._attempts[-1] = 1
         if reason.startswith("Minutely"):
             now = time.time()
             self._wait_until(now - now % SECONDS["minute"] + SECONDS["minute"] * 1.05)
@@ -70,14 +66,21 @@ class Allowance:
             faults.record(_REFUSED, [message := _used_up(period)])
             raise etl.EtlError(message)
 
-    def _next_opening(self, limit: int) -> float:
-        """Any 60 seconds count as a minute, so the service's clock need not agree with ours."""
+    def _make_room(self) -> None:
+        if refusal := faults.recall(_REFUSED):
+            raise etl.EtlError(refusal[0])
+        settings, now = WeatherSettings.load(), time.time()
+        for period, limit in (("day", settings.calls_per_day), ("hour", settings.calls_per_hour)):
+            began = now - now % SECONDS[period]
+            if sum(cost for at, cost in self._earlier if at >= began) + self._cost > limit:
+                raise etl.EtlError(_used_up(period))
+        # Any 60 seconds count as a minute, so the service's clock need not agree with ours.
         total = self._cost
-        for at, cost in reversed(self._calls):
+        for at, cost in reversed(self._earlier):
             total += cost
-            if total > limit:
-                return at + SECONDS["minute"]
-        return 0
+            if total > settings.calls_per_minute:
+                self._wait_until(at + SECONDS["minute"])
+                break
 
     def _wait_until(self, moment: float) -> None:
         if (whole := moment - time.time()) <= 0:
@@ -86,13 +89,6 @@ class Allowance:
         while (left := moment - time.time()) > 0:
             self._progress(whole - left, whole, f"waiting {left:.0f} s for Open-Meteo's limit")
             time.sleep(min(left, 0.5))
-
-    def _settle(self) -> None:
-        """The service charges a request when it ends, which may be in a later minute."""
-        if self._charged:
-            self._calls[-1] = (time.time(), self._cost)
-            self._charged = False
-            self._write()
 
     def _read(self) -> list[tuple[float, float]]:
         now = time.time()
@@ -106,7 +102,8 @@ class Allowance:
             return []
 
     def _write(self) -> None:
-        text = json.dumps({"format": FORMAT, "calls": self._calls})
+        calls = [*self._earlier, (time.time(), sum(self._attempts))]
+        text = json.dumps({"format": FORMAT, "calls": calls})
         disk.write_atomically(self._path, text, durable=False)
 
 

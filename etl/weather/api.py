@@ -9,8 +9,8 @@ from datetime import date, datetime, timedelta
 from typing import Any, TypeVar
 
 import etl
-from etl.sources.http import Reply
-from etl.weather.allowance import Allowance, Progress, weight
+from etl.sources.http import Progress, Reply
+from etl.weather.allowance import Allowance, weight
 from etl.weather.places import Match, Place
 from etl.weather.settings import WeatherSettings
 
@@ -73,9 +73,9 @@ def get(query: Query, read: Callable[[Any], T], progress: Progress | None) -> tu
 
     def inspect(reply: Reply) -> None:
         reason = _reason(reply).replace(key or "\0", "***")
-        if reply.status == 429 and allowance:
+        if reply.status >= 400 and allowance:
             allowance.refused(reason)
-        elif reply.status in (400, 401, 403) and reason:
+        if reply.status in (400, 401, 403) and reason:
             check = "weather.api_key" if key or reply.status > 400 else f"weather.{query.setting}"
             raise etl.EtlError(f"Open-Meteo refused the request: {reason[:300]} (Check {check}.)")
 
@@ -84,7 +84,7 @@ def get(query: Query, read: Callable[[Any], T], progress: Progress | None) -> tu
         # Twenty years have been seen to take 8 s.
         timeout_seconds=120 if query.cost > 1 else 12,
         inspect=inspect,
-        before=allowance.spend if allowance else lambda: None,
+        before=allowance.charge if allowance else lambda: None,
     )
     with allowance.turn() if allowance else contextlib.nullcontext():
         body, reply = http.get(url, values, parse=lambda r: (r.body, json.loads(r.body)))

@@ -107,3 +107,5 @@ def test_data_goes_only_to_a_browser_that_calls_this_machine_by_its_own_name():
             headers = {**upgrade, "Host": host}
             with requests.get(f"{url}/_stcore/stream", headers=headers, stream=True) as reply:
                 assert reply.status_code == status
+        taken = url.rpartition(":")[2]
+        assert "Give another --port" in command("etl", "dashboard", "--port", taken, code=1)

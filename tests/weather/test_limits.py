@@ -1,6 +1,7 @@
 """The free service's limits, its faults, and the paid service's key."""
 
 import json
+import socket
 from datetime import timedelta
 from pathlib import Path
 
@@ -84,6 +85,12 @@ def test_the_services_own_refusal_ends_all_requests_of_the_run(service, clock, p
     assert len(service.refusals) == 1
 
 
+def calls_counted():
+    return sum(
+        cost for _, cost in json.loads(Path("data/state/weather/calls.json").read_text())["calls"]
+    )
+
+
 @pytest.mark.parametrize(
     "response",
     [
@@ -93,11 +100,19 @@ def test_the_services_own_refusal_ends_all_requests_of_the_run(service, clock, p
         refusal("The service is overloaded", 503),
     ],
 )
-def test_a_passing_fault_is_retried_and_each_attempt_is_charged(service, clock, response):
+def test_a_passing_fault_is_retried_and_counted_as_the_service_counts_it(service, clock, response):
     service.replace("/v1/archive", response, times=2)
     build(FetchHistory(BERN))
-    assert FetchHistory(BERN).output().count() == 1
-    assert len(json.loads(Path("data/state/weather/calls.json").read_text())["calls"]) == 3
+    assert (FetchHistory(BERN).output().count(), service.counts()) == (1, {"archive": 3})
+    assert calls_counted() == pytest.approx(service.used[service.window("day")])
+
+
+def test_an_outage_costs_nothing(since_1960, monkeypatch):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("ETL_WEATHER__ARCHIVE_URL", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        assert "Cannot reach" in attempt(FetchHistory(BERN)).error
+    assert calls_counted() == 0
 
 
 @pytest.mark.parametrize(
