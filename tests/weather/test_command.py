@@ -26,7 +26,7 @@ def test_the_command_shows_the_place_chosen_and_fails_by_name(service):
 
 def test_the_demo_is_labelled_and_builds_nothing_the_second_time():
     assert "INVENTED DATA" in command("etl", "demo", "weather")
-    assert "Nothing to do" in command("etl", "demo", "weather")
+    assert ": 0 built" in command("etl", "demo", "weather")
 
 
 @pytest.mark.parametrize("kills", KILLS)

@@ -68,7 +68,7 @@ def test_an_edited_climate_file_rebuilds_only_the_climate_table(service, sql, mo
 
 
 def test_current_weather_expires_and_each_observation_is_kept_once(
-    service, warehouse_url, clock, sql, monkeypatch
+    service, clock, sql, monkeypatch
 ):
     monkeypatch.setenv("ETL_WEATHER__CURRENT_MAX_AGE_MINUTES", "5")
     report("Bern", "Basel")

@@ -66,7 +66,7 @@ def test_an_impossible_temperature_is_quarantined(service, clock, sql):
         [(source, row, original)] = db.sql(
             f"SELECT source_file, source_row, original FROM {duck.parquet(file)}"
         ).fetchall()
-    assert (source.startswith("raw/weather/46.95,7.45/history/"), row) == (True, 3)
+    assert (Path(source).parent, row) == (Path("raw/weather/46.95,7.45/history"), 3)
     assert json.loads(original) == {"day": "2020-01-03", "temperature_max_c": "999.0"}
 
 

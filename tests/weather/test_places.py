@@ -71,9 +71,7 @@ def test_a_common_name_is_looked_up_again_with_its_area(service):
     assert LocateCity("San Jose, UY").chosen()[0] == Place("San José, UY", 0.1, 1)
 
 
-def test_spellings_of_one_place_share_its_rows_and_namesakes_stay_apart(
-    service, warehouse_url, sql
-):
+def test_spellings_of_one_place_share_its_rows_and_namesakes_stay_apart(service, sql):
     build(WeatherReport(cities=["Zurich", "Zürich", "47.370,8.54", "Paris", "Paris, US"]))
     build(WeatherReport(cities=["Home @ 47.37,8.54"]))
     build(WeatherReport(cities=["zurich, CH"]))
