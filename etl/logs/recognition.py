@@ -15,6 +15,7 @@ _HEADERS_TRIED = 1000
 _LOOKS_LIKE_AN_ERROR = re.compile(
     rf"^(?=\S.{{0,60}}\d\d:\d\d:\d\d).{{0,120}}\b(?:{'|'.join(ERROR_LEVELS)})\b.*", re.MULTILINE
 )
+_REST_OF_TRACE = re.compile(r'^(?:\t?at [\w$.]++\(| {0,2}File ")', re.MULTILINE)
 
 
 def unknown_layouts(follower: Follower, batches: etl.Batches, settings: LogSettings) -> list[str]:
@@ -29,7 +30,10 @@ def unknown_layouts(follower: Follower, batches: etl.Batches, settings: LogSetti
             text = _unread_text(parser, batches, stream)
             if not text:
                 follower.recognised[stream.number] = version
-            elif not (seen.is_fresh and _is_begun(text)):
+            elif not (seen.is_fresh and _is_begun(text)) and not (
+                # A rotation may fall in the middle of a trace.
+                follower.recognised and _REST_OF_TRACE.search(text)
+            ):
                 faults.append(_explained(name, text))
     return faults
 

@@ -1,5 +1,6 @@
 """List each source, fetch each log, load and group the errors, write each day's reports, alert."""
 
+import json
 from datetime import date, timedelta
 from typing import Any
 
@@ -9,7 +10,7 @@ import etl
 from etl.core import alerts, run
 from etl.core.receipt import Recipe
 from etl.logs import alerting, folders, parsing, recognition, reports, rotation, streams
-from etl.logs.settings import LogSettings
+from etl.logs.settings import LogSettings, checked_source
 from etl.stage import write_csv
 
 _NO_SOURCE = (
@@ -20,7 +21,10 @@ _NO_SOURCE = (
 
 def _checked(source: object) -> Any:
     """Parameters call this, before Luigi can put a password into a task id."""
-    return LogSettings().overridden({"source": str(source)}).source[0] if source else None
+    try:
+        return checked_source(str(source)) if source else None
+    except ValueError as error:
+        raise etl.EtlError(f"--source {error}.") from None
 
 
 class _Origin(luigi.Parameter[str]):
@@ -60,7 +64,8 @@ class ListLogs(_SourceFetch):
         settings = LogSettings.load()
         with folders.reach(self.origin, settings.ssh) as machine:
             listing = machine.listing(settings.files, settings.exclude, self._was_fetched)
-        self.output().write_json(vars(listing))
+        # In ASCII, which can also spell a local name that is not UTF-8.
+        self.output().write_text(json.dumps(vars(listing)))
         self.record(place=listing.place, logs=[*listing.logs, *listing.missing])
 
     def _was_fetched(self, place: str, log: str) -> bool:

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import hmac
 import re
+import shlex
 import time
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -23,7 +24,7 @@ class KnownHost:
     """What the known_hosts files say of one host."""
 
     def __init__(self, host: str, port: int, files: Sequence[Path]) -> None:
-        self._host, self._port, self._file = host.lower(), port, files[0]
+        self._host, self._port, self._file = host.lower(), port, shlex.quote(str(files[0]))
         self._name = self._host if port == 22 else f"[{self._host}]:{port}"
         # Keys in base64 with their types, by marker.
         self._keys: dict[str | None, dict[str, str]] = {

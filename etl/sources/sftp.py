@@ -250,22 +250,15 @@ def _log_in(
     user = address.user or config.get("user") or getpass.getuser()
     password = address.password or (options.password and options.password.get_secret_value())
     tried: list[str] = []
-    with contextlib.closing(_keys(config, options, tried)) as keys:
-        # A server allows few attempts, so a password that was given is not left until last.
-        if password and not options.key_file:
-            tried.append("the password")
+    with contextlib.closing(_credentials(config, options, password or None, tried)) as credentials:
+        for credential in credentials:
             with contextlib.suppress(paramiko.AuthenticationException):
-                transport.auth_password(user, password)
-        while transport.is_active() and not transport.is_authenticated():
-            if (key := next(keys, None)) is None:
+                if isinstance(credential, str):
+                    transport.auth_password(user, credential)
+                else:
+                    transport.auth_publickey(user, credential)
+            if transport.is_authenticated() or not transport.is_active():
                 break
-            with contextlib.suppress(paramiko.AuthenticationException):
-                if transport.auth_publickey(user, key):
-                    break
-    if password and transport.is_active() and not transport.is_authenticated() and options.key_file:
-        tried.append("the password")
-        with contextlib.suppress(paramiko.AuthenticationException):
-            transport.auth_password(user, password)
     if not transport.is_authenticated():
         raise EtlError(
             f"{address} did not let {user} log in. Tried: {', '.join(tried) or 'nothing'}. "
@@ -273,16 +266,19 @@ def _log_in(
         )
 
 
-def _keys(
-    config: "SSHConfigDict", options: SshOptions, tried: list[str]
-) -> Generator["PKey", None, None]:
-    """The named keys, then the agent's, then the usual files. Each is noted in `tried`."""
+def _credentials(
+    config: "SSHConfigDict", options: SshOptions, password: str | None, tried: list[str]
+) -> Generator["PKey | str", None, None]:
+    """What was named comes first, as a server allows few attempts. Each is noted in `tried`."""
     import paramiko
 
     if options.key_file and not options.key_file.expanduser().is_file():
         raise EtlError(f"There is no key file {options.key_file}. Correct ssh.key_file.")
     named = [options.key_file] if options.key_file else [*map(Path, config.get("identityfile", []))]
     yield from _read_keys(named, options, tried)
+    if password:
+        tried.append("the password")
+        yield password
     if options.agent:
         with contextlib.closing(paramiko.Agent()) as agent:
             for key in agent.get_keys():

@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+import sys
 from datetime import date
 from pathlib import Path
 
@@ -230,6 +232,14 @@ def test_odd_names_stay_in_the_data_folder(folder, ssh, tmp_path):
     load(ssh.url(folder))
     assert {name for (name,) in rows("filename")} == set(odd)
     assert len(list(tmp_path.glob("data/raw/logs/*/bytes/*.zst"))) == len(odd)
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="its disks refuse such names")
+def test_a_name_that_is_not_utf8(folder, ssh):
+    append(folder / os.fsdecode(b"caf\xe9.log"), line("a"))
+    command(*LUIGI, "--source", folder)
+    assert rows("filename, error") == [("caf?.log", "a")]
+    assert "has a name that is not UTF-8" in failure(ssh.url(folder))
 
 
 def test_what_the_server_has_deleted_stays_and_fills_another_warehouse(folder, monkeypatch):

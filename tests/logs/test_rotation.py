@@ -202,3 +202,9 @@ def test_a_damaged_batch_is_an_error(folder, log, tmp_path, monkeypatch):
     monkeypatch.setenv("ETL_FORCE", "LoadErrors")
     with pytest.raises(EtlError, match="is damaged"):
         load(folder)
+
+
+def test_a_rotation_in_mid_trace_is_no_unknown_layout(folder, log):
+    append(folder / "app.log.1", line("a") + TRACE[:40])
+    append(log, TRACE[40:] + "\n")
+    assert load(folder) == ["a"]
