@@ -1,5 +1,6 @@
 """The `etl` command: each subcommand lives in a module of its own."""
 
+import io
 import sys
 
 import typer
@@ -41,6 +42,8 @@ for plain_command in (
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except (EtlError, OSError) as error:

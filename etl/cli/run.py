@@ -12,7 +12,7 @@ from luigi.task import flatten
 
 from etl.cli.output import Json, print_json
 from etl.cli.targets import Force, Targets, name_tasks, parse
-from etl.core import command
+from etl.core import command, history
 from etl.core.console import describe_error, printable
 from etl.core.disk import log
 from etl.core.errors import EtlError
@@ -20,6 +20,7 @@ from etl.core.targets import File
 from etl.core.walk import Walk
 from etl.operate import runs
 from etl.operate.pipelines import Job
+from etl.operate.schedule import limit_own_time
 from etl.warehouse.table import Table
 
 _OUTCOMES = ("built", "unchanged", "skipped")
@@ -48,6 +49,8 @@ def run(
     name_tasks("ETL_ALLOW_SHRINK", allow_shrink, jobs)
     if offline:
         os.environ["ETL_OFFLINE"] = "1"
+    if unattended:
+        limit_own_time(jobs[0].name, jobs[0].settings)
     command.configure()
     summaries = [run_job(job, options, workers) for job in jobs]
     if as_json:
@@ -68,10 +71,11 @@ def run_job(
     os.environ["_ETL_PIPELINE"] = job.name
     began = datetime.now(UTC)
     graph: list[luigi.Task] = []
+    fault = None
     try:
         task = job.task(options)
         result = luigi.build([task], workers=workers or job.settings.workers, detailed_summary=True)
-        succeeded = result.status is luigi.LuigiStatusCode.SUCCESS
+        succeeded = result.status is luigi.LuigiStatusCode.SUCCESS or history.finished_its_root()
         if succeeded:
             walk = Walk(thorough=True)
             walk.judge(task)
@@ -79,8 +83,11 @@ def run_job(
     # Whatever is wrong with one pipeline, even its syntax, the others still run.
     except Exception as error:
         log.error("%s", describe_error(error))
-        with contextlib.suppress(OSError):
-            runs.record_failure(job.name, began, describe_error(error))
+        fault = describe_error(error)
+        # A typing mistake on the command line says nothing about the pipeline's health.
+        if not options:
+            with contextlib.suppress(OSError):
+                runs.record_failure(job.name, began, fault)
         succeeded = False
     since = itertools.takewhile(lambda past: past.started >= began, runs.past_runs(job.name))
     tasks = next((past.tasks for past in since if past.id.endswith(f"-{os.getpid()}")), [])
@@ -97,7 +104,7 @@ def run_job(
         "outputs": list(
             dict.fromkeys(filter(None, map(_published, flatten([t.output() for t in graph]))))
         ),
-        "error": next((task.error for task in tasks if task.error), None),
+        "error": next((task.error for task in tasks if task.error), fault),
         "tasks": tasks,
     }
 

@@ -48,11 +48,11 @@ def verify(
 
     Example: etl verify --repair
     """
+    os.environ["ETL_OFFLINE"] = "1"
     with run.pinned():
         findings = list(verifying.inspect())
         tasks = verifying.void_damaged(findings) if repair else []
     if tasks:
-        os.environ["ETL_OFFLINE"] = "1"
         command.configure()
         luigi.build(tasks)
     problems = [
@@ -73,7 +73,7 @@ def verify(
         print(f"{len(findings):,} checked, {len(problems):,} differed from their receipts.")
         if tasks:
             print("Run the pipelines to refresh what was made from the repaired tables.")
-        elif any(finding.problem and finding.receipt for finding in findings):
+        elif not repair and any(finding.problem and finding.receipt for finding in findings):
             print("`etl verify --repair` rebuilds them from the raw layer.")
     raise typer.Exit(0 if all(each["repaired"] for each in problems) else 1)
 

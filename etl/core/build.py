@@ -110,12 +110,17 @@ def _change_since(recipe: Recipe, task: "Task", inputs: list[luigi.Task]) -> str
 
 def _restore_pruned(walk: Walk, inputs: list[luigi.Task]) -> bool:
     """A pruned file counts as complete until now, when a consumer needs to read it."""
-    pruned = [needed for needed in inputs if has_receipts(needed) and needed.is_pruned()]
-    for needed in pruned:
-        with _locked(needed):
-            if needed.is_pruned():
-                _build(needed, walk, walk.judge(needed).inputs)
-    return bool(pruned)
+    restored = False
+    for needed in inputs:
+        if has_receipts(needed) and needed.is_pruned():
+            with _locked(needed):
+                if needed.is_pruned():
+                    _build(needed, walk, walk.judge(needed).inputs)
+            restored = True
+        elif not needed.output():
+            # A task that only groups others stands for their files.
+            restored |= _restore_pruned(walk, walk.judge(needed).inputs)
+    return restored
 
 
 def _digests(task: "Task") -> list[str | None]:

@@ -1,12 +1,15 @@
 """A task's code fingerprint: its class, and the definitions and .sql files that it reaches.
 
 The source is read, not run, so imports inside functions count without being paid for. Comments,
-docstrings and layout do not count, and neither do other tasks or anything outside the pipeline.
+docstrings and layout do not count, nor does anything outside the pipeline. Of other tasks, only
+the methods that it calls do.
 """
 
 import ast
 import functools
+import glob
 import importlib.util
+import json
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
@@ -47,7 +50,18 @@ def code_of(task_class: type) -> Code:
             # A notebook has no source file.
             members = (getattr(member, "__code__", None) for member in vars(cls).values())
             shapes += [_bytecode(code) for code in members if code]
+        if "<locals>" in cls.__qualname__:
+            shapes += _factory_arguments(cls)
     return Code(digest(sorted(shapes)), tuple(sorted(sql_files)))
+
+
+def _factory_arguments(cls: type) -> Iterator[str]:
+    """The plain values that a class made by a function has been given."""
+    for name, member in vars(cls).items():
+        cells = getattr(member, "__closure__", None) or ()
+        for value in [member, *(cell.cell_contents for cell in cells)]:
+            if isinstance(value, str | int | float | tuple | list | dict) and name[0] != "_":
+                yield json.dumps([name, value], default=lambda _: None, skipkeys=True)
 
 
 def _bytecode(code: CodeType) -> str:
@@ -74,6 +88,35 @@ class _Module:
                     self.imports[alias].append(dotted)
             for name_altered in set(_altered(statement)):
                 self.statements[name_altered].append(statement)
+        for statement in self.tree.body:
+            for registry in self._registries(statement):
+                self.statements[registry].append(statement)
+
+    def _registries(self, statement: ast.stmt) -> set[str]:
+        """The variables in which a decorator of this module may keep what it decorates."""
+        names = set()
+        for decorator in getattr(statement, "decorator_list", []):
+            root = _root_name(decorator) or ""
+            code = [decorator, *self.statements.get(root, [])[:1]]
+            names |= {n.id for part in code for n in ast.walk(part) if isinstance(n, ast.Name)}
+        first = {name: self.statements[name][0] for name in names & self.statements.keys()}
+        return {name for name in first if isinstance(first[name], ast.Assign | ast.AnnAssign)}
+
+    @functools.cached_property
+    def helper_methods(self) -> list[ast.FunctionDef]:
+        """Methods of this module's tasks and settings that neither Luigi nor etl defines."""
+        found = []
+        for node in self.tree.body:
+            if isinstance(node, ast.ClassDef) and self.is_wiring(node.name):
+                ancestors = getattr(sys.modules[self.name], node.name).__mro__
+                framework = [cls for cls in ancestors if cls.__module__.startswith(_FRAMEWORK)]
+                found += [
+                    method
+                    for method in node.body
+                    if isinstance(method, ast.FunctionDef)
+                    and not any(hasattr(cls, method.name) for cls in framework)
+                ]
+        return found
 
     def imported(self, node: ast.AST) -> Iterator[tuple[str, str]]:
         """The local names that an import binds, each with the dotted name it stands for."""
@@ -111,11 +154,14 @@ def _altered(statement: ast.stmt) -> Iterator[str]:
         if isinstance(node, _Definition):
             yield node.name
         elif isinstance(getattr(node, "ctx", None), ast.Store) or isinstance(node, ast.Expr):
-            root: object = node
-            while root is not None and not isinstance(root, ast.Name):
-                root = getattr(root, "func", None) or getattr(root, "value", None)
-            if root:
-                yield root.id
+            if root := _root_name(node):
+                yield root
+
+
+def _root_name(node: object) -> str | None:
+    while node is not None and not isinstance(node, ast.Name):
+        node = getattr(node, "func", None) or getattr(node, "value", None)
+    return node.id if node else None
 
 
 class _Reach:
@@ -126,6 +172,8 @@ class _Reach:
         self.sql_files: set[Path] = set()
         self._home = home
         self._seen: set[object] = set()
+        self._attributes: set[str] = set()
+        self._modules = {home}
         self._todo: list[tuple[_Module, ast.stmt]] = []
         parts = home.name.split(".")
         self._root = home.path.parents[len(parts) - (home.path.stem != "__init__")]
@@ -140,13 +188,29 @@ class _Reach:
             if statement not in self._seen:
                 self._seen.add(statement)
                 self._visit(module, statement)
+            if not self._todo:
+                self._todo += self._methods_called()
+
+    def _methods_called(self) -> list[tuple[_Module, ast.stmt]]:
+        """The class behind `self.requires().club()` is not known, so its name has to do."""
+        return [
+            (module, method)
+            for module in self._modules
+            for method in module.helper_methods
+            if method.name in self._attributes and method not in self._seen
+        ]
 
     def _visit(self, module: _Module, statement: ast.stmt) -> None:
         shape, chains, imports, sql_names = _survey(statement)
         self.shapes.append(shape)
-        self.sql_files |= {module.path.parent / name for name in sql_names}
+        self._seen.update(getattr(statement, "body", []) if isinstance(statement, ast.ClassDef) else [])
+        for name in sql_names:
+            self.sql_files.update(_sql_files(module.path.parent, name))
         local = [pair for node in imports for pair in module.imported(node)]
         for first, *rest in chains:
+            if not first:
+                self._attributes.update(rest)
+                continue
             self._use(module, first, rest)
             for alias, dotted in local:
                 if alias == first:
@@ -157,6 +221,9 @@ class _Reach:
             return
         self._seen.add(key)
         if module.is_wiring(name) and attributes in ([], ["load"]):
+            home = _loaded(getattr(sys.modules[module.name], name).__module__)
+            if home and not home.name.startswith(_FRAMEWORK):
+                self._modules.add(home)
             return
         self._todo += [(module, statement) for statement in module.statements.get(name, [])]
         starred = [dotted.replace("*", name) for dotted in module.imports.get("*", [])]
@@ -173,6 +240,14 @@ class _Reach:
                 return
 
 
+def _sql_files(folder: Path, name: str) -> list[Path]:
+    """The file beside the module; else any whose path may end so, as in `HERE / "sql" / name`."""
+    if (folder / name).is_file():
+        return [folder / name]
+    ending = glob.escape(name.rpartition("/")[2])
+    return [path for depth in range(3) for path in folder.glob(f"{'*/' * depth}*{ending}")]
+
+
 def _find(root: Path, parts: tuple[str, ...]) -> _Module | None:
     base = root.joinpath(*parts)
     for path in (base / "__init__.py", base.with_suffix(".py")):
@@ -183,7 +258,10 @@ def _find(root: Path, parts: tuple[str, ...]) -> _Module | None:
 
 @functools.cache
 def _survey(statement: ast.stmt) -> tuple[str, set[tuple[str, ...]], list[ast.AST], set[str]]:
-    """A statement's digest, the dotted names it reads, its imports and the .sql files it names."""
+    """A statement's digest, the dotted names it reads, its imports and the .sql files it names.
+
+    Each attribute is also a dotted name by itself, with "" as its first part.
+    """
     chains: set[tuple[str, ...]] = set()
     imports: list[ast.AST] = []
     sql_names: set[str] = set()
@@ -197,6 +275,7 @@ def _survey(statement: ast.stmt) -> tuple[str, set[tuple[str, ...]], list[ast.AS
             chains.add((node.id, *attributes))
             return node.id
         if isinstance(node, ast.Attribute):
+            chains.add(("", node.attr))
             return [shape(node.value, (node.attr, *attributes)), node.attr]
         if isinstance(node, ast.Import | ast.ImportFrom):
             imports.append(node)

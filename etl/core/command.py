@@ -49,7 +49,7 @@ def configure(argv: Sequence[str] = (), *, quiet: bool = False) -> None:
                 config.set(section, option, value)
     if not _chosen(argv, "log-level", "logging-conf-file", "no-configure-logging"):
         config.set("core", "no_configure_logging", "true")
-        Console(quiet=quiet).install()
+        Console(quiet=quiet, owns_exit_code=bool(argv)).install()
     is_worker = multiprocessing.current_process().name != "MainProcess"
     if is_worker or _given(argv, "help") or _chosen(argv, *_SCHEDULER):
         return

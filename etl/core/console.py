@@ -10,6 +10,7 @@ from types import TracebackType
 import luigi
 from luigi.task_register import TaskClassException
 
+from etl.core import history
 from etl.core.build import FINISHED, Outcome
 from etl.core.disk import log
 from etl.core.errors import EtlError, explained, hide_passwords
@@ -35,9 +36,10 @@ def printable(text: str) -> str:
 class Console(logging.Handler):
     """Takes the place of Luigi's log, which has a dozen lines for each task."""
 
-    def __init__(self, *, quiet: bool = False) -> None:
+    def __init__(self, *, quiet: bool = False, owns_exit_code: bool = False) -> None:
         """A `quiet` console shows only progress, warnings and errors."""
         super().__init__(logging.WARNING if quiet else logging.INFO)
+        self._owns_exit_code = owns_exit_code
         self._errors: set[str] = set()
         self._root: luigi.Task | None = None
         self._had_work = False
@@ -101,7 +103,11 @@ class Console(logging.Handler):
 
     def _conclude(self, summary: str) -> None:
         if "another worker" in summary or "not granted run permission" in summary:
-            self._say(_HELD_ELSEWHERE)
+            if not history.finished_its_root():
+                self._say(_HELD_ELSEWHERE)
+            elif self._owns_exit_code:
+                # Luigi would exit non-zero because another worker did some of the tasks.
+                sys.exit(0)
         elif "Did not run any tasks" in summary and self._root and not self._had_work:
             self._say(f"Nothing to do: {self._root} is up to date.")
             self._list_reports(self._root)

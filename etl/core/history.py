@@ -19,8 +19,8 @@ from etl.core import disk, run
 from etl.core.build import FINISHED, Outcome
 from etl.core.errors import hide_passwords
 from etl.core.fetch import Fetch
-from etl.core.settings import data_dir
-from etl.core.task import REFUSED, SCHEDULED, Task
+from etl.core.settings import data_dir, section_values
+from etl.core.task import REFUSED, SCHEDULED, Task, pipeline_of
 from etl.core.walk import label
 
 FORMAT = 1
@@ -28,10 +28,20 @@ FORMAT = 1
 NEW_DATA = "new-data"
 
 _closers: list[threading.Thread] = []
+_last_journal: list[Path] = []
 
 
 def folder(pipeline: str) -> Path:
     return data_dir() / "history" / disk.safe_name(pipeline)
+
+
+def name_of(package: str, family: str) -> str:
+    """The `[pipelines.NAME]` that runs this task with no options; else the task's own package."""
+    for name, entry in section_values("pipelines").items():
+        module, _, task = str(entry.get("task") if isinstance(entry, dict) else "").partition(":")
+        if (pipeline_of(module), task) == (package, family) and not entry.get("options"):
+            return name
+    return package
 
 
 def journal_name(started: datetime, pid: int) -> str:
@@ -60,6 +70,15 @@ def settle() -> None:
         _closers.pop().join()
 
 
+def finished_its_root() -> bool:
+    """Whether this process's last run got its last task done, with no failure on the way."""
+    settle()
+    with contextlib.suppress(OSError, ValueError, IndexError):
+        head, *lines = map(json.loads, _last_journal[0].read_bytes().splitlines())
+        return {"done": head["root"]} in lines and not any("error" in line for line in lines)
+    return False
+
+
 def _open(task: luigi.Task, *details: object) -> None:
     """Start the journal at the first sight of one of our tasks."""
     this_run = run.current()
@@ -67,10 +86,11 @@ def _open(task: luigi.Task, *details: object) -> None:
         return
     root = this_run.once("root", lambda: task)
     ours = next((seen for seen in (task, *details) if isinstance(seen, Task)), None)
-    if ours and this_run.journal is None:
-        pipeline = os.environ.get("_ETL_PIPELINE") or ours.pipeline
+    named = os.environ.get("_ETL_PIPELINE")
+    if this_run.journal is None and (pipeline := named or (ours and name_of(ours.pipeline, root.task_family))):
         path = folder(pipeline) / journal_name(this_run.started, os.getpid())
         this_run.journal = str(path)
+        _last_journal[:] = [path]
         this_run.hand_over()
         # A read-only data folder can still answer that there is nothing to do.
         with contextlib.suppress(OSError):
@@ -130,10 +150,16 @@ def _failed(task: luigi.Task, error: object) -> None:
     _note(task=label(task), status="failed", error=hide_passwords(str(error)) or repr(error))
 
 
+def _missing(task: luigi.Task) -> None:
+    if isinstance(task, luigi.ExternalTask):
+        _failed(task, f"{label(task)} is an outside input that does not exist.")
+
+
 def keep() -> None:
     handlers: dict[str, Any] = {
         luigi.Event.DEPENDENCY_DISCOVERED: _open,
         luigi.Event.DEPENDENCY_PRESENT: _present,
+        luigi.Event.DEPENDENCY_MISSING: _missing,
         luigi.Event.START: _started,
         luigi.Event.PROCESSING_TIME: _plain_finished,
         luigi.Event.SUCCESS: _succeeded,

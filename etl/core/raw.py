@@ -72,12 +72,23 @@ class Raw(File):
             content = current.digest
         else:
             content = self._content_digest(self._written())
+            current = self._unless_damaged()
         if current and current.digest == content:
             stored = current.stored
         else:
             stored = self._add_edition(receipt)
         text = replace(receipt, digest=content, stored=stored).to_json()
         disk.write_atomically(self.receipt_path, text)
+
+    def _unless_damaged(self) -> Receipt | None:
+        """The current receipt. An edition that no longer matches it is set aside, not deleted."""
+        receipt = self.stored_receipt()
+        if receipt is None or not (edition := self._edition(receipt)).is_file():
+            return None
+        if file_digest(edition) == receipt.stored.get("sha256"):
+            return receipt
+        edition.replace(edition.with_name(f"damaged-{edition.name}"))
+        return None
 
     def _add_edition(self, receipt: Receipt) -> dict[str, Any]:
         stored = describe(self.draft)

@@ -32,6 +32,7 @@ _declared = set(RESERVED_SECTIONS)
 
 
 def _web_address(url: str) -> str:
+    url = url.strip()
     if not url.lower().startswith(("http://", "https://")):
         raise ValueError("should start with http:// or https://")
     return url.rstrip("/")

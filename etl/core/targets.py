@@ -121,6 +121,21 @@ class File(OnDisk):
     def discard(self) -> None:
         self.receipt_path.unlink(missing_ok=True)
 
+    def keep(self) -> None:
+        """Exempt the file from pruning."""
+        if self.is_prunable:
+            self._kept.touch()
+
+    @property
+    def is_prunable(self) -> bool:
+        # Other staged files are small, and may be read to decide what is complete.
+        is_bulk = self.key.startswith("staged/") and self.location.suffix == ".parquet"
+        return is_bulk and self.location.exists() and not self._kept.exists()
+
+    @property
+    def _kept(self) -> Path:
+        return self.location.with_name(f".{self.location.name}.keep")
+
     def prune(self) -> None:
         """Free the file and keep its receipt. It is built again when a consumer needs it."""
         if receipt := self.receipt():

@@ -52,6 +52,7 @@ class Task(luigi.Task):
     # After publishing, fail with the messages of the isolated tasks that failed upstream.
     collects_failures: ClassVar[bool] = False
 
+    _has_chosen_pipeline = False
     _next_progress = 0.0
 
     # What a pipeline overrides
@@ -157,6 +158,8 @@ class Task(luigi.Task):
                 f"{self.task_family}.output() must return etl's targets: self.staged(name), "
                 "self.report(name) or self.table(name). For other targets, use luigi.Task."
             )
+        if type(self).run is not Task.run and type(self).build is Task.build:
+            raise EtlError(f"{self.task_family} overrides run(). An etl task works in build().")
         if not targets and type(self).build is not Task.build:
             raise EtlError(f"{self.task_family} has a build() and no output() to keep its receipt.")
         return targets
@@ -201,7 +204,8 @@ class Task(luigi.Task):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if "pipeline" not in vars(cls):
+        cls._has_chosen_pipeline = "pipeline" in vars(cls) or cls._has_chosen_pipeline
+        if not cls._has_chosen_pipeline:
             cls.pipeline = pipeline_of(cls.__module__)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -253,6 +257,11 @@ class Task(luigi.Task):
             raise
 
     def run(self) -> Generator[Any, Any, None]:
+        if type(self).expand is not Task.expand:
+            # `expand()` may read these whenever the graph is looked at.
+            for target in flatten(self.input()):
+                if type(target) is File:
+                    target.keep()
         if children := flatten(self.expand()):
             walk = Walk()
             yield luigi.DynamicRequirements(

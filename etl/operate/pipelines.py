@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -12,6 +13,7 @@ from zoneinfo import ZoneInfo
 import luigi
 from pydantic import ConfigDict, Field, field_validator
 
+from etl.core import history
 from etl.core.errors import EtlError
 from etl.core.settings import Options, Section, config_path, section_values
 from etl.core.task import pipeline_of
@@ -25,12 +27,13 @@ BUILT_IN = {
 }
 # On a schedule there is nobody to name the newest month.
 _UNATTENDED = {"taxi": "etl.taxi:CatchUpTrips"}
+_TASK = r"\w[\w.]*:\w+"
 
 
 class Pipeline(Options):
     """One `[pipelines.NAME]` table."""
 
-    task: str | None = Field(default=None, pattern=r"^[\w.]+:\w+$")
+    task: str | None = Field(default=None, pattern=f"^{_TASK}$")
     options: dict[str, Any] = {}
     workers: int = Field(default=1, ge=1)
     cron: str | None = None
@@ -79,6 +82,15 @@ def configured() -> dict[str, Pipeline]:
     return listed or {name: Pipeline() for name in BUILT_IN if section_values(name)}
 
 
+def stands_for(name: str, pipeline: Pipeline, root: str) -> bool:
+    """Whether a run of the task `root` speaks for the pipeline, and not for a part of it."""
+    if not (pipeline.task or pipeline.cron):
+        return True
+    targets = [pipeline.task] if pipeline.task else [BUILT_IN.get(name), _UNATTENDED.get(name)]
+    # A run that could not even begin is recorded under the pipeline's name.
+    return root.partition("(")[0] in {name, *(t.partition(":")[2] for t in targets if t)}
+
+
 class Job:
     """A pipeline's last task, with the options that the settings give it."""
 
@@ -92,8 +104,10 @@ class Job:
                 f"There is no pipeline {given} with a task. Give one of {known} or MODULE:Task, or "
                 f'put task = "MODULE:Task" under [pipelines.{given}] in {config_path()}.'
             )
+        if not re.fullmatch(_TASK, target):
+            raise EtlError(f"{target} is not MODULE:Task, such as orders:LoadOrders for orders.py.")
         self.module, _, self._family = target.partition(":")
-        self.name = pipeline_of(self.module) if ":" in given else given
+        self.name = history.name_of(pipeline_of(self.module), self._family) if ":" in given else given
 
     @classmethod
     def named(cls, names: Sequence[str], *, unattended: bool = False) -> list[Self]:

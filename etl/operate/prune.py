@@ -53,13 +53,13 @@ _Found = Iterator[tuple[Path, Callable[[], object]]]
 
 def _history(before: datetime, faults_before: datetime) -> _Found:
     for pipeline in runs.recorded_pipelines():
-        # The last run and the last success are what `etl status` stands on.
-        has_success = False
-        for position, path in enumerate(runs.journals(pipeline)):
+        # Each task's last success and last failure are what `etl status` stands on.
+        seen: set[tuple[str, bool]] = set()
+        for path in runs.journals(pipeline):
             if run := runs.read(path):
-                first_success = run.status == "succeeded" and not has_success
-                has_success |= first_success
-                needed = position == 0 or first_success or run.status == "running"
+                kind = (run.task.partition("(")[0], run.status == "succeeded")
+                needed = kind not in seen or run.status == "running"
+                seen.add(kind)
                 if run.started < before and not needed:
                     yield path, partial(path.unlink, missing_ok=True)
     for path in (data_dir() / "state/faults").glob("*"):
@@ -69,8 +69,7 @@ def _history(before: datetime, faults_before: datetime) -> _Found:
 
 def _staged(before: datetime) -> _Found:
     for file in stored.files("staged"):
-        # Small staged files, such as a JSON list, may be read to decide what is complete.
-        receipt = file.receipt() if file.path.suffix == ".parquet" and file.path.exists() else None
+        receipt = file.receipt() if file.is_prunable else None
         if receipt and receipt.built_at < before:
             yield file.path, partial(_prune_file, file)
 

@@ -60,6 +60,10 @@ class PastRun:
 def journals(pipeline: str) -> list[Path]:
     """A pipeline's journal files, newest first."""
     history.settle()
+    return _newest_first(pipeline)
+
+
+def _newest_first(pipeline: str) -> list[Path]:
     return sorted(history.folder(pipeline).glob("*.jsonl"), key=lambda p: p.name, reverse=True)
 
 
@@ -135,7 +139,7 @@ def _tasks(lines: list[dict[str, Any]]) -> list[TaskRun]:
 
 def record_failure(pipeline: str, since: datetime, message: str) -> None:
     """Give a cause to the run begun after `since`, or record one that could not even begin."""
-    last = next(past_runs(pipeline), None)
+    last = next(filter(None, map(read, _newest_first(pipeline))), None)
     if last and last.started >= since:
         if last.error:
             return

@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Self
@@ -40,7 +40,8 @@ class _State:
     retry_at: float | None = None
     retries_left: int = 0
     failures_in_a_row: int = 0
-    alerted: str = "ok"
+    # The health that each destination was last told of, by its place in `alerts.urls`; 0 is the log.
+    alerted: dict[str, str] = field(default_factory=dict)
 
     @staticmethod
     def _path(name: str) -> Path:
@@ -71,12 +72,7 @@ def tend(name: str, pipeline: Pipeline, launch: Launch | None = None) -> bool:
             return True
         state = _State.load(name)
         succeeded = _run_if_due(name, pipeline, state, launch) if launch else True
-        try:
-            _alert_on_change(status_of(name, pipeline), pipeline, state)
-        except EtlError as error:
-            log.error("%s: the alert will be tried again. %s", name, error)
-            return False
-        return succeeded
+        return _alert_on_change(status_of(name, pipeline), pipeline, state) and succeeded
 
 
 def _run_if_due(name: str, pipeline: Pipeline, state: _State, launch: Launch) -> bool:
@@ -106,18 +102,53 @@ def _run_if_due(name: str, pipeline: Pipeline, state: _State, launch: Launch) ->
     return not failure
 
 
-def _alert_on_change(status: Status, pipeline: Pipeline, state: _State) -> None:
-    will_retry = state.retry_at is not None and state.failures_in_a_row <= pipeline.retries
-    if status.health in (state.alerted, "paused", "never run") or will_retry:
-        return
+def _alert_on_change(status: Status, pipeline: Pipeline, state: _State) -> bool:
+    """False if a destination could not be told. It alone is tried again next time."""
+    # A retry that is long overdue will not come: the scheduler has stopped.
+    awaited = state.retry_at is not None and (status.running or time.time() < state.retry_at + 900)
+    if status.health in ("paused", "never run") or (awaited and state.failures_in_a_row <= pipeline.retries):
+        return True
     if status.health == "ok":
         title, body = f"{status.pipeline} has recovered", "Its last run succeeded."
     else:
         title, body = f"{status.pipeline} is {status.health}", status.reason
-    log.warning("%s. %s", title, body)
-    alerts.send(f"etl: {title}", f"{body}\n\n`etl history {status.pipeline}` has the details.")
-    state.alerted = status.health
-    state.save(status.pipeline)
+    delivered = True
+    for place in range(len(alerts.AlertSettings.load().urls) + 1):
+        if state.alerted.get(str(place), "ok") == status.health:
+            continue
+        try:
+            if place:
+                more = f"`etl history {status.pipeline}` has the details."
+                alerts.send(f"etl: {title}", f"{body}\n\n{more}", only=place)
+            else:
+                log.warning("%s. %s", title, body)
+        except EtlError as error:
+            log.error("%s: the alert will be tried again. %s", status.pipeline, error)
+            delivered = False
+        else:
+            state.alerted[str(place)] = status.health
+            state.save(status.pipeline)
+    return delivered
+
+
+def limit_own_time(name: str, pipeline: Pipeline) -> None:
+    """End this run at its time limit, even if the scheduler that would do so has been killed."""
+    began = datetime.now(UTC)
+
+    def end() -> None:
+        try:
+            record_failure(name, began, _out_of_time(pipeline))
+        finally:
+            kill = os.killpg if os.getpgrp() == os.getpid() else os.kill
+            kill(os.getpid(), signal.SIGKILL)
+
+    timer = threading.Timer(60 * pipeline.time_limit_minutes, end)
+    timer.daemon = True
+    timer.start()
+
+
+def _out_of_time(pipeline: Pipeline) -> str:
+    return f"It was killed at its time limit of {pipeline.time_limit_minutes:g} minutes."
 
 
 class ChildProcesses:
@@ -138,7 +169,7 @@ class ChildProcesses:
                 raise SystemExit
         if child.poll() is None:
             _kill(child)
-            return f"It was killed at its time limit of {pipeline.time_limit_minutes:g} minutes."
+            return _out_of_time(pipeline)
         if child.returncode < 0:
             _kill(child)
             return f"It was killed by {signal.Signals(-child.returncode).name}."

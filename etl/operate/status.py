@@ -8,7 +8,7 @@ from typing import Literal
 from etl.core import history
 from etl.core.settings import data_dir
 from etl.core.task import pipeline_of
-from etl.operate.pipelines import BUILT_IN, Pipeline, configured
+from etl.operate.pipelines import BUILT_IN, Pipeline, configured, stands_for
 from etl.operate.runs import past_runs, recorded_pipelines
 
 Health = Literal["ok", "failing", "overdue", "paused", "never run"]
@@ -39,6 +39,8 @@ def status_of(name: str, pipeline: Pipeline) -> Status:
     now = datetime.now(UTC)
     running, failure, success = False, None, None
     for run in past_runs(name):
+        if not stands_for(name, pipeline, run.task):
+            continue
         if run.status == "succeeded":
             success = run
             break

@@ -1,6 +1,5 @@
 """Compares the receipts with the files and tables, and rebuilds what differs."""
 
-import contextlib
 import json
 import re
 from collections.abc import Iterator
@@ -8,12 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import luigi
+from luigi.parameter import ParameterException
+from luigi.task_register import TaskClassException
 
 from etl.core import disk
 from etl.core.errors import EtlError
 from etl.core.raw import Batches, Raw
 from etl.core.receipt import Receipt, file_digest
 from etl.core.targets import File, Target
+from etl.core.walk import Walk, has_receipts
 from etl.operate import stored
 from etl.operate.pipelines import import_module
 from etl.warehouse.table import Table
@@ -41,6 +43,9 @@ def inspect() -> Iterator[Finding]:
     for table, receipt in stored.tables():
         finding = _table(table, receipt)
         yield _again(finding) if finding.problem else finding
+    for warehouse in stored.warehouses().values():
+        for name, receipt in warehouse.dropped():
+            yield Finding(Table.of(warehouse, name, receipt), "Its table was dropped.", receipt)
 
 
 def _again(finding: Finding) -> Finding:
@@ -104,20 +109,31 @@ def void_damaged(findings: list[Finding]) -> list[luigi.Task]:
     """
     built = [(finding, finding.receipt) for finding in findings if finding.receipt]
     damaged = [(finding, receipt) for finding, receipt in built if finding.problem]
-    tasks = {json.dumps(receipt.builder): _builder(receipt) for _, receipt in damaged}
+    builders = {json.dumps(receipt.builder): receipt for _, receipt in damaged}
+    tasks = [task for receipt in builders.values() if (task := _builder(receipt))]
     while damaged:
         for finding, _ in damaged:
             with disk.lock(finding.target.key):
                 finding.target.discard()
         tables = {r.recipe.task for finding, r in damaged if isinstance(finding.target, Table)}
         damaged = [(f, receipt) for f, receipt in built if tables & receipt.recipe.inputs.keys()]
-    return list(tasks.values())
+    return tasks
 
 
-def _builder(receipt: Receipt) -> luigi.Task:
+def _builder(receipt: Receipt) -> luigi.Task | None:
+    """The task that built it, unless that is gone, or running it would harm a sound table."""
     module, family, parameters = receipt.builder
-    with contextlib.suppress(luigi.task_register.TaskClassException):
+    try:
         import_module(module)
         task: luigi.Task = luigi.task_register.load_task(None, family, parameters)
-        return task
-    raise EtlError(f"{module} no longer has the task {family}, which built {receipt.recipe.task}.")
+        walk = Walk(thorough=True)
+        walk.judge(task)
+        for needed in filter(has_receipts, walk.verdicts):
+            for table in needed.targets():
+                held = isinstance(table, Table) and table.receipt()
+                if held and held.recipe.task != needed.label:
+                    raise EtlError(f"{table} now holds the rows of {held.recipe.task}.")
+    except (EtlError, TaskClassException, ParameterException) as error:
+        disk.log.warning("%s is left for its next run: %s", receipt.recipe.task, error)
+        return None
+    return task

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from etl.core import run
 from etl.core.errors import EtlError
 from etl.core.fetch import Fetch
 from etl.core.raw import Raw
@@ -29,9 +30,10 @@ class Download(Fetch):
         if path := self._local():
             shutil.copyfile(path, output.draft)
             return
-        # Validators say nothing about another address.
+        # Validators say nothing about another address, and whoever forces a fetch doubts them.
         address = digest(self.address())
-        known = output.facts.get("validators") if output.facts.get("address") == address else None
+        trusted = output.facts.get("address") == address and not run.current().forces(self.task_family)
+        known = output.facts.get("validators") if trusted else None
         validators = Http().download(
             self.address(),
             output.draft,
@@ -53,9 +55,9 @@ class Download(Fetch):
         return f"{reply.url} answers"
 
     def _local(self) -> Path | None:
-        if self.address().lower().startswith(("http://", "https://")):
+        if self.address().lstrip().lower().startswith(("http://", "https://")):
             return None
         path = Path(self.address()).expanduser()
         if not path.is_file():
-            raise EtlError(f"{self.address()} is neither a file nor an http(s) address.")
+            raise EtlError(f"{self.address().partition('?')[0]} is neither a file nor an http(s) address.")
         return path

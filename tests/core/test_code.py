@@ -24,13 +24,35 @@ class ShopStage(etl.Task):
         from shop.lazy import heavy as work
         return shop.prices.net(1) + starred() + work() + RATE, self.sql("stage.sql")
 
+    def helper(self):
+        return 29
+
 class ShopReport(etl.Task):
     def requires(self):
         return ShopStage()
 
     def build(self):
-        return report.render()
+        return report.render(), self.requires().helper(), open(HERE / "sql" / "deep.sql"), RULES
+
+HERE = "shop"
+RULES = []
+
+def rule(function):
+    RULES.append(function)
+
+@rule
+def positive():
+    return 31
+
+def make(factor):
+    class Made(etl.Task):
+        def build(self):
+            return factor
+    return Made
+
+ShopMade = make(37)
 ''',
+    "shop/sql/deep.sql": "SELECT 41",
     "shop/prices.py": "TAX = {}\nTAX['food'] = 7\ndef net(x):\n    return _cut(x)\n"
     "def _cut(x):\n    return x - TAX['food']\ndef unused():\n    return 11\n",
     "shop/report.py": "def render():\n    return '# Title'\n",
@@ -47,12 +69,10 @@ def fingerprints():
     importlib.invalidate_caches()
     try:
         tasks = importlib.import_module("shop.tasks")
-        for task in (tasks.ShopStage, tasks.ShopReport):
+        made = {"stage": tasks.ShopStage, "report": tasks.ShopReport, "made": tasks.ShopMade}
+        for task in made.values():
             task._visible_in_registry = False
-        return {
-            "stage": tasks.ShopStage().fingerprint(),
-            "report": tasks.ShopReport().fingerprint(),
-        }
+        return {name: task().fingerprint() for name, task in made.items()}
     finally:
         for name in [name for name in sys.modules if name.partition(".")[0] in ("shop", "common")]:
             del sys.modules[name]
@@ -69,12 +89,16 @@ def fingerprints():
         ("shop/stage.sql", "19", "200", {"stage"}),
         ("common.py", "23", "24", {"stage"}),
         ("shop/report.py", "# Title", "# Heading", {"report"}),
+        ("shop/tasks.py", "29", "30", {"stage", "report"}),
+        ("shop/tasks.py", "31", "32", {"report"}),
+        ("shop/tasks.py", "37", "38", {"made"}),
+        ("shop/sql/deep.sql", "41", "400", {"report"}),
         ("shop/prices.py", "11", "12", set()),
         ("shop/tasks.py", '"""Stages."""', '"""Other words."""  # and a comment\n\n', set()),
     ],
 )
 def test_an_edit_changes_only_the_tasks_that_reach_it(file, old, new, changed, monkeypatch):
-    Path("shop").mkdir()
+    Path("shop/sql").mkdir(parents=True)
     for name, text in FILES.items():
         Path(name).write_text(text)
     monkeypatch.syspath_prepend(Path.cwd())

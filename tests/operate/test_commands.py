@@ -93,6 +93,7 @@ def test_one_failing_pipeline_does_not_stop_the_next(shop, monkeypatch):
     [
         ("run", "Name a pipeline"),
         ("plan nothing", "There is no pipeline nothing"),
+        ("run ./mine.py:Load", "is not MODULE:Task"),
         ("plan nothing:Load", "Cannot import nothing"),
         ("plan mlb --colour red", "no option --colour"),
         ("plan mlb --season soon", "bad or missing option"),
@@ -140,6 +141,49 @@ def test_verify_finds_damage_and_repairs_it_without_the_source(shop):
     [edition] = Path("data/raw").rglob("*.csv")
     edition.write_text(edition.read_text().replace("Mug", "Jug"))
     assert "backup" in command("etl", "verify", "--repair", code=1)
+    shop.is_down = False
+    command("etl", "run", "--force", "FetchOrders")
+    with duckdb.connect("data/warehouse.duckdb") as db:
+        db.execute("DROP TABLE orders")
+    [dropped] = etl_json("verify", "--repair")["problems"]
+    assert (dropped["problem"], count()) == ("Its table was dropped.", 29)
+
+
+SIZED = """
+import etl, luigi
+class Fill(etl.LoadTask):
+    size = luigi.IntParameter()
+    def output(self): return self.table("orders")
+    def build(self): self.replace(etl.Rows(f"FROM range({self.size})"))
+class Tell(etl.Task):
+    size = luigi.IntParameter()
+    def requires(self): return Fill(self.size)
+    def output(self): return self.report("told.txt")
+    def build(self): self.output().write_text("told")
+class Bulk(etl.Task):
+    def output(self): return self.staged("bulk.parquet")
+    def build(self): self.output().write_text("3")
+class Fan(etl.Task):
+    def requires(self): return Bulk()
+    def expand(self): return Tell(int(self.input().read_text()))
+"""
+
+
+def test_repairing_an_old_report_does_not_turn_a_table_back():
+    Path("sized.py").write_text(SIZED)
+    for size in (1, 3):
+        command("etl", "run", "sized:Tell", "--size", size)
+    Path("data/reports/sized/1/told.txt").unlink()
+    assert "now holds the rows of Fill(size=3)" in command("etl", "verify", "--repair", code=1)
+    assert count() == 3
+    command("etl", "verify")
+
+
+def test_a_file_that_a_fan_out_reads_is_not_pruned():
+    Path("sized.py").write_text(SIZED)
+    command("etl", "run", "sized:Fan")
+    command("etl", "prune", "--yes", env={"ETL_PRUNE__STAGED_DAYS": 0})
+    assert "Nothing to do" in command("etl", "run", "sized:Fan")
 
 
 def test_after_pruning_a_rerun_does_no_work_and_the_table_can_be_rebuilt(shop, monkeypatch):

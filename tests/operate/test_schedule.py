@@ -40,15 +40,16 @@ def test_failure_retry_and_recovery_alert_once_each(shop, set_to, mailbox, monke
     command("etl", "schedule", "--once", code=1)
     assert not mailbox.messages
 
-    unreachable = {"ETL_ALERTS__URLS": f"mailto://127.0.0.1:{free_port()}?from=a@example.com"}
-    assert "will be tried again" in command("etl", "schedule", "--once", env=unreachable, code=1)
-    monkeypatch.setenv("ETL_ALERTS__URLS", mailbox.url)
+    unreachable = f"mailto://127.0.0.1:{free_port()}?from=a@example.org"
+    one_broken = {"ETL_ALERTS__URLS": json.dumps([mailbox.url, unreachable])}
     for _ in range(2):
-        command("etl", "schedule", "--once")
+        assert "will be tried again" in command("etl", "schedule", "--once", env=one_broken, code=1)
     assert [run.status for run in past_runs()] == ["failed", "failed"]
     assert "Back soon" in command("etl", "status", code=1)
 
     shop.is_down = False
+    command("etl", "run", "orders:FetchOrders")
+    command("etl", "status", code=1)
     command("etl", "run")
     [status] = json.loads(command("etl", "status", "--json"))
     assert (status["health"], status["rows_quarantined"]) == ("ok", 1)
@@ -72,6 +73,33 @@ def test_a_run_past_its_time_limit_is_killed(set_to):
     set_to("nap", task="sleeper:Sleep", time_limit_minutes=0.01, retries=0)
     command("etl", "schedule", "--once", code=1)
     assert "time limit" in next(past_runs("nap")).error
+
+
+def test_the_time_limit_outlives_the_scheduler(set_to):
+    Path("sleeper.py").write_text(SLEEPER)
+    set_to("nap", task="sleeper:Sleep", time_limit_minutes=0.02)
+    command("etl", "run", "nap", "--unattended", code=-9)
+    assert "time limit" in next(past_runs("nap")).error
+
+
+PLAIN = """
+import luigi
+class Given(luigi.ExternalTask):
+    def output(self): return luigi.LocalTarget("given")
+class Plain(luigi.WrapperTask):
+    def requires(self): return Given()
+"""
+
+
+def test_plain_luigi_tasks_have_a_health_and_a_missing_input_is_a_failure(set_to):
+    Path("plain.py").write_text(PLAIN)
+    Path("given").touch()
+    set_to("nightly", task="plain:Plain")
+    command("etl", "schedule", "--once")
+    assert "nightly   ok" in command("etl", "status")
+    Path("given").unlink()
+    command("etl", "run", "plain:Plain", code=1)
+    assert "nightly: Given() is an outside input" in command("etl", "status", code=1)
 
 
 def test_runs_do_not_overlap_and_stopping_the_scheduler_stops_its_run(set_to):

@@ -65,8 +65,9 @@ class StageToday(etl.Task):
 def sent(monkeypatch):
     """Delivery itself is tested with a real mail server in test_schedule.py."""
     sent = []
+    monkeypatch.setenv("ETL_ALERTS__URLS", "never-used://")
     monkeypatch.setattr(
-        "etl.core.alerts.send", lambda title, body: sent.append((date.today(), title, body))
+        "etl.core.alerts.send", lambda title, body, only: sent.append((date.today(), title, body))
     )
     return sent
 
@@ -76,7 +77,13 @@ def test_a_year_with_outages_clock_changes_and_downtime(sent, monkeypatch):
     monkeypatch.setenv("ETL_PRUNE__SUPERSEDED_DAYS", "30")
     monkeypatch.setenv("ETL_PRUNE__HISTORY_DAYS", "30")
     # 02:30 does not exist on 28 March, and comes twice on 31 October.
-    daily = Pipeline(cron="30 2 * * *", timezone=BERLIN, retry_minutes=20, max_data_age_hours=100)
+    daily = Pipeline(
+        task="year:StageToday",
+        cron="30 2 * * *",
+        timezone=BERLIN,
+        retry_minutes=20,
+        max_data_age_hours=100,
+    )
     launched, files, journals_read = [], {}, Counter()
     read = runs.read
     monkeypatch.setattr(runs, "read", lambda path: journals_read.update("n") or read(path))

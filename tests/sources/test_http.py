@@ -1,5 +1,6 @@
 import gzip
 import socket
+from datetime import timedelta
 from pathlib import Path
 
 import luigi
@@ -133,12 +134,14 @@ def test_a_download_resumes_in_a_later_run_unless_the_file_was_replaced(later, m
     assert len(list(task.output().location.iterdir())) == 2
 
 
-def test_an_unchanged_file_is_not_sent_again(monkeypatch):
-    monkeypatch.setenv("ETL_FORCE", "GetFile")
+def test_an_unchanged_file_is_not_sent_again_unless_forced(monkeypatch):
+    monkeypatch.setattr(GetFile, "max_age", lambda self: timedelta(0))
     with Server(archive := Archive(b"one")) as server:
-        for archive.body in (b"one", b"one", b"one", b"two"):
+        for archive.body in (b"one", b"one", b"two"):
             build(task := GetFile(server.url))
-    assert [bool(r.headers["If-None-Match"]) for r in server.requests] == [False, True, True, True]
+        monkeypatch.setenv("ETL_FORCE", "GetFile")
+        build(task)
+    assert [bool(r.headers["If-None-Match"]) for r in server.requests] == [False, True, True, False]
     assert [path.read_bytes() for path in task.output().editions()] == [b"one", b"two"]
 
 
