@@ -31,6 +31,8 @@ def extract(task: etl.Task, name: str, workshop: Path) -> None:
     """`workshop` is a folder that outlasts the run, for the ledger and unfinished pages."""
     workshop.mkdir(parents=True, exist_ok=True)
     with duck.connect(task.scratch, workshop / "ledger.duckdb") as db:
+        # It stays open while other connections check and write the batch, and holds only keys.
+        db.execute("SET memory_limit = '350MB'")
         for _ in range(_ATTEMPTS):
             with contextlib.suppress(Changed):
                 position = _Extract(task, name, db, workshop / "pages").run()

@@ -150,3 +150,24 @@ def test_the_report_counts_cases_and_takes_medians(site, warehouse_url):
     with output["category"].open() as file:
         assert [row["category"] for row in csv.DictReader(file)] == ["'=Tree", "Noise"]
     assert cases()[0]["closed_date"] == datetime(2023, 12, 31, 1)
+
+
+def test_a_dropped_raw_table_is_filled_again_and_the_typed_one_stands(site, outsider):
+    site.add(1, 2)
+    load()
+    outsider("DROP TABLE sfgov_cases_raw")
+    load()
+    assert (cases(), len(rows("sfgov_cases_raw"))) == (site.expected(), 2)
+
+
+def test_a_key_may_have_several_columns(site):
+    records = [{"id": str(n % 5), "day": f"2024-01-0{n // 5 + 1}T00:00:00.000"} for n in range(10)]
+    dataset = shops(site, {"id": "text", "day": "calendar_date", "n": "number"}, records)
+    site.set(shops__key=["id", "day"], compare_hours=0)
+    load("shops")
+    del dataset.rows[1]
+    dataset.update(6, {"n": "1"}, site.tick())
+    load("shops")
+    table = rows("sfgov_shops")
+    assert len(table) == 9
+    assert [(row["day"].day, row["n"]) for row in table if row["id"] == "0"] == [(2, 1)]
