@@ -167,6 +167,10 @@ class Warehouse(abc.ABC):
         receipts = once_per_walk(("receipts", self), self.receipts)
         return receipts.get((table, partition_key(partition)))
 
+    def dropped(self) -> list[tuple[str, Receipt]]:
+        """The receipts that outlived their table, with its name."""
+        return []
+
     def cannot(self, mode: Mode, table: str) -> EtlError:
         return EtlError(
             f"{table} needs {mode}, which {self} cannot do. "

@@ -244,6 +244,14 @@ class Database(Warehouse):
         parsed = {(table, key): parse_receipt(text, table) for table, key, text in self._stored()}
         return {place: receipt for place, receipt in parsed.items() if receipt}
 
+    def dropped(self) -> list[tuple[str, Receipt]]:
+        with self._session() as session:
+            if RECEIPTS not in (tables := session.comments()):
+                return []
+            rows = session.run(f"SELECT table_name, receipt FROM {RECEIPTS} ORDER BY 1, id")
+        orphans = [(name, parse_receipt(text, name)) for name, text in rows if name not in tables]
+        return [(name, receipt) for name, receipt in orphans if receipt]
+
     def _stored(self) -> Sequence[Sequence[str]]:
         with self._session() as session:
             return session.receipts()

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from etl.core import disk, duck
 from etl.core.errors import EtlError
+from etl.core.receipt import Receipt
 from etl.warehouse.base import Chunks
 from etl.warehouse.database import KEYS, Database, Session
 from etl.warehouse.mark import Mark
@@ -76,6 +77,9 @@ class DuckDB(Database):
 
     def settle(self, table: str, partition: Mapping[str, object]) -> None:
         """There is no server to outlive a killed client."""
+
+    def dropped(self) -> list[tuple[str, Receipt]]:
+        return super().dropped() if self.path.exists() else []
 
     def columns(self, table: str) -> Schema:
         return super().columns(table) if table in self._summary()["tables"] else {}
@@ -164,7 +168,7 @@ class DuckDB(Database):
 
 @contextlib.contextmanager
 def _flock(path: Path) -> Iterator[None]:
-    """Unlike filelock, this waits in the kernel and works in a read-only folder."""
+    """Works in a read-only folder too, where no load can be under way without the file."""
     is_writable = os.access(path if path.exists() else path.parent, os.W_OK)
     if not (is_writable or path.exists()):
         yield

@@ -26,13 +26,16 @@ class LoadTask(Task):
     # What `build()` may do, so that a warehouse that cannot is refused before any work.
     modes: ClassVar[tuple[Mode, ...]] = ("replace",)
 
-    _follows: Receipt | None = None
-
     def table(self, name: str) -> Table:
         warehouse = Warehouse.of(self.pipeline)
         if lacking := [mode for mode in self.modes if mode not in warehouse.modes]:
             raise warehouse.cannot(lacking[-1], name)
         return Table(warehouse, name)
+
+    def begin(self, recipe: Recipe, scratch: Path) -> None:
+        super().begin(recipe, scratch)
+        self._follows: Receipt | None = None
+        self._written: dict[str, int] = {}
 
     def build(self) -> None:
         staged = [target for target in flatten(self.input()) if isinstance(target, File)]
@@ -51,6 +54,13 @@ class LoadTask(Task):
         self._load("replace", into or self.output(), rows, key)
 
     def append(self, rows: Rows) -> None:
+        """Add the rows of the batches that `new_batches()` found the table to lack."""
+        if self._follows is None:
+            raise EtlError(
+                f"{self.task_family} would add its rows again each time that it is rebuilt. "
+                "Append only when new_batches() says that the table holds the earlier batches, "
+                "or replace a partition."
+            )
         self._load("append", self.output(), rows)
 
     def merge(self, rows: Rows, key: Sequence[str], deletions: Rows | None = None) -> None:
@@ -68,7 +78,9 @@ class LoadTask(Task):
         If it does, append or merge. If not, these are all the batches: replace. That is so at
         first, and after a change to the code, a setting or the raw layer.
         """
-        applied = self._applied(sources)
+        receipt = self.output().receipt()
+        applied = self._applied(receipt, sources)
+        self._follows = None if applied is None else receipt
         pending = [source.after(applied.get(source.key, 0) if applied else 0) for source in sources]
         reached = {}
         for source, batches in zip(sources, pending, strict=True):
@@ -78,8 +90,9 @@ class LoadTask(Task):
         self.record(batches=reached)
         return pending, applied is not None
 
-    def _applied(self, sources: Sequence[Batches]) -> dict[str, int] | None:
-        receipt = self._follows = self.output().receipt()
+    def _applied(
+        self, receipt: Receipt | None, sources: Sequence[Batches]
+    ) -> dict[str, int] | None:
         if receipt is None or "batches" not in receipt.facts or self.outdated(receipt) == "forced":
             return None
         if replace(receipt.recipe, inputs={}) != replace(self.stamp().recipe, inputs={}):
@@ -93,11 +106,6 @@ class LoadTask(Task):
             if source is None or source.count() < number or source[number].digest != chain:
                 return None
         return {key: number for key, (number, _) in receipt.facts["batches"].items()}
-
-    def begin(self, recipe: Recipe, scratch: Path) -> None:
-        super().begin(recipe, scratch)
-        self._follows = None
-        self._written: dict[str, int] = {}
 
     def _load(
         self,

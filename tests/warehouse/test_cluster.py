@@ -73,8 +73,8 @@ def months_built(output):
 def test_two_workers_split_a_backfill(backfill):
     with backfill.worker("--worker-keep-alive") as a, backfill.worker("--worker-keep-alive") as b:
         outputs = [worker.communicate()[0] for worker in (a, b)]
-    # Luigi answers 10 or 25 to a worker that left some tasks to another.
-    assert {a.returncode, b.returncode} <= {0, 10, 25}, outputs
+    # Luigi answers 10 or 25 to a worker that left the last task to another.
+    assert sorted([a.returncode, b.returncode]) in ([0, 0], [0, 10], [0, 25]), outputs
     assert "Nothing to do" in command(*backfill.command)
     first, second = map(months_built, outputs)
     assert first and second

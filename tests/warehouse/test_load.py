@@ -39,7 +39,9 @@ def test_only_new_batches_are_loaded(warehouse_url, outsider):
     deliver(3)
     assert loaded() == 1
     outsider("DROP TABLE deliveries")
-    assert loaded() == 3
+    warehouse = etl.Warehouse.at(warehouse_url)
+    assert [(name, r.stored["rows"]) for name, r in warehouse.dropped()] == [("deliveries", 3)]
+    assert (loaded(), warehouse.dropped()) == (3, [])
     assert held(LoadDeliveries().output()) == [(1,), (2,), (3,)]
 
 
@@ -76,6 +78,17 @@ def test_an_append_to_a_table_that_was_just_dropped_is_refused(
         )
         assert "dropped or loaded by another run" in attempt(LoadDeliveries()).error
     assert loaded() == 3
+
+
+def test_an_append_that_a_rebuild_would_repeat_is_refused():
+    class AddOne(etl.LoadTask):
+        def output(self):
+            return self.table("ones")
+
+        def build(self):
+            self.append(etl.Rows("SELECT 1 AS n"))
+
+    assert "Append only when new_batches()" in attempt(AddOne()).error
 
 
 def test_a_task_loads_each_of_its_tables_once():
