@@ -48,7 +48,7 @@ def append_events(log: Path, first: int, count: int) -> None:
 def run(bench: Bench) -> None:
     log = bench.folder / "logs/app.log"
     append_events(log, 0, EVENTS)
-    assert 495 * MB < log.stat().st_size < 510 * MB, log.stat().st_size
+    assert 165 < log.stat().st_size / EVENTS < 168, log.stat().st_size
     shell = Job(
         ["sh", "-c", "cp $0 copy && sha256sum $0 && LC_ALL=C grep -n ERROR $0 > found", log],
         before=lambda: (bench.folder / "copy").unlink(missing_ok=True),
@@ -69,7 +69,7 @@ def run(bench: Bench) -> None:
 def _whole_run(bench: Bench, log: Path, events: int) -> Job:
     def check() -> None:
         with duckdb.connect(bench.folder / "data/warehouse.duckdb", read_only=True) as db:
-            found = db.sql("SELECT count(*), count(trace) FROM log_errors").fetchone()
+            found = db.execute("SELECT count(*), count(trace) FROM log_errors").fetchone()
         assert found == (events // 100, events // 400), found
         reports = bench.folder.glob("data/reports/logs/*/error_logs.csv")
         assert sum(report.read_bytes().count(b"\n") - 1 for report in reports) == events // 100

@@ -194,7 +194,8 @@ class Local(Folders):
 class _Remote(Folders):
     def __init__(self, address: sftp.Address, connect: Callable[[], "SFTPClient"]) -> None:
         port = f":{address.port}" if address.port not in (None, 22) else ""
-        self.host, self.start = f"sftp://{address.host}{port}", address.path
+        host = f"[{address.host}]" if ":" in address.host else address.host
+        self.host, self.start = f"sftp://{host}{port}", address.path
         self._client = connect
 
     @contextlib.contextmanager

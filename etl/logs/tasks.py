@@ -79,7 +79,7 @@ class ListLogs(_SourceFetch):
 class FetchLog(_SourceFetch):
     """The new bytes of one log, from its live file and its rotated ones."""
 
-    place = luigi.Parameter()
+    place = _Origin()
     name = luigi.Parameter()
     source = _Source()
 

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import sys
 from datetime import date
@@ -299,6 +300,14 @@ def test_bad_settings(key, value, cause, monkeypatch):
     monkeypatch.setenv(f"ETL_LOGS__{key}", value)
     with pytest.raises(EtlError, match=cause):
         probes()
+
+
+def test_a_run_with_nothing_new_imports_nothing_heavy(folder):
+    append(folder / "app.log", line("a"))
+    report(folder)
+    imports = command(*LUIGI, "--source", folder, env={"PYTHONPROFILEIMPORTTIME": 1})
+    assert "etl.logs.tasks" in imports
+    assert not re.findall(r"\b(?:pyarrow|pandas|numpy|paramiko|apprise)$", imports, re.MULTILINE)
 
 
 def test_the_demo():
