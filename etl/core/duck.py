@@ -72,7 +72,9 @@ def files(*paths: str | os.PathLike[str]) -> str:
     return literal([re.sub(r"([*?\[])", r"[\1]", os.fspath(path)) for path in paths])
 
 
-def parquet(*paths: str | os.PathLike[str]) -> str:
-    """A FROM clause over Parquet files, matched by column name."""
-    # Otherwise a folder such as `env=prod` above the data folder would add a column.
-    return f"read_parquet({files(*paths)}, hive_partitioning = false, union_by_name = true)"
+def parquet(*paths: str | os.PathLike[str], by_name: bool = True) -> str:
+    """A FROM clause over Parquet files. Without `by_name` they must all have the same columns."""
+    # Otherwise a folder such as `env=prod` above the data folder would add a column, and a search
+    # for NaN would be answered from the footer's minimum and maximum, which leave it out.
+    options = f"hive_partitioning = false, can_have_nan = true, union_by_name = {by_name}"
+    return f"read_parquet({files(*paths)}, {options})"

@@ -141,7 +141,7 @@ def _select(parts: list[_Part], names: dict[str, str]) -> str:
 
 
 def _scan(paths: list[Path]) -> str:
-    return f"read_parquet({duck.files(*paths)}, hive_partitioning = false)"
+    return duck.parquet(*paths, by_name=False)
 
 
 def _described(db: "DuckDBPyConnection", sql: str) -> dict[str, str]:
