@@ -33,7 +33,9 @@ def run(bench: Bench) -> None:
                 seconds[title].append(time.perf_counter() - began)
                 assert "These figures were read" not in page.inner_text(".heading")
                 assert title != "Taxis" or f"{counted:,}" in page.inner_text(".tiles")
-    bench.limit("First view in a new browser, with Streamlit's own start", first, 2, "s")
+    bench.limit(
+        "First view of a server just started, in a browser with an empty cache", first, 2, "s"
+    )
     for title, times in seconds.items():
         bench.limit(f"{title} page, 30M trips loaded", statistics.median(times), 2, "s")
 

@@ -71,6 +71,7 @@ def _view(places: pd.DataFrame) -> dict[str, Any]:
         "center": [math.degrees(angle) for angle in middle],
         "scale": _WIDTH / span,
         "translate": {"expr": "[width / 2, height / 2]"},
+        "clipExtent": {"expr": "[[-5, -5], [width + 5, height + 5]]"},
     }
 
 

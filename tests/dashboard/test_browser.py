@@ -68,7 +68,7 @@ def test_every_page_draws_and_the_city_changes_while_loads_run(demo):
                 assert page.locator('.fault, [data-testid="stException"]').count() == 0
             choose_city(page, "Zurich")
         assert set(outcomes) == {True}
-        assert page.locator(CHART).nth(1).locator(".mark-shape path").count() > 100
+        assert page.locator(CHART).nth(1).locator(".mark-shape path[d^=M]").count() >= 4
         assert [address for address in asked if not address.startswith(url)] == []
 
         # A long load holds this lock from its start to its end.
