@@ -14,8 +14,8 @@ _DAY = date(2020, 7, 1)
 def probes() -> dict[str, Callable[[], str]]:
     return {
         "geocoding": _geocoding,
-        "current weather": _forecast,
-        "weather history": _archive,
+        "forecast": _forecast,
+        "archive": _archive,
         "climate file": lambda: FetchClimate().probe(),
     }
 
