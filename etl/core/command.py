@@ -3,6 +3,7 @@
 Luigi imports the module before it reads its settings. Whatever the user has set is left alone.
 """
 
+import gc
 import multiprocessing
 import sys
 from collections.abc import Sequence
@@ -42,6 +43,8 @@ def is_luigi_command(argv: Sequence[str]) -> bool:
 
 
 def configure(argv: Sequence[str] = (), *, quiet: bool = False) -> None:
+    # What has been imported stays until the end, and scanning it takes a tenth of a short run.
+    gc.freeze()
     config = get_config()
     for section, options in _DEFAULTS.items():
         for option, value in options.items():

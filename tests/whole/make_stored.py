@@ -1,0 +1,60 @@
+"""Writes a small data folder of invented data, which every later release must open.
+
+Run it when a stored format gets a new version, and keep the earlier archives:
+python -m tests.whole.make_stored NAME
+"""
+
+import json
+import os
+import re
+import shutil
+import sys
+import tarfile
+import tempfile
+from email.message import Message
+from pathlib import Path
+
+import etl
+from etl.demo import session, taxi
+from etl.demo.server import Request
+from etl.operate.pipelines import BUILT_IN
+from tests.support.running import command
+
+SMALL = {
+    "ETL_DATA_DIR": "data",
+    "ETL_TAXI__START": "2020-12",
+    "ETL_WEATHER__CITIES": '["Bern"]',
+    "ETL_WEATHER__HISTORY_START": "2025-01-01",
+    "ETL_WEATHER__BIRTH_YEAR": "2025",
+    "ETL_PIPELINES__MLB__CRON": "0 6 1 1 *",
+}
+
+
+def row_counts():
+    warehouse = etl.Warehouse.of("")
+    count = 'SELECT count(*) FROM "{}"'.format
+    return {table: warehouse.query(count(table))[0][0].as_py() for table in warehouse.tables()}
+
+
+def anonymous(member):
+    return member.replace(uid=0, gid=0, uname="", gname="")
+
+
+if __name__ == "__main__":
+    archive = Path(__file__).absolute().with_name("stored") / f"{sys.argv[1]}.tar.xz"
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        with session.services(BUILT_IN, Path("sources")):
+            os.environ.update(SMALL)
+            few_trips = taxi.Host(Path("sources/invented-sources/taxi"), trips=200)
+            few_trips(Request("GET", "/trip-data/yellow_tripdata_2020-12.parquet", {}, Message()))
+            command("etl", "schedule", "--once")
+            command("etl", "run", *BUILT_IN)
+            Path("data/made.json").write_text(json.dumps({"env": SMALL, "rows": row_counts()}))
+        shutil.rmtree("data/state/locks")
+        for journal in Path("data/history").rglob("*.jsonl"):
+            journal.write_text(
+                re.sub(r'"host": "[^"]*"', '"host": "localhost"', journal.read_text())
+            )
+        with tarfile.open(archive, "w:xz") as packed:
+            packed.add("data", filter=anonymous)

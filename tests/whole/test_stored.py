@@ -1,0 +1,37 @@
+"""Data folders that earlier releases wrote open whole."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+import time_machine
+
+from etl.operate.pipelines import BUILT_IN, Job
+from etl.operate.runs import past_runs
+from tests.support.running import build, command
+from tests.whole.make_stored import row_counts
+
+
+@pytest.mark.parametrize(
+    "archive", sorted(Path(__file__).with_name("stored").glob("*.tar.xz")), ids=lambda p: p.name
+)
+def test_its_tables_history_and_raw_layer_are_read(archive, monkeypatch):
+    with tarfile.open(archive) as packed:
+        packed.extractall(filter="data")
+    made = json.loads(Path("data/made.json").read_text())
+    offline = {"ETL_OFFLINE": "1", "ETL_MLB__TEAM": "Alder Bay Herons", "ETL_INVENTED": "1"}
+    for name, value in (made["env"] | offline).items():
+        monkeypatch.setenv(name, value)
+
+    assert row_counts() == made["rows"]
+    assert " 0 differed" in command("etl", "verify")
+    runs = list(past_runs())
+    assert {(run.pipeline, run.status) for run in runs} == {(p, "succeeded") for p in BUILT_IN}
+
+    Path("data/warehouse.duckdb").unlink()
+    with time_machine.travel(runs[0].ended):
+        for name in BUILT_IN:
+            build(Job(name).task())
+    rebuilt = row_counts()
+    assert {table: rebuilt[table] for table in made["rows"]} == made["rows"]
