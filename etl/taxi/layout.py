@@ -11,8 +11,8 @@ from etl.sources import tables
 from etl.sources.tables import Column, Spelling
 
 _MONEY = "DECIMAL(12,2)"
-# For a spreadsheet's 12/1/20.
-_CENTURY = 2000
+# A spreadsheet writes 12/1/20.
+_SPELLING = Spelling(first_year=2000)
 
 
 def _optional(kind: str, *names: str, sql: str | None = None) -> Column:
@@ -76,7 +76,7 @@ _WORDS = {
     ),
 }
 _IS_WORD = r"regexp_matches(value, '[^\d\s.,+-]')"
-# Until then, the flag was often 1 or 0.
+# Until then, store_and_forward could be 1 or 0.
 _LAST_YEAR_OF_DIGITS = 2010
 _YES_OR_NO = """CASE
     WHEN value::VARCHAR IN ('1', '1.0') THEN 'Y'
@@ -84,8 +84,9 @@ _YES_OR_NO = """CASE
     ELSE value::VARCHAR
 END"""
 _CHARGE = re.compile(r".*_(fee|surcharge|tax|toll|amount)")
-# What the load adds, and the row numbers that pandas left in two files of 2010.
+# The names that the load adds.
 _DERIVED = {"color", "file_month", "is_outside_month", "is_negative_fare", "ends_before_start"}
+# pandas left these in two files of 2010.
 _ROW_NUMBERS = "index_level_0"
 
 _GREEN_ONLY = ("lpep_pickup_datetime", "ehail_fee", "trip_type")
@@ -94,17 +95,20 @@ _GREEN_ONLY = ("lpep_pickup_datetime", "ehail_fee", "trip_type")
 def trips(path: Path, scratch: Path, month: date) -> tables.Table:
     """A file's trips, typed."""
     table = _read(path, scratch)
-    return table.typed(_columns(table, month), Spelling(first_year=_CENTURY), others=False)
+    return table.typed(_columns(table, month), _SPELLING, others=False)
 
 
 def zones(path: Path, scratch: Path) -> tables.Table:
-    return tables.read(path, scratch, expect=tables.names(_ZONES)).typed(_ZONES, others=False)
+    table = tables.read(path, scratch, expect=tables.names(_ZONES)).typed(_ZONES, others=False)
+    if not table.rows:
+        raise etl.EtlError("The zone lookup has a header and no zones.")
+    return table
 
 
 def require_trips_of(path: Path, scratch: Path, color: str, month: date) -> None:
     """Raise unless this is a trip file of that colour, with most of its pickups in that month."""
     table = _read(path, scratch)
-    typed = table.typed(_necessary(month), Spelling(first_year=_CENTURY), others=False)
+    typed = table.typed(_necessary(month), _SPELLING, others=False)
     is_green = table.find(*_GREEN_ONLY) and not table.find("tpep_pickup_datetime")
     if (found := "green" if is_green else "yellow") != color:
         raise etl.EtlError(
@@ -164,7 +168,7 @@ def _columns(table: tables.Table, month: date) -> dict[str, Column]:
             columns[text_name] = _optional("VARCHAR", given, sql=f"if({_IS_WORD}, value, NULL)")
 
     for given in table.columns:
-        name = tables.snake_case(given)
+        name = tables.snake_case(given) or "unnamed"
         if given not in found.values() and name != _ROW_NUMBERS:
             # TLC changes a column's type between months. Text and money hold every one of them.
             kind = _MONEY if _CHARGE.fullmatch(name) else "VARCHAR"

@@ -8,7 +8,7 @@ import luigi
 
 import etl
 from etl.core.receipt import Recipe
-from etl.stage import not_null, quarantine_of, row_count, satisfies, stage, unique
+from etl.stage import not_null, quarantine_of, satisfies, stage, unique
 from etl.taxi import layout, report, summary, tlc
 from etl.taxi.settings import MonthParameter, TaxiSettings
 
@@ -134,7 +134,7 @@ class LoadZones(etl.LoadTask):
         return [quarantine_of(self)]
 
     def build(self) -> None:
-        checks = [row_count(), not_null("location_id"), unique("location_id")]
+        checks = [not_null("location_id"), unique("location_id")]
         staged = stage(self, layout.zones(self.input().path, self.scratch), checks=checks)
         self.replace(etl.Rows(staged.sql))
 

@@ -171,3 +171,8 @@ def test_a_wrong_import_never_becomes_the_current_edition(lines, header, message
 
 def test_a_yellow_file_is_not_loaded_as_green():
     assert "--color yellow" in attempt(LoadTrips(color="green", source=csv_file(trip()))).error
+
+
+def test_an_amount_that_is_no_number_is_quarantined():
+    build(LoadTrips(JANUARY_2010, source=parquet_file(3, total_amount=[1.0, float("nan"), 2.0])))
+    assert loaded() == (2, Decimal("3.00"))
