@@ -20,7 +20,7 @@ from etl.warehouse.database import KEYS, Database, Session
 from etl.warehouse.mark import Mark
 from etl.warehouse.rows import Portable
 from etl.warehouse.schema import Schema
-from etl.warehouse.timer import after
+from etl.warehouse.timer import announced
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -125,8 +125,8 @@ class DuckDB(Database):
     def _locked(self) -> Iterator[None]:
         """Whoever holds the queue goes next, so a busy reader cannot keep a load out."""
         with contextlib.ExitStack() as held:
-            notice = f"waiting   for another load or query that is using {self}"
-            with after(2, lambda: disk.log.info("%s", notice)), _flock(self._beside(".queue")):
+            others = f"another load or query that is using {self}"
+            with announced(others), _flock(self._beside(".queue")):
                 held.enter_context(_flock(self._beside(".lock")))
             yield
 

@@ -9,7 +9,6 @@ import pymysql
 from pymysql.constants import FIELD_TYPE
 
 from etl.core import duck
-from etl.core.disk import log
 from etl.core.errors import EtlError
 from etl.core.receipt import digest
 from etl.warehouse.address import CONNECT_SECONDS, STALLED, Address
@@ -19,6 +18,7 @@ from etl.warehouse.mark import Mark
 from etl.warehouse.rows import Portable
 from etl.warehouse.schema import Schema
 from etl.warehouse.statement import Dialect
+from etl.warehouse.timer import announced
 
 _OLD_PREFIX = "_etl_old_"
 _OPTIONS = (
@@ -172,8 +172,7 @@ class _Session(Session):
     @contextlib.contextmanager
     def lock(self, table: str, part: str) -> Iterator[None]:
         name = self._lock_name(table, part)
-        if not self.run(f"SELECT GET_LOCK({name}, 1)")[0][0]:
-            log.info("waiting   for MySQL to finish another change to %s", table)
+        with announced(f"the server to finish another change to {table}"):
             if not self.run(f"SELECT GET_LOCK({name}, {self._address.timeout})")[0][0]:
                 raise self._address.error(STALLED, {})
         yield

@@ -9,7 +9,6 @@ from typing import Any
 
 import psycopg2
 
-from etl.core.disk import log
 from etl.core.receipt import digest
 from etl.warehouse.address import CONNECT_SECONDS, STALLED, Address
 from etl.warehouse.base import Chunks
@@ -18,7 +17,7 @@ from etl.warehouse.mark import Mark
 from etl.warehouse.rows import Portable
 from etl.warehouse.schema import Schema
 from etl.warehouse.statement import Dialect, is_report
-from etl.warehouse.timer import after
+from etl.warehouse.timer import after, announced
 
 # By type id. 1700, numeric, is apart.
 _KINDS = {
@@ -152,8 +151,7 @@ class _Session(Session):
     @contextlib.contextmanager
     def lock(self, table: str, part: str) -> Iterator[None]:
         number = int(digest([table, part])[:15], 16)
-        if not self.run(f"SELECT pg_try_advisory_lock({number})")[0][0]:
-            log.info("waiting   for PostgreSQL to finish another change to %s", table)
+        with announced(f"the server to finish another change to {table}"):
             self.run(f"SELECT pg_advisory_lock({number})")
         yield
         self.run(f"SELECT pg_advisory_unlock({number})")

@@ -54,7 +54,11 @@ class Rows:
         self, engine: "DuckDBPyConnection", constants: Mapping[str, object] | None = None
     ) -> "Portable":
         """These rows in types that every warehouse has, led by a partition's `constants`."""
-        fixed = {column: duck.literal(value) for column, value in (constants or {}).items()}
+        # A number's own size must not decide its column's type.
+        fixed = {
+            column: duck.literal(value) + "::BIGINT" * (type(value) is int)
+            for column, value in (constants or {}).items()
+        }
         own = _describe(engine, self.sql)
         own = [
             (column, kind) for column, kind in own if column.lower() not in map(str.lower, fixed)

@@ -4,6 +4,8 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator
 
+from etl.core.disk import log
+
 
 @contextlib.contextmanager
 def after(seconds: float, action: Callable[[], object]) -> Iterator[None]:
@@ -16,3 +18,8 @@ def after(seconds: float, action: Callable[[], object]) -> Iterator[None]:
         timer.cancel()
         # No thread may be left for Luigi to fork with.
         timer.join()
+
+
+def announced(awaited: str) -> contextlib.AbstractContextManager[None]:
+    """Say what a block waits for, once that has taken long enough to notice."""
+    return after(2, lambda: log.info("waiting   for %s", awaited))

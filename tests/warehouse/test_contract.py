@@ -135,8 +135,8 @@ def test_a_table_has_one_way_of_partitioning(table):
 
 def test_columns_are_added_and_matched_by_name(table):
     load(table.partition(p=1), {"a": [1], "b": ["x"]})
-    load(table.partition(p=2), "SELECT 0.5::DOUBLE AS c, 2::SMALLINT AS A")
-    assert held(table, "p, a, b, c") == [(1, 1, "x", None), (2, 2, None, 0.5)]
+    load(table.partition(p=2**40), "SELECT 0.5::DOUBLE AS c, 2::SMALLINT AS A")
+    assert held(table, "p, a, b, c") == [(1, 1, "x", None), (2**40, 2, None, 0.5)]
 
 
 def test_a_column_keeps_its_type(table):

@@ -155,6 +155,20 @@ def test_real_months_give_their_sums_and_duckdbs_report(
 
 
 @hive
+def test_the_dashboard_and_verify_read_it(hive_url, tlc, monkeypatch):
+    from etl.dashboard import reading, taxi
+    from tests.dashboard.test_pages import opened, tiles
+
+    monkeypatch.setenv("ETL_WAREHOUSE", hive_url)
+    assert opened("taxi").code[0].value == "etl run taxi"
+    build(TaxiReport(DECEMBER))
+    monkeypatch.setattr(taxi, "READER", reading.Reader("taxi", taxi._read))
+    kept, _ = loaded("NOT (is_outside_month OR is_negative_fare OR ends_before_start)")
+    assert tiles(opened("taxi"))["Trips"] == f"{kept:,}"
+    command("etl", "verify")
+
+
+@hive
 @pytest.mark.timeout(900)
 def test_a_reader_sees_the_old_month_or_the_new_through_ten_kills(hive_url, tlc, monkeypatch):
     monkeypatch.setenv("ETL_WAREHOUSE", hive_url)

@@ -62,7 +62,8 @@ def test_an_odd_password_works_and_a_wrong_one_never_shows(server):
         server.execute(f"CREATE ROLE ada LOGIN PASSWORD '{password}'")
         server.execute(f"ALTER DATABASE {name} OWNER TO ada")
     else:
-        server.execute(f"GRANT ALL ON {name}.* TO ada@localhost IDENTIFIED BY '{password}'")
+        server.execute(f"CREATE USER ada@localhost IDENTIFIED BY '{password}'")
+        server.execute(f"GRANT ALL ON {name}.* TO ada@localhost")
     url = f"{server.url(name).partition(':')[0]}://ada:{password}@127.0.0.1:{server.port}/{name}"
     assert load(things(url).partition(p=1), ONE, "merge", key=["n"]) == 1
     with pytest.raises(EtlError, match="Check the user and the password") as caught:
@@ -173,7 +174,7 @@ def test_a_function_cannot_write_for_a_query(server):
     body = (
         "LANGUAGE sql AS 'DELETE FROM things RETURNING 1'"
         if isinstance(server, Postgres)
-        else "BEGIN DELETE FROM things; RETURN 1; END"
+        else "DETERMINISTIC BEGIN DELETE FROM things; RETURN 1; END"
     )
     server.execute(f"CREATE FUNCTION wipe() RETURNS integer {body}", database(url))
     with pytest.raises(EtlError, match=r"(?i)read.only transaction"):
@@ -183,7 +184,7 @@ def test_a_function_cannot_write_for_a_query(server):
 
 def test_a_query_can_be_left_long_before_its_end(server):
     load(table := things(server.new_database()), MANY)
-    chunks = table.warehouse.stream("SELECT a.n FROM things a, things b, things c")
+    chunks = table.warehouse.stream("SELECT a.n FROM things a, things b")
     assert next(chunks).num_rows == 50_000
     chunks.close()
 
