@@ -242,3 +242,22 @@ def test_recorded_files_have_the_rows_that_other_readers_find(recordings, patter
         table = tables.read(path, tmp_path)
         found = duckdb.sql(f"SELECT count(*) FROM ({table.good})").fetchall()
         assert found == duckdb.sql(f"SELECT count(*) FROM '{path}'").fetchall() == [(table.rows,)]
+
+
+@pytest.mark.parametrize(
+    "content", ["id,kind,note\n1,x,y\n2,amount,id\n", "a,b,c\n1,x,y\n2,amount,z\n"]
+)
+def test_a_value_that_is_a_declared_name_does_not_become_the_header(content):
+    assert rows(read(content, ["id", "amount"]), "#1") == [("1",), ("2",)]
+
+
+def test_a_first_row_of_values_is_not_taken_for_names():
+    with pytest.raises(EtlError, match="no header"):
+        read("1,Ada,2024-01-05\n2,Grace,2024-01-06\n")
+    assert rows(read("2024,Q1\nNorth,5\n")) == [("North", "5")]
+    assert rows(read("region,2023,2024\n1,5,6\n")) == [("1", "5", "6")]
+
+
+def test_members_that_differ_only_in_case_are_not_merged():
+    with pytest.raises(EtlError, match=r"Row 2 .* 'e' and 'E'"):
+        read('{"e": "trade"}\n{"e": "trade", "E": 17}\n')

@@ -222,3 +222,17 @@ def test_any_amount_comes_back(amounts, marks):
     amounts = [*amounts, Decimal("0.125")]
     spelled = [f"{a:,}".translate({ord(","): marks[0], ord("."): marks[1]}) for a in amounts]
     assert typed("DECIMAL(14,3)", spelled) == amounts
+
+
+def test_a_stray_mark_does_not_turn_decimals_into_thousands():
+    prices = ["1.459"] * 40 + ["1,46"]
+    with pytest.raises(EtlError, match="decimals or thousands"):
+        typed("DOUBLE", prices)
+    table = table_of(x=prices, y=["0.5"] * 41).typed({"x": "DOUBLE", "y": "DOUBLE"})
+    assert outcome(table) == [1.459] * 40 + ["bad"]
+    assert typed("DOUBLE", ["1.459"] * 40 + ["1.459,5"])[0] == 1459
+
+
+def test_local_times_stay_as_they_are_written():
+    cases = {"2024-02-13T21:05:00-05:00": datetime(2024, 2, 13, 21, 5)}
+    pairs("TIMESTAMP", cases, local_times=True)

@@ -181,7 +181,8 @@ def _from_text(casts: list[_Cast], survey: Survey, *, is_json: bool) -> None:
             value = spelling.number(text, marks[raw], kind, whole=cast.is_whole)
             simple = patterns[raw] if marks[raw] == "." else r"-?\d+"
         elif raw in orders:
-            moment = spelling.moment(text, orders[raw], stated.first_year, zoned=kind != "DATE")
+            zoned = kind != "DATE" and not stated.local_times
+            moment = spelling.moment(text, orders[raw], stated.first_year, zoned=zoned)
             usual = spelling.moment_like(survey.first(raw), raw, orders[raw])
             value, simple = f"TRY_CAST(coalesce({usual}, {moment}) AS {kind})", patterns[raw]
         else:

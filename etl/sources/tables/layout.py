@@ -70,15 +70,16 @@ def find(start: str, expect: Sequence[str], file: str) -> Layout:
     cells = trimmed(header.cells)
     if any("\0" in cell for cell in cells):
         raise EtlError(f"{file} is not text. Give a CSV, JSON or Parquet file.")
-    if not wanted.intersection(map(columns.key, cells)) and not re.search(
-        r"[^\W\d_]", "".join(cells)
-    ):
+    below = [row.cells for row in rows if row.number > header.number]
+    # Years and dates do name columns, but not a first one that holds more of them.
+    starts_as_data = all(_is_figure(row[0]) for row in [cells, *below[:1]])
+    is_named = wanted.intersection(map(columns.key, cells))
+    if not is_named and (starts_as_data or _is_figure("".join(cells))):
         raise EtlError(
-            f"{file} has no header: row {header.number} holds only numbers. "
+            f"{file} has no header: row {header.number} holds values, not names. "
             "Add a row of column names above the data."
         )
-    widths = [len(row.cells) for row in rows if row.number > header.number]
-    width = max(_commonest(widths or [0]), len(cells))
+    width = max(_commonest(map(len, below or [[]])), len(cells))
     if width > 8 * columns.MAX_COLUMNS + 384:
         raise EtlError(f"{file} has rows of {width:,} fields, which is past the limit.")
     is_spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
@@ -108,7 +109,12 @@ def _header(rows: list[_Row], wanted: set[str]) -> tuple[_Row, tuple[int, ...]]:
         return len(wanted.intersection(map(columns.key, row.cells[: columns.MAX_COLUMNS])))
 
     header = max(rows, key=matches) if wanted else rows[0]
-    if not matches(header):
+    if matches(header):
+        # A value that happens to be a declared name must not make a title of the rows above it.
+        above = _table_above(header, rows)
+        if above and (matches(above[0]) or (len(above) > 1 and header.filled > 2)):
+            header = above[0]
+    else:
         # A title fills a cell or two, and a header nearly all that the data does.
         usual = _commonest(len(trimmed(row.cells)) for row in rows)
         header = next((row for row in rows if 2 * row.filled > usual), rows[0])
@@ -116,6 +122,19 @@ def _header(rows: list[_Row], wanted: set[str]) -> tuple[_Row, tuple[int, ...]]:
     below = (row for row in rows if row.number >= header.number)
     fitting = sum(len(trimmed(row.cells)) <= width <= len(row.cells) for row in below)
     return header, (matches(header), width > 1, fitting, width)
+
+
+def _table_above(row: _Row, rows: list[_Row]) -> list[_Row]:
+    """The rows just above this one that have its shape."""
+    width = len(trimmed(row.cells))
+    alike = {r.number: r for r in rows if 2 * r.filled > width == len(trimmed(r.cells))}
+    numbers = itertools.takewhile(alike.__contains__, range(row.number - 1, 0, -1))
+    return [alike[number] for number in sorted(numbers)]
+
+
+def _is_figure(cell: str) -> bool:
+    """A number, a date or the like: digits and no letter."""
+    return bool(re.search(r"\d", cell)) and not re.search(r"[^\W\d_]", cell)
 
 
 def _commonest(values: Iterable[int]) -> int:

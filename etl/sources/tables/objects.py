@@ -101,18 +101,26 @@ def _members(db: "DuckDBPyConnection", rows: str, file: str) -> tuple[dict[str, 
     found = db.execute(f"""
         WITH shapes AS (
             SELECT json_keys(json) AS keys, min(_row) AS first, max({_depth("json")}) AS depth,
-                max(_row) AS last
+                max(_row) AS last,
+                list_unique(list_transform(keys, lambda k: lower(k))) < list_unique(keys)
+                    AS has_twins
             FROM {rows} WHERE _fault IS NULL GROUP BY keys
         )
-        SELECT key, max(depth), max(last)
+        SELECT key, max(depth), min(first) FILTER (has_twins), max(last)
         FROM (SELECT *, unnest(keys) AS key, generate_subscripts(keys, 1) AS place FROM shapes)
         GROUP BY key ORDER BY min((first, place)) LIMIT {columns.MAX_COLUMNS + 1}
     """).fetchall()
-    if any(depth > MAX_NESTING for _, depth, _ in found):
+    if any(depth > MAX_NESTING for _, depth, *_ in found):
         raise EtlError(f"{file} is nested more than {MAX_NESTING} deep, which is the limit.")
     members: dict[str, list[str]] = {}
     for key, *_ in found:
         members.setdefault(" ".join(key.lower().split()), []).append(key)
+    if row := min((row for _, _, row, _ in found if row), default=None):
+        twins = next(spellings for spellings in members.values() if spellings[1:])
+        raise EtlError(
+            f"Row {row:,} of {file} has two members whose names differ only in letter case, "
+            f"as {twins[0]!r} and {twins[1]!r} do. Rename or remove one."
+        )
     firsts = [key for key, *_ in found] if len(found) > columns.MAX_COLUMNS else None
     names = columns.usable(firsts or [spellings[0] for spellings in members.values()], file)
     count = max((last for *_, last in found), default=0)

@@ -22,6 +22,8 @@ class Spelling(Options):
     first_year: int | None = Field(default=None, ge=1, le=9900)
     # Words that stand for no value in a column that is not text.
     nulls: tuple[str, ...] = ()
+    # Keep the time that is written, where an offset would move it to UTC.
+    local_times: bool = False
 
 
 SPACE = r"\s\x{a0}\x{2009}\x{202f}"

@@ -67,14 +67,20 @@ class Survey:
                 shown[column] = "."
                 continue
             point, comma = spelling.is_number("v", "."), spelling.is_number("v", ",")
-            points, commas, either = self._count(
+            points, commas, either, either_with_point, grouped = self._count(
                 column,
                 f"{point} AND NOT {comma}",
                 f"{comma} AND NOT {point}",
                 f"{point} AND {comma} AND regexp_matches(v, '[.,]')",
+                f"{point} AND {comma} AND contains(v, '.')",
+                f"{point} <> {comma} AND regexp_matches(v, '[.,].*[.,]')",
             )
             votes: dict[Mark, _Seen] = {".": points, ",": commas}
-            if mark := self._winner(label, votes, "decimal marks"):
+            mark = self._winner(label, votes, "decimal marks")
+            # One mistyped 1,46 must not turn a column of 1.459 into thousands.
+            thousands = either_with_point.count
+            thousands = either.count - thousands if mark == "." else thousands
+            if mark and (grouped.count or votes[mark].count > _STRAYS * thousands):
                 shown[column] = mark
             elif either.count:
                 unsure[column] = either
