@@ -81,7 +81,7 @@ class Address:
 
     def error(self, cause: object, remedies: dict[str, str]) -> EtlError:
         """The server's or driver's words, then the remedy whose pattern they match first."""
-        text = " ".join(str(cause).split())[:600].rstrip(".")
+        text = " ".join(str(cause).split())[:600].rstrip(".?")
         found = (v for k, v in {**remedies, **_REMEDIES}.items() if re.search(k, text, re.I))
         return EtlError(f"{self}: {text}. {next(found, '')}".strip())
 
