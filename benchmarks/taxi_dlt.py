@@ -23,4 +23,4 @@ def trips():
 # The file's own names must stay, since it is not rewritten.
 dlt.config["schema.naming"] = "direct"
 pipeline = dlt.pipeline("taxi", pipelines_dir="dlt", destination=destination, dataset_name="peer")
-pipeline.run(trips())
+pipeline.run(trips(), loader_file_format="parquet")
