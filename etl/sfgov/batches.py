@@ -28,6 +28,8 @@ _EXTRAS = {
     "_fault": "VARCHAR",
     "_text": "VARCHAR",
 }
+# No field may have the name of a column that is added on the way to the table.
+RESERVED = {*_EXTRAS, "_file", "_batch", "_nth", "_gone", "_version", "_place", "_newest"}
 _LONGEST_ROW = 16 << 20
 
 
@@ -160,9 +162,12 @@ def _scan(group: list[tuple[etl.Batch, State]], scratch: Path) -> Text:
     _, state = group[0]
     # As a path in the data folder, which may move.
     labels = ["/".join(batch.path.parts[-5:]) for batch, _ in group]
-    columns = ", ".join(f"{duck.literal(name)}: '{kind}'" for name, kind in _layout(state).items())
+    # Read by position, since a field named file_index would hide DuckDB's own.
+    layout = _layout(state)
+    columns = ", ".join(f"c{nth}: '{kind}'" for nth, kind in enumerate(layout.values()))
+    named = ", ".join(f"c{nth} AS {duck.name(name)}" for nth, name in enumerate(layout))
     sql = f"""
-        SELECT *, {duck.literal(labels)}[file_index::BIGINT + 1] AS _file
+        SELECT {named}, {duck.literal(labels)}[file_index::BIGINT + 1] AS _file
         FROM read_csv({duck.files(*(batch.path for batch, _ in group))}, columns = {{{columns}}},
             auto_detect = false, header = true, delim = ',', quote = '"', escape = '"',
             new_line = '\\n', allow_quoted_nulls = false, compression = 'gzip',

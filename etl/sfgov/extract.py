@@ -99,7 +99,7 @@ class _Extract:
             key = self.state.shape.key(self.dataset)
             keys = self.pages.read(", ".join([ROW_ID, *key]), key, self._window())
             if ledger.lacks_any(keys, rows):
-                # They were published late, behind the cursor.
+                # They were published late, behind the cursor, or a file has overwritten them.
                 rows = keys = self._rows()
         self._add_changes(ledger, rows, keys)
 
@@ -169,6 +169,11 @@ class _Extract:
     def _adopt(self, description: Description) -> None:
         """Take the portal's columns into the shape, and hold the settings against them."""
         shape, dataset = self.state.shape, self.dataset
+        if taken := sorted(batches.RESERVED & description.types.keys()):
+            raise etl.EtlError(
+                f"{self.name} has a field named {taken[0]}, which is a name that the loader needs "
+                "for itself. Download the dataset and import it with --source, which renames it."
+            )
         shape.declared_key = description.key
         for field, portal_type in description.types.items():
             known, kind = shape.fields.setdefault(field, Known()), columns.kind_of(portal_type)

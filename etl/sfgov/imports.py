@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import etl
 from etl.core import duck, run
@@ -15,8 +16,13 @@ from etl.sources.tables.columns import key as folded
 from etl.sources.tables.columns import unused
 from etl.stage import guard_shrinkage
 
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
 # The export's own spelling, which settles 01/02/2024 in a file too small to show it.
 _US_TIME = r"\d\d/\d\d/\d{4} \d\d:\d\d:\d\d [AP]M"
+# What a spreadsheet saves in place of a number of twelve digits or more.
+_ROUNDED = r"\d[.,]\d+E\+\d\d"
 
 
 def find(source: str) -> Path:
@@ -56,6 +62,7 @@ def add(task: etl.Task, name: str, path: Path) -> None:
     rows = f"SELECT {values}_row, _fault, _text FROM ({table.source})"
     text = batches.Text.of(path.name, rows, state, task.scratch)
     with duck.connect(task.scratch) as db:
+        _require_whole_keys(db, text, key)
         columns.learn(db, text.sql, state.fields, state.shape, dataset)
         plan = columns.plan(name, dataset, state.shape)
         dates = (text.field(p.field) for p in plan.columns.values() if p.type == "TIMESTAMP")
@@ -65,6 +72,18 @@ def add(task: etl.Task, name: str, path: Path) -> None:
     checks.admit(task, text, plan, dataset)
     batches.add(raw, text)
     task.record(rows_read=state.rows, imported=path.name)
+
+
+def _require_whole_keys(db: "DuckDBPyConnection", text: batches.Text, key: list[str]) -> None:
+    """Rounded keys would merge rows that have nothing to do with each other."""
+    for field in key:
+        value = text.field(field)
+        rounded = f"SELECT _row, {value} FROM ({text.sql}) WHERE {value} SIMILAR TO '{_ROUNDED}'"
+        if found := db.execute(f"{rounded} LIMIT 1").fetchone():
+            raise etl.EtlError(
+                f"In {text.name}, the key {field} is {found[1]} in row {found[0]:,}: a spreadsheet "
+                "has rounded it. Import the file as it was downloaded, or open that column as text."
+            )
 
 
 def _labels(dataset: Dataset, shape: Shape, key: list[str]) -> dict[str, str]:
@@ -89,7 +108,7 @@ def _headers(table: tables.Table, labels: dict[str, str]) -> dict[str, str]:
         if header not in fields:
             plain = header if re.fullmatch(r"[a-z0-9_]+", header) else tables.snake_case(header)
             fields[header] = unused(
-                plain or f"column_{place}", [*fields.values(), "_batch", "_deleted"]
+                plain or f"column_{place}", [*fields.values(), *batches.RESERVED]
             )
     return {fields[header]: header for header in table.columns if header in fields}
 

@@ -20,6 +20,9 @@ from etl.sfgov.state import FORMAT
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
+# In place of the hash of a row that came from a file.
+_IMPORTED = "0"
+
 
 def row_text(fields: Sequence[str]) -> str:
     """A row's values as one text, which a new empty column or a new row id does not change."""
@@ -69,8 +72,9 @@ class Ledger:
             FROM ({keyed}) ANTI JOIN unchanged USING ({self._keys})"""
 
     def lacks_any(self, keys: str, fetched: str) -> bool:
-        """Whether the portal has `keys` that are neither known nor among those just `fetched`."""
-        known = f"SELECT {self._keys} FROM ledger UNION ALL {self._keys_of(fetched)}"
+        """Whether any of the portal's `keys`, bar those `fetched`, is unknown or last imported."""
+        received = f"SELECT {self._keys} FROM ledger WHERE hash <> {_IMPORTED}"
+        known = f"{received} UNION ALL {self._keys_of(fetched)}"
         unknown = f"FROM ({self._keys_of(keys)}) ANTI JOIN ({known}) USING ({self._keys}) LIMIT 1"
         return bool(self._db.execute(unknown).fetchall())
 
@@ -107,7 +111,7 @@ class Ledger:
         if text.state.imported:
             # Typed first, as a file may spell a key or a date otherwise than the portal does.
             rows = text.parsed().typed(plan, self._dataset, only=wanted).good
-            values, row_hash, deleted = [*map(duck.name, wanted)], "0", "false"
+            values, row_hash, deleted = [*map(duck.name, wanted)], _IMPORTED, "false"
         else:
             rows, values = text.sql, [text.field(plan.columns[column].field) for column in wanted]
             row_hash, deleted = f"hash({row_text(text.state.fields)})", "_deleted IS TRUE"

@@ -1,5 +1,6 @@
 """Reads all the pages of a query into files, so that an interrupted extract goes on from there."""
 
+import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,7 +30,11 @@ class Pages:
         """A SELECT of every matching row, as text, numbered in `_nth`."""
         # Pages of unknown version are not mixed with another run's.
         version = self.description.version if any(self.description.version) else etl.started()
-        folder = self.folder / digest([FORMAT, self.portal.url, version, fields, conditions])
+        current = self.folder / digest([FORMAT, self.portal.url, version])
+        # Or an extract that is refused day after day would leave a copy of the dataset each time.
+        for outdated in set(self.folder.glob("*")) - {current}:
+            shutil.rmtree(outdated)
+        folder = current / digest([fields, conditions])
         folder.mkdir(parents=True, exist_ok=True)
         pages = sorted(folder.glob("*.parquet"))
         count, after = self._end_of(pages[-1]) if pages else (0, None)

@@ -155,8 +155,7 @@ def probes() -> dict[str, Callable[[], str]]:
         columns = Portal(name, settings).metadata().types
         return f"{settings.dataset(name).id} has {len(columns)} columns"
 
-    enabled = (name for name, dataset in settings.datasets.items() if dataset.enabled)
-    return {f"Socrata ({name})": functools.partial(probe, name) for name in enabled}
+    return {f"Socrata ({name})": functools.partial(probe, name) for name in settings.enabled()}
 
 
 def literal(value: str | datetime) -> str:

@@ -1,10 +1,17 @@
 """The `[sfgov]` section, and the datasets that are built in."""
 
 import re
-from datetime import date
+from datetime import date, timedelta
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
 
 import etl
 from etl.sources.tables import Spelling
@@ -62,6 +69,16 @@ BUILT_IN: dict[str, dict[str, Any]] = {
 }
 
 
+def _not_to_come(day: date) -> date:
+    # East of Greenwich it may be tomorrow already.
+    if day > etl.started().date() + timedelta(days=1):
+        raise ValueError(f"{day} is in the future, so nothing would be fetched")
+    return day
+
+
+_Since = Annotated[date, AfterValidator(_not_to_come)]
+
+
 class Dataset(etl.Options):
     id: str = Field(pattern=r"^[a-z0-9]{4}-[a-z0-9]{4}$")
     enabled: bool = True
@@ -72,7 +89,7 @@ class Dataset(etl.Options):
     cursor: str = Field(":updated_at", pattern=r"^(:updated_at|[a-z_][a-z0-9_]*|)$")
     updated: _FieldName | None = None
     window: _FieldName | None = None
-    since: date | None = None
+    since: _Since | None = None
     checks: list[CheckSetting] = Field(default_factory=list)
     max_quarantined: float = Field(0.05, ge=0, le=1)
     max_shrink: float = Field(0.2, ge=0, le=1)
@@ -97,7 +114,7 @@ class SfgovSettings(etl.PipelineSettings):
 
     url: etl.Url = "https://data.sf.gov"
     token: SecretStr | None = None
-    since: date | None = None
+    since: _Since | None = None
     # The older endpoints serve no more than this.
     page_rows: int = Field(50_000, ge=1, le=50_000)
     pause_seconds: float = Field(1, ge=0, le=20)
@@ -128,6 +145,9 @@ class SfgovSettings(etl.PipelineSettings):
                 'to the settings as [sfgov.datasets.NAME] with id = "abcd-1234".'
             )
         return self.datasets[name]
+
+    def enabled(self) -> list[str]:
+        return [name for name, dataset in self.datasets.items() if dataset.enabled]
 
     def portal_of(self, name: str) -> tuple[str, SecretStr | None]:
         """A dataset's portal and token. `sfgov.token` is for `sfgov.url` alone."""

@@ -99,13 +99,11 @@ class LoadDataset(_DatasetTask, etl.LoadTask):
 class SfgovReport(etl.Task):
     """Cases by day, category and neighbourhood, and the quality results of every dataset."""
 
+    source = etl.SourceParameter(description="Import this file of cases, and ask no portal.")
+
     def requires(self) -> dict[str, LoadDataset]:
-        datasets = SfgovSettings.load().datasets
-        return {
-            name: self.clone(LoadDataset, dataset=name)
-            for name in datasets
-            if datasets[name].enabled
-        }
+        names = ["cases"] if self.source else SfgovSettings.load().enabled()
+        return {name: self.clone(LoadDataset, dataset=name) for name in names}
 
     def output(self) -> dict[str, etl.File]:
         tables = {by: self.report(f"cases_by_{by}.csv") for by in report.GROUPINGS}

@@ -252,6 +252,7 @@ def test_requests_are_spaced(site):
         ({"cases__window": "street"}, "window names street, which does not hold dates"),
         ({"cases__cursor": "x' OR 1=1"}, "sfgov.datasets.cases.cursor"),
         ({"contracts__since": "2020-01-01"}, "`since` needs `window`"),
+        ({"since": "2999-01-01"}, "is in the future"),
         ({"cases__checks": [{"unique": "street"}]}, "needs all the rows at once"),
         ({"cases_raw__id": "abcd-1234"}, "cannot name a dataset"),
     ],
@@ -279,3 +280,10 @@ def test_probes_read_only_metadata(site):
     site.set(contracts__enabled=False)
     assert [probe() for probe in probes().values()] == ["vw6y-z8j6 has 20 columns"]
     assert (len(site.requests), Path("data").exists()) == (1, False)
+
+
+def test_refused_extracts_do_not_pile_up(site):
+    for number in (1, 2):
+        site.add(number, lat="north")
+        assert "rows are bad" in refusal()
+    assert len([*Path("data/state/sfgov/cases/pages").rglob("00000000.parquet")]) == 1

@@ -7,7 +7,10 @@ from pathlib import Path
 import pytest
 
 from etl.demo.server import Response
+from etl.demo.sfgov_portal import Dataset
+from etl.sfgov import SfgovReport
 from tests.sfgov.site import KEY, batches, cases, load, quarantine, refusal, rows
+from tests.support.running import build
 
 EXPORT = """\
 CaseID,Opened,Updated,Status,Category,Latitude,Longitude,Point,Media URL
@@ -180,3 +183,45 @@ def test_a_refused_file_does_not_block_later_runs(site):
     refusal(source=file("CaseID,Opened,Extra\n1,soon,x\n2,later,y\n"))
     load()
     assert cases() == site.expected()
+
+
+def test_a_comparison_restores_the_rows_that_an_old_file_overwrote(site):
+    shops = Dataset({"id": ("Id", "text"), "owner": ("Owner", "text")}, key="id")
+    site.datasets["abcd-1234"] = shops
+    site.set(shops__id="abcd-1234", compare_hours=0)
+    shops.insert([{"id": "a", "owner": "present"}], site.tick())
+    load("shops")
+    load("shops", file("id,owner\na,former\n"))
+    load("shops")
+    assert rows("sfgov_shops") == [{"id": "a", "owner": "present"}]
+    site.rows_served = 0
+    assert (load("shops").built, site.rows_served) == (["FetchDataset"], 0)
+
+
+def test_the_report_takes_a_file_and_then_asks_no_portal(site):
+    def reported(**options):
+        build(SfgovReport(**options))
+        report = SfgovReport().output()["json"].read_json()
+        return report["cases"], sorted(report["quality"])
+
+    site.add(3)
+    assert (reported(source=file(EXPORT)), site.requests) == ((2, ["cases"]), [])
+    assert reported() == (3, ["cases", "contracts"])
+
+
+@pytest.mark.parametrize("kind", ["text", "number"])
+def test_keys_that_a_spreadsheet_rounded_are_not_merged(site, kind):
+    site.set(shops__id="abcd-1234", shops__key="id", shops__types={"id": kind})
+    rounded = file("id,owner\n7,a\n1.01001E+11,b\n1.01001E+11,c\n")
+    assert "id is 1.01001E+11 in row 3: a spreadsheet" in refusal("shops", rounded)
+    assert not batches("shops")
+
+
+def test_a_field_with_a_reserved_name_is_refused_from_the_portal_and_renamed_in_a_file(site):
+    site.datasets["abcd-1234"] = Dataset({"id": ("Id", "text"), "_place": ("# Place", "text")})
+    site.set(shops__id="abcd-1234", shops__key="id")
+    assert "has a field named _place" in refusal("shops")
+    load("shops", file("id,_place,_version,_row\na,x,y,z\na,first,second,third\n"))
+    assert [sorted(row.values()) for row in rows("sfgov_shops")] == [
+        ["a", "first", "second", "third"]
+    ]

@@ -171,3 +171,13 @@ def test_a_key_may_have_several_columns(site):
     table = rows("sfgov_shops")
     assert len(table) == 9
     assert [(row["day"].day, row["n"]) for row in table if row["id"] == "0"] == [(2, 1)]
+
+
+def test_a_field_may_be_named_like_a_column_of_the_machinery(site):
+    names = ["file_index", "filename", "c0", "hash", "deleted", "value", "reason", "rowid"]
+    record = {"id": "a", **dict.fromkeys(names, "1")}
+    shops(site, dict.fromkeys(record, "text"), [record])
+    site.set(shops__key="id")
+    load("shops")
+    assert rows("sfgov_shops") == [record]
+    assert [row["_batch"] for row in rows("sfgov_shops_raw")] == [1]
