@@ -37,6 +37,6 @@ def _probe(source: str) -> str:
     settings = LogSettings.load()
     with folders.reach(source, settings.ssh) as machine:
         listing = machine.listing(settings.files, settings.exclude, lambda *_: False)
-    for name in listing.missing:
-        listing.files_of(name)
-    return textwrap.shorten(", ".join(listing.logs), 60, placeholder=" ...")
+    for place, log in listing.logs():
+        listing.files_of(place, log)
+    return textwrap.shorten(", ".join(log for _, log in listing.logs()), 60, placeholder=" ...")

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import etl
 from etl.core import alerts, duck
 from etl.core.console import printable
-from etl.core.receipt import require_format
+from etl.core.receipt import digest, require_format
 from etl.logs import grouping, reports
 from etl.stage import write_csv
 
@@ -38,6 +38,10 @@ class Message(NamedTuple):
     attachments: list[Path]
 
 
+def sent_messages() -> etl.Batches:
+    return etl.Batches("raw/logs/alerts", ".txt")
+
+
 def reached(threshold: int, day: date | None) -> list[Group]:
     query = f'SELECT "day", fingerprint, event_id FROM {reports.GROUPS} WHERE occurrence >= $least'
     rows = etl.Warehouse.of("logs").query(query, {"least": threshold}).to_pylist()
@@ -47,11 +51,13 @@ def reached(threshold: int, day: date | None) -> list[Group]:
 
 def send(groups: list[Group], sent: etl.Batches, compose: Callable[[list[Group]], Message]) -> None:
     """One message to each destination that has not heard of some of these groups."""
-    destinations = list(range(1, len(alerts.destinations()) + 1)) or [_TERMINAL]
+    # A URL without its secrets still tells a destination that has moved in the list.
+    marks = [digest(service.url(privacy=True))[:16] for service in alerts.destinations()]
+    destinations = list(range(1, len(marks) + 1)) or [_TERMINAL]
     earlier = sent.after()
     waiting: dict[tuple[Group, ...], list[int]] = defaultdict(list)
     for destination in destinations:
-        told = set(_told(destination, earlier))
+        told = set(_told(destination, marks, earlier))
         if news := tuple(g for g in groups if not {g[:2], (g.day, g.event_id)} & told):
             waiting[news].append(destination)
     faults = []
@@ -64,21 +70,32 @@ def send(groups: list[Group], sent: etl.Batches, compose: Callable[[list[Group]]
             except etl.EtlError as error:
                 faults.append(str(error))
         if left_out != destinations:
-            printed = destinations == [_TERMINAL]
             sent.draft.write_text(f"{message.title}\n\n{message.body}\n", encoding="utf-8")
-            sent.add({"format": FORMAT, "printed": printed, "left_out": left_out, "groups": news})
+            sent.add({"format": FORMAT, "marks": marks, "left_out": left_out, "groups": news})
     if faults:
         raise etl.EtlError("\n".join([*faults, "The next run tries again."]))
 
 
-def _told(destination: int, messages: list[etl.Batch]) -> Iterator[tuple[str, str]]:
+def _told(
+    destination: int, marks: list[str], messages: list[etl.Batch]
+) -> Iterator[tuple[str, str]]:
     """A destination that is added later is not told what the others have heard already."""
     for message in messages:
         record = message.cursor
         require_format(record["format"], FORMAT, message.path)
-        if destination == _TERMINAL or not (record["printed"] or destination in record["left_out"]):
+        then = record["marks"]
+        if destination == _TERMINAL or (
+            then and _position(destination, marks, then) not in record["left_out"]
+        ):
             for day, fingerprint, event_id in record["groups"]:
                 yield from [(day, fingerprint), (day, event_id)]
+
+
+def _position(destination: int, now: list[str], then: list[str]) -> int:
+    """Where a destination stood in an earlier list. A corrected URL keeps its position."""
+    mark = now[destination - 1]
+    positions = [position for position, other in enumerate(then, 1) if other == mark]
+    return positions[0] if positions and destination not in positions else destination
 
 
 def _deliver(message: Message, destination: int) -> None:
@@ -130,6 +147,7 @@ def _summary(rows: list[dict[str, Any]]) -> Iterator[str]:
 
 def _without_sessions(events: str) -> str:
     """A message may quote its event's session id, or label another."""
-    own = "coalesce(replace(error, session_id, '***'), error)"
-    error = f"regexp_replace({own}, {duck.literal(grouping.SESSION)}, '\\1***', 'g')"
+    error = "coalesce(replace(error, session_id, '***'), error)"
+    for pattern in grouping.SESSIONS:
+        error = f"regexp_replace({error}, {duck.literal(pattern)}, '\\1***', 'g')"
     return f"SELECT * REPLACE ({error} AS error) FROM ({events})"

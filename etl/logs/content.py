@@ -1,9 +1,11 @@
-"""What a file holds once it is unpacked, and rid of the NULs that copytruncate leaves."""
+"""What a file holds once it is unpacked, in UTF-8, and rid of copytruncate's NULs."""
 
 import bz2
+import codecs
 import contextlib
 import gzip
 import lzma
+import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -18,7 +20,6 @@ MAX_EXPANSION = 1000
 _ALWAYS_UNPACKED = 1 << 30
 CUT_OFF = "is cut off"
 _HEADER_BYTES = 10
-_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,55 @@ def past_hole(file: OpenFile, likely_ends: Iterable[int]) -> Content:
 
 
 @contextlib.contextmanager
+def in_utf8(file: OpenFile, scratch: Path) -> Iterator[OpenFile]:
+    """PowerShell redirects output in UTF-16. Half a character at the end is left for next time."""
+    if file.read(0, 2) not in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        yield file
+        return
+    decoder, text = codecs.getincrementaldecoder("utf-16")("replace"), scratch / "utf8"
+    with text.open("wb") as copy:
+        copy.writelines(decoder.decode(block).encode() for block in file.blocks(0, file.stamp.size))
+    with Local().open(str(text)) as plain:
+        yield OpenFile(file.stamp._replace(size=plain.stamp.size), plain.blocks)
+
+
+@contextlib.contextmanager
+def _open_zip(path: Path) -> Iterator[Any]:
+    # Its list of members is written last.
+    if not zipfile.is_zipfile(path):
+        raise EOFError
+    with zipfile.ZipFile(path) as archive:
+        if len(members := archive.infolist()) != 1:
+            raise _NotOneFile
+        with archive.open(members[0]) as member:
+            yield member
+
+
+@contextlib.contextmanager
+def _open_zstd(path: Path) -> Iterator[Any]:
+    import pyarrow
+
+    try:
+        with pyarrow.input_stream(path, "zstd") as stream:
+            yield stream
+    except OSError as error:
+        raise EOFError if "Truncated" in str(error) else error from None
+
+
+class _NotOneFile(Exception):
+    pass
+
+
+_OPENERS: dict[str, Any] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zip": _open_zip,
+    ".zst": _open_zstd,
+}
+
+
+@contextlib.contextmanager
 def unpacked(archive: OpenFile, name: str, scratch: Path) -> Iterator[tuple[OpenFile, str]]:
     """Download an archive. Yields what can be read of it, and any fault that it has."""
     copy, text = scratch / "archive", scratch / "unpacked"
@@ -70,14 +120,17 @@ def unpacked(archive: OpenFile, name: str, scratch: Path) -> Iterator[tuple[Open
     size, fault = 0, ""
     limit = max(_ALWAYS_UNPACKED, MAX_EXPANSION * archive.stamp.size)
     try:
-        with _OPENERS[Path(name).suffix.lower()](copy) as reader, text.open("wb") as file:
+        with text.open("wb") as file, _OPENERS[Path(name).suffix.lower()](copy) as reader:
             while size <= limit and (block := reader.read1(BLOCK)):
                 size += file.write(block)
         if size > limit:
             size, fault = 0, f"unpacks to over 1 GiB and {MAX_EXPANSION:,} times its size"
     except EOFError:
         fault = CUT_OFF
-    except (OSError, zlib.error, lzma.LZMAError) as error:
+    except _NotOneFile:
+        fault = "should hold exactly one file"
+    # zipfile raises RuntimeError for a password or an unknown method.
+    except (OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError) as error:
         if getattr(error, "errno", None):
             raise
         # Unlike the start of a cut-off archive, nothing in a corrupt one can be trusted.

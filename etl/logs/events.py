@@ -23,6 +23,8 @@ _COLOUR = r"\x1b\[[0-9;]{0,20}m"
 _UNWANTED = re.compile(rf"{_COLOUR}|[\0\r\ufeff]")
 # Arrow reads bytes as Latin-1, which makes this a byte order mark.
 _NOISE = rf"(?:\xef\xbb\xbf|\x00|{_COLOUR})*"
+_STRAY = f"{_NOISE}(?:{layouts.STRAY_START})"
+_BEFORE_STRAY = re.compile(rf"\n(?={_STRAY})".encode())
 
 
 class Event(NamedTuple):
@@ -66,11 +68,16 @@ class Parser:
         else:
             is_start, is_wanted = _matching(lines, self._dull), numpy.zeros(len(lines), bool)
             others = numpy.flatnonzero(~is_start)
-            lines = lines.take(_as_arrow(others))
-            is_start[others] = _matching(lines, self._start)
-            is_wanted[others] = _matching(lines, self._wanted)
+            unread = lines.take(_as_arrow(others))
+            is_start[others] = _matching(unread, self._start)
+            is_wanted[others] = _matching(unread, self._wanted)
         starts = numpy.flatnonzero(is_start)
-        return bounds, starts, numpy.flatnonzero(is_wanted[starts])
+        is_candidate = is_wanted[starts]
+        if len(within := numpy.flatnonzero(is_wanted & ~is_start)):
+            strays = within[_matching(lines.take(_as_arrow(within)), f"^{_STRAY}")]
+            hosts = numpy.searchsorted(starts, strays) - 1
+            is_candidate[hosts[hosts >= 0]] = True
+        return bounds, starts, numpy.flatnonzero(is_candidate)
 
     def header(self, text: str) -> Header | None:
         line = text.partition("\n")[0]
@@ -86,10 +93,33 @@ class Parser:
             return None
         return moment.astimezone(self._zone).replace(tzinfo=None) if moment.tzinfo else moment
 
-    def event(self, data: bytes, offset: int, line: int) -> Event | None:
-        text = decode(data)
-        header = self.header(text)
-        if header is None or header.level not in self._levels:
+    def errors(self, data: bytes, offset: int, line: int) -> Iterator[Event]:
+        """The errors from one dated line up to the next: its own, and those of stray lines."""
+        for start, lines, header, text in self._parts(data):
+            if header and (event := self._event(header, text, offset + start, line + lines)):
+                yield event
+
+    def _parts(self, data: bytes) -> Iterator[tuple[int, int, Header | None, str]]:
+        """Each event's offset, the lines before it, its header and its text."""
+        first, *pieces = _BEFORE_STRAY.split(data)
+        texts = [decode(first)]
+        header = self.header(texts[0])
+        time = header.time if header else layouts.time_of(texts[0])
+        dated, start, lines = header, 0, 0
+        reached, passed = len(first) + 1, first.count(b"\n") + 1
+        for piece in pieces:
+            text = decode(piece)
+            stray = layouts.read_stray(text.partition("\n")[0], time)
+            # A logger with two handlers writes each event twice, once in each layout.
+            if stray and not (dated and header is dated and _repeats(stray, dated)):
+                yield start, lines, header, "\n".join(texts)
+                header, start, lines, texts = stray, reached, passed, []
+            texts.append(text)
+            reached, passed = reached + len(piece) + 1, passed + piece.count(b"\n") + 1
+        yield start, lines, header, "\n".join(texts)
+
+    def _event(self, header: Header, text: str, offset: int, line: int) -> Event | None:
+        if header.level not in self._levels:
             return None
         message, trace = header.message, header.trace
         if not text.startswith("{") and (rest := text.partition("\n")[2].strip("\n")):
@@ -166,8 +196,11 @@ class Scanner:
         spans = (edges[chosen].tolist(), edges[chosen + 1].tolist(), starts[chosen].tolist())
         for start, end, line in zip(*spans, strict=True):
             text = data[start : min(end, start + MAX_EVENT_BYTES)]
-            if event := self._parser.event(text, self._offset + start, self._line + line):
-                yield event
+            yield from self._parser.errors(text, self._offset + start, self._line + line)
+
+
+def _repeats(stray: Header, dated: Header) -> bool:
+    return stray.level == dated.level and dated.message.endswith(stray.message)
 
 
 def _split(data: bytes) -> tuple[Any, Any]:

@@ -6,6 +6,7 @@ import functools
 import os
 import posixpath
 import stat
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,18 +47,18 @@ class OpenFile:
 
 @dataclass(frozen=True)
 class Listing:
-    # The folder's real path, and the same with its host: one spelling for all ways to name it.
-    path: str
-    place: str
-    # By log, then by file. A link that leads nowhere has no stamp.
-    logs: dict[str, dict[str, Stamp | None]]
-    # Names that were asked for, and are not there.
-    missing: list[str]
+    """A place is a host and a folder's real path: one spelling for all ways to name the folder."""
 
-    def files_of(self, log: str) -> dict[str, Stamp | None]:
-        if log not in self.logs:
-            raise etl.EtlError(f"{self.place} has no {log}. Check the name in logs.files.")
-        return {name: stamp and Stamp(*stamp) for name, stamp in self.logs[log].items()}
+    # By place, log and file. A link that leads nowhere has no stamp, and an absent log no files.
+    places: dict[str, dict[str, dict[str, Stamp | None]]]
+
+    def logs(self) -> list[tuple[str, str]]:
+        return [(place, log) for place, logs in self.places.items() for log in logs]
+
+    def files_of(self, place: str, log: str) -> dict[str, Stamp | None]:
+        if not (files := self.places.get(place, {}).get(log)):
+            raise etl.EtlError(f"{place} has no {log}. Check the name in logs.files.")
+        return {name: stamp and Stamp(*stamp) for name, stamp in files.items()}
 
 
 class Folders(abc.ABC):
@@ -68,6 +69,9 @@ class Folders(abc.ABC):
 
     @abc.abstractmethod
     def open(self, path: str) -> contextlib.AbstractContextManager[OpenFile]: ...
+
+    def opener(self, place: str) -> Callable[[str], contextlib.AbstractContextManager[OpenFile]]:
+        return lambda name: self.open(f"{place.removeprefix(self.host)}/{name}")
 
     @abc.abstractmethod
     def _entries(self, path: str) -> dict[str, Any]:
@@ -87,6 +91,9 @@ class Folders(abc.ABC):
         try:
             if not self._is_folder(path):
                 path, pattern = posixpath.split(path.rstrip("/"))
+                while names.is_pattern(path) and not self._is_folder(path):
+                    path, above = posixpath.split(path)
+                    pattern = f"{above}/{pattern}"
                 patterns = [pattern]
             path = self._real(path or ".")
             depths = {tuple(pattern.split("/")[:-1]) for pattern in patterns}
@@ -100,9 +107,14 @@ class Folders(abc.ABC):
             raise etl.EtlError(
                 f"{self.host}{path} has a name that is not UTF-8: {error.object!r}. Rename it."
             ) from None
-        place = self.host + path
+        real = functools.cache(lambda folder: self._real(f"{path}/{folder}") if folder else path)
+
+        def located(log: str) -> tuple[str, str]:
+            folder, name = posixpath.split(log)
+            return self.host + real(folder), name
+
         logs: dict[str, dict[str, Any]] = {}
-        for log, files in names.by_log(entries, lambda log: is_known(place, log)).items():
+        for log, files in names.by_log(entries, lambda log: is_known(*located(log))).items():
             for name in files:
                 spellings = (log, name, names.COMPRESSED.sub("", name))
                 if any(names.matches(spelling, patterns) for spelling in spellings) and not any(
@@ -117,10 +129,16 @@ class Folders(abc.ABC):
         ]
         if not (stamps := self._stamps(path, logs)):
             raise etl.EtlError(
-                f"{place} has no file that matches {', '.join(patterns)}. "
+                f"{self.host}{path} has no file that matches {', '.join(patterns)}. "
                 "Check the source, or name the files in the setting logs.files."
             )
-        return Listing(path, place, stamps, missing)
+        places: dict[str, dict[str, Any]] = defaultdict(dict)
+        for log, stamped in stamps.items():
+            place, name = located(log)
+            places[place][name] = {posixpath.basename(file): stamped[file] for file in stamped}
+        for name in missing:
+            places[self.host + path][name] = {}
+        return Listing(places)
 
     def _is_folder(self, path: str) -> bool:
         try:

@@ -22,11 +22,12 @@ _CHANGING = re.compile(
     r"|[a-f]{8,}+\b)"
 )
 _RUN = re.compile(r"#(?:[.:,+]#)++")
-# A labelled session id. DuckDB runs this too.
-SESSION = (
-    r"""(?i)(sess(?:ion)?[ _.-]?(?:id|key|token)["']?(?: ?[:=] ?| )["']?"""
-    r"""|session["']? ?[:=] ?["']?)"""
-    r"""[^\s"',;&\])]+"""
+_GAP = r"""(?:\\?["']|[ \t:=>#(<\[{]){1,12}"""
+# Whatever follows a session id's label, and a word with a digit after `session`. DuckDB runs these.
+SESSIONS = (
+    rf"""(?i)((?:sess(?:ion)?[ _.-]?(?:id|key|token)|(?:\b|_)sid){_GAP}(?:(?:is|was){_GAP})?"""
+    rf"""|session\\?["']? ?[:=\[](?:{_GAP})?)[^\s"',;&\])}}\\]+""",
+    rf"(?i)(session{_GAP})[\w+/=.%-]*\d[\w+/=.%-]*",
 )
 
 
@@ -65,4 +66,7 @@ def fingerprint(exception: str | None, message: str) -> str:
 
 
 def without_sessions(text: str) -> str:
-    return re.sub(SESSION, r"\1***", text) if "sess" in text.lower() else text
+    if "sess" in (lower := text.lower()) or "sid" in lower:
+        for pattern in SESSIONS:
+            text = re.sub(pattern, r"\1***", text)
+    return text

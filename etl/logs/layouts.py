@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 ERROR_LEVELS = ("ERROR", "FATAL", "CRITICAL", "SEVERE")
 _SPELLINGS = {
     "ERROR": "ERR",
-    "FATAL": "FTL PANIC EMERG",
+    "FATAL": "FTL PANIC DPANIC EMERG EMERGENCY",
     "CRITICAL": "CRIT",
     "SEVERE": "",
     "WARN": "WARNING WRN",
@@ -41,7 +41,7 @@ _LEAD = rf"(?:\[\[\]\] |\[?(?:{_LEVEL}) *\]?[ :|-]{{1,5}}(?:\[[^\]]*\] )?|time=\
 _JSON_KEYS = {
     "time": ("@timestamp", "timestamp", "time", "ts", "asctime", "timeMillis", "epochSecond"),
     "level": ("log.level", "level", "levelname", "severity"),
-    "message": ("message", "msg", "event", "error.message"),
+    "message": ("formattedMessage", "message", "msg", "event", "error.message"),
     "app": ("service.name", "service", "app", "application"),
     "module": ("log.logger", "logger", "logger_name", "loggerName", "component", "name"),
     "session_id": ("session_id", "sessionId", "session.id"),
@@ -49,7 +49,7 @@ _JSON_KEYS = {
         *("error.stack_trace", "stack_trace", "stacktrace", "stack", "err.stack", "error.stack"),
         *("exc_info", "exception", "thrown.extendedStackTrace"),
     ),
-    "exception": ("error.type", "err.type", "thrown.name"),
+    "exception": ("error.type", "err.type", "thrown.name", "throwable.className"),
 }
 _JSON_PAIRS = {
     field: re.compile(rf'"(?:{"|".join(keys)})"\s*+:\s*+(?:"((?:[^"\\\n]|\\.)*+)|([\d.]++))')
@@ -62,16 +62,26 @@ TEXT_START = _LEAD + _STAMP
 DULL_START = rf"(?:\[\[\]\] |\[)?{_STAMP}(?:[ |-]+|\]\[| \[(?:main|[\w-]*\d)\] +)"
 _HAS_TIME, _HAS_LEVEL = (rf'"(?:{"|".join(_JSON_KEYS[key])})"\s*:' for key in ("time", "level"))
 JSON_START = rf"\{{.*(?:{_HAS_TIME}.*{_HAS_LEVEL}|{_HAS_LEVEL}.*{_HAS_TIME})"
+# A line in no known layout that still plainly begins an event: it has a clock near its start, or
+# is as Python's root logger, uvicorn or java.util.logging write by default. RE2 runs it too.
+STRAY_START = (
+    rf"(?:[^\s:{{][^\t\n:{{]{{0,40}}| {{1,3}}\[?[\d/-]+[T ])?\d\d:\d\d:\d\d"
+    rf"|(?:{_LEVEL}):(?:[\w.]+:|  )|(?:CRITICAL|SEVERE): "
+)
 
+_STAMPED = re.compile(_STAMP, re.ASCII)
+_CLOCKED = re.compile(_CLOCK, re.ASCII)
+_UNTIMED = re.compile(rf"({_LEVEL}):(?:([\w.]++):)?(.*)")
 _TIMED = re.compile(rf"({_LEAD})({_STAMP})", re.ASCII)
 _LEVEL_FIRST = re.compile(rf"\[?({_LEVEL})")
 # The first word that is a level: in capitals, or in any case where only a level would stand.
-# A thread such as [ERROR-handler] is passed over whole.
+# A thread such as [ERROR-handler] is passed over whole, and so is a logger such as `config`.
+_NOT_A_NAME = rf"(?![A-Z]*+[a-z]\w*+[\]\s:|-]++\[?(?:{'|'.join(ERROR_LEVELS)})(?![\w.]))"
 _LEVEL_WORD = re.compile(
-    rf"[\]\x22\s:|-]*+(?i:({_LEVEL}))(?![\w.]| [-|] (?:{_LEVEL}) ++[-|])"
-    rf"|(?:\[(?!\s*+(?i:{_LEVEL})\s*+\])[^\[\]]*+\]|[\w.]++|[^\w.])*?"
+    rf"[\]\x22\s:|-]*+{_NOT_A_NAME}(?i:({_LEVEL}))(?![\w.]| [-|] (?:{_LEVEL}) ++[-|])"
+    rf"|(?:\[(?!\s*+{_NOT_A_NAME}(?i:{_LEVEL})\s*+\])[^\[\]]*+\]|[\w.]++|[^\w.])*?"
     rf"(?:({_LEVEL})(?![\w.])|\w++\.({_LEVEL})(?=:)"
-    rf"|(?:\[\s*+|level=\x22?)(?i:({_LEVEL}))(?=\s*+\]|[\x22\s]))"
+    rf"|(?:\[\s*+|level=\x22?){_NOT_A_NAME}(?i:({_LEVEL}))(?=\s*+\]|[\x22\s]))"
 )
 _BRACKETS = r"\[(?:[^\[\]]++|\[[^\[\]]*+\])*+\]"
 _NAME = r"[\w.$<>/-]++(?::[\w.]++)*+"
@@ -88,7 +98,7 @@ _ORIGINS = [
         # Python logging
         r" *+[-|] (?P<module>[\w.:<>]++) [-|] ",
         # log4j and logback, with or without a thread before the logger
-        rf"\]? ++(?:{_BRACKETS} ++)*+(?P<module>{_NAME})(?::| ++[-:])(?= |$)",
+        rf"\]? ++(?:{_BRACKETS} ++)*+(?P<module>{_NAME})(?::| ++(?:--?|:))(?= |$)",
         # Tomcat
         rf" ++{_BRACKETS} (?P<module>\w++(?:\.[\w$<>]++)++) ",
         rf"[\]\x22]?(?: ++{_BRACKETS}(?= ))?[ :|-]*+",
@@ -105,6 +115,7 @@ _NUMBERS = re.compile(
     re.ASCII,
 )
 _HEADER_CHARS = 1000
+_STRAY_TIME_CHARS = 70
 
 
 class Header(NamedTuple):
@@ -125,17 +136,42 @@ def read_text(line: str) -> Header | None:
         return None
     lead, time = timed.groups()
     if first := lead and _LEVEL_FIRST.match(lead):
-        return Header(time, LEVELS[first[1]], line[timed.end() :].lstrip("] :|-"))
-    if not (word := _LEVEL_WORD.match(line, timed.end(), _HEADER_CHARS)):
+        return _with_origin(line, timed.end(), time, first[1])
+    return _after_time(line, timed.end(), time)
+
+
+def read_stray(line: str, time_before: str) -> Header | None:
+    """From a line that matches STRAY_START. With no date, it has the time of the event before."""
+    if untimed := _UNTIMED.match(line):
+        level, module, message = untimed.groups()
+        return Header(time_before, LEVELS[level], message.strip(), module=module)
+    if stamp := _STAMPED.search(line, 0, _STRAY_TIME_CHARS):
+        return _after_time(line, stamp.end(), stamp[0])
+    clock = _CLOCKED.search(line, 0, _STRAY_TIME_CHARS)
+    return clock and _after_time(line, clock.end(), time_before)
+
+
+def _after_time(line: str, start: int, time: str) -> Header | None:
+    if not (word := _LEVEL_WORD.match(line, start, _HEADER_CHARS)):
         return None
-    level, fields = LEVELS[word[word.lastindex or 0].upper()], {}
-    if logger := _LOGGER_FIRST.match(line, timed.end(), word.start(word.lastindex or 0)):
-        fields["module"] = logger[1]
-    for pattern in [_MARKED, *_ORIGINS] if lead == "[[]] " else _ORIGINS:
-        if origin := pattern.match(line, word.end(), _HEADER_CHARS):
+    level = word.lastindex or 0
+    logger = _LOGGER_FIRST.match(line, start, word.start(level))
+    return _with_origin(line, word.end(), time, word[level], logger and logger[1])
+
+
+def _with_origin(line: str, start: int, time: str, level: str, module: str | None = None) -> Header:
+    for pattern in [_MARKED, *_ORIGINS] if line.startswith("[[]] ") else _ORIGINS:
+        if origin := pattern.match(line, start, _HEADER_CHARS):
             break
     assert origin
-    return Header(time, level, line[origin.end() :].strip(), **fields | origin.groupdict())
+    fields = {"module": module} | origin.groupdict()
+    return Header(time, LEVELS[level.upper()], line[origin.end() :].strip(), **fields)
+
+
+def time_of(line: str) -> str:
+    """The time of a line that begins an event, even if it has no level."""
+    timed = _TIMED.match(line, 0, _HEADER_CHARS)
+    return timed[2] if timed else ""
 
 
 def read_own(groups: Mapping[str, str], line: str) -> Header | None:

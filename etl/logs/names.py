@@ -5,16 +5,21 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from fnmatch import fnmatchcase
 
-COMPRESSED = re.compile(r"\.(gz|bz2|xz)$", re.IGNORECASE)
+COMPRESSED = re.compile(r"\.(gz|bz2|xz|zip|zst)$", re.IGNORECASE)
 
-_DATE = r"(?:19|20)\d\d[-_.]?[01]\d(?:[-_.]?[0-3]\d)?(?:[-_.T]?\d++)*+"
+_DATE = (
+    r"(?:(?:19|20)\d\d[-_.]?[01]\d(?:[-_.]?[0-3]\d)?|[0-3]\d[-_.]?[0-3]\d[-_.]?20\d\d)"
+    r"(?:[-_.T ]?\d++)*+"
+)
+_OLD = r"[-_.](?:old|bak|backup|prev|previous)"
 _EXTENSION = r"\.[A-Za-z]+"
 # app.log.1, app.log-20250430, app.log.2025-04-30.0, app.log.old, app.log-1
-_AFTER = re.compile(
-    rf"(?:[-_.]{_DATE}|\.\d++|\.old|\.bak)++$|(?<=\.log|\.out)[-_]\d++$", re.IGNORECASE
+_AFTER = re.compile(rf"(?:[-_.]{_DATE}|\.\d++|{_OLD})++$|(?<=\.log|\.out)[-_]\d++$", re.IGNORECASE)
+# app-2025-04-30.log, app.2025-04-30.0.log, app.old.log, app - Copy.log, 2025-04-30-app.log
+_BEFORE = re.compile(
+    rf"(?:[-_.]?(?<!\d){_DATE}|{_OLD}|(?: - Copy| copy| \(\d++\))++)(?={_EXTENSION}$)"
+    rf"|^{_DATE}[-_.](?=.+{_EXTENSION}$)"
 )
-# app-2025-04-30.log, app.2025-04-30.0.log
-_DATE_BEFORE = re.compile(rf"[-_.]?(?<!\d){_DATE}(?={_EXTENSION}$)")
 # app.1.log, app-1.log
 _NUMBER_BEFORE = re.compile(rf"[-_.]\d+(?={_EXTENSION}$)")
 
@@ -34,7 +39,7 @@ def by_log(names: Iterable[str], is_known: Callable[[str], bool]) -> dict[str, l
 
 def _without_rotation(name: str) -> str:
     folder, slash, file = name.rpartition("/")
-    bare = _DATE_BEFORE.sub("", _AFTER.sub("", COMPRESSED.sub("", file)))
+    bare = _BEFORE.sub("", _AFTER.sub("", COMPRESSED.sub("", file)))
     return folder + slash + (bare or file)
 
 

@@ -5,16 +5,19 @@ import re
 import etl
 from etl.core.receipt import digest
 from etl.logs import events, grouping, streams
-from etl.logs.layouts import ERROR_LEVELS
+from etl.logs.layouts import ERROR_LEVELS, LEVELS
 from etl.logs.rotation import Follower
 from etl.logs.settings import LogSettings
 from etl.logs.streams import Stream
 
 _SAMPLE, _LARGE_SAMPLE = 1 << 16, 1 << 24
 _HEADERS_TRIED = 1000
+_ONLY_CR = "\r"
 _LOOKS_LIKE_AN_ERROR = re.compile(
     rf"^(?=\S.{{0,60}}\d\d:\d\d:\d\d).{{0,120}}\b(?:{'|'.join(ERROR_LEVELS)})\b.*", re.MULTILINE
 )
+# Python's and logback's defaults.
+_UNDATED = re.compile(rf"(?:{'|'.join(LEVELS)}):|\[?\d\d:\d\d:\d\d")
 _REST_OF_TRACE = re.compile(r'^(?:\t?at [\w$.]++\(| {0,2}File ")', re.MULTILINE)
 
 
@@ -43,6 +46,14 @@ def _unread_text(parser: events.Parser, batches: etl.Batches, stream: Stream) ->
     end = stream.length
     spans = dict.fromkeys([(0, min(end, _SAMPLE)), (max(end - _SAMPLE, 0), end)])
     samples = [streams.stored(batches, stream, *span) for span in spans]
+    if b"\n" not in samples[0] and _has_event(parser, _after_first_cr(samples[0])):
+        return _ONLY_CR
+    # Lines before a file's first event belong to none, and have no time to go by.
+    bounds, starts, _ = parser.find(samples[0])
+    if len(starts):
+        preamble = samples[0][: bounds[starts[0]]]
+        if unplaced := next(parser.errors(b"\n" + preamble, -1, 0), None):
+            return events.decode(preamble[unplaced.offset :])
     eventless = [events.decode(sample) for sample in samples if not _has_event(parser, sample)]
     for text in eventless:
         # The first line of a sample may have lost its start.
@@ -54,6 +65,10 @@ def _unread_text(parser: events.Parser, batches: etl.Batches, stream: Stream) ->
     ):
         return ""
     return eventless[0].lstrip()
+
+
+def _after_first_cr(sample: bytes) -> bytes:
+    return sample.partition(b"\r")[2].replace(b"\r", b"\n")
 
 
 def _has_event(parser: events.Parser, sample: bytes) -> bool:
@@ -71,10 +86,17 @@ def _is_begun(text: str) -> bool:
 
 
 def _explained(name: str, text: str) -> str:
-    # This is what decoding leaves of its byte order mark.
-    if text.startswith("\ufffd\ufffd") and "\ufffd" not in text[2:10]:
-        return f"{name} is in UTF-16. Have it written in UTF-8, or add it to logs.exclude."
+    if text == _ONLY_CR:
+        return (
+            f"The lines of {name} end in CR alone. Convert them to LF, or add it to logs.exclude."
+        )
     line = grouping.without_sessions(text.partition("\n")[0][:200])
+    if _UNDATED.match(line):
+        return (
+            f"The lines of {name} have no date, so its errors have no day:\n    {line}\n  Add one "
+            "to the logger's format (%(asctime)s in Python, %d in logback and log4j), "
+            "or add the file to logs.exclude."
+        )
     return (
         f"The layout of {name} is unknown: a date, a time and a level cannot be read from "
         f"its lines, such as:\n    {line}\n  Describe it in logs.patterns and logs.time_formats "

@@ -134,6 +134,10 @@ class Follower:
             return self._read(name, text, replace(look, signature=signature, fault=fault))
 
     def _read(self, name: str, file: OpenFile, look: Seen) -> Seen:
+        with content.in_utf8(file, self._scratch) as text:
+            return self._store(name, text, look)
+
+    def _store(self, name: str, file: OpenFile, look: Seen) -> Seen:
         ends = (end for old in self._before.values() for end in (old.hole, old.hole + old.size))
         text = content.past_hole(file, ends)
         look = replace(look, size=text.size, hole=text.hole)

@@ -66,14 +66,14 @@ class ListLogs(_SourceFetch):
             listing = machine.listing(settings.files, settings.exclude, self._was_fetched)
         # In ASCII, which can also spell a local name that is not UTF-8.
         self.output().write_text(json.dumps(vars(listing)))
-        self.record(place=listing.place, logs=[*listing.logs, *listing.missing])
+        self.record(logs=listing.logs())
 
     def _was_fetched(self, place: str, log: str) -> bool:
         return FetchLog(place, log).output().count() > 0
 
     def fetches(self) -> list["FetchLog"]:
-        facts = {} if self.failures() else self.output().facts
-        return [FetchLog(facts["place"], log, source=self.origin) for log in facts.get("logs", [])]
+        logs = [] if self.failures() else self.output().facts.get("logs", [])
+        return [FetchLog(place, log, source=self.origin) for place, log in logs]
 
 
 class FetchLog(_SourceFetch):
@@ -99,8 +99,8 @@ class FetchLog(_SourceFetch):
             self.output(), self.place, self.name, self.scratch, self.progress
         )
         with follower.remembering(), folders.reach(self.requires().origin, settings.ssh) as machine:
-            files = listing.files_of(self.name)
-            faults = follower.follow(files, lambda name: machine.open(f"{listing.path}/{name}"))
+            files = listing.files_of(self.place, self.name)
+            faults = follower.follow(files, machine.opener(self.place))
             faults += recognition.unknown_layouts(follower, self.output(), settings)
         if faults:
             raise etl.EtlError("\n  ".join(faults))
@@ -204,7 +204,7 @@ class SendErrorAlert(_Reporting):
         ]
 
     def output(self) -> etl.Batches:
-        return etl.Batches("raw/logs/alerts", ".txt")
+        return alerting.sent_messages()
 
     def depends_on(self) -> dict[str, object]:
         destinations = len(alerts.AlertSettings.load().urls)

@@ -220,6 +220,8 @@ def _config(folder: Path, host: str) -> "SSHConfigDict":
         config = paramiko.SSHConfig.from_text(_with_includes(folder / "config", folder))
         found = config.lookup(host)
         int(found.get("port", 22))
+        for key in ("userknownhostsfile", "globalknownhostsfile", "proxycommand"):
+            shlex.split(found.get(key) or "")
     except (paramiko.SSHException, ValueError) as error:
         raise EtlError(f"Cannot read {folder / 'config'}: {error}") from None
     return found

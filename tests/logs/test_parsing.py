@@ -46,6 +46,11 @@ ISO = "2026-03-01T10:00:05Z"
         ("[2026-03-01 10:00:05 +0000] [12] [CRITICAL] Boom", None, None),
         ("[2026-03-01 10:00:05] production.ERROR: Boom", None, "production"),
         ("ERROR 2026-03-01 10:00:05,000 Boom", None, None),
+        ("[ERROR] 2026-03-01 10:00:05.000 [main] Shop - Boom", None, "Shop"),
+        ("2026-03-01 10:00:05.000 [main] ERROR a.B -- Boom", None, "a.B"),
+        ("2026-03-01 10:00:05,000 config ERROR Boom", None, "config"),
+        ("2026-03-01 10:00:05,000 [config] ERROR Boom", None, None),
+        ("2026-03-01 10:00:05,000 [Trace] [ERROR] a.B - Boom", None, "a.B"),
         ("\ufeff2026-03-01 10:00:05 \x1b[31mERROR\x1b[0m a.B: Boom\r", None, "a.B"),
         (json.dumps({"@timestamp": ISO, "log": {"level": "error"}, "message": "Boom"}), None, None),
         (json.dumps({"time": 1772359205000, "level": 50, "msg": "Boom", "name": "x"}), None, "x"),
@@ -134,7 +139,8 @@ def test_bad_bytes_bad_dates_and_huge_lines_stop_nothing():
 
 @pytest.mark.timeout(60)
 @pytest.mark.parametrize(
-    "filler", ["[", "a.", "a@", "\n", "\n ", '"msg":"', "a", "\\", "sess", "1-"]
+    "filler",
+    ["[", "a.", "a@", "\n", "\n ", '"msg":"', "a", "\\", "sess", "1-", "session ", "\nINFO:a:"],
 )
 def test_long_runs_take_linear_time(filler):
     """A pattern that took quadratic time would need hours for a megabyte."""
@@ -149,6 +155,7 @@ def test_long_runs_take_linear_time(filler):
 
 
 PIECES = [line("é"), line("B", "INFO"), TRACE, "\n", "x" * 70, "2026-03-01 10:00:00 ERROR", "S"]
+PIECES += ["ERROR:a:b\n"]
 
 
 @given(st.lists(st.sampled_from(PIECES), max_size=25), st.sets(st.integers(0, 1000), max_size=12))
@@ -196,3 +203,36 @@ def test_the_manuals_examples():
     own = tomllib.loads(re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)[-1])["logs"]
     [event] = parse("01.03.2026 10:00:05|ERROR|cart|Boom", **own)
     assert (event.occurred_at, event.module, event.error) == (AT, "cart", "Boom")
+
+
+@pytest.mark.parametrize(
+    ("stray", "module"),
+    [
+        ("ERROR:shop.views:Boom", "shop.views"),
+        ("ERROR:    Boom", None),
+        ("SEVERE: Boom", None),
+        ("10:00:07.000 [main] ERROR a.B -- Boom", "a.B"),
+        ("Mar  1 10:00:07 web1 shop: ERROR Boom", None),
+        ("web_1  | 2026-03-01 10:00:05,000 ERROR a.B: Boom", "a.B"),
+        (" 2026-03-01 10:00:05,000 ERROR a.B: Boom", "a.B"),
+    ],
+)
+@pytest.mark.parametrize("level", ["INFO", "ERROR"])
+def test_an_error_in_another_layout_is_not_lost_in_the_event_before(stray, module, level):
+    text = f"{line('A', level, AT)}{stray}\n{TRACE}\nINFO:root:Fine\n{stray}\n"
+    *dated, first, second = parse(text)
+    assert [event.error for event in dated] == ["A"] * (level == "ERROR")
+    assert (first.occurred_at, first.module, first.error, first.trace) == (
+        AT,
+        module,
+        "Boom",
+        TRACE,
+    )
+    assert (first.line, second.line, second.offset) == (2, 7, text.rindex(stray))
+
+
+@pytest.mark.parametrize(
+    "rest", ["ERROR:shop:Boom", "ERROR: duplicate key", "Caused by: a.X: at 10:00:00 ERROR 7"]
+)
+def test_an_echo_or_a_quotation_is_no_second_error(rest):
+    assert len(parse(line("Boom") + rest)) == 1

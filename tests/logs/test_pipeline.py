@@ -140,6 +140,15 @@ def test_a_failed_delivery_is_tried_again_where_it_failed(folder, mailbox, monke
     assert [text_of(message).count(" x ") for message in mailbox.messages] == [1, 1, 2]
 
 
+def test_dropping_a_broken_destination_repeats_nothing(folder, mailbox, monkeypatch):
+    append(folder / "app.log", lines(*"aaa"))
+    monkeypatch.setenv("ETL_ALERTS__URLS", json.dumps([Mailbox().url, mailbox.url]))
+    assert "entry 1 of alerts.urls" in failure(folder)
+    monkeypatch.setenv("ETL_ALERTS__URLS", mailbox.url)
+    report(folder)
+    assert len(mailbox.messages) == 1
+
+
 def test_a_report_too_large_to_attach_is_left_out(folder, mailbox, monkeypatch):
     monkeypatch.setattr(alerting, "MAX_ATTACHMENT_BYTES", 1000)
     append(folder / "app.log", line("a") * 50)
@@ -181,7 +190,10 @@ def test_bad_logs_fail_the_run_and_hold_back_nothing(folder, mailbox, monkeypatc
     [
         (b'{"name": "no log"}', "is unknown"),
         (b"2026-03-01 10:00:00 No level\n", "is unknown"),
-        (line("a").encode("utf-16"), "UTF-16"),
+        ((line("a", "INFO") + line("b")).replace("\n", "\r"), "end in CR alone"),
+        (b"WARNING:root:a\nERROR:root:b\n", "have no date"),
+        (b"10:00:00.000 [main] ERROR a.B -- a\n", "have no date"),
+        ("Banner\nERROR:root:early\n" + line("a", "INFO"), "ERROR:root:early"),
     ],
 )
 def test_an_unread_file_never_passes_for_a_clean_one(folder, content, cause):
@@ -217,6 +229,33 @@ def test_named_files_and_patterns(folder, monkeypatch):
     assert "has no absent.log" in failure(folder)
     assert errors() == ["messages", "messages.1", "web/APP.LOG"]
     assert "top.log" in load(folder / "t*.log")
+
+
+def test_a_log_is_the_same_however_it_is_reached(folder, monkeypatch):
+    (folder / "web").mkdir()
+    (folder / "current").symlink_to("web")
+    append(folder / "web/app.log", line("a"))
+    assert load(folder / "*/*.log") == load(folder / "web") == ["a"]
+    monkeypatch.setenv("ETL_LOGS__FILES", "*/*.log")
+    assert load(folder) == ["a"]
+
+
+def test_session_ids_are_left_out_however_they_are_labelled(folder, mailbox):
+    messages = [
+        "Invalid session 5F3AHUSH0D",
+        "Cookie: sid=HUSH; connect.sid=s%3AHUSH",
+        "Session ID:  HUSH",
+        "session_id => HUSH",
+        "Session[HUSH] expired",
+        "sessionId is HUSH",
+        r"Body {\"sessionId\":\"HUSH\"}",
+        "Session expired inside the shop",
+    ]
+    append(folder / "app.log", lines(*messages) * 3)
+    report(folder)
+    [message] = mailbox.messages
+    assert "HUSH" not in f"{text_of(message)} {attachments_of(message)}"
+    assert messages[-1] in text_of(message)
 
 
 def test_odd_names_stay_in_the_data_folder(folder, ssh, tmp_path):

@@ -1,9 +1,12 @@
 import bz2
 import gzip
+import io
 import lzma
 import os
 import shutil
+import zipfile
 
+import pyarrow
 import pytest
 
 from etl import EtlError
@@ -35,6 +38,14 @@ def log(folder):
         "app20260301.log",
         "app.1.log",
         "app-3.log.gz",
+        "app.old.log",
+        "app.log.prev",
+        "app - Copy (2).log",
+        "app_01-03-2026.log",
+        "app.log.03-01-2026",
+        "2026-03-01-app.log",
+        "app.2026-03-01.log.zip",
+        "app.log.1.zst",
     ],
 )
 def test_rotated_names(name):
@@ -127,10 +138,26 @@ def test_half_a_word_that_looked_like_an_error_is_taken_back(folder, log):
     assert load(folder) == ["a"]
 
 
-@pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
-def test_an_archive_caught_half_written(folder, suffix, module):
+def zipped(*members):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for number, data in enumerate(members):
+            archive.writestr(f"{number}.log", data)
+    return file.getvalue()
+
+
+PACKERS = {
+    "gz": gzip.compress,
+    "bz2": bz2.compress,
+    "xz": lzma.compress,
+    "zip": zipped,
+    "zst": lambda data: pyarrow.compress(data, "zstd", asbytes=True),
+}
+
+
+@pytest.mark.parametrize("suffix", PACKERS)
+def test_an_archive_caught_half_written(folder, suffix):
     messages = sorted(f"event {number}" for number in range(300))
-    archive, whole = folder / f"app.log.1.{suffix}", module.compress(lines(*messages).encode())
+    archive, whole = folder / f"app.log.1.{suffix}", PACKERS[suffix](lines(*messages).encode())
     archive.write_bytes(whole[: len(whole) // 2])
     load(folder)
     archive.write_bytes(whole)
@@ -208,3 +235,26 @@ def test_a_rotation_in_mid_trace_is_no_unknown_layout(folder, log):
     append(folder / "app.log.1", line("a") + TRACE[:40])
     append(log, TRACE[40:] + "\n")
     assert load(folder) == ["a"]
+
+
+def test_a_zip_of_several_files_is_refused(folder):
+    (folder / "app.log.zip").write_bytes(zipped(line("a"), line("b")))
+    with pytest.raises(EtlError, match="should hold exactly one file"):
+        load(folder)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_a_log_in_utf16_grows_and_rotates(folder, log, encoding):
+    text = ("\ufeff" + lines("Größe", "🙂", "c")).replace("\n", "\r\n").encode(encoding)
+    log.write_bytes(text[: text.index("🙂".encode(encoding)) + 3])
+    assert load(folder) == ["", "Größe"]
+    log.write_bytes(text)
+    compress(log, folder / "app.log.1.gz")
+    assert load(folder) == ["Größe", "c", "🙂"]
+
+
+def test_stray_errors_at_the_end_are_counted_once(folder, log):
+    append(log, line("Started", "INFO") + "ERROR:root:a\n")
+    assert load(folder) == ["a"]
+    append(log, "ERROR:root:a\n" + line("b"))
+    assert load(folder) == ["a", "a", "b"]

@@ -49,6 +49,12 @@ def test_an_ordinary_known_hosts_works(sshd, folder):
     log_in(sshd.url(), folder)
 
 
+def test_an_unclosed_quote_in_the_config_gets_a_sentence(sshd, folder):
+    (folder / "config").write_text('UserKnownHostsFile "known\n')
+    with pytest.raises(EtlError, match=r"Cannot read .*config: No closing quotation"):
+        log_in(sshd.url(), folder)
+
+
 def test_wildcards_and_negations(sshd, folder):
     (folder / "known_hosts").write_text(f"web1,[127.0.0.?]:* {sshd.host_key}\n")
     log_in(sshd.url(), folder)
