@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import psycopg2
+from psycopg2 import extensions
 
 from etl.core.receipt import digest
 from etl.warehouse.address import CONNECT_SECONDS, STALLED, Address
@@ -33,6 +34,10 @@ _KINDS = {
     1114: "TIMESTAMP",
     1184: "TIMESTAMP",
 }
+# Other types stay as the server writes them. The driver would make 30 days of a month.
+_AS_TEXT = extensions.new_type(
+    tuple(extensions.string_types.keys() - {*_KINDS, 1700}), "AS_TEXT", lambda text, _: text
+)
 _SETTINGS = """
     SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET standard_conforming_strings = on;
     SET extra_float_digits = 3; SET default_transaction_isolation = 'read committed';
@@ -140,6 +145,7 @@ class _Session(Session):
         def fetch(count: int) -> Sequence[Any]:
             return self.run(statement if is_report(statement) else f"FETCH {count} FROM answer")
 
+        extensions.register_type(_AS_TEXT, self._cursor)
         self.run("BEGIN READ ONLY")
         if not is_report(statement):
             self.run(f"DECLARE answer NO SCROLL CURSOR FOR {statement}")

@@ -58,7 +58,9 @@ def fetched(
     """A cursor's rows, in at least one chunk. `describe` gives its columns' names and types."""
     while True:
         rows = fetch(CHUNK_ROWS)
-        names, kinds = zip(*describe(), strict=True)
+        if not (columns := describe()):
+            raise EtlError("The query selects no column. Name one after SELECT, or write *.")
+        names, kinds = zip(*columns, strict=True)
         values = zip(*rows, strict=True) if rows else [()] * len(names)
         yield pa.table(list(map(_array, values, kinds)), names=names)
         if len(rows) != CHUNK_ROWS:

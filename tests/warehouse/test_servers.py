@@ -239,3 +239,11 @@ def test_mysql_leaves_a_users_copy_of_a_table_alone(mariadb_server, mariadb_url)
     mariadb_server.execute("CREATE TABLE others LIKE things", database(mariadb_url))
     with pytest.raises(EtlError, match="etl did not create"):
         load(Table(table.warehouse, "others"), ONE)
+
+
+def test_postgresqls_own_types_come_back_as_it_writes_them(postgres_url):
+    warehouse = Warehouse.at(postgres_url)
+    found = warehouse.query("""SELECT '{"a": true}'::jsonb AS j, INTERVAL '1 month' AS i""")
+    assert found.to_pylist() == [{"j": '{"a": true}', "i": "1 mon"}]
+    with pytest.raises(EtlError, match="no column"):
+        warehouse.query("SELECT FROM pg_class")
