@@ -1,18 +1,21 @@
 """One set of columns for every layout of TLC's files since 2009."""
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import date
+from functools import cached_property
 from pathlib import Path
 
 import etl
 from etl.core import duck
 from etl.sources import tables
 from etl.sources.tables import Column, Spelling
+from etl.stage import Check, not_null, satisfies, unique
 
 _MONEY = "DECIMAL(12,2)"
-# A spreadsheet writes 12/1/20.
-_SPELLING = Spelling(first_year=2000)
+# A spreadsheet writes 12/1/20, and R and databases write a word for no value.
+_NULLS = ("NA", "NULL", r"\N")
+_SPELLING = Spelling(first_year=2000, nulls=_NULLS, local_times=True)
 
 
 def _optional(kind: str, *names: str, sql: str | None = None) -> Column:
@@ -58,6 +61,9 @@ _ZONES = {
     "zone": Column("VARCHAR"),
     "service_zone": _optional("VARCHAR"),
 }
+ZONE_CHECKS = [not_null("location_id"), unique("location_id")]
+# A spreadsheet's row of totals would pass for a trip, and double the takings.
+_NO_TOTAL_ROW = satisfies("coalesce(pickup_at, dropoff_at) IS NOT NULL", "has a time").quarantine()
 
 # The oldest files spell codes as words. Each gets today's number, if it has one, and the word
 # itself goes to a column of its own.
@@ -86,16 +92,38 @@ END"""
 _CHARGE = re.compile(r".*_(fee|surcharge|tax|toll|amount)")
 # The names that the load adds.
 _DERIVED = {"color", "file_month", "is_outside_month", "is_negative_fare", "ends_before_start"}
-# pandas left these in two files of 2010.
-_ROW_NUMBERS = "index_level_0"
+# As pandas and R save them. pandas left the first in two files of 2010.
+_ROW_NUMBERS = {"index_level_0", "column_1", "unnamed_0"}
 
 _GREEN_ONLY = ("lpep_pickup_datetime", "ehail_fee", "trip_type")
 
 
-def trips(path: Path, scratch: Path, month: date) -> tables.Table:
-    """A file's trips, typed."""
-    table = _read(path, scratch)
-    return table.typed(_columns(table, month), _SPELLING, others=False)
+@dataclass(frozen=True)
+class TripFile:
+    """A file that is meant to hold the trips of one month."""
+
+    path: Path
+    scratch: Path
+    month: date
+
+    @cached_property
+    def table(self) -> tables.Table:
+        return tables.read(self.path, self.scratch, expect=tables.names(_TRIPS))
+
+    @property
+    def is_text(self) -> bool:
+        """If so, a person may have edited it, and any value may turn out to have no type."""
+        return self.table.columns.get(self.find("fare_amount") or "") == "VARCHAR"
+
+    @property
+    def checks(self) -> list[Check]:
+        return [_NO_TOTAL_ROW] if self.is_text else []
+
+    def find(self, name: str) -> str | None:
+        return self.table.find(name, *{**_TRIPS, **_OCCASIONAL}[name].aliases)
+
+    def trips(self) -> tables.Table:
+        return self.table.typed(_columns(self), _SPELLING, others=False)
 
 
 def zones(path: Path, scratch: Path) -> tables.Table:
@@ -105,10 +133,10 @@ def zones(path: Path, scratch: Path) -> tables.Table:
     return table
 
 
-def require_trips_of(path: Path, scratch: Path, color: str, month: date) -> None:
+def require_trips_of(file: TripFile, color: str) -> None:
     """Raise unless this is a trip file of that colour, with most of its pickups in that month."""
-    table = _read(path, scratch)
-    typed = table.typed(_necessary(month), _SPELLING, others=False)
+    table, month = file.table, file.month
+    typed = table.typed(_necessary(file), _SPELLING, others=False)
     is_green = table.find(*_GREEN_ONLY) and not table.find("tpep_pickup_datetime")
     if (found := "green" if is_green else "yellow") != color:
         raise etl.EtlError(
@@ -116,7 +144,7 @@ def require_trips_of(path: Path, scratch: Path, color: str, month: date) -> None
         )
     if not table.rows:
         raise etl.EtlError("The file has a header and no trips.")
-    with duck.connect(scratch) as db:
+    with duck.connect(file.scratch) as db:
         # A range is much cheaper than a grouping, which only the message needs.
         first = duck.literal(month)
         [(inside,)] = db.execute(
@@ -130,7 +158,7 @@ def require_trips_of(path: Path, scratch: Path, color: str, month: date) -> None
             "GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 1"
         ).fetchall()
     if usual is None:
-        advice = f"{count:,} have no pickup time that can be read."
+        advice = f"{count:,} have no pickup time that can be read: write it as 2020-12-31 23:59."
     elif 2 * count > table.rows:
         advice = f"Most are from {usual}: load it with --month {usual}."
     else:
@@ -140,36 +168,48 @@ def require_trips_of(path: Path, scratch: Path, color: str, month: date) -> None
     )
 
 
-def _read(path: Path, scratch: Path) -> tables.Table:
-    return tables.read(path, scratch, expect=tables.names(_TRIPS))
-
-
-def _necessary(month: date) -> dict[str, Column]:
+def _necessary(file: TripFile) -> dict[str, Column]:
     """The columns that make a trip file. The month tells whether 05/12 is in May or December."""
-    in_month = f"date_trunc('month', value) = {duck.literal(month)}"
-    return {
-        name: replace(column, usually=in_month) if column.type == "TIMESTAMP" else column
-        for name, column in _TRIPS.items()
-        if column.required
-    }
+    in_month = f"date_trunc('month', value) = {duck.literal(file.month)}"
+    columns = {name: column for name, column in _TRIPS.items() if column.required}
+    for name in ("pickup_at", "dropoff_at"):
+        columns[name] = replace(columns[name], usually=in_month, sql=_wall_clock(file, name))
+    return columns
 
 
-def _columns(table: tables.Table, month: date) -> dict[str, Column]:
-    known = {**_TRIPS, **_OCCASIONAL}
-    found = {name: table.find(name, *column.aliases) for name, column in known.items()}
+def _wall_clock(file: TripFile, name: str) -> str | None:
+    """SQL for a Parquet time in the zone that it was saved in. DuckDB would read it as UTC."""
+    given = file.find(name)
+    if given is None or file.table.columns[given] != "TIMESTAMP WITH TIME ZONE":
+        return None
+    import pyarrow.parquet
+
+    place = list(file.table.columns).index(given)
+    zone = pyarrow.parquet.read_schema(file.path).field(place).type.tz or "UTC"
+    if zone.startswith(("+", "-")):
+        return f"value::TIMESTAMP + {duck.literal(zone.removeprefix('+'))}::INTERVAL"
+    return f"timezone({duck.literal(zone)}, value)"
+
+
+def _columns(file: TripFile) -> dict[str, Column]:
+    table, known = file.table, {**_TRIPS, **_OCCASIONAL}
+    found = {name: file.find(name) for name in known}
     columns = {name: known[name] for name in known if name in _TRIPS or found[name]}
 
-    columns |= _necessary(month)
-    if month.year <= _LAST_YEAR_OF_DIGITS:
+    columns |= _necessary(file)
+    if file.month.year <= _LAST_YEAR_OF_DIGITS:
         columns["store_and_forward"] = replace(columns["store_and_forward"], sql=_YES_OR_NO)
+    elif file.is_text:
+        flag = f"if(value::VARCHAR IN {duck.literal(_NULLS)}, NULL, value)"
+        columns["store_and_forward"] = replace(columns["store_and_forward"], sql=flag)
     for name, (text_name, words) in _WORDS.items():
-        if (given := found[name]) and _has_words(table, given):
+        if (given := found[name]) and _has_words(file, given):
             columns[name] = _optional("INTEGER", given, sql=_number_of(words))
             columns[text_name] = _optional("VARCHAR", given, sql=f"if({_IS_WORD}, value, NULL)")
 
     for given in table.columns:
         name = tables.snake_case(given) or "unnamed"
-        if given not in found.values() and name != _ROW_NUMBERS:
+        if given not in found.values() and name not in _ROW_NUMBERS:
             # TLC changes a column's type between months. Text and money hold every one of them.
             kind = _MONEY if _CHARGE.fullmatch(name) else "VARCHAR"
             is_taken = name in columns or name in _DERIVED
@@ -177,12 +217,19 @@ def _columns(table: tables.Table, month: date) -> dict[str, Column]:
     return columns
 
 
-def _has_words(table: tables.Table, column: str) -> bool:
-    if table.columns[column] != "VARCHAR":
+def _has_words(file: TripFile, column: str) -> bool:
+    """A row of totals or a repeated header has words too, but no pickup time."""
+    if file.table.columns[column] != "VARCHAR":
         return False
-    values = f"SELECT {duck.name(column)} AS value FROM ({table.sql})"
-    with duck.connect(table.scratch) as db:
-        return bool(db.execute(f"FROM ({values}) WHERE {_IS_WORD} LIMIT 1").fetchall())
+    pickup = duck.name(file.find("pickup_at") or column)
+    with duck.connect(file.scratch) as db:
+        found = db.execute(rf"""
+            FROM (SELECT {duck.name(column)} AS value, {pickup} AS pickup FROM ({file.table.sql}))
+            WHERE {_IS_WORD} AND value NOT IN {duck.literal(_NULLS if file.is_text else [""])}
+                AND regexp_matches(pickup::VARCHAR, '\d')
+            LIMIT 1
+        """)
+        return bool(found.fetchall())
 
 
 def _number_of(words: dict[int, list[str]]) -> str:

@@ -7,24 +7,15 @@ from typing import Any
 import luigi
 
 import etl
-from etl.core.receipt import Recipe
-from etl.stage import not_null, quarantine_of, satisfies, stage, unique
+from etl.stage import stage, vet
 from etl.taxi import layout, report, summary, tlc
+from etl.taxi.editions import EditionLoad, RecheckedDownload
 from etl.taxi.settings import MonthParameter, TaxiSettings
 
 _COLOR = "yellow or green."
-# A spreadsheet's row of totals would pass for a trip, and double the takings.
-_NO_TOTAL_ROW = satisfies("coalesce(pickup_at, dropoff_at) IS NOT NULL", "has a time").quarantine()
 
 
-class _Download(etl.Download):
-    """TLC replaces files after publishing them, so each is asked about again now and then."""
-
-    def max_age(self) -> timedelta:
-        return timedelta(days=TaxiSettings.load().recheck_days)
-
-
-class FetchTrips(_Download):
+class FetchTrips(RecheckedDownload):
     settings = TaxiSettings
     month = MonthParameter()
     color = luigi.Parameter(description=_COLOR)
@@ -46,10 +37,13 @@ class FetchTrips(_Download):
             super().fetch()
 
     def verify(self, path: Path) -> None:
-        layout.require_trips_of(path, self.scratch, self.color, self.month)
+        file = layout.TripFile(path, self.scratch, self.month)
+        layout.require_trips_of(file, self.color)
+        if file.is_text:
+            vet(self, file.trips(), checks=file.checks)
 
 
-class LoadTrips(etl.LoadTask):
+class LoadTrips(EditionLoad):
     """Replaces one month of `taxi_trips`. It is typed on its way in, with no staged copy."""
 
     settings = TaxiSettings
@@ -63,20 +57,11 @@ class LoadTrips(etl.LoadTask):
     def output(self) -> etl.Table:
         return self.table("taxi_trips").partition(color=self.color, file_month=self.month)
 
-    def byproducts(self) -> list[Any]:
-        return [quarantine_of(self)]
-
-    def recipe(self, inputs: dict[str, str]) -> Recipe:
-        # The edition counts, and not whether its recheck succeeded.
-        edition = self.input().receipt()
-        return super().recipe(dict.fromkeys(inputs, edition.digest if edition else ""))
-
     def build(self) -> None:
-        path = self.input().path
-        trips = layout.trips(path, self.scratch, self.month)
-        checks = [] if path.suffix == ".parquet" else [_NO_TOTAL_ROW]
+        file = layout.TripFile(self.input().path, self.scratch, self.month)
         query, month = self.sql("flag_trips.sql"), {"month": self.month}
-        self.replace(etl.Rows(stage(self, trips, query, checks=checks, parameters=month).sql))
+        staged = stage(self, file.trips(), query, checks=file.checks, parameters=month)
+        self.replace(etl.Rows(staged.sql))
 
 
 class SummarizeTrips(etl.LoadTask):
@@ -106,7 +91,7 @@ class SummarizeTrips(etl.LoadTask):
         self.replace(summary.zoned(zones), into=self.output()["by_zone"])
 
 
-class FetchZones(_Download):
+class FetchZones(RecheckedDownload):
     isolated = True
     source = etl.SourceParameter()
 
@@ -117,10 +102,10 @@ class FetchZones(_Download):
         return tlc.zones_url()
 
     def verify(self, path: Path) -> None:
-        layout.zones(path, self.scratch)
+        vet(self, layout.zones(path, self.scratch), checks=layout.ZONE_CHECKS)
 
 
-class LoadZones(etl.LoadTask):
+class LoadZones(EditionLoad):
     isolated = True
     source = etl.SourceParameter(description="Import this copy of the zone lookup instead.")
 
@@ -130,13 +115,9 @@ class LoadZones(etl.LoadTask):
     def output(self) -> etl.Table:
         return self.table("taxi_zones")
 
-    def byproducts(self) -> list[Any]:
-        return [quarantine_of(self)]
-
     def build(self) -> None:
-        checks = [not_null("location_id"), unique("location_id")]
-        staged = stage(self, layout.zones(self.input().path, self.scratch), checks=checks)
-        self.replace(etl.Rows(staged.sql))
+        zones = layout.zones(self.input().path, self.scratch)
+        self.replace(etl.Rows(stage(self, zones, checks=layout.ZONE_CHECKS).sql))
 
 
 class TaxiReport(etl.Task):

@@ -13,7 +13,7 @@ import pytest
 from etl.core import duck
 from etl.demo.taxi import write_trips
 from etl.stage import quarantined_rows
-from etl.taxi import FetchTrips, LoadTrips
+from etl.taxi import FetchTrips, LoadTrips, LoadZones
 from tests.support.running import attempt, build
 from tests.taxi.support import DECEMBER, csv_file, loaded, published, rows, trip
 
@@ -152,6 +152,7 @@ def test_a_spreadsheets_file_is_read_by_the_month_it_is_for():
         ([trip(pickup="2021-02-05 10:00:00"), trip()], None, "one file for each month"),
         ([trip(pickup="soon")], None, "no pickup time"),
         ([], None, "no trips"),
+        ([trip(total="lots")] * 2 + [trip()], None, "2 of 3 rows are bad"),
         (
             [trip()],
             "VendorID,lpep_pickup_datetime,lpep_dropoff_datetime,x,fare_amount,total_amount",
@@ -176,3 +177,42 @@ def test_a_yellow_file_is_not_loaded_as_green():
 def test_an_amount_that_is_no_number_is_quarantined():
     build(LoadTrips(JANUARY_2010, source=parquet_file(3, total_amount=[1.0, float("nan"), 2.0])))
     assert loaded() == (2, Decimal("3.00"))
+
+
+def test_a_zone_lookup_that_cannot_load_never_becomes_the_current_edition():
+    header = "LocationID,Borough,Zone"
+    build(LoadZones(source=csv_file("1,Queens,A", header=header)))
+    wrong = csv_file("1,Queens,A", "1,Bronx,B", header=header, name="wrong.csv")
+    assert "unique(location_id)" in attempt(LoadZones(source=wrong)).error
+    assert build(LoadZones()).built == []
+
+
+@pytest.mark.parametrize("zone", [None, "America/New_York", "-05:00"])
+def test_times_with_a_zone_stay_on_the_wall_clock(zone):
+    written = "2010-01-31T22:30:00-05:00"
+    times = [written]
+    if zone:
+        times = pyarrow.array([datetime.fromisoformat(written)], pyarrow.timestamp("us", zone))
+    source = parquet_file(1, pickup_datetime=times, dropoff_datetime=times)
+    build(LoadTrips(JANUARY_2010, source=source))
+    assert rows("SELECT pickup_at, dropoff_at, is_outside_month FROM taxi_trips") == [
+        (datetime(2010, 1, 31, 22, 30), datetime(2010, 1, 31, 22, 30), False)
+    ]
+
+
+def test_a_file_saved_by_r_loses_no_trip_and_adds_no_column():
+    build(LoadTrips(source=csv_file(trip())))
+    columns = LoadTrips().output().columns()
+    source = csv_file(
+        "1,NA,2020-12-05 10:00:00,2020-12-05 10:09:00,NA,NA,10,12.5",
+        "2,1,2020-12-06 10:00:00,2020-12-06 10:09:00,2,N,10,12.5",
+        ",Total,,,2,,20,25",
+        header='"",VendorID,pickup_at,dropoff_at,passenger_count,store_and_fwd_flag,'
+        "fare_amount,total_amount",
+    )
+    build(LoadTrips(source=source))
+    assert rows("SELECT vendor_id, passenger_count, store_and_forward FROM taxi_trips") == [
+        (None, None, None),
+        (1, 2, "N"),
+    ]
+    assert LoadTrips().output().columns() == columns
