@@ -63,7 +63,7 @@ def _cases(days: pd.DataFrame, everywhere: pd.DataFrame) -> None:
     choice, figures = st.columns([1, 4])
     categories = sorted(set(everywhere["category"]))
     category = choice.selectbox("Category", categories, None, placeholder=_ALL)
-    places = everywhere
+    places, loaded = everywhere, days.groupby("day")["cases"].sum()
     if category is not None:
         days, places = (rows[rows["category"] == category] for rows in (days, places))
     daily = days.groupby("day")["cases"].sum()
@@ -76,9 +76,11 @@ def _cases(days: pd.DataFrame, everywhere: pd.DataFrame) -> None:
             layout.tile("Closed", f"{closed / cases:.1%}", f"{closed:,} cases"),
         )
     over_time, by_category, by_place = st.columns(3)
-    unit, rule = ("day", "D") if len(daily) <= 200 else ("month", "MS")
+    unit, rule = ("day", "D") if len(loaded) <= 200 else ("month", "MS")
     with over_time, layout.panel(f"Opened each {unit}"):
-        charts.timeline(daily.resample(rule).sum(), "cases", charts.BLUE, 280)
+        # A time of which nothing was loaded, as between an import and the window, is no zero.
+        opened = daily.reindex(loaded.index, fill_value=0).resample(rule).sum(min_count=1)
+        charts.timeline(opened, "cases", charts.BLUE, 280)
     with by_category, layout.panel("By category", "the ten largest"):
         charts.ranking(everywhere, "category", "cases", "cases", charts.BLUE)
     with by_place, layout.panel("By neighbourhood", category or "the ten largest"):

@@ -1,5 +1,6 @@
 """The Weather page."""
 
+from collections import Counter
 from datetime import UTC, datetime
 from typing import Any
 
@@ -42,24 +43,32 @@ READER = Reader("weather", _read)
 
 def draw() -> None:
     data = layout.open_page(f"Hello, {DashboardSettings.load().name}", READER)
-    if data["places"].empty:
-        layout.no_data(COMMAND)
+    name_of = _names(data["places"])
+    if name_of:
+        _cities(data["places"], name_of, data["now"], data["years"])
     else:
-        _cities(data["places"], data["now"], data["years"])
+        layout.no_data(COMMAND)
     left, right = st.columns([2, 1])
     with left, layout.panel("Global land temperature", "mean, °C"):
         _climate(data["climate"])
     with right, layout.panel("Hottest day of the birth year"):
-        _hottest(data["hottest"])
+        if data["years"].empty:
+            layout.no_data(COMMAND)
+        else:
+            _hottest(data["hottest"], name_of)
     layout.credit(_CREDIT)
 
 
-def _cities(places: pd.DataFrame, now: pd.DataFrame, years: pd.DataFrame) -> None:
-    places = places.sort_values(["city", "place_id"])
-    # Two places may have been given one name.
-    twins = places["city"].duplicated(keep=False)
-    names = places["city"].mask(twins, places["city"] + " @ " + places["place_id"])
-    name_of = dict(zip(places["place_id"], names, strict=True))
+def _names(places: pd.DataFrame) -> dict[str, str]:
+    """By place, in alphabetical order. Two places may have been given one name."""
+    pairs = sorted((row["city"], row["place_id"]) for row in places.to_dict("records"))
+    uses = Counter(city for city, _ in pairs)
+    return {place: f"{city} @ {place}" if uses[city] > 1 else city for city, place in pairs}
+
+
+def _cities(
+    places: pd.DataFrame, name_of: dict[str, str], now: pd.DataFrame, years: pd.DataFrame
+) -> None:
     latest = {row["place_id"]: row for row in now.to_dict("records")}
 
     left, right = st.columns([2, 1])
@@ -74,8 +83,8 @@ def _cities(places: pd.DataFrame, now: pd.DataFrame, years: pd.DataFrame) -> Non
     area = places.loc[places["place_id"] == chosen, "area"].iloc[0]
     with right, layout.panel(name_of[chosen], area or chosen):
         labels = [
-            f"{name}  {_figure(latest.get(place, {}).get('temperature_c'), '{:.0f} °C')}"
-            for place, name in name_of.items()
+            f"{name_of[place]}  {_figure(latest.get(place, {}).get('temperature_c'), '{:.0f} °C')}"
+            for place in places["place_id"]
         ]
         world.show(places.assign(label=labels), chosen)
 
@@ -170,7 +179,7 @@ def _climate(months: pd.DataFrame) -> None:
         charts.show(chart, 210)
 
 
-def _hottest(days: pd.DataFrame) -> None:
+def _hottest(days: pd.DataFrame, name_of: dict[str, str]) -> None:
     if days.empty:
         st.text("No loaded history has data for the birth year. To choose another, run:")
         st.code(f"{COMMAND} --birth-year YEAR", language=None)
@@ -183,7 +192,8 @@ def _hottest(days: pd.DataFrame) -> None:
         "day": st.column_config.DateColumn("Day", format="YYYY-MM-DD"),
         "temperature_max_c": st.column_config.NumberColumn("Maximum", format="%.1f °C"),
     }
-    rows = days.assign(note=note).sort_values("temperature_max_c", ascending=False)
+    cities = days["place_id"].map(name_of).fillna(days["city"])
+    rows = days.assign(city=cities, note=note).sort_values("temperature_max_c", ascending=False)
     layout.table(rows, columns | ({"note": "Data"} if (note != "").any() else {}))
 
 

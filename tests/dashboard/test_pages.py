@@ -14,6 +14,7 @@ from streamlit.testing.v1 import AppTest
 import etl
 from etl.cli.dashboard import dashboard
 from etl.dashboard import cases, errors, reading, taxi, weather
+from etl.demo import weather as weather_demo
 from etl.logs import LoadErrorGroups
 from etl.sfgov import LoadDataset
 from etl.taxi import TaxiReport
@@ -53,7 +54,7 @@ def one(sql):
     ],
 )
 def test_a_page_with_no_data_gives_the_command_and_writes_nothing(module, command):
-    assert opened(module).code[0].value == command
+    assert {code.value for code in opened(module).code} == {command}
     assert not Path("data").exists()
 
 
@@ -151,3 +152,34 @@ def test_the_command_names_what_it_lacks(monkeypatch):
     monkeypatch.setitem(sys.modules, "streamlit", None)
     with pytest.raises(etl.EtlError, match=re.escape("pip install '.[dashboard]'")):
         dashboard()
+
+
+def import_cases(text):
+    Path("cases.csv").write_text(text)
+    build(LoadDataset(source="cases.csv"))
+
+
+def test_the_311_chart_leaves_a_gap_where_nothing_was_loaded():
+    import_cases("CaseID,Opened,Category\n1,2020-01-01,Tree\n2,2020-01-02,Noise\n3,2020-01-04,Tree")
+    app = opened("cases")
+    app.selectbox[0].select("Tree")
+    [rows] = checked(app).get("vega_lite_chart")[0].proto.datasets
+    assert pyarrow.ipc.open_stream(rows.data.data).read_all()["value"].to_pylist() == [
+        1,
+        0,
+        None,
+        1,
+    ]
+
+
+def test_the_311_page_draws_cases_that_have_nothing_but_a_key():
+    import_cases("CaseID\n1\n2\n")
+    assert tiles(opened("cases"))["Cases"] == "2"
+
+
+def test_two_places_of_one_name_differ_in_the_hottest_days(monkeypatch):
+    with weather_demo.serve(Path.cwd()) as settings:
+        for key, value in {**settings, "history_start": "2020-01-01"}.items():
+            monkeypatch.setenv(f"ETL_WEATHER__{key.upper()}", str(value))
+        build(WeatherReport(cities=["Home @ 1,2", "Home @ 3,4"], birth_year=2020))
+    assert sorted(opened("weather").dataframe[0].value["city"]) == ["Home @ 1,2", "Home @ 3,4"]
