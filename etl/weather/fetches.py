@@ -40,6 +40,8 @@ class FetchMatches(etl.Fetch):
         return api.search(self.name)
 
     def fetch(self) -> None:
+        if not self.name:
+            raise etl.EtlError('One of the cities has no name. Give one, such as "Paris, US".')
         body, matches = api.get(self.request(), api.read_matches, self.progress)
         if not matches:
             raise etl.EtlError(

@@ -20,7 +20,12 @@ class CitiesParameter(luigi.ListParameter):
     """A JSON list, or one city as it is."""
 
     def parse(self, x: str) -> Any:
-        return tuple(json.loads(x)) if x.lstrip().startswith("[") else (x,)
+        try:
+            return tuple(json.loads(x)) if x.lstrip().startswith("[") else (x,)
+        except ValueError:
+            raise etl.EtlError(
+                f"""--cities {x} is not a JSON list. Write it as '["Bern", "Paris, US"]'."""
+            ) from None
 
 
 class LocateCity(etl.Task):

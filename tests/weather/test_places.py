@@ -112,3 +112,13 @@ def test_no_report_is_written_when_no_city_loads(service):
     task = WeatherReport(cities=["Atlantis"])
     assert 'No place is called "Atlantis"' in attempt(task).error
     assert not task.output()["text"].exists()
+
+
+def test_a_city_with_no_name_is_not_blamed_on_the_service(service):
+    assert "One of the cities has no name" in attempt(WeatherReport(cities=[" , US"])).error
+    assert "search" not in service.counts()
+
+
+def test_a_list_that_lost_its_quotes_to_the_shell_gets_an_example():
+    with pytest.raises(etl.EtlError, match="is not a JSON list"):
+        WeatherReport.cities.parse("[Bern, Basel]")
