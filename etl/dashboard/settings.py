@@ -1,6 +1,6 @@
 """The `[dashboard]` section."""
 
-import getpass
+import os
 from typing import ClassVar
 
 from pydantic import Field
@@ -11,4 +11,4 @@ from etl.core.settings import Section
 class DashboardSettings(Section):
     section: ClassVar[str] = "dashboard"
 
-    name: str = Field(default_factory=getpass.getuser, max_length=100)
+    name: str = Field(default_factory=lambda: os.environ.get("USER", "there"), max_length=100)

@@ -39,4 +39,9 @@ def _declared(plan: Plan, dataset: Dataset) -> list[Check]:
     if texts := [duck.name(name) for name in plan.key if plan.columns[name].type == "VARCHAR"]:
         fits = f"strlen(concat({', '.join(texts)})) <= {_LONGEST_KEY_BYTES}"
         checks.append(satisfies(fits, "key_fits_an_index").quarantine())
-    return checks + [setting.check() for setting in dataset.checks]
+    for setting in dataset.checks:
+        # One bad row on a portal that is not ours should not stop the table.
+        check = setting.check()
+        is_default = check.broken and "action" not in setting.model_fields_set
+        checks.append(check.quarantine() if is_default else check)
+    return checks

@@ -79,9 +79,9 @@ def test_we_is_no_state(site):
     records = [{"id": str(n), "state": "WA" if n else "WE"} for n in range(5)]
     shops(site, {"id": "number", "state": "text"}, records)
     check = {"accepted": "state", "values": ["CA", "WA"]}
-    site.set(shops__checks=[check])
+    site.set(shops__checks=[check | {"action": "fail"}])
     assert "state is 'WE'" in refusal("shops")
-    site.set(shops__checks=[check | {"action": "quarantine"}])
+    site.set(shops__checks=[check])
     load("shops")
     assert sorted(row["id"] for row in rows("sfgov_shops")) == [1, 2, 3, 4]
 
