@@ -154,8 +154,7 @@ def _altered(statement: ast.stmt) -> Iterator[str]:
         if isinstance(node, _Definition):
             yield node.name
         elif isinstance(getattr(node, "ctx", None), ast.Store) or isinstance(node, ast.Expr):
-            if root := _root_name(node):
-                yield root
+            yield from filter(None, [_root_name(node)])
 
 
 def _root_name(node: object) -> str | None:
@@ -203,7 +202,8 @@ class _Reach:
     def _visit(self, module: _Module, statement: ast.stmt) -> None:
         shape, chains, imports, sql_names = _survey(statement)
         self.shapes.append(shape)
-        self._seen.update(getattr(statement, "body", []) if isinstance(statement, ast.ClassDef) else [])
+        if isinstance(statement, ast.ClassDef):
+            self._seen.update(statement.body)
         for name in sql_names:
             self.sql_files.update(_sql_files(module.path.parent, name))
         local = [pair for node in imports for pair in module.imported(node)]

@@ -105,7 +105,7 @@ def _lock_file(name: str) -> Iterator[int]:
 
 @contextlib.contextmanager
 def workspace(key: str, drafts: Sequence[Path]) -> Iterator[Path]:
-    """Note the drafts of `key`'s holder, and name its scratch folder. Both go, even after a kill."""
+    """Note the drafts of `key`'s holder and name its scratch folder. Both go, even if killed."""
     root = data_dir()
     listing = root / "state/scratch" / f"{digest(key)}.drafts"
     _clear(listing, drafts)

@@ -86,8 +86,10 @@ def _open(task: luigi.Task, *details: object) -> None:
         return
     root = this_run.once("root", lambda: task)
     ours = next((seen for seen in (task, *details) if isinstance(seen, Task)), None)
+    if this_run.journal:
+        return
     named = os.environ.get("_ETL_PIPELINE")
-    if this_run.journal is None and (pipeline := named or (ours and name_of(ours.pipeline, root.task_family))):
+    if pipeline := named or (ours and name_of(ours.pipeline, root.task_family)):
         path = folder(pipeline) / journal_name(this_run.started, os.getpid())
         this_run.journal = str(path)
         _last_journal[:] = [path]

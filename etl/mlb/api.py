@@ -95,9 +95,10 @@ def probes() -> dict[str, Callable[[], str]]:
     """For `etl doctor`."""
 
     def clubs() -> str:
-        season = MlbSettings.load().season
-        teams = read_teams(json.loads(get(teams_url(season), read_teams)))
-        return f"{len(teams)} clubs in {season}, among them the {find_team(teams, MlbSettings.load().team).name}"
+        settings = MlbSettings.load()
+        teams = read_teams(json.loads(get(teams_url(settings.season), read_teams)))
+        club = find_team(teams, settings.team)
+        return f"{len(teams)} clubs in {settings.season}, among them the {club.name}"
 
     return {"Stats API": clubs}
 

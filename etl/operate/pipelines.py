@@ -107,7 +107,9 @@ class Job:
         if not re.fullmatch(_TASK, target):
             raise EtlError(f"{target} is not MODULE:Task, such as orders:LoadOrders for orders.py.")
         self.module, _, self._family = target.partition(":")
-        self.name = history.name_of(pipeline_of(self.module), self._family) if ":" in given else given
+        self.name = (
+            history.name_of(pipeline_of(self.module), self._family) if ":" in given else given
+        )
 
     @classmethod
     def named(cls, names: Sequence[str], *, unattended: bool = False) -> list[Self]:

@@ -40,7 +40,7 @@ class _State:
     retry_at: float | None = None
     retries_left: int = 0
     failures_in_a_row: int = 0
-    # The health that each destination was last told of, by its place in `alerts.urls`; 0 is the log.
+    # What each destination was last told, by its place in `alerts.urls`. Place 0 is the log.
     alerted: dict[str, str] = field(default_factory=dict)
 
     @staticmethod
@@ -106,7 +106,9 @@ def _alert_on_change(status: Status, pipeline: Pipeline, state: _State) -> bool:
     """False if a destination could not be told. It alone is tried again next time."""
     # A retry that is long overdue will not come: the scheduler has stopped.
     awaited = state.retry_at is not None and (status.running or time.time() < state.retry_at + 900)
-    if status.health in ("paused", "never run") or (awaited and state.failures_in_a_row <= pipeline.retries):
+    if status.health in ("paused", "never run") or (
+        awaited and state.failures_in_a_row <= pipeline.retries
+    ):
         return True
     if status.health == "ok":
         title, body = f"{status.pipeline} has recovered", "Its last run succeeded."

@@ -60,7 +60,9 @@ def status_of(name: str, pipeline: Pipeline) -> Status:
     elif late := _lateness(pipeline, success.started if success else None, new_data, now, running):
         health, reason = "overdue", late
     next_run = None if pipeline.paused else pipeline.next_time(now)
-    return Status(name, health, reason, running, success.ended if success else None, new_data, next_run)
+    return Status(
+        name, health, reason, running, success.ended if success else None, new_data, next_run
+    )
 
 
 def _lateness(

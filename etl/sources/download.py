@@ -32,7 +32,8 @@ class Download(Fetch):
             return
         # Validators say nothing about another address, and whoever forces a fetch doubts them.
         address = digest(self.address())
-        trusted = output.facts.get("address") == address and not run.current().forces(self.task_family)
+        forced = run.current().forces(self.task_family)
+        trusted = output.facts.get("address") == address and not forced
         known = output.facts.get("validators") if trusted else None
         validators = Http().download(
             self.address(),
@@ -59,5 +60,7 @@ class Download(Fetch):
             return None
         path = Path(self.address()).expanduser()
         if not path.is_file():
-            raise EtlError(f"{self.address().partition('?')[0]} is neither a file nor an http(s) address.")
+            raise EtlError(
+                f"{self.address().partition('?')[0]} is neither a file nor an http(s) address."
+            )
         return path

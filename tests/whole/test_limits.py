@@ -34,7 +34,10 @@ def bomb(start, line, mib=2048):
     [
         (lambda: bomb(HEADER, b"1,2026-01-05,Mug,1\n"), "unpack"),
         (lambda: HEADER + b"1,2026-01-05," + b"x" * 50 * MIB + b",1\n", "2 MiB"),
-        (lambda: HEADER[:-1] + b"".join(b",c%d" % n for n in range(50_000)) + b"\n1\n", "50,004 fields, which is past the limit"),
+        (
+            lambda: HEADER[:-1] + b"".join(b",c%d" % n for n in range(50_000)) + b"\n1\n",
+            "50,004 fields, which is past the limit",
+        ),
         (lambda: b'[{"id": ' + b"[" * 100_000 + b"]" * 100_000 + b"}]", "64"),
     ],
     ids=["unpacked size", "row", "columns", "nesting"],
