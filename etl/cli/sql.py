@@ -18,6 +18,7 @@ from etl.core.settings import data_dir
 from etl.operate.pipelines import BUILT_IN
 from etl.operate.status import known_pipelines
 from etl.stage import quarantined_rows
+from etl.stage.export import inert
 from etl.warehouse.base import Warehouse
 
 if TYPE_CHECKING:
@@ -83,13 +84,7 @@ def _as_table(names: list[str], rows: Iterator[tuple[Any, ...]]) -> None:
 
 def _as_csv(names: list[str], rows: Iterator[tuple[Any, ...]]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerows([_as_text(cell) for cell in row] for row in itertools.chain([names], rows))
-
-
-def _as_text(cell: object) -> object:
-    """Keep a spreadsheet from running a text as a formula."""
-    is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r"))
-    return f"'{cell}" if is_formula else cell
+    writer.writerows(map(inert, row) for row in itertools.chain([names], rows))
 
 
 def _as_json(names: list[str], rows: Iterator[tuple[Any, ...]]) -> None:

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 # Above this DuckDB spills to disk, so a month of 30M rows needs no more memory than a small one.
 MEMORY_LIMIT = "700MB"
+_DAMAGED = (
+    "\nAn input file is damaged. Import a sound copy, or fetch it again with `etl run --force`."
+)
 
 
 @contextlib.contextmanager
@@ -39,7 +42,8 @@ def connect(
     except duckdb.InterruptException:
         raise KeyboardInterrupt from None
     except duckdb.Error as error:
-        raise EtlError(f"DuckDB: {error}") from error
+        remedy = _DAMAGED if re.search("TProtocolException|[Dd]ecompress", str(error)) else ""
+        raise EtlError(f"DuckDB: {error}{remedy}") from error
 
 
 def name(identifier: str) -> str:

@@ -1,6 +1,7 @@
 """CSV files for people, who open them in a spreadsheet."""
 
 import os
+import re
 from typing import TYPE_CHECKING
 
 from etl.core import duck
@@ -9,7 +10,7 @@ if TYPE_CHECKING:
     import pyarrow
 
 # A spreadsheet runs a cell that starts like this, even a quoted one. Some take wide signs too.
-_FORMULA = r"^([\t\r\n]|[\s\x{a0}]*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}])"
+_FORMULA = "^([\t\r\n]|[\\s\xa0]*[=+\\-@\uff1d\uff0b\uff0d\uff20])"
 _NUMBER = r"[-+]?\d+(\.\d+)?"
 
 
@@ -37,3 +38,11 @@ def write_csv(rows: "str | pyarrow.Table", path: str | os.PathLike[str]) -> int:
 def _inert(text: str) -> str:
     risky = f"regexp_matches({text}, '{_FORMULA}') AND NOT regexp_full_match({text}, '{_NUMBER}')"
     return f"CASE WHEN {risky} THEN '''' || {text} ELSE {text} END"
+
+
+def inert(cell: object) -> object:
+    """The same guard for one cell of a CSV that Python writes."""
+    is_risky = (
+        isinstance(cell, str) and re.match(_FORMULA, cell) and not re.fullmatch(_NUMBER, cell)
+    )
+    return f"'{cell}" if is_risky else cell
