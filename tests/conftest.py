@@ -15,6 +15,16 @@ _RECORDINGS = (
 )
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Kills are slow. Outside `make soak`, only taxi and the warehouses try them on servers."""
+    for item in items:
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        on_a_server = "kills" in given and given.get("warehouse_url", "duckdb") != "duckdb"
+        if on_a_server and item.path.parent.name not in ("taxi", "warehouse"):
+            item.add_marker("soak")
+
+
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, tmp_path_factory, monkeypatch):
     """Each test works in an empty folder, away from the user's settings, keys and luigid."""

@@ -1,6 +1,7 @@
 """All five pipelines at once, against the demo's sources."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -32,7 +33,9 @@ def _demo_settings(tmp_path_factory):
 @pytest.fixture
 def sources(_demo_settings, monkeypatch):
     """Settings that reach the invented sources, and a data folder of the test's own."""
-    monkeypatch.setenv("ETL_CONFIG", _demo_settings)
+    monkeypatch.setenv(
+        "ETL_CONFIG", shutil.copy(_demo_settings, Path("etl.toml").absolute()).as_posix()
+    )
     monkeypatch.setenv("ETL_DATA_DIR", str(Path("data").absolute()))
     monkeypatch.setenv("ETL_WEATHER__CITIES", '["Bern"]')
 

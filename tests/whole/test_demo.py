@@ -2,8 +2,6 @@ import json
 import re
 from pathlib import Path
 
-import pytest
-
 from tests.support.running import command
 
 
@@ -31,7 +29,6 @@ def test_the_demo_does_not_move_into_a_folder_of_real_data():
     assert "did not make" in command("etl", "demo", code=1)
 
 
-@pytest.mark.xdist_group("whole")
 def test_doctor_and_plan_know_every_pipeline_and_write_nothing(sources):
     diagnoses = json.loads(command("etl", "doctor", "--json"))
     assert {each["pipeline"] for each in diagnoses} == {

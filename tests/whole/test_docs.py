@@ -110,7 +110,6 @@ def test_the_tutorial():
     assert "3 rows loaded" in outputs["etl history orders"]
 
 
-@pytest.mark.xdist_group("whole")
 def test_the_readmes_commands(sources):
     lines = [words for words in shell_lines("README.md") if words[0] in ("etl", "luigi")]
     assert len(lines) > 5

@@ -14,7 +14,6 @@ import pytest
 from tests.support.databases import MariaDB, Postgres
 from tests.support.running import BIN, command, free_port, program, start
 
-pytestmark = pytest.mark.xdist_group("whole")
 soak = pytest.mark.soak
 ETL = shlex.quote(str(BIN / "etl"))
 _clean = {}
@@ -60,6 +59,7 @@ def test_a_moved_data_folder_needs_no_work(clean, heals):
     ).replace("built     WeatherReport", "")
 
 
+@soak
 def test_damaged_receipts(clean, heals):
     shutil.copytree(clean["folder"], "data")
     for receipt in Path("data").rglob("*.receipt"):
@@ -73,6 +73,7 @@ def test_everything_is_rebuilt_from_the_raw_layer_alone(clean, contents):
     assert contents() == clean["contents"]
 
 
+@soak
 def test_after_pruning_every_table_can_be_rebuilt(clean, contents, monkeypatch):
     shutil.copytree(clean["folder"], "data")
     monkeypatch.setenv("ETL_PRUNE__STAGED_DAYS", "0")
