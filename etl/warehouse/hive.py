@@ -34,7 +34,9 @@ class Hive(Warehouse):
     def __init__(self, url: str) -> None:
         super().__init__(url)
         if not all(map(importlib.util.find_spec, ["impala", "fsspec"])):
-            raise EtlError("A Hive warehouse needs an extra: pip install 'luigi-etl[hive]'")
+            raise EtlError(
+                "A Hive warehouse needs an extra. In the checkout: pip install '.[hive]'"
+            )
         self._address = address = Address.parse(url, _OPTIONS)
         self._keep_seconds = 3600 * address.number("keep_hours", default=24)
         upload = address.options.get("upload", "").rstrip("/")
