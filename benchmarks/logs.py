@@ -63,7 +63,7 @@ def run(bench: Bench) -> None:
     append_events(log, events, 10 * EVENTS - events)
     large = bench.once(_whole_run(bench, log, 10 * EVENTS))
     bench.ratio("5 GB log / ten times 500 MB", large.seconds, 10 * ours.seconds, 1.1)
-    bench.limit("5 GB log: peak memory", large.peak_mib * 2**20 / MB, 400, "MB")
+    bench.ratio("5 GB log / 500 MB: peak memory", large.peak_mib, ours.peak_mib, unit="MiB")
 
 
 def _whole_run(bench: Bench, log: Path, events: int) -> Job:

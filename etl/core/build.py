@@ -63,7 +63,8 @@ def _bring_up_to_date(task: "Task") -> tuple[Literal["built", "unchanged", "skip
             return "skipped", verdict.failures
         before = _digests(task)
         _build(task, walk, verdict.inputs)
-        return "unchanged" if _digests(task) == before else "built", verdict.failures
+        is_same = None not in before and _digests(task) == before
+        return "unchanged" if is_same else "built", verdict.failures
 
 
 def _locked(task: "Task") -> contextlib.ExitStack:

@@ -128,6 +128,7 @@ def clear_abandoned() -> None:
 
 
 def _clear(listing: Path, drafts: Sequence[Path]) -> None:
-    shutil.rmtree(listing.with_suffix(""), ignore_errors=True)
+    if (scratch := listing.with_suffix("")).exists():
+        shutil.rmtree(scratch, ignore_errors=True)
     for path in (*drafts, listing):
         path.unlink(missing_ok=True)

@@ -1,5 +1,6 @@
 """The raw layer: data as received, only ever added to."""
 
+import functools
 import json
 import re
 from collections.abc import Callable
@@ -37,7 +38,7 @@ class Raw(File):
             raise EtlError(f"{self} has not been fetched yet.")
         return self._edition(receipt)
 
-    @property
+    @functools.cached_property
     def draft(self) -> Path:
         return self.location / ".edition.tmp"
 
@@ -46,7 +47,7 @@ class Raw(File):
         """Where a download may rest between runs, to be resumed."""
         return self.location / ".partial"
 
-    @property
+    @functools.cached_property
     def receipt_path(self) -> Path:
         return self.location / ".receipt"
 
@@ -98,6 +99,7 @@ class Raw(File):
                 return {**describe(path), "edition": path.name}
         suffix = receipt.facts.get("suffix", self._suffix)
         name = f"{_timestamp(receipt.built_at)}-{stored['sha256'][:12]}{suffix}"
+        disk.flush(self.draft)
         self.draft.replace(self.location / name)
         return {**stored, "edition": name}
 
@@ -130,12 +132,12 @@ class Batches(OnDisk):
         super().__init__(name)
         self._suffix = suffix
 
-    @property
+    @functools.cached_property
     def draft(self) -> Path:
         """Where the next batch is written, before `add()`."""
         return self.location / ".batch.tmp"
 
-    @property
+    @functools.cached_property
     def receipt_path(self) -> Path:
         return self.location / ".receipt"
 

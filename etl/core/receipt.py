@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
@@ -83,7 +83,8 @@ class Receipt:
     builder: list[Any] = field(default_factory=list)
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, **asdict(self), "built_at": self.built_at.isoformat()})
+        spelled = {"recipe": vars(self.recipe), "built_at": self.built_at.isoformat()}
+        return json.dumps({"format": FORMAT, **vars(self), **spelled})
 
     @classmethod
     def from_json(cls, text: str | bytes, origin: object) -> Self | None:

@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import functools
 import json
 import os
 from dataclasses import replace
@@ -14,6 +15,8 @@ from etl.core import disk
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt, file_digest
 from etl.core.settings import data_dir
+
+_SMALL_BYTES = 4096
 
 
 class Target(luigi.Target):
@@ -66,12 +69,12 @@ class OnDisk(Target):
     def key(self) -> str:
         return self._name
 
-    @property
+    @functools.cached_property
     def draft(self) -> Path:
         """Where `build()` writes. The file takes its real name only if the build succeeds."""
         return disk.draft_of(self.location)
 
-    @property
+    @functools.cached_property
     def receipt_path(self) -> Path:
         return self.location.with_name(f".{self.location.name}.receipt")
 
@@ -113,6 +116,10 @@ class File(OnDisk):
 
     def publish(self, receipt: Receipt) -> None:
         stored = describe(self._written())
+        # Flushing costs more than the rest of a small task. Should a power cut damage a small
+        # staged file, the next look at it finds that out.
+        if stored["size"] > _SMALL_BYTES or not self.key.startswith("staged/"):
+            disk.flush(self.draft)
         self.draft.replace(self.path)
         # A receipt lost to a power cut costs one rebuild, which is cheaper than flushing each.
         text = replace(receipt, digest=stored["sha256"], stored=stored).to_json()
@@ -146,7 +153,6 @@ class File(OnDisk):
     def _written(self) -> Path:
         if not self.draft.exists():
             raise EtlError(f"build() did not write {self}. Write to the output's `draft` path.")
-        disk.flush(self.draft)
         return self.draft
 
     def open(self, mode: str = "r") -> IO[Any]:
@@ -179,11 +185,10 @@ def describe(path: Path) -> dict[str, Any]:
 
 
 def is_intact(path: Path, stored: dict[str, Any]) -> bool:
-    """Whether the file is the one described. It is read only if its time has changed."""
+    """Whether the file is the one described. A large one is read only if its time has changed."""
     with contextlib.suppress(FileNotFoundError, KeyError):
         stat = path.stat()
         if stat.st_size == stored["size"]:
-            return bool(
-                stat.st_mtime_ns == stored["mtime_ns"] or file_digest(path) == stored["sha256"]
-            )
+            is_trusted = stat.st_size > _SMALL_BYTES and stat.st_mtime_ns == stored["mtime_ns"]
+            return is_trusted or bool(file_digest(path) == stored["sha256"])
     return False

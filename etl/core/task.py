@@ -83,10 +83,14 @@ class Task(luigi.Task):
     # What a pipeline calls
 
     def staged(self, name: str) -> File:
-        return File(self.folder("staged", name))
+        return self._file("staged", name)
 
     def report(self, name: str) -> File:
-        return File(self.folder("reports", name))
+        return self._file("reports", name)
+
+    def _file(self, layer: str, name: str) -> File:
+        # Luigi and the walks ask for an output many times, and paths are slow to make.
+        return run.current().once((self, layer, name), lambda: File(self.folder(layer, name)))
 
     def folder(self, layer: str, name: str) -> str:
         """`layer/pipeline/parameters/name`, so tasks with other parameters never share a file."""

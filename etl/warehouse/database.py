@@ -68,6 +68,12 @@ class Session(abc.ABC):
     def add_partition(self, mark: Mark, partition: Mapping[str, object]) -> None:  # noqa: B027
         """Make room for a partition, in a database that stores each apart."""
 
+    def fill(
+        self, mark: Mark, partition: Mapping[str, object], rows: Portable, schema: Schema
+    ) -> int:
+        """Insert a partition's rows into its table, whose columns are `schema`."""
+        return self.insert(mark.table, rows, spelled(list(rows.schema), schema, mark.table))
+
     def keeps(self, table: str, schema: Schema) -> bool:
         """Whether to replace all rows within the table, not the table by a filled copy."""
         return False
@@ -202,7 +208,7 @@ class Session(abc.ABC):
             added_columns(load.table, key, gone.schema)
             self.hold_keys(gone, list(key))
             held -= self.delete(mark, load.partition, key)
-        written = self.insert(load.table, rows, spelled(list(rows.schema), schema, load.table))
+        written = self.fill(mark, load.partition, rows, schema)
         self._record(mark, load, held + written)
         return written
 

@@ -16,7 +16,7 @@ from etl.warehouse.base import Chunks
 from etl.warehouse.database import KEYS, Database, Session, index_name
 from etl.warehouse.mark import Mark
 from etl.warehouse.rows import Portable
-from etl.warehouse.schema import Schema
+from etl.warehouse.schema import Schema, spelled
 from etl.warehouse.statement import Dialect, is_report
 from etl.warehouse.timer import after, announced
 
@@ -193,13 +193,26 @@ class _Session(Session):
         parent = self.dialect.name(mark.table)
         values = [partition[column] for column in mark.partitioned_by]
         for depth, value in enumerate(values, 1):
-            child = f"_etl_{mark.table[:40]}_{digest([mark.id, values[:depth]])[:16]}"
+            child = _child(mark, values[:depth])
             if not self._exists(child):
                 below = self._divided_by(mark.partitioned_by[depth:])
                 self.run(f"CREATE TABLE {child} (LIKE {parent}) {below}")
+                for column, constant in partition.items() if not below else ():
+                    name, default = self.dialect.name(column), self.dialect.literal(constant)
+                    self.run(f"ALTER TABLE {child} ALTER {name} SET DEFAULT {default}")
                 bound = self.dialect.literal(value)
                 self.run(f"ALTER TABLE {parent} ATTACH PARTITION {child} FOR VALUES IN ({bound})")
             parent = child
+
+    def fill(
+        self, mark: Mark, partition: Mapping[str, object], rows: Portable, schema: Schema
+    ) -> int:
+        """Straight into the partition, whose defaults spare parsing and routing each row by it."""
+        own = [column for column in rows.schema if column not in partition]
+        if not (partition and own):
+            return super().fill(mark, partition, rows, schema)
+        child = _child(mark, [partition[column] for column in mark.partitioned_by])
+        return self.insert(child, rows.only(own), spelled(own, schema, mark.table))
 
     def keeps(self, table: str, schema: Schema) -> bool:
         # A new table would lose the grants, indexes and views that users have given this one.
@@ -222,6 +235,10 @@ class _Session(Session):
         self.run(f"CREATE TEMPORARY TABLE {KEYS} ({', '.join(self.definitions(schema))})")
         self.insert(KEYS, keys, columns)
         self.run(f"ANALYZE {KEYS}")
+
+
+def _child(mark: Mark, values: list[object]) -> str:
+    return f"_etl_{mark.table[:40]}_{digest([mark.id, values])[:16]}"
 
 
 def _kind(column: Any) -> str:
