@@ -13,7 +13,7 @@ from luigi.task import flatten
 from etl.cli.output import Json, print_json
 from etl.cli.targets import Force, Targets, name_tasks, parse
 from etl.core import command, history
-from etl.core.console import describe_error, printable
+from etl.core.console import describe_error, exit_interrupted, printable
 from etl.core.disk import log
 from etl.core.errors import EtlError
 from etl.core.targets import File
@@ -80,6 +80,8 @@ def run_job(
             walk = Walk(thorough=True)
             walk.judge(task)
             graph = list(walk.verdicts)
+    except KeyboardInterrupt:
+        exit_interrupted()
     # Whatever is wrong with one pipeline, even its syntax, the others still run.
     except Exception as error:
         log.error("%s", describe_error(error))

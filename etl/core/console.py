@@ -1,11 +1,14 @@
 """What a run prints: a line for each task that did something, and errors as plain sentences."""
 
 import logging
+import os
 import re
 import shutil
+import signal
 import sys
 import traceback
 from types import TracebackType
+from typing import NoReturn
 
 import luigi
 from luigi.task_register import TaskClassException
@@ -132,15 +135,22 @@ class Console(logging.Handler):
     def _uncaught(
         self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
     ) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            exit_interrupted()
         self._failed(None, error)
+
+
+def exit_interrupted() -> NoReturn:
+    """Leave at once: after Ctrl-C, Python may wait for ever for the thread of Luigi's queue."""
+    history.settle()
+    print("Interrupted. Finished tasks are kept: run again to go on.", file=sys.stderr, flush=True)
+    os._exit(128 + signal.SIGINT)
 
 
 def describe_error(error: BaseException | str) -> str:
     """A sentence for a user's mistake or a source's fault; a traceback for a bug."""
     if isinstance(error, str) or isinstance(error := explained(error), _EXPECTED):
         return str(error)
-    if isinstance(error, KeyboardInterrupt):
-        return "Interrupted. Finished tasks are kept: run again to go on."
     if str(error).startswith(("Unfulfilled dependenc", "Task finished running, but complete()")):
         return f"{error}\n{_WENT_STALE}" if "Unfulfilled" in str(error) else str(error)
     frames = traceback.extract_tb(error.__traceback__)

@@ -1,5 +1,6 @@
 """Reads all the pages of a query into files, so that an interrupted extract goes on from there."""
 
+import itertools
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -36,7 +37,9 @@ class Pages:
             shutil.rmtree(outdated)
         folder = current / digest([fields, conditions])
         folder.mkdir(parents=True, exist_ok=True)
-        pages = sorted(folder.glob("*.parquet"))
+        # A kill while the pages were being cleared leaves gaps, and nothing after one counts.
+        numbered = (folder / f"{number:08}.parquet" for number in itertools.count())
+        pages = list(itertools.takewhile(Path.exists, numbered))
         count, after = self._end_of(pages[-1]) if pages else (0, None)
         # Only an empty page ends it: a portal may serve fewer rows than were asked for.
         while not pages or after:

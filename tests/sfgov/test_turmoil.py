@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -135,3 +136,17 @@ def test_a_kill_at_any_moment_loses_and_doubles_nothing(site, warehouse_url, kil
     assert per_batch == {1: 300} | dict.fromkeys(range(2, kills + 2), 153)
     assert (len(batches()), len(quarantine())) == (kills + 1, kills)
     assert not [*Path("data").rglob("*.tmp"), *Path("data/state/sfgov/cases").glob("pages")]
+
+
+def test_pages_that_a_kill_left_half_cleared_are_not_taken_for_all(site, monkeypatch):
+    def clear_one(folder, **options):
+        for page in Path(folder).rglob("00000001.parquet"):
+            page.unlink()
+
+    site.set(page_rows=10, compare_hours=0)
+    site.add(*range(1, 101))
+    load()
+    monkeypatch.setattr("etl.sfgov.extract.shutil", SimpleNamespace(rmtree=clear_one))
+    for _ in range(2):
+        load()
+    assert cases() == site.expected()

@@ -130,7 +130,10 @@ def test_ctrl_c(seed, clean, heals):
         process.stdout.readline()
         time.sleep(random.Random(seed).uniform(0, 0.4) * clean["seconds"])
         process.send_signal(signal.SIGINT)
-        output = process.communicate()[0]
+        try:
+            output = process.communicate(timeout=30)[0]
+        finally:
+            process.kill()
     assert process.returncode != 0
     assert "Interrupted" in output and "Traceback" not in output
     heals()
