@@ -142,7 +142,7 @@ class Console(logging.Handler):
 
 def exit_interrupted() -> NoReturn:
     """Leave at once: after Ctrl-C, Python may wait for ever for the thread of Luigi's queue."""
-    history.settle()
+    history.settle(2)
     print("Interrupted. Finished tasks are kept: run again to go on.", file=sys.stderr, flush=True)
     os._exit(128 + signal.SIGINT)
 

@@ -64,10 +64,10 @@ def append(path: Path, **entry: Any) -> None:
         file.write(json.dumps(entry, default=str).encode() + b"\n")
 
 
-def settle() -> None:
+def settle(seconds: float | None = None) -> None:
     """Wait until the journals of this process's finished runs have their last line."""
     while _closers:
-        _closers.pop().join()
+        _closers.pop().join(seconds)
 
 
 def finished_its_root() -> bool:
