@@ -41,6 +41,11 @@ def connect(
             yield connection
     except duckdb.InterruptException:
         raise KeyboardInterrupt from None
+    except RuntimeError as error:
+        # This is what DuckDB makes of Ctrl-C during a query.
+        if str(error) == "Query interrupted":
+            raise KeyboardInterrupt from None
+        raise
     except duckdb.Error as error:
         remedy = _DAMAGED if re.search("TProtocolException|[Dd]ecompress", str(error)) else ""
         raise EtlError(f"DuckDB: {error}{remedy}") from error

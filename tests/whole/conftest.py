@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -45,8 +46,8 @@ def _contents():
     for pipeline, tables in TABLES.items():
         for table in tables:
             rows = etl.Warehouse.of(pipeline).query(f"SELECT * FROM {table}").to_pylist()
-            lasting = ([v for k, v in sorted(row.items()) if k[0] != "_"] for row in rows)
-            found[table] = (len(rows), hash(tuple(sorted(map(repr, lasting)))))
+            lasting = (tuple(v for k, v in sorted(row.items()) if k[0] != "_") for row in rows)
+            found[table] = (len(rows), hash(frozenset(Counter(lasting).items())))
     reports = Path(os.environ["ETL_DATA_DIR"], "reports")
     for path in [
         *reports.glob("mlb/*/report.txt"),
