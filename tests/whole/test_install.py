@@ -87,4 +87,4 @@ def test_the_demo_the_dashboard_and_the_luigi_command_work(python, origin):
                 page.goto(f"http://127.0.0.1:{port}")
                 page.get_by_text("Bern").first.wait_for(timeout=90_000)
         finally:
-            dashboard.terminate()
+            dashboard.kill()
