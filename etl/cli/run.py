@@ -92,7 +92,8 @@ def run_job(
                 runs.record_failure(job.name, began, fault)
         succeeded = False
     since = itertools.takewhile(lambda past: past.started >= began, runs.past_runs(job.name))
-    tasks = next((past.tasks for past in since if past.id.endswith(f"-{os.getpid()}")), [])
+    mine = next((past for past in since if past.id.endswith(f"-{os.getpid()}")), None)
+    tasks = mine.tasks if mine else []
     built, unchanged, skipped = (sum(t.status == s for t in tasks) for s in _OUTCOMES)
     return {
         "pipeline": job.name,
@@ -100,8 +101,8 @@ def run_job(
         "built": built,
         "unchanged": unchanged,
         "skipped": max(skipped, len(graph) - built - unchanged),
-        "rows_loaded": sum(task.rows.get("loaded", 0) for task in tasks),
-        "rows_quarantined": sum(t.rows.get("quarantined", 0) for t in tasks if "loaded" in t.rows),
+        "rows_loaded": mine.rows("loaded") if mine else 0,
+        "rows_quarantined": mine.rows("quarantined") if mine else 0,
         "seconds": round((datetime.now(UTC) - began).total_seconds(), 3),
         "outputs": list(
             dict.fromkeys(filter(None, map(_published, flatten([t.output() for t in graph]))))
