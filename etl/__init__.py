@@ -1,16 +1,19 @@
-"""Dependable Luigi batch pipelines. These names are all that a pipeline needs."""
+"""Dependable Luigi batch pipelines. A pipeline needs these, `etl.sources` and `etl.stage`."""
 
 import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-from etl.core import command, history
+from etl.core import alerts, command, disk, duck, faults, history
 from etl.core.disk import log
-from etl.core.errors import EtlError
+from etl.core.errors import EtlError, hide_passwords, one_line, printable
 from etl.core.fetch import Fetch
 from etl.core.raw import Batch, Batches, Raw
-from etl.core.run import started
-from etl.core.settings import Options, PipelineSettings, Settings, Url
+from etl.core.receipt import digest, file_digest
+from etl.core.report import Report
+from etl.core.run import is_offline, started
+from etl.core.settings import Many, Options, PipelineSettings, Settings, Url, data_dir
+from etl.core.state import StateFile
 from etl.core.targets import File
 from etl.core.task import SourceParameter, Task
 from etl.core.version import VERSION as __version__
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
     from etl.sources.tables import Column, Spelling
     from etl.stage import (
         SqlTask,
+        StageTask,
         accepted,
         between,
         not_null,
@@ -35,40 +39,24 @@ if TYPE_CHECKING:
     from etl.warehouse.rows import Rows
     from etl.warehouse.table import Table
 
-__all__ = [
-    "Batch",
-    "Batches",
-    "Column",
-    "Download",
-    "EtlError",
-    "Fetch",
-    "File",
-    "Http",
-    "LoadTask",
-    "Options",
-    "PipelineSettings",
-    "Raw",
-    "Rows",
-    "Settings",
-    "SourceParameter",
-    "Spelling",
-    "SqlTask",
-    "Table",
-    "Task",
-    "Url",
-    "Warehouse",
+# fmt: off
+__all__ = [  # noqa: RUF022
+    # Tasks
+    "Download", "Fetch", "LoadTask", "Report", "SourceParameter", "SqlTask", "StageTask", "Task",
+    # Targets, and the rows for them
+    "Batch", "Batches", "File", "Raw", "Rows", "Table", "Warehouse",
+    # Reading and checking
+    "Column", "Http", "Spelling", "accepted", "between", "not_null", "quarantined_at_most",
+    "row_count", "satisfies", "shrinks_at_most", "unique",
+    # Settings, and the run under way
+    "Many", "Options", "PipelineSettings", "Settings", "Url", "data_dir", "is_offline", "started",
+    # Telling people
+    "EtlError", "alerts", "hide_passwords", "log", "one_line", "printable",
+    # For a source that needs more than a download
+    "StateFile", "digest", "disk", "duck", "faults", "file_digest",
     "__version__",
-    "accepted",
-    "between",
-    "log",
-    "not_null",
-    "quarantined_at_most",
-    "row_count",
-    "satisfies",
-    "shrinks_at_most",
-    "started",
-    "unique",
 ]
+# fmt: on
 
 # A pipeline with no tables should not pay for these at start-up.
 _IMPORTED_ON_USE = ("etl.warehouse.load", "etl.sources.tables", "etl.stage")

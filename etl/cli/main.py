@@ -7,8 +7,7 @@ import typer
 
 from etl.cli import dashboard, demo, new, plan, run, schedule, sql, status, ui, upkeep
 from etl.cli.targets import TAKES_TASK_OPTIONS
-from etl.core.console import printable
-from etl.core.errors import EtlError
+from etl.core.errors import EtlError, printable
 
 app = typer.Typer(
     no_args_is_help=True,

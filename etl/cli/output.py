@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from etl.core.console import printable
+from etl.core.errors import printable
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

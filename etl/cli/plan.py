@@ -8,7 +8,7 @@ import luigi
 from etl.cli.output import Json, print_json
 from etl.cli.targets import Force, Targets, name_tasks, parse
 from etl.core import run
-from etl.core.console import printable
+from etl.core.errors import printable
 from etl.core.walk import State, Walk, label
 
 

@@ -13,9 +13,9 @@ from luigi.task import flatten
 from etl.cli.output import Json, print_json
 from etl.cli.targets import Force, Targets, name_tasks, parse
 from etl.core import command, history
-from etl.core.console import describe_error, exit_interrupted, printable
+from etl.core.console import describe_error, exit_interrupted
 from etl.core.disk import log
-from etl.core.errors import EtlError
+from etl.core.errors import EtlError, printable
 from etl.core.targets import File
 from etl.core.walk import Walk
 from etl.operate import runs

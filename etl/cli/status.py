@@ -8,8 +8,7 @@ import typer
 
 from etl.cli.output import Json, ago, local, print_json, print_table
 from etl.core import run
-from etl.core.console import printable
-from etl.core.errors import EtlError
+from etl.core.errors import EtlError, printable
 from etl.operate import runs, schedule
 from etl.operate.status import known_pipelines, quarantined_rows, status_of
 

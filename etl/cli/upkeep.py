@@ -9,7 +9,7 @@ import typer
 
 from etl.cli.output import Json, print_json
 from etl.core import command, disk, run
-from etl.core.console import printable
+from etl.core.errors import printable
 from etl.operate import doctor as doctoring
 from etl.operate import prune as pruning
 from etl.operate import verify as verifying

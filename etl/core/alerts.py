@@ -5,20 +5,18 @@ import logging
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
-from pydantic import BeforeValidator, SecretStr
+from pydantic import SecretStr
 
 from etl.core.errors import EtlError
-from etl.core.settings import Section
+from etl.core.settings import Many, Section
 
 
 class AlertSettings(Section):
     section: ClassVar[str] = "alerts"
 
-    urls: Annotated[
-        tuple[SecretStr, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)
-    ] = ()
+    urls: Many[SecretStr] = ()
 
 
 def destinations() -> list[Any]:

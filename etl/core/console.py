@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import shutil
 import signal
 import sys
@@ -16,13 +15,11 @@ from luigi.task_register import TaskClassException
 from etl.core import history
 from etl.core.build import FINISHED, Outcome
 from etl.core.disk import log
-from etl.core.errors import EtlError, explained, hide_passwords
+from etl.core.errors import EtlError, explained, printable
 from etl.core.targets import File
 from etl.core.task import PROGRESS, REFUSED, Task
 
 _ERASE_LINE = "\r\x1b[K"
-# Text from a source must not steer the terminal.
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _EXPECTED = (EtlError, TaskClassException, luigi.parameter.ParameterException, luigi.RPCError)
 
 _HELD_ELSEWHERE = (
@@ -30,10 +27,6 @@ _HELD_ELSEWHERE = (
     "one is done. If it was killed, luigid frees its tasks within two minutes."
 )
 _WENT_STALE = "An input went out of date during this run, by an edit or another run. Run again."
-
-
-def printable(text: str) -> str:
-    return _CONTROL.sub("?", hide_passwords(text))
 
 
 class Console(logging.Handler):

@@ -5,14 +5,17 @@ import datetime
 import decimal
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from etl.core.errors import EtlError
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
+
+# DuckDB is imported only once there is work for it.
+Connection: TypeAlias = "DuckDBPyConnection"
 
 # Above this DuckDB spills to disk, so a month of 30M rows needs no more memory than a small one.
 MEMORY_LIMIT = "700MB"
@@ -24,7 +27,7 @@ _DAMAGED = (
 @contextlib.contextmanager
 def connect(
     scratch: Path | None = None, database: Path | None = None, *, read_only: bool = False
-) -> Iterator["DuckDBPyConnection"]:
+) -> Iterator[Connection]:
     """A connection in UTC that downloads nothing, spills to `scratch`, and raises EtlError."""
     import duckdb
 
@@ -76,9 +79,48 @@ def literal(value: object) -> str:
     raise TypeError(f"{type(value).__name__} has no spelling in SQL")
 
 
+def bound(sql: str, values: Mapping[str, object]) -> str:
+    """A query with a typed literal for each `$name`, and with no closing semicolon.
+
+    A prepared statement would tie it to one connection, and a warehouse loads through its own.
+    """
+    import duckdb
+
+    text = sql.encode()
+    for at, kind in reversed(duckdb.tokenize(sql)):
+        if kind == duckdb.token_type.string_const:
+            continue
+        if text[at : at + 1] == b";":
+            text = text[:at] + b" " + text[at + 1 :]
+        elif found := re.match(rb"\$(\w+)", text[at : at + 200]):
+            value = _value_of(found[1].decode(), values)
+            text = text[:at] + f"({value})".encode() + text[at + found.end() :]
+    return text.decode()
+
+
+def _value_of(key: str, values: Mapping[str, object]) -> str:
+    if key not in values:
+        known = ", ".join(f"${key}" for key in values) or "none"
+        raise EtlError(f"The query uses ${key}, and the parameters are: {known}.")
+    try:
+        return literal(values[key])
+    except TypeError as error:
+        raise EtlError(f"${key} cannot be bound: {error}. Convert it first.") from None
+
+
+def over(query: str, views: Mapping[str, str]) -> str:
+    """A query in which each name of `views` stands for that SELECT."""
+    named = (f"{name(view)} AS NOT MATERIALIZED (\n{sql}\n)" for view, sql in views.items())
+    return f"WITH {', '.join(named)}\nSELECT * FROM (\n{query}\n)" if views else query
+
+
 def files(*paths: str | os.PathLike[str]) -> str:
+    return literal(patterns(*paths))
+
+
+def patterns(*paths: str | os.PathLike[str]) -> list[str]:
     """Paths for a `read_*` function, which would take `*`, `?` and `[` for a pattern."""
-    return literal([re.sub(r"([*?\[])", r"[\1]", os.fspath(path)) for path in paths])
+    return [re.sub(r"([*?\[])", r"[\1]", os.fspath(path)) for path in paths]
 
 
 def parquet(*paths: str | os.PathLike[str], by_name: bool = True) -> str:

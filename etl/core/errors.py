@@ -1,13 +1,24 @@
-"""The one exception that users see without a traceback."""
+"""What users see of a fault: a message with no traceback, and no secret."""
 
 import re
 
 _URL_PASSWORD = re.compile(r"(://[^/\s:]*:)\S*@")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def hide_passwords(text: str) -> str:
     """Mask the password of every URL in `text`."""
     return _URL_PASSWORD.sub(r"\1***@", text)
+
+
+def printable(text: str) -> str:
+    """With no password, and with nothing that would steer a terminal."""
+    return _CONTROL.sub("?", hide_passwords(text))
+
+
+def one_line(text: str) -> str:
+    """A value from a file, with its line breaks and control characters spelled out."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 class EtlError(Exception):

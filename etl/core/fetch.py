@@ -37,17 +37,26 @@ class Fetch(Task):
         stem, dot, suffix = name.partition(".")
         return Raw(self.folder("raw", stem), dot + suffix, self.content_digest)
 
-    def batches(self, name: str) -> Batches:
+    def batches(self, name: str, version: int | None = None) -> Batches:
         """The batches of an incremental source, each a file like `cases.csv.gz`."""
         stem, dot, suffix = name.partition(".")
-        return Batches(self.folder("raw", stem), dot + suffix)
+        return Batches(self.folder("raw", stem), dot + suffix, version)
+
+    def source_file(self) -> Path | None:
+        """The local file that the task's `SourceParameter` names, if it is given."""
+        for name, parameter in self.get_params():
+            if isinstance(parameter, SourceParameter) and (given := getattr(self, name)):
+                if not (path := Path(given).expanduser()).is_file():
+                    raise EtlError(f"There is no file {given} to import.")
+                return path
+        return None
 
     def build(self) -> None:
-        if source := self._source():
+        if source := self._edition_to_import():
             shutil.copyfile(source, self.output().draft)
             suffix = re.search(r"(\.[a-z]{1,8})?(\.gz)?$", source.name.lower())
             self.record(imported=source.name, suffix=suffix and suffix[0], final=True)
-        elif run.current().offline:
+        elif run.is_offline():
             raise EtlError("This is not in the raw layer, and the run is offline.")
         else:
             self.fetch()
@@ -59,24 +68,17 @@ class Fetch(Task):
         return ""
 
     def recipe(self, inputs: dict[str, str]) -> Recipe:
-        if run.current().offline and (kept := self.targets()[0].receipt()):
+        if run.is_offline() and (kept := self.targets()[0].receipt()):
             return kept.recipe
-        if source := self._source():
+        if source := self._edition_to_import():
             return Recipe(settings={"imported file": file_digest(source)})
         output = self.output()
-        if isinstance(output, Raw) and not run.current().forces(self.task_family):
+        if isinstance(output, Raw) and not self.is_forced:
             # An imported edition stands until a fetch is forced.
             receipt = output.stored_receipt()
             if receipt and "imported" in receipt.facts and output.exists():
                 return receipt.recipe
         return Recipe(settings={"request": digest(self.request())})
 
-    def _source(self) -> Path | None:
-        for name, parameter in self.get_params():
-            given = isinstance(parameter, SourceParameter) and getattr(self, name)
-            if given and isinstance(self.output(), Raw):
-                path = Path(given).expanduser()
-                if not path.is_file():
-                    raise EtlError(f"There is no file {given} to import.")
-                return path
-        return None
+    def _edition_to_import(self) -> Path | None:
+        return self.source_file() if isinstance(self.output(), Raw) else None

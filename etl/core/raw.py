@@ -122,15 +122,22 @@ class Batch:
 class Batches(OnDisk):
     """A folder of immutable batches, numbered from 1, each with the cursor that follows it.
 
-    A batch exists once its manifest does, so data and cursor appear in one step.
+    A batch exists once its manifest does, so data and cursor appear in one step. `version` is that
+    of the batches' own format: it is stored with each, and a later one is refused.
     """
 
     # Luigi takes whatever it can iterate over for a list of targets.
     __iter__ = None
 
-    def __init__(self, name: str, suffix: str) -> None:
+    def __init__(self, name: str, suffix: str, version: int | None = None) -> None:
         super().__init__(name)
         self._suffix = suffix
+        self._version = version
+
+    @property
+    def digest(self) -> str:
+        # Not the receipt's: a fetch that failed may have added batches.
+        return last.digest if (last := self.last()) else ""
 
     @functools.cached_property
     def draft(self) -> Path:
@@ -143,6 +150,7 @@ class Batches(OnDisk):
 
     def add(self, cursor: dict[str, Any]) -> Batch:
         """Commit the draft as the next batch. It stays, even if the task fails later."""
+        cursor = {"format": self._version, **cursor} if self._version else cursor
         last = self.last()
         number = last.number + 1 if last else 1
         added_at = run.current().now()
@@ -180,6 +188,8 @@ class Batches(OnDisk):
         try:
             manifest = json.loads(path.read_bytes())
             require_format(manifest["format"], BATCH_FORMAT, path)
+            if self._version:
+                require_format(manifest["cursor"].pop("format"), self._version, path)
             added_at = datetime.fromisoformat(manifest["added_at"])
             data = (self.location / manifest["file"]).resolve(strict=True)
             rest = (manifest[key] for key in ("cursor", "digest", "sha256"))

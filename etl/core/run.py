@@ -48,14 +48,6 @@ class Run:
         """The time, but never before the start, should the clock be set back."""
         return max(datetime.now(UTC), self.started)
 
-    @property
-    def offline(self) -> bool:
-        """Whether to make do with the raw layer as it is."""
-        return os.environ.get("ETL_OFFLINE", "0").lower() not in ("", "0", "false")
-
-    def forces(self, family: str) -> bool:
-        return family in os.environ.get("ETL_FORCE", "").split(",")
-
     def hand_over(self) -> None:
         """Pass the run to worker processes; only the environment survives `spawn`."""
         shared = [self.started.isoformat(), self.pid, self.collecting, self.journal]
@@ -79,6 +71,11 @@ def current() -> Run:
 def started() -> datetime:
     """When this run began, in UTC. Pipelines read this, never the clock, so their tasks agree."""
     return current().started
+
+
+def is_offline() -> bool:
+    """Whether to make do with the raw layer as it is."""
+    return os.environ.get("ETL_OFFLINE", "0").lower() not in ("", "0", "false")
 
 
 @contextlib.contextmanager

@@ -8,11 +8,12 @@ import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     SecretStr,
@@ -38,7 +39,10 @@ def _web_address(url: str) -> str:
     return url.rstrip("/")
 
 
+T = TypeVar("T")
 Url = Annotated[str, AfterValidator(_web_address)]
+# A list, or one text by itself.
+Many = Annotated[tuple[T, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 
 
 class Options(BaseModel):
@@ -78,7 +82,9 @@ class Section(Options):
 
     def overridden(self, options: Mapping[str, object]) -> Self:
         """These settings with a task's options in their place, checked by the same rules."""
-        return self._checked({**dict(self), **options}, "Option") if options else self
+        # Defaults are left out, since one may follow from another setting.
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        return self._checked({**given, **options}, "Option") if options else self
 
     @classmethod
     def _given(cls) -> dict[str, Any]:

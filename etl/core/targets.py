@@ -53,6 +53,11 @@ class Target(luigi.Target):
         return self.receipt() is not None
 
     @property
+    def digest(self) -> str:
+        """Changes whenever its content does. Empty if it is not built."""
+        return receipt.digest if (receipt := self.receipt()) else ""
+
+    @property
     def facts(self) -> dict[str, Any]:
         """What the task that built it recorded. Empty if it is not built."""
         return receipt.facts if (receipt := self.receipt()) else {}

@@ -1,10 +1,11 @@
 """The base class of every task."""
 
 import functools
+import os
 import re
 import sys
 import time
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, ClassVar
@@ -80,6 +81,13 @@ class Task(luigi.Task):
         """Outputs that no other task reads, such as a quarantine."""
         return []
 
+    def reads(self) -> Sequence[Target] | None:
+        """The data that decides the output, if that is not how the required tasks fared.
+
+        For a load that makes do with the raw layer as it is when a fetch fails.
+        """
+        return None
+
     # What a pipeline calls
 
     def staged(self, name: str) -> File:
@@ -129,6 +137,11 @@ class Task(luigi.Task):
             self.set_progress_percentage(round(100 * fraction))
         if message and self.set_status_message:
             self.set_status_message(message)
+
+    @property
+    def is_forced(self) -> bool:
+        """Whether this run was told to build the task again, whatever it has."""
+        return self.task_family in os.environ.get("ETL_FORCE", "").split(",")
 
     def failures(self) -> list[str]:
         """Why this isolated task has no new output in this run. Empty if all went well."""
@@ -180,6 +193,8 @@ class Task(luigi.Task):
 
     def recipe(self, inputs: dict[str, str]) -> Recipe:
         settings = {f"setting {name}": digest(value) for name, value in self.depends_on().items()}
+        if (read := self.reads()) is not None:
+            inputs = {target.key: content for target in read if (content := target.digest)}
         return Recipe(self.label, self.fingerprint(), settings, inputs)
 
     def outdated(self, receipt: Receipt) -> str | None:
@@ -187,9 +202,9 @@ class Task(luigi.Task):
         this_run = run.current()
         age = this_run.started - receipt.built_at
         from_the_future = receipt.built_at > this_run.now() + _CLOCK_SLACK
-        if this_run.forces(self.task_family) and (age > timedelta(0) or from_the_future):
+        if self.is_forced and (age > timedelta(0) or from_the_future):
             return "forced"
-        max_age = None if receipt.facts.get("final") or this_run.offline else self.max_age()
+        max_age = None if receipt.facts.get("final") or run.is_offline() else self.max_age()
         if max_age is not None and (age > max_age or from_the_future):
             return "expired"
         if receipt.recipe.code != self.fingerprint():

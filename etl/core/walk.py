@@ -172,7 +172,7 @@ class Walk:
 def _content(target: luigi.Target) -> str:
     """The digest of a plain Luigi task's output. Of a remote one, only existence is known."""
     if isinstance(target, Target):
-        return receipt.digest if (receipt := target.receipt()) else ""
+        return target.digest
     if not isinstance(target, luigi.LocalTarget) or not target.exists():
         return ""
     path = Path(target.path)

@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from etl.core.console import printable
+from etl.core.errors import printable
 from etl.core.settings import Settings
 from etl.dashboard.reading import Frames, Reader
 

@@ -5,16 +5,9 @@ import textwrap
 from collections.abc import Callable
 
 from etl.logs import folders
+from etl.logs.fetches import FetchLog, ListLogs
 from etl.logs.settings import LogSettings
-from etl.logs.tasks import (
-    DayErrors,
-    ErrorReport,
-    FetchLog,
-    ListLogs,
-    LoadErrorGroups,
-    LoadErrors,
-    SendErrorAlert,
-)
+from etl.logs.tasks import DayErrors, ErrorReport, LoadErrorGroups, LoadErrors, SendErrorAlert
 
 __all__ = [
     "DayErrors",

@@ -11,9 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import etl
-from etl.core import alerts, duck
-from etl.core.console import printable
-from etl.core.receipt import digest, require_format
+from etl import alerts, duck
 from etl.logs import grouping, reports
 from etl.stage import write_csv
 
@@ -39,7 +37,7 @@ class Message(NamedTuple):
 
 
 def sent_messages() -> etl.Batches:
-    return etl.Batches("raw/logs/alerts", ".txt")
+    return etl.Batches("raw/logs/alerts", ".txt", FORMAT)
 
 
 def reached(threshold: int, day: date | None) -> list[Group]:
@@ -52,7 +50,7 @@ def reached(threshold: int, day: date | None) -> list[Group]:
 def send(groups: list[Group], sent: etl.Batches, compose: Callable[[list[Group]], Message]) -> None:
     """One message to each destination that has not heard of some of these groups."""
     # A URL without its secrets still tells a destination that has moved in the list.
-    marks = [digest(service.url(privacy=True))[:16] for service in alerts.destinations()]
+    marks = [etl.digest(service.url(privacy=True))[:16] for service in alerts.destinations()]
     destinations = list(range(1, len(marks) + 1)) or [_TERMINAL]
     earlier = sent.after()
     waiting: dict[tuple[Group, ...], list[int]] = defaultdict(list)
@@ -71,7 +69,7 @@ def send(groups: list[Group], sent: etl.Batches, compose: Callable[[list[Group]]
                 faults.append(str(error))
         if left_out != destinations:
             sent.draft.write_text(f"{message.title}\n\n{message.body}\n", encoding="utf-8")
-            sent.add({"format": FORMAT, "marks": marks, "left_out": left_out, "groups": news})
+            sent.add({"marks": marks, "left_out": left_out, "groups": news})
     if faults:
         raise etl.EtlError("\n".join([*faults, "The next run tries again."]))
 
@@ -82,7 +80,6 @@ def _told(
     """A destination that is added later is not told what the others have heard already."""
     for message in messages:
         record = message.cursor
-        require_format(record["format"], FORMAT, message.path)
         then = record["marks"]
         if destination == _TERMINAL or (
             then and _position(destination, marks, then) not in record["left_out"]
@@ -101,7 +98,7 @@ def _position(destination: int, now: list[str], then: list[str]) -> int:
 def _deliver(message: Message, destination: int) -> None:
     if destination == _TERMINAL:
         hint = "Set alerts.urls to have this sent by mail or chat."
-        print(printable(f"\n{message.title}\n{message.body}\n{hint}\n"), flush=True)
+        print(etl.printable(f"\n{message.title}\n{message.body}\n{hint}\n"), flush=True)
     else:
         alerts.send(*message, only=destination)
 

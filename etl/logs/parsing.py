@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import etl
-from etl.core import duck
-from etl.core.receipt import digest
+from etl import duck
 from etl.logs import streams
 from etl.logs.events import MAX_EVENT_BYTES, Event, Parser, Scanner
 from etl.logs.settings import LogSettings
@@ -85,7 +84,7 @@ def _stream(batch: etl.Batch) -> int:
 
 
 def _prefix(stream: Stream) -> str:
-    return f"{digest([stream.place, stream.log])[:12]}-{stream.number}-"
+    return f"{etl.digest([stream.place, stream.log])[:12]}-{stream.number}-"
 
 
 def _in_groups(found: Iterator[list[Event]]) -> Iterator[list[Event]]:

@@ -3,7 +3,6 @@
 import re
 
 import etl
-from etl.core.receipt import digest
 from etl.logs import events, grouping, streams
 from etl.logs.layouts import ERROR_LEVELS, LEVELS
 from etl.logs.rotation import Follower
@@ -23,7 +22,7 @@ _REST_OF_TRACE = re.compile(r'^(?:\t?at [\w$.]++\(| {0,2}File ")', re.MULTILINE)
 
 def unknown_layouts(follower: Follower, batches: etl.Batches, settings: LogSettings) -> list[str]:
     """A message for each file that holds text from which no event can be read."""
-    parser, parsing = events.Parser(settings), digest(settings.parsing())
+    parser, parsing = events.Parser(settings), etl.digest(settings.parsing())
     faults = []
     for name, seen in follower.seen.items():
         if stream := follower.streams.get(seen.stream):

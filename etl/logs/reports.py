@@ -5,9 +5,7 @@ from datetime import date
 from pathlib import Path
 
 import etl
-from etl.core import duck
-from etl.core.receipt import digest
-from etl.core.settings import data_dir
+from etl import duck
 
 ERRORS, GROUPS = "log_errors", "log_error_groups"
 
@@ -29,14 +27,14 @@ def day_versions(groups: etl.Rows) -> dict[str, str]:
             "SELECT day, sum(occurrence), sum(checksum), sum(checksum * is_new::INTEGER) "
             f"FROM ({groups.sql}) GROUP BY day ORDER BY day"
         ).fetchall()
-    return {day.isoformat(): digest(totals)[:16] for day, *totals in sums}
+    return {day.isoformat(): etl.digest(totals)[:16] for day, *totals in sums}
 
 
 def reported_days() -> set[str]:
     """The days that have reports. One can lose its errors, as when the time zone is changed."""
     return {
         path.name
-        for path in data_dir().glob("reports/logs/[0-9][0-9][0-9][0-9]-[01][0-9]-[0-3][0-9]")
+        for path in etl.data_dir().glob("reports/logs/[0-9][0-9][0-9][0-9]-[01][0-9]-[0-3][0-9]")
     }
 
 
@@ -50,6 +48,5 @@ def of_days(days: Sequence[date], scratch: Path) -> dict[str, str]:
 
 def select(query: str, views: dict[str, str]) -> str:
     """`query` over the views, marked if the data is invented."""
-    named = ", ".join(f"{name} AS NOT MATERIALIZED ({sql})" for name, sql in views.items())
     label = ", 'invented' AS data" if etl.Settings.load().invented else ""
-    return f"WITH {named} SELECT *{label} FROM (\n{query}\n)"
+    return f"SELECT *{label} FROM ({duck.over(query, views)})"

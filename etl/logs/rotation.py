@@ -6,15 +6,12 @@ stream that it continues, or is a copy of. A file that matches none begins a new
 
 import contextlib
 import errno
-import json
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import etl
-from etl.core import disk
-from etl.core.receipt import require_format
 from etl.logs import content, names, streams
 from etl.logs.content import Content
 from etl.logs.folders import OpenFile, Stamp
@@ -67,7 +64,7 @@ class Follower:
     ) -> None:
         self._batches, self._place, self._log = batches, place, log
         self._scratch, self._progress = scratch, progress
-        self._index = batches.location / ".index"
+        self._index = etl.StateFile(batches.location / ".index", FORMAT)
         self.streams: dict[int, Stream] = {}
         # The files of this look, and of the one before.
         self.seen: dict[str, Seen] = {}
@@ -219,7 +216,7 @@ class Follower:
             batch=self._batches.count() + 1,
             previous=stream.batch,
         )
-        self._batches.add(longer.cursor())
+        self._batches.add(asdict(longer))
         self.streams[stream.number] = longer
         self.new_bytes += length
         return longer
@@ -228,9 +225,8 @@ class Follower:
 
     def _recall(self) -> None:
         indexed = 0
-        with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError):
-            index = json.loads(self._index.read_bytes())
-            require_format(index["format"], FORMAT, self._index)
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            index = self._index.read()
             number, chain = index["reached"]
             if 0 < number <= self._batches.count() and self._batches[number].digest == chain:
                 self.streams, self._before, self.recognised, indexed = (
@@ -254,11 +250,9 @@ class Follower:
             files = {}
         finally:
             if last := self._batches.last():
-                index = {
-                    "format": FORMAT,
-                    "reached": [last.number, last.digest],
-                    "streams": [asdict(stream) for stream in self.streams.values()],
-                    "files": {name: asdict(seen) for name, seen in (files | self.seen).items()},
-                    "recognised": list(self.recognised.items()),
-                }
-                disk.write_atomically(self._index, json.dumps(index), durable=False)
+                self._index.write(
+                    reached=[last.number, last.digest],
+                    streams=[asdict(stream) for stream in self.streams.values()],
+                    files={name: asdict(seen) for name, seen in (files | self.seen).items()},
+                    recognised=list(self.recognised.items()),
+                )

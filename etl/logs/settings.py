@@ -4,7 +4,7 @@ import re
 from typing import Annotated, ClassVar
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, Field
 
 import etl
 from etl.logs.layouts import ERROR_LEVELS, LEVELS
@@ -61,24 +61,17 @@ def _time_format(text: str) -> str:
     return text
 
 
-_ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-
-
 class LogSettings(etl.PipelineSettings):
     section: ClassVar[str] = "logs"
 
-    source: Annotated[tuple[Annotated[str, AfterValidator(checked_source)], ...], _ONE_OR_MANY] = ()
-    files: Annotated[tuple[str, ...], _ONE_OR_MANY] = ("*.log", "*.out", "*.json", "*.jsonl")
-    exclude: Annotated[tuple[str, ...], _ONE_OR_MANY] = ()
+    source: etl.Many[Annotated[str, AfterValidator(checked_source)]] = ()
+    files: etl.Many[str] = ("*.log", "*.out", "*.json", "*.jsonl")
+    exclude: etl.Many[str] = ()
     ssh: SshOptions = SshOptions()
     timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
-    exception_levels: Annotated[
-        tuple[Annotated[str, AfterValidator(_lower_level)], ...], _ONE_OR_MANY
-    ] = ()
-    patterns: Annotated[tuple[Annotated[str, AfterValidator(_pattern)], ...], _ONE_OR_MANY] = ()
-    time_formats: Annotated[
-        tuple[Annotated[str, AfterValidator(_time_format)], ...], _ONE_OR_MANY
-    ] = ()
+    exception_levels: etl.Many[Annotated[str, AfterValidator(_lower_level)]] = ()
+    patterns: etl.Many[Annotated[str, AfterValidator(_pattern)]] = ()
+    time_formats: etl.Many[Annotated[str, AfterValidator(_time_format)]] = ()
     threshold: int = Field(default=3, ge=1)
 
     def parsing(self) -> dict[str, object]:

@@ -9,13 +9,11 @@ import hashlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import etl
-from etl.core.receipt import require_format
-from etl.core.settings import data_dir
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -52,12 +50,7 @@ class Stream:
 
     @classmethod
     def after(cls, batch: etl.Batch) -> Self:
-        cursor = dict(batch.cursor)
-        require_format(cursor.pop("format"), FORMAT, batch.path)
-        return cls(**cursor)
-
-    def cursor(self) -> dict[str, Any]:
-        return {"format": FORMAT, **asdict(self)}
+        return cls(**batch.cursor)
 
 
 def mark(data: bytes) -> str:
@@ -133,6 +126,6 @@ def _between(blocks: Iterable[bytes], start: int, end: int) -> Iterator[bytes]:
 
 def every_log() -> list[etl.Batches]:
     """The logs in the raw layer, also those that their source no longer has."""
-    root = data_dir()
+    root = etl.data_dir()
     folders = sorted(root.glob("raw/logs/*/bytes"))
-    return [etl.Batches(folder.relative_to(root).as_posix(), ".zst") for folder in folders]
+    return [etl.Batches(folder.relative_to(root).as_posix(), ".zst", FORMAT) for folder in folders]

@@ -1,16 +1,18 @@
-"""List each source, fetch each log, load and group the errors, write each day's reports, alert."""
+"""
+ListLogs ── FetchLog ── LoadErrors ── LoadErrorGroups ── DayErrors ── SendErrorAlert ── ErrorReport
+(each source) (each log)                                 (each day)
+"""
 
-import json
 from datetime import date, timedelta
 from typing import Any
 
 import luigi
 
 import etl
-from etl.core import alerts, run
-from etl.core.receipt import Recipe
-from etl.logs import alerting, folders, parsing, recognition, reports, rotation, streams
-from etl.logs.settings import LogSettings, checked_source
+from etl.logs import alerting, parsing, reports, streams
+from etl.logs.fetches import FetchLog, ListLogs
+from etl.logs.parameters import OptionalDay, Source
+from etl.logs.settings import LogSettings
 from etl.stage import write_csv
 
 _NO_SOURCE = (
@@ -19,105 +21,17 @@ _NO_SOURCE = (
 )
 
 
-def _checked(source: object) -> Any:
-    """Parameters call this, before Luigi can put a password into a task id."""
-    try:
-        return checked_source(str(source)) if source else None
-    except ValueError as error:
-        raise etl.EtlError(f"--source {error}.") from None
-
-
-class _Origin(luigi.Parameter[str]):
-    normalize = staticmethod(_checked)
-
-
-class _Source(etl.SourceParameter):
-    normalize = staticmethod(_checked)
-
-    def __init__(self) -> None:
-        super().__init__("A folder, file or pattern: local, or sftp://user@host:port/folder.")
-
-
-class _OptionalDay(luigi.parameter.OptionalParameterMixin[date], luigi.DateParameter):  # type: ignore[misc]
-    expected_type = date
-
-
-class _SourceFetch(etl.Fetch):
-    """Runs once in every run. If it fails, the other logs go on."""
-
-    isolated = True
-
-    def max_age(self) -> timedelta:
-        return timedelta(0)
-
-
-class ListLogs(_SourceFetch):
-    origin = _Origin()
-
-    def output(self) -> etl.File:
-        return self.staged("listing.json")
-
-    def request(self) -> object:
-        return LogSettings.load().model_dump(include={"files", "exclude"})
-
-    def fetch(self) -> None:
-        settings = LogSettings.load()
-        with folders.reach(self.origin, settings.ssh) as machine:
-            listing = machine.listing(settings.files, settings.exclude, self._was_fetched)
-        # In ASCII, which can also spell a local name that is not UTF-8.
-        self.output().write_text(json.dumps(vars(listing)))
-        self.record(logs=listing.logs())
-
-    def _was_fetched(self, place: str, log: str) -> bool:
-        return FetchLog(place, log).output().count() > 0
-
-    def fetches(self) -> list["FetchLog"]:
-        logs = [] if self.failures() else self.output().facts.get("logs", [])
-        return [FetchLog(place, log, source=self.origin) for place, log in logs]
-
-
-class FetchLog(_SourceFetch):
-    """The new bytes of one log, from its live file and its rotated ones."""
-
-    place = _Origin()
-    name = luigi.Parameter()
-    source = _Source()
-
-    def requires(self) -> ListLogs:
-        return ListLogs(self.source or self.place)
-
-    def output(self) -> etl.Batches:
-        return self.batches("bytes.zst")
-
-    def request(self) -> object:
-        return self.identity
-
-    def fetch(self) -> None:
-        settings = LogSettings.load()
-        listing = folders.Listing(**self.requires().output().read_json())
-        follower = rotation.Follower(
-            self.output(), self.place, self.name, self.scratch, self.progress
-        )
-        with follower.remembering(), folders.reach(self.requires().origin, settings.ssh) as machine:
-            files = listing.files_of(self.place, self.name)
-            faults = follower.follow(files, machine.opener(self.place))
-            faults += recognition.unknown_layouts(follower, self.output(), settings)
-        if faults:
-            raise etl.EtlError("\n  ".join(faults))
-        self.record(bytes_fetched=follower.new_bytes)
-
-
 class LoadErrors(etl.LoadTask):
     """The table `log_errors`, from every log in the raw layer."""
 
-    source = _Source()
+    source = Source()
     modes = ("replace", "merge")
 
     def requires(self) -> list[ListLogs]:
         sources = [self.source] if self.source else LogSettings.load().source
         if not sources and not streams.every_log():
             raise etl.EtlError(_NO_SOURCE)
-        return [] if run.current().offline else [ListLogs(source) for source in sources]
+        return [] if etl.is_offline() else [ListLogs(source) for source in sources]
 
     def expand(self) -> list[FetchLog]:
         # Sources may overlap.
@@ -130,10 +44,9 @@ class LoadErrors(etl.LoadTask):
     def depends_on(self) -> dict[str, object]:
         return LogSettings.load().parsing()
 
-    def recipe(self, inputs: dict[str, str]) -> Recipe:
-        # A fetch that failed may have added batches, and a log that is gone still has its own.
-        latest = {log.key: log.last() for log in streams.every_log()}
-        return super().recipe({key: batch.digest for key, batch in latest.items() if batch})
+    def reads(self) -> list[etl.Batches]:
+        # Also the logs whose fetch failed halfway, and those that are gone.
+        return streams.every_log()
 
     def build(self) -> None:
         logs = streams.every_log()
@@ -149,7 +62,7 @@ class LoadErrors(etl.LoadTask):
 class LoadErrorGroups(etl.LoadTask):
     """The table `log_error_groups`: each group's count on each day."""
 
-    source = _Source()
+    source = Source()
 
     def requires(self) -> Any:
         return self.clone(LoadErrors)
@@ -187,8 +100,8 @@ class DayErrors(etl.Task):
 
 
 class _Reporting(etl.Task):
-    source = _Source()
-    date = _OptionalDay(default=None, description="Rebuild this day's reports alone.")
+    source = Source()
+    date = OptionalDay(default=None, description="Rebuild this day's reports alone.")
 
 
 class SendErrorAlert(_Reporting):
@@ -207,7 +120,7 @@ class SendErrorAlert(_Reporting):
         return alerting.sent_messages()
 
     def depends_on(self) -> dict[str, object]:
-        destinations = len(alerts.AlertSettings.load().urls)
+        destinations = len(etl.alerts.AlertSettings.load().urls)
         return {"threshold": LogSettings.load().threshold, "destinations": destinations}
 
     def build(self) -> None:
@@ -226,6 +139,6 @@ class ErrorReport(_Reporting):
     collects_failures = True
 
     def requires(self) -> Any:
-        if not (self.source or self.date or LogSettings.load().source or run.current().offline):
+        if not (self.source or self.date or LogSettings.load().source or etl.is_offline()):
             raise etl.EtlError(_NO_SOURCE)
         return self.clone(SendErrorAlert)

@@ -31,8 +31,6 @@ def as_text(report: dict[str, Any]) -> str:
         _players("Left-handed batters", report["left_handed_batters"]),
         _players("Switch hitters", report["switch_hitters"]),
     ]
-    if report["invented"]:
-        sections[0].append("INVENTED DATA: none of these players or games is real.")
     if unknown := report["batting_side_unknown"]:
         sections.append(_players("Batting side not given", unknown))
     sections.append(_games(report["home_games"]))

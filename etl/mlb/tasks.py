@@ -1,12 +1,15 @@
-"""Clubs and season dates, then the roster and the home games side by side, then the report."""
+"""
+FetchSeason ─┬─ FetchRoster ────┬─ WriteReport
+             └─ FetchHomeGames ─┘
+"""
 
 import json
 from datetime import timedelta
+from typing import Any
 
 import luigi
 
 import etl
-from etl.core.errors import hide_passwords
 from etl.mlb import api, report
 from etl.mlb.settings import MlbSettings
 
@@ -80,7 +83,7 @@ class FetchHomeGames(_ClubFetch):
         self.record(final=self.requires().dates().is_over(etl.started()))
 
 
-class WriteReport(etl.Task):
+class WriteReport(etl.Report):
     settings = MlbSettings
     team = luigi.Parameter(description="A club's full name, nickname, abbreviation or id.")
     season = luigi.IntParameter(description="The year.")
@@ -89,22 +92,18 @@ class WriteReport(etl.Task):
     def requires(self) -> tuple[FetchRoster, FetchHomeGames]:
         return FetchRoster(self.team, self.season), FetchHomeGames(self.team, self.season)
 
-    def output(self) -> dict[str, etl.File]:
-        return {"text": self.report("report.txt"), "json": self.report("report.json")}
-
     def depends_on(self) -> dict[str, object]:
         roster, _ = self.requires()
         return {
             "roster_date": roster.output().facts.get("day"),
-            "source": f"MLB Stats API, {hide_passwords(MlbSettings.load().url)}",
-            "invented": etl.Settings.load().invented,
+            "source": f"MLB Stats API, {etl.hide_passwords(MlbSettings.load().url)}",
         }
 
-    def build(self) -> None:
+    def compose(self) -> dict[str, Any]:
         roster, schedule = self.requires()
         club = roster.club()
         players = api.read_roster(roster.output().read_json())
         games = api.read_home_games(schedule.output().read_json(), club)[: self.games]
-        content = report.compose(club, self.season, players, games, **self.depends_on())
-        self.output()["json"].write_json(content)
-        self.output()["text"].write_text(report.as_text(content))
+        return report.compose(club, self.season, players, games, **self.depends_on())
+
+    as_text = staticmethod(report.as_text)

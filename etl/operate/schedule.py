@@ -1,7 +1,6 @@
 """Runs pipelines when they are due, and raises an alert when one's health changes."""
 
 import contextlib
-import json
 import logging
 import os
 import signal
@@ -12,13 +11,12 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import Self
 
 from etl.core import alerts, disk
 from etl.core.errors import EtlError
-from etl.core.receipt import require_format
 from etl.core.settings import data_dir
+from etl.core.state import StateFile
 from etl.operate.pipelines import Pipeline
 from etl.operate.runs import past_runs, record_failure
 from etl.operate.status import Status, status_of
@@ -44,22 +42,20 @@ class _State:
     alerted: dict[str, str] = field(default_factory=dict)
 
     @staticmethod
-    def _path(name: str) -> Path:
-        return data_dir() / "state/schedule" / f"{disk.safe_name(name)}.json"
+    def _file(name: str) -> StateFile:
+        return StateFile(data_dir() / "state/schedule" / f"{disk.safe_name(name)}.json", FORMAT)
 
     @classmethod
     def load(cls, name: str) -> Self:
-        try:
-            stored = json.loads(cls._path(name).read_bytes())
-            require_format(stored.pop("format"), FORMAT, cls._path(name))
-            return cls(**stored)
-        except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
-            # The history says enough to go on from.
-            last = next(past_runs(name), None)
-            return cls(last.started.timestamp() if last and last.status == "succeeded" else None)
+        with contextlib.suppress(TypeError):
+            if stored := cls._file(name).read():
+                return cls(**stored)
+        # The history says enough to go on from.
+        last = next(past_runs(name), None)
+        return cls(last.started.timestamp() if last and last.status == "succeeded" else None)
 
     def save(self, name: str) -> None:
-        disk.write_atomically(self._path(name), json.dumps({"format": FORMAT, **asdict(self)}))
+        self._file(name).write(**asdict(self))
 
 
 def tend(name: str, pipeline: Pipeline, launch: Launch | None = None) -> bool:

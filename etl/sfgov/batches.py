@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 import etl
-from etl.core import duck
+from etl import duck
 from etl.sfgov.columns import VALUE, Part, Plan, column_name
 from etl.sfgov.portal import ROW_ID, UPDATED_AT
 from etl.sfgov.settings import Dataset

@@ -1,7 +1,7 @@
 """A dataset's checks. A batch is for ever, so those that can fail are run before it is added."""
 
 import etl
-from etl.core import duck
+from etl import duck
 from etl.sfgov.batches import Text
 from etl.sfgov.columns import Plan
 from etl.sfgov.settings import Dataset

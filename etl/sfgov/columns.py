@@ -2,16 +2,11 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import etl
-from etl.core import duck
-from etl.core.receipt import digest
+from etl import duck
 from etl.sfgov.settings import Dataset, Kind
 from etl.sfgov.state import Known, Shape
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 # In the SQL here, this stands for a field's text.
 VALUE = "$value"
@@ -119,11 +114,11 @@ def plan(name: str, dataset: Dataset, shape: Shape) -> Plan:
 def column_name(field: str) -> str:
     if len(field) <= _LONGEST_NAME:
         return field
-    return f"{field[: _LONGEST_NAME - 9]}_{digest(field)[:8]}"
+    return f"{field[: _LONGEST_NAME - 9]}_{etl.digest(field)[:8]}"
 
 
 def learn(
-    db: "DuckDBPyConnection", rows: str, fields: Sequence[str], shape: Shape, dataset: Dataset
+    db: duck.Connection, rows: str, fields: Sequence[str], shape: Shape, dataset: Dataset
 ) -> None:
     """Add to `shape` what the text in `rows` shows: undeclared types, and how wide numbers are."""
     known = {field: shape.fields.setdefault(field, Known()) for field in fields}
@@ -151,7 +146,7 @@ def learn(
 
 
 def _fitting(
-    db: "DuckDBPyConnection", rows: str, aggregate: str, asked: Sequence[tuple[str, str]]
+    db: duck.Connection, rows: str, aggregate: str, asked: Sequence[tuple[str, str]]
 ) -> dict[tuple[str, str], bool | None]:
     """For each field and pattern, whether all of its values match, or any."""
     tests = ", ".join(

@@ -4,11 +4,9 @@ import contextlib
 import shutil
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import etl
-from etl.core import duck, run
-from etl.core.receipt import digest
+from etl import duck
 from etl.sfgov import batches, checks, columns
 from etl.sfgov.ledger import Ledger, row_text
 from etl.sfgov.pages import Pages
@@ -16,9 +14,6 @@ from etl.sfgov.portal import EVERYTHING, ROW_ID, UPDATED_AT, Changed, Descriptio
 from etl.sfgov.settings import SfgovSettings
 from etl.sfgov.state import Known, Position, State
 from etl.stage import guard_shrinkage
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 FIRST_WINDOW = timedelta(days=30)
 _ATTEMPTS = 4
@@ -51,7 +46,7 @@ def extract(task: etl.Task, name: str, workshop: Path) -> None:
 class _Extract:
     """One attempt, at one version of the dataset."""
 
-    def __init__(self, task: etl.Task, name: str, db: "DuckDBPyConnection", folder: Path) -> None:
+    def __init__(self, task: etl.Task, name: str, db: duck.Connection, folder: Path) -> None:
         self.task, self.name, self.db, self.folder = task, name, db, folder
         self.settings = SfgovSettings.load()
         self.dataset = self.settings.dataset(name)
@@ -60,7 +55,7 @@ class _Extract:
         self.raw: etl.Batches = task.output()
         self.last = State.latest(self.raw, self.dataset)
         self.state = self.last.following()
-        self.forced = run.current().forces(task.task_family)
+        self.forced = task.is_forced
 
     def run(self) -> Position:
         before = self.last.position
@@ -68,7 +63,7 @@ class _Extract:
             stays = "kept      %s as imported from %s. ETL_FORCE=FetchDataset fetches it instead."
             etl.log.info(stays, self.name, self.last.imported)
             return before
-        same_portal = before.portal == digest(self.portal.url) and not self.forced
+        same_portal = before.portal == etl.digest(self.portal.url) and not self.forced
         description = self.portal.describe(before.version[1] if same_portal else None)
         self._adopt(description)
         self.fields = [*description.types]
@@ -113,7 +108,7 @@ class _Extract:
         [(count, total)] = self.db.execute(
             f"SELECT count(*), sum(md5_number_lower({row_text(self.fields)})) FROM ({rows})"
         ).fetchall()
-        self.state.whole = digest([count, total])
+        self.state.whole = etl.digest([count, total])
         if self.last.whole:
             guard_shrinkage(self.task, self.last.rows, count, at_most=self.dataset.max_shrink)
         if self.state.whole != self.last.whole or self._reshaped():
@@ -199,10 +194,10 @@ class _Extract:
         before, dataset, started = self.last.position, self.dataset, etl.started()
         since = dataset.since or self.settings.since or before.since
         asked = [sorted(self.fields), self.plan.key, dataset.cursor, dataset.window]
-        scope = digest([self.portal.url, asked])
+        scope = etl.digest([self.portal.url, asked])
         stamps = [stamp for stamp in description.version if stamp]
         return Position(
-            portal=digest(self.portal.url),
+            portal=etl.digest(self.portal.url),
             scope=scope,
             since=(since or started.date() - FIRST_WINDOW) if dataset.window else None,
             cursor=before.cursor if scope == before.scope else None,

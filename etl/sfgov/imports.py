@@ -2,11 +2,9 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import etl
-from etl.core import duck, run
-from etl.core.receipt import file_digest
+from etl import duck
 from etl.sfgov import batches, checks, columns
 from etl.sfgov.portal import ROW_ID, UPDATED_AT
 from etl.sfgov.settings import Dataset, SfgovSettings
@@ -16,30 +14,20 @@ from etl.sources.tables.columns import key as folded
 from etl.sources.tables.columns import unused
 from etl.stage import guard_shrinkage
 
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
-
 # The export's own spelling, which settles 01/02/2024 in a file too small to show it.
 _US_TIME = r"\d\d/\d\d/\d{4} \d\d:\d\d:\d\d [AP]M"
 # What a spreadsheet saves in place of a number of twelve digits or more.
 _ROUNDED = r"\d[.,]\d+E\+\d\d"
 
 
-def find(source: str) -> Path:
-    path = Path(source).expanduser()
-    if not path.is_file():
-        raise etl.EtlError(f"There is no file {source} to import.")
-    return path
-
-
 def add(task: etl.Task, name: str, path: Path) -> None:
     dataset, raw = SfgovSettings.load().dataset(name), task.output()
     last = State.latest(raw, dataset)
-    state, content = last.following(), file_digest(path)
+    state, content = last.following(), etl.file_digest(path)
     task.record(position=state.position.model_dump(mode="json"))
     key = state.shape.key(dataset)
     is_known = content in last.imported_digests if key else content == last.whole
-    if is_known and not run.current().forces(task.task_family):
+    if is_known and not task.is_forced:
         etl.log.info("          %s has been imported before", path.name)
         return
 
@@ -74,7 +62,7 @@ def add(task: etl.Task, name: str, path: Path) -> None:
     task.record(rows_read=state.rows, imported=path.name)
 
 
-def _require_whole_keys(db: "DuckDBPyConnection", text: batches.Text, key: list[str]) -> None:
+def _require_whole_keys(db: duck.Connection, text: batches.Text, key: list[str]) -> None:
     """Rounded keys would merge rows that have nothing to do with each other."""
     for field in key:
         value = text.field(field)

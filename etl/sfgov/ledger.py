@@ -7,18 +7,13 @@ from the batches alone, so it may be deleted at any time.
 from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import etl
-from etl.core import duck
-from etl.core.receipt import digest
+from etl import duck
 from etl.sfgov import batches
 from etl.sfgov.columns import Plan
 from etl.sfgov.settings import Dataset
 from etl.sfgov.state import FORMAT
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 # In place of the hash of a row that came from a file.
 _IMPORTED = "0"
@@ -33,7 +28,7 @@ def row_text(fields: Sequence[str]) -> str:
 class Ledger:
     """Its tables live in the database of `db`."""
 
-    def __init__(self, db: "DuckDBPyConnection", plan: Plan, dataset: Dataset) -> None:
+    def __init__(self, db: duck.Connection, plan: Plan, dataset: Dataset) -> None:
         self._db, self._plan, self._dataset = db, plan, dataset
         self._slots = [f"_key{nth}" for nth in range(len(plan.key))]
         self._keys = ", ".join(self._slots)
@@ -44,7 +39,7 @@ class Ledger:
 
         indexed = [self._plan.columns[c] for c in [*self._plan.key, self._plan.window] if c]
         # hash() may differ between DuckDB's releases.
-        design = digest([FORMAT, duckdb.__version__, indexed])
+        design = etl.digest([FORMAT, duckdb.__version__, indexed])
         db = self._db
         db.begin()
         db.execute("CREATE TABLE IF NOT EXISTS applied (design TEXT, number INTEGER, chain TEXT)")

@@ -7,11 +7,14 @@ from etl.sfgov import batches, checks, merge
 from etl.sfgov.columns import Plan
 from etl.sfgov.settings import Dataset
 from etl.sfgov.state import State
-from etl.stage import stage
 from etl.stage.checks import QUARANTINED_SHARE
 
 
-def replace_with_last(task: etl.LoadTask, raw: etl.Batches, plan: Plan, dataset: Dataset) -> None:
+class CheckedLoad(etl.StageTask, etl.LoadTask):
+    modes = ("replace", "merge")
+
+
+def replace_with_last(task: CheckedLoad, raw: etl.Batches, plan: Plan, dataset: Dataset) -> None:
     """A dataset with no key is its latest batch."""
     last = raw[raw.count()]
     if not State.of(last).whole:
@@ -20,17 +23,16 @@ def replace_with_last(task: etl.LoadTask, raw: etl.Batches, plan: Plan, dataset:
         )
     [text] = batches.read([last], task.scratch)
     table = text.parsed().typed(plan, dataset)
-    staged = stage(task, table, checks=checks.on_load(plan, dataset, rebuilds=True))
+    staged = task.stage(table, checks=checks.on_load(plan, dataset, rebuilds=True))
     _record_totals(task, deletions=0, continues=False)
-    task.replace(etl.Rows(staged.sql))
+    task.replace(staged)
 
 
-def merge_batches(task: etl.LoadTask, raw: etl.Batches, plan: Plan, dataset: Dataset) -> None:
+def merge_batches(task: CheckedLoad, raw: etl.Batches, plan: Plan, dataset: Dataset) -> None:
     (new,), continues = task.new_batches(raw)
     states = {batch.number: State.of(batch) for batch in new}
     texts = [text.parsed() for text in batches.read(new, task.scratch)]
-    staged = stage(
-        task,
+    staged = task.stage(
         [text.typed(plan, dataset) for text in texts or [batches.nothing(task.scratch)]],
         checks=checks.on_load(plan, dataset, rebuilds=not continues),
         to=task.scratch / "typed.parquet",
@@ -80,7 +82,7 @@ def _group(plan: Plan, columns: list[str], states: dict[int, State]) -> merge.Gr
     return merge.Group(columns, lacking, f"_{columns[0]}_as_of" if plan.updated else None)
 
 
-def _record_totals(task: etl.LoadTask, deletions: int, *, continues: bool) -> None:
+def _record_totals(task: CheckedLoad, deletions: int, *, continues: bool) -> None:
     """The counts over all the batches in the table, which commit with it."""
     before = task.output().facts.get("totals", {}) if continues else {}
     failed = Counter({result["check"]: result["failed"] for result in before.get("checks", [])})

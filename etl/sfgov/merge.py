@@ -8,7 +8,7 @@ batches may be applied in any grouping, with the result of applying them all at 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from etl.core import duck
+from etl import duck
 
 
 @dataclass(frozen=True)

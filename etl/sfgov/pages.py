@@ -5,23 +5,18 @@ import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import etl
-from etl.core import disk, duck
-from etl.core.receipt import digest
+from etl import disk, duck
 from etl.sfgov.portal import ROW_ID, Description, Portal
 from etl.sfgov.state import FORMAT
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 
 @dataclass(frozen=True)
 class Pages:
     """The pages of one version of a dataset."""
 
-    db: "DuckDBPyConnection"
+    db: duck.Connection
     portal: Portal
     description: Description
     folder: Path
@@ -31,11 +26,11 @@ class Pages:
         """A SELECT of every matching row, as text, numbered in `_nth`."""
         # Pages of unknown version are not mixed with another run's.
         version = self.description.version if any(self.description.version) else etl.started()
-        current = self.folder / digest([FORMAT, self.portal.url, version])
+        current = self.folder / etl.digest([FORMAT, self.portal.url, version])
         # Or an extract that is refused day after day would leave a copy of the dataset each time.
         for outdated in set(self.folder.glob("*")) - {current}:
             shutil.rmtree(outdated)
-        folder = current / digest([fields, conditions])
+        folder = current / etl.digest([fields, conditions])
         folder.mkdir(parents=True, exist_ok=True)
         # A kill while the pages were being cleared leaves gaps, and nothing after one counts.
         numbered = (folder / f"{number:08}.parquet" for number in itertools.count())

@@ -4,8 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import etl
-from etl.core import duck
-from etl.stage import quarantine_of
+from etl import duck
 
 if TYPE_CHECKING:
     import pyarrow
@@ -34,30 +33,25 @@ def case_counts(table: etl.Table | None, query: str, scratch: Path) -> dict[str,
         }
 
 
-def quality(load: etl.LoadTask, scratch: Path) -> dict[str, Any]:
-    table = load.output()
-    [count] = table.warehouse.query(f'SELECT count(*) AS n FROM "{table.name}"').to_pylist()
+def quality(table: etl.Table, quarantine: etl.File, scratch: Path) -> dict[str, Any]:
     with duck.connect(scratch) as db:
         reasons = db.execute(
-            f"SELECT reason, count(*) AS n FROM {duck.parquet(quarantine_of(load))} "
+            f"SELECT reason, count(*) AS n FROM {duck.parquet(quarantine)} "
             f"GROUP BY reason ORDER BY n DESC, reason LIMIT {_LISTED}"
         ).fetchall()
     return {
         "table": table.name,
-        "rows": count["n"],
+        "rows": table.count(),
         **table.facts["totals"],
         "reasons": [{"reason": reason, "rows": rows} for reason, rows in reasons],
     }
 
 
-def compose(
-    counts: dict[str, "pyarrow.Table"], datasets: dict[str, Any], *, invented: bool
-) -> dict[str, Any]:
+def compose(counts: dict[str, "pyarrow.Table"], datasets: dict[str, Any]) -> dict[str, Any]:
     nothing = {"cases": 0, "closed": 0, "median_hours_to_close": None}
     [total] = counts["all"].select([*nothing]).to_pylist() or [nothing]
     days = [day for day in counts["day"]["day"].to_pylist() if day] or [None]
     return {
-        "invented": invented,
         **total,
         "first_day": days[0],
         "last_day": days[-1],
@@ -67,7 +61,7 @@ def compose(
 
 
 def as_text(report: dict[str, Any]) -> str:
-    lines = ["311 cases" + (" (INVENTED DATA)" if report["invented"] else "")]
+    lines = ["311 cases"]
     summary = f"{report['cases']:,} cases, {report['closed']:,} closed"
     if report["first_day"]:
         summary += f", opened from {report['first_day']} to {report['last_day']}"
@@ -79,7 +73,7 @@ def as_text(report: dict[str, Any]) -> str:
         title = f"By {grouping}" + (f" ({part})" if len(shown) < len(rows) else "")
         lines += ["", f"{title:<40}{'cases':>10}{'closed':>10}{'median hours':>14}"]
         lines += [
-            f"  {_line(row[grouping] or '(not given)'):<38.37}"
+            f"  {etl.one_line(row[grouping] or '(not given)'):<38.37}"
             f"{row['cases']:>10,}{row['closed']:>10,}{_hours(row):>14}"
             for row in shown
         ]
@@ -89,7 +83,7 @@ def as_text(report: dict[str, Any]) -> str:
             f"  {found['table']}: {found['rows']:,} rows ({found['rows_read']:,} received, "
             f"{found['rows_quarantined']:,} quarantined, {found['rows_deleted']:,} deleted)"
         )
-        lines += [f"    {r['rows']:>6,}  {_line(r['reason'])}" for r in found["reasons"]]
+        lines += [f"    {r['rows']:>6,}  {etl.one_line(r['reason'])}" for r in found["reasons"]]
         lines += [
             f"    {check['failed']:>6,}  warned by {check['check']}"
             for check in found["checks"]
@@ -116,7 +110,3 @@ def _copied(table: etl.Table, scratch: Path) -> list[str]:
 def _hours(row: dict[str, Any]) -> str:
     hours = row["median_hours_to_close"]
     return "-" if hours is None else f"{hours:,.1f}"
-
-
-def _line(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)

@@ -6,7 +6,6 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
     Field,
     SecretStr,
     field_validator,
@@ -21,7 +20,7 @@ Kind = Literal[
     "text", "integer", "number", "decimal", "boolean", "timestamp", "url", "point", "location"
 ]
 _FieldName = Annotated[str, Field(pattern=r"^[a-z_][a-z0-9_]*$")]
-_Key = Annotated[list[_FieldName], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+
 
 BUILT_IN: dict[str, dict[str, Any]] = {
     "cases": {
@@ -85,7 +84,7 @@ class Dataset(etl.Options):
     url: etl.Url | None = None
     token: SecretStr | None = None
     # None takes the key that the portal declares. With no key, the table is replaced whole.
-    key: _Key | None = None
+    key: etl.Many[_FieldName] | None = None
     cursor: str = Field(":updated_at", pattern=r"^(:updated_at|[a-z_][a-z0-9_]*|)$")
     updated: _FieldName | None = None
     window: _FieldName | None = None
@@ -104,7 +103,7 @@ class Dataset(etl.Options):
         for check in (setting.check() for setting in self.checks):
             if check.name.startswith(("shrinks", "quarantined")):
                 raise ValueError(f"in place of {check.name}, set max_shrink or max_quarantined")
-            if not check.broken and self.key != []:
+            if not check.broken and self.key != ():
                 raise ValueError(f"{check.name} needs all the rows at once, and so `key = []`")
         return self
 

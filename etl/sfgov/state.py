@@ -6,7 +6,6 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 import etl
-from etl.core.receipt import require_format
 from etl.sfgov.settings import Dataset, Kind
 
 FORMAT = 1
@@ -38,7 +37,7 @@ class Shape(_Stored):
     layouts: list[list[str]] = Field(default_factory=list)
 
     def key(self, dataset: Dataset) -> list[str]:
-        return self.declared_key if dataset.key is None else dataset.key
+        return self.declared_key if dataset.key is None else list(dataset.key)
 
     def served(self) -> list[str]:
         return [name for name, known in self.fields.items() if known.declared]
@@ -61,7 +60,6 @@ class Position(_Stored):
 
 
 class State(_Stored):
-    format: int = FORMAT
     dataset_id: str
     shape: Shape = Field(default_factory=Shape)
     position: Position = Field(default_factory=Position)
@@ -80,7 +78,6 @@ class State(_Stored):
 
     @classmethod
     def of(cls, batch: etl.Batch) -> Self:
-        require_format(batch.cursor["format"], FORMAT, batch.path)
         return cls.model_validate(batch.cursor)
 
     @classmethod
@@ -103,4 +100,4 @@ class State(_Stored):
         return self.model_validate(self.model_dump(include=carried))
 
     def stored(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude_defaults=True) | {"format": FORMAT}
+        return self.model_dump(mode="json", exclude_defaults=True)

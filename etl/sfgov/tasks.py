@@ -1,20 +1,20 @@
-"""For each dataset a new batch, the raw table and the typed table. Then the report."""
+"""
+FetchDataset ── LoadRawDataset ── LoadDataset ── SfgovReport
+          (these three for each dataset)
+"""
 
 from dataclasses import asdict
 from datetime import timedelta
-from pathlib import Path
+from typing import Any
 
 import luigi
 
 import etl
-from etl.core.receipt import file_digest
-from etl.core.settings import data_dir
-from etl.core.targets import Target
 from etl.sfgov import batches, columns, imports, load, report
 from etl.sfgov.extract import extract
 from etl.sfgov.settings import Dataset, SfgovSettings
-from etl.sfgov.state import State
-from etl.stage import quarantine_of, write_csv
+from etl.sfgov.state import FORMAT, State
+from etl.stage import write_csv
 
 
 class _DatasetTask(etl.Task):
@@ -33,20 +33,21 @@ class FetchDataset(_DatasetTask, etl.Fetch):
     """Adds a batch to the raw layer, if the portal or the file has anything new."""
 
     def output(self) -> etl.Batches:
+        # A name that is no dataset is refused before anything runs.
         self.options()
-        return self.batches("batches.csv.gz")
+        return self.batches("batches.csv.gz", FORMAT)
 
     def max_age(self) -> timedelta | None:
         return None if self.source else timedelta(0)
 
     def request(self) -> object:
-        return file_digest(imports.find(self.source)) if self.source else self.options().id
+        return etl.file_digest(path) if (path := self.source_file()) else self.options().id
 
     def fetch(self) -> None:
-        if self.source:
-            imports.add(self, self.dataset, imports.find(self.source))
+        if path := self.source_file():
+            imports.add(self, self.dataset, path)
         else:
-            extract(self, self.dataset, Path(data_dir(), self.folder("state", "")))
+            extract(self, self.dataset, etl.data_dir() / self.folder("state", ""))
 
 
 class LoadRawDataset(_DatasetTask, etl.LoadTask):
@@ -69,19 +70,14 @@ class LoadRawDataset(_DatasetTask, etl.LoadTask):
             self.replace(rows)
 
 
-class LoadDataset(_DatasetTask, etl.LoadTask):
+class LoadDataset(_DatasetTask, load.CheckedLoad):
     """The typed and checked table: the newest row of each key."""
-
-    modes = ("replace", "merge")
 
     def requires(self) -> tuple[FetchDataset, LoadRawDataset]:
         return FetchDataset(**self.param_kwargs), LoadRawDataset(**self.param_kwargs)
 
     def output(self) -> etl.Table:
         return self.table(f"sfgov_{self.dataset}")
-
-    def byproducts(self) -> list[Target]:
-        return [quarantine_of(self)]
 
     def plan(self) -> columns.Plan:
         shape = State.latest(self.input()[0], self.options()).shape
@@ -96,7 +92,7 @@ class LoadDataset(_DatasetTask, etl.LoadTask):
         apply(self, self.input()[0], self.plan(), self.options())
 
 
-class SfgovReport(etl.Task):
+class SfgovReport(etl.Report):
     """Cases by day, category and neighbourhood, and the quality results of every dataset."""
 
     source = etl.SourceParameter(description="Import this file of cases, and ask no portal.")
@@ -107,17 +103,17 @@ class SfgovReport(etl.Task):
 
     def output(self) -> dict[str, etl.File]:
         tables = {by: self.report(f"cases_by_{by}.csv") for by in report.GROUPINGS}
-        return {"text": self.report("report.txt"), "json": self.report("report.json"), **tables}
+        return super().output() | tables
 
-    def depends_on(self) -> dict[str, object]:
-        return {"invented": etl.Settings.load().invented}
-
-    def build(self) -> None:
+    def compose(self) -> dict[str, Any]:
         loads, query = self.requires(), self.sql("case_counts.sql")
         counts = report.case_counts(self.input().get("cases"), query, self.scratch)
-        quality = {name: report.quality(task, self.scratch) for name, task in loads.items()}
-        content = report.compose(counts, quality, invented=etl.Settings.load().invented)
         for grouping in report.GROUPINGS:
             write_csv(counts[grouping], self.output()[grouping].draft)
-        self.output()["json"].write_json(content)
-        self.output()["text"].write_text(report.as_text(content))
+        quality = {
+            name: report.quality(task.output(), task.quarantine, self.scratch)
+            for name, task in loads.items()
+        }
+        return report.compose(counts, quality)
+
+    as_text = staticmethod(report.as_text)

@@ -3,7 +3,6 @@
 import shutil
 from pathlib import Path
 
-from etl.core import run
 from etl.core.errors import EtlError
 from etl.core.fetch import Fetch
 from etl.core.raw import Raw
@@ -32,8 +31,7 @@ class Download(Fetch):
             return
         # Validators say nothing about another address, and whoever forces a fetch doubts them.
         address = digest(self.address())
-        forced = run.current().forces(self.task_family)
-        trusted = output.facts.get("address") == address and not forced
+        trusted = output.facts.get("address") == address and not self.is_forced
         known = output.facts.get("validators") if trusted else None
         validators = Http().download(
             self.address(),

@@ -14,26 +14,24 @@ from etl.stage.checks import (
     unique,
 )
 from etl.stage.export import write_csv
-from etl.stage.quarantine import quarantine_of, quarantined_rows
-from etl.stage.staging import Staged, stage, vet
+from etl.stage.quarantine import quarantined_rows
+from etl.stage.staging import StageTask, vet
 from etl.stage.task import SqlTask
 
 __all__ = [
     "Check",
     "CheckSetting",
     "SqlTask",
-    "Staged",
+    "StageTask",
     "accepted",
     "between",
     "guard_shrinkage",
     "not_null",
-    "quarantine_of",
     "quarantined_at_most",
     "quarantined_rows",
     "row_count",
     "satisfies",
     "shrinks_at_most",
-    "stage",
     "unique",
     "vet",
     "write_csv",

@@ -3,14 +3,11 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from etl.core import duck
 from etl.core.errors import EtlError
 from etl.sources.tables import Table
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 PLACE = {"_file": "VARCHAR", "_row": "BIGINT"}
 
@@ -23,7 +20,7 @@ class Query:
 
     def __init__(
         self,
-        db: "DuckDBPyConnection",
+        db: duck.Connection,
         views: Mapping[str, Sequence[Table]],
         text: str | None,
         parameters: Mapping[str, object],
@@ -76,11 +73,12 @@ class Query:
             return None
 
     def _over_views(self, text: str, *, placed: bool) -> tuple[str, list[str]]:
-        views = []
-        for name, tables in self._views.items():
-            rows = " UNION ALL BY NAME ".join(self._rows(table, placed) for table in tables)
+        views = {
+            name: " UNION ALL BY NAME ".join(self._rows(table, placed) for table in tables)
+            for name, tables in self._views.items()
+        }
+        for name, rows in views.items():
             self._db.execute(f"CREATE OR REPLACE VIEW {duck.name(name)} AS {rows}")
-            views.append(f"{duck.name(name)} AS NOT MATERIALIZED (\n{rows}\n)")
         # Bound on its own, so that an error quotes the query as it was written.
         names = [name for name, *_ in self._db.execute(f"DESCRIBE {text}").fetchall()]
         lowered = [name.lower() for name in names]
@@ -88,7 +86,7 @@ class Query:
             twice = next(name for name in names if lowered.count(name.lower()) > 1)
             raise EtlError(f"The query has two columns named {twice}. Rename or leave out one.")
         lacking = "".join(f", NULL::{kind} AS {n}" for n, kind in PLACE.items() if n not in lowered)
-        sql = f"WITH {', '.join(views)}\nSELECT *{lacking} FROM (\n{text}\n)"
+        sql = duck.over(f"SELECT *{lacking} FROM (\n{text}\n)", views)
         return sql, [name for name in names if name.lower() not in PLACE]
 
     def _rows(self, table: Table, placed: bool) -> str:
@@ -111,34 +109,7 @@ class Query:
         return self._db.execute(f"SELECT {expression}").fetchall()[0][0]
 
 
-def _bound(db: "DuckDBPyConnection", sql: str, parameters: Mapping[str, object]) -> str:
-    """The query with a typed literal for each `$name`, and with no closing semicolon.
-
-    A prepared statement would tie it to this connection, and a warehouse loads through its own.
-    """
-    import duckdb
-
-    if [statement.type for statement in db.extract_statements(sql)] != [
-        duckdb.StatementType.SELECT
-    ]:
+def _bound(db: duck.Connection, sql: str, parameters: Mapping[str, object]) -> str:
+    if [statement.type.name for statement in db.extract_statements(sql)] != ["SELECT"]:
         raise EtlError("The query must be one SELECT. A PIVOT must list its values, with IN.")
-    text = sql.encode()
-    for at, kind in reversed(duckdb.tokenize(sql)):
-        if kind == duckdb.token_type.string_const:
-            continue
-        if text[at : at + 1] == b";":
-            text = text[:at] + b" " + text[at + 1 :]
-        elif found := re.match(rb"\$(\w+)", text[at : at + 200]):
-            value = _literal(found[1].decode(), parameters)
-            text = text[:at] + f"({value})".encode() + text[at + found.end() :]
-    return text.decode()
-
-
-def _literal(name: str, parameters: Mapping[str, object]) -> str:
-    if name not in parameters:
-        known = ", ".join(f"${name}" for name in parameters) or "none"
-        raise EtlError(f"The query uses ${name}, and the parameters are: {known}.")
-    try:
-        return duck.literal(parameters[name])
-    except TypeError as error:
-        raise EtlError(f"${name} cannot be bound: {error}. Convert it in parameters().") from None
+    return duck.bound(sql, parameters)

@@ -5,72 +5,74 @@ Clean data is written once and looked at once. Only bad rows bring on the passes
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from luigi.task import flatten
 
 from etl.core import disk, duck
-from etl.core.errors import EtlError
-from etl.core.targets import OnDisk
+from etl.core.errors import EtlError, one_line
+from etl.core.targets import File, OnDisk, Target
 from etl.core.task import Task
-from etl.sources.tables import Table
+from etl.sources.tables import Table, snake_case
 from etl.sources.tables.table import as_json
 from etl.sources.tables.text import row_group
 from etl.stage import quarantine
 from etl.stage.checks import QUARANTINED_SHARE, Check, Counts, quarantined_at_most
 from etl.stage.query import PLACE, Query
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+from etl.warehouse.rows import Rows
 
 Tables = Table | Sequence[Table]
 _SAMPLES = 3
 
 
-@dataclass(frozen=True)
-class Staged:
-    # A SELECT of the good rows. It reads only files, and lasts until the build ends.
-    sql: str
-    rows: int
-    quarantined: int
+class StageTask(Task):
+    """A task that checks rows, and keeps the bad ones in a quarantine of its own.
 
-
-def stage(
-    task: Task,
-    source: Tables | Mapping[str, Tables],
-    query: str | None = None,
-    *,
-    checks: Sequence[Check] = (),
-    parameters: Mapping[str, object] | None = None,
-    to: str | os.PathLike[str] | None = None,
-    accumulate: bool = False,
-    positions: bool = False,
-) -> Staged:
-    """Check the rows of `source`, or of a `query` over it, once in a task's `build()`.
-
-    The good rows are written `to` a Parquet file, if one is given, and the bad ones to the task's
-    quarantine, which keeps its earlier rows if they `accumulate`. With `positions`, the result has
-    each row's `_file` and `_row`. Raises EtlError if a check fails.
+    A class that is an `etl.LoadTask` too can load the good ones with no staged file between.
     """
-    named = source if isinstance(source, Mapping) else {"source": source}
-    views = {name: [t] if isinstance(t, Table) else list(t) for name, t in named.items()}
-    if not any(views.values()):
-        with duck.connect(task.scratch) as db:
-            quarantine.write(db, task, quarantine.NO_ROWS, accumulate=accumulate)
-        task.record(rows_read=0, rows_quarantined=0, checks=[])
-        return Staged("SELECT NULL AS _file, NULL AS _row WHERE false", 0, 0)
-    with duck.connect(task.scratch) as db:
-        run = _Staging(db, task, views, query, checks, positions, parameters)
-        staged = run.stage(Path(to) if to else None, None if accumulate else _last_count(task))
-        quarantine.write(db, task, run.quarantined, accumulate=accumulate)
-    task.record(
-        rows_read=staged.rows + staged.quarantined,
-        rows_quarantined=staged.quarantined,
-        checks=run.results,
-    )
-    return staged
+
+    @property
+    def quarantine(self) -> File:
+        return File(self.folder("quarantine", f"{snake_case(self.task_family)}.parquet"))
+
+    def byproducts(self) -> list[Target]:
+        return [self.quarantine]
+
+    def stage(
+        self,
+        source: Tables | Mapping[str, Tables],
+        query: str | None = None,
+        *,
+        checks: Sequence[Check] = (),
+        parameters: Mapping[str, object] | None = None,
+        to: str | os.PathLike[str] | None = None,
+        accumulate: bool = False,
+        positions: bool = False,
+    ) -> Rows:
+        """The good rows of `source`, or of a `query` over it. Call it once in `build()`.
+
+        They are written `to` a Parquet file, if one is given. The quarantine keeps its earlier
+        rows if they `accumulate`. With `positions`, the result has each row's `_file` and `_row`.
+        Raises EtlError if a check fails.
+        """
+        named = source if isinstance(source, Mapping) else {"source": source}
+        views = {name: [t] if isinstance(t, Table) else list(t) for name, t in named.items()}
+        with duck.connect(self.scratch) as db:
+            if not any(views.values()):
+                quarantine.write(db, self.quarantine, quarantine.NO_ROWS, accumulate=accumulate)
+                self.record(rows_read=0, rows_quarantined=0, checks=[])
+                return Rows("SELECT NULL AS _file, NULL AS _row WHERE false")
+            run = _Staging(db, self, views, query, checks, positions, parameters)
+            before = None if accumulate else _last_count(self)
+            good, counts = run.stage(Path(to) if to else None, before)
+            quarantine.write(db, self.quarantine, run.quarantined, accumulate=accumulate)
+        self.record(
+            rows_read=counts.staged + counts.quarantined,
+            rows_quarantined=counts.quarantined,
+            checks=run.results,
+        )
+        return Rows(good)
 
 
 def vet(task: Task, source: Tables, *, checks: Sequence[Check] = ()) -> None:
@@ -91,7 +93,7 @@ def _last_count(task: Task) -> int | None:
 class _Staging:
     def __init__(
         self,
-        db: "DuckDBPyConnection",
+        db: duck.Connection,
         task: Task,
         views: dict[str, list[Table]],
         query: str | None,
@@ -112,7 +114,8 @@ class _Staging:
         self.quarantined = quarantine.NO_ROWS
         self.results: list[dict[str, Any]] = []
 
-    def stage(self, to: Path | None, before: int | None) -> Staged:
+    def stage(self, to: Path | None, before: int | None) -> tuple[str, Counts]:
+        """A SELECT of the good rows, which reads only files, and the counts."""
         self._require_columns()
         good = self._kept(self._query.sql, to)
         count, failed = self._audit(good)
@@ -122,9 +125,9 @@ class _Staging:
             sifted, set_aside = self._sift()
             good = self._kept(sifted, to)
             count, failed = self._audit(good)
-        quarantined = self._gather()
-        self._judge(Counts(self._task, count, quarantined, before), failed | set_aside, sifted)
-        return Staged(good, count, quarantined)
+        counts = Counts(self._task, count, self._gather(), before)
+        self._judge(counts, failed | set_aside, sifted)
+        return good, counts
 
     def _find_faults(self) -> bool:
         """Set aside the rows that could not be read or typed, before the query sees them."""
@@ -250,7 +253,7 @@ class _Staging:
             f"SELECT _file, _row, reason FROM (\n{rows}\n) ORDER BY ALL LIMIT {_SAMPLES}"
         )
         return "".join(
-            f"\n    {f'{file}, row {row}: ' if row else ''}{_printable(reason)}"
+            f"\n    {f'{file}, row {row}: ' if row else ''}{one_line(reason)}"
             for file, row, reason in found
         )
 
@@ -287,8 +290,3 @@ def _breaking(check: Check, rows: str) -> str:
         key = ", ".join(map(duck.name, check.columns))
         where = f"{_has_key(check)} QUALIFY _n > min(_n) OVER (PARTITION BY {key})"
     return f"SELECT _n, _file, _row, {reason} AS reason FROM {rows} WHERE {where}"
-
-
-def _printable(text: str) -> str:
-    """A file's values must not move a terminal's cursor."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -10,16 +10,14 @@ from luigi.task import flatten
 from etl.core import disk
 from etl.core.errors import EtlError
 from etl.core.raw import Batches, Raw
-from etl.core.targets import File, Target
-from etl.core.task import Task
+from etl.core.targets import File
 from etl.sources import tables
 from etl.sources.tables.columns import Declaration
 from etl.stage.checks import Check
-from etl.stage.quarantine import quarantine_of
-from etl.stage.staging import stage
+from etl.stage.staging import StageTask
 
 
-class SqlTask(Task):
+class SqlTask(StageTask):
     """Stages the result of the query beside its class: stage_orders.sql for StageOrders.
 
     What it requires is the view `source`, or one view for each key of a dict. Its parameters are
@@ -33,9 +31,6 @@ class SqlTask(Task):
 
     def output(self) -> File:
         return self.staged(f"{tables.snake_case(self.task_family)}.parquet")
-
-    def byproducts(self) -> list[Target]:
-        return [quarantine_of(self)]
 
     def parameters(self) -> Mapping[str, object]:
         """The values that the query may name."""
@@ -59,8 +54,7 @@ class SqlTask(Task):
         views = {view: self._read(view, flatten(targets)) for view, targets in named.items()}
         if not views or not all(views.values()):
             raise EtlError(f"{self.task_family} has no input to read: requires() gave no file.")
-        stage(
-            self,
+        self.stage(
             views,
             path.read_text(encoding="utf-8-sig"),
             checks=self.checks,

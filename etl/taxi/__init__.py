@@ -1,15 +1,7 @@
 """New York's yellow and green taxi trips, month by month, from the TLC's trip records."""
 
-from etl.taxi.tasks import (
-    CatchUpTrips,
-    FetchNewestMonth,
-    FetchTrips,
-    FetchZones,
-    LoadTrips,
-    LoadZones,
-    SummarizeTrips,
-    TaxiReport,
-)
+from etl.taxi.fetches import FetchNewestMonth, FetchTrips, FetchZones
+from etl.taxi.tasks import CatchUpTrips, LoadTrips, LoadZones, SummarizeTrips, TaxiReport
 from etl.taxi.tlc import probes
 
 __all__ = [

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 import etl
-from etl.core import duck
+from etl import duck
 from etl.sources import tables
 from etl.sources.tables import Column, Spelling
 from etl.stage import Check, not_null, satisfies, unique

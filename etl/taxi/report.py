@@ -12,21 +12,13 @@ from etl.taxi.summary import FLAGS
 Line = dict[str, Any]
 
 _NO_ZONE = "(no zone)"
-_CREDIT = "Source: NYC Taxi and Limousine Commission, trip record data."
-_INVENTED = "INVENTED DATA: these trips and places are made up."
 
 
 def compose(
-    warehouse: etl.Warehouse,
-    color: str,
-    span: tuple[date, date],
-    left_out: Sequence[Mapping[str, Sequence[Any]]],
-    *,
-    has_zones: bool,
-    invented: bool,
+    color: str, start: date, end: date, months: Sequence[Mapping[str, Any]], lookup: etl.Table
 ) -> dict[str, Any]:
-    """Amounts are text, so that JSON keeps their cents."""
-    start, end = span
+    """`months` is what each summary recorded. Amounts are text, so that JSON keeps their cents."""
+    warehouse, left_out = lookup.warehouse, [month["left_out"] for month in months]
 
     def by(key: str, table: str) -> list[tuple[Any, ...]]:
         sql = (
@@ -37,7 +29,7 @@ def compose(
 
     days = [(f"{day:%Y-%m-%d}", *totals) for day, *totals in by("day", "taxi_daily")]
     boroughs = None
-    if has_zones:
+    if lookup.exists():
         # Grouped and sorted here, because each warehouse compares text in its own way.
         borough_of = dict(_rows(warehouse, "SELECT location_id, borough FROM taxi_zones"))
         zones = by("location_id", "taxi_by_zone")
@@ -47,12 +39,12 @@ def compose(
         "color": color,
         "start": f"{start:%Y-%m}",
         "end": f"{end:%Y-%m}",
-        "invented": invented,
         **_total(totals for _, *totals in days),
         "left_out": {
             **_total(month["any"] for month in left_out),
             "by_flag": [{"flag": f, **_total(month[f] for month in left_out)} for f in FLAGS],
         },
+        "quarantined": sum(month["unreadable"] for month in months),
         "by_month": _lines("month", ((day[:7], *totals) for day, *totals in days)),
         "by_borough": boroughs,
         "by_hour": _lines("hour", by("hour", "taxi_hourly")),
@@ -78,21 +70,18 @@ def _total(parts: Iterable[Sequence[Any]]) -> Line:
     return {"trips": trips, "total_amount": f"{amount:.2f}"}
 
 
-def as_text(report: Mapping[str, Any]) -> str:
+def as_text(report: dict[str, Any]) -> str:
     span = " to ".join(dict.fromkeys([report["start"], report["end"]]))
     left_out = report["left_out"]
     flags = [(FLAGS[line["flag"]], line) for line in left_out["by_flag"]]
     boroughs = report["by_borough"]
+    totals = [("counted below", report), ("flagged, and left out", left_out)]
+    in_all = _table("In all", totals + [(f"  {meaning}", line) for meaning, line in flags])
+    if report["quarantined"]:
+        in_all.append(f"  {'unreadable, and in quarantine':<36}{report['quarantined']:>14,}")
     sections = [
-        [
-            f"{report['color'].capitalize()} taxi trips, {span}",
-            _INVENTED if report["invented"] else _CREDIT,
-        ],
-        _table(
-            "In all",
-            [("counted below", report), ("flagged, and left out", left_out)]
-            + [(f"  {meaning}", line) for meaning, line in flags],
-        ),
+        [f"{report['color'].capitalize()} taxi trips, {span}"],
+        in_all,
         _table("By month", [(line["month"], line) for line in report["by_month"]]),
         ["By pickup borough", "  Missing, because the zone lookup could not be loaded."]
         if boroughs is None

@@ -1,4 +1,4 @@
-"""The `[taxi]` section."""
+"""The `[taxi]` section, and the task options that override it."""
 
 import re
 from datetime import date
@@ -25,6 +25,11 @@ class MonthParameter(luigi.MonthParameter):
         return first_day(x)
 
 
+class ColorParameter(luigi.Parameter[str]):
+    def __init__(self) -> None:
+        super().__init__(description="yellow or green.")
+
+
 _Month = Annotated[date, BeforeValidator(first_day)]
 _Color = Annotated[Literal["yellow", "green"], BeforeValidator(lambda text: str(text).lower())]
 
@@ -36,5 +41,5 @@ class TaxiSettings(etl.PipelineSettings):
     color: _Color = "yellow"
     month: _Month = date(2020, 12, 1)
     start: _Month = date(2020, 12, 1)
-    end: _Month | None = None
+    end: _Month = Field(default_factory=lambda given: given["start"])
     recheck_days: float = Field(7, ge=0, le=36_500)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from datetime import date
 
 import etl
-from etl.core.errors import hide_passwords
 from etl.sources.http import Refused, Reply
 from etl.taxi.settings import TaxiSettings
 
@@ -84,7 +83,7 @@ def newest_month(color: str) -> date:
         if not reply.body.startswith(b"PAR1"):
             raise etl.EtlError(f"{reply.url} is not a Parquet file. {_ADVICE}")
         return month
-    host = hide_passwords(TaxiSettings.load().url)
+    host = etl.hide_passwords(TaxiSettings.load().url)
     raise etl.EtlError(f"{host} has no {color} trips of {month:%Y-%m} or later. {_ADVICE}")
 
 

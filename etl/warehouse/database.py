@@ -38,6 +38,10 @@ class Session(abc.ABC):
         """Execute a statement, and return how many rows it changed."""
 
     @abc.abstractmethod
+    def forbid_writes(self) -> None:
+        """For the rest of the session."""
+
+    @abc.abstractmethod
     def select(self, statement: str) -> Chunks: ...
 
     @abc.abstractmethod
@@ -236,6 +240,11 @@ class Database(Warehouse):
         self, scratch: Path | None = None, *, write: bool = False
     ) -> contextlib.AbstractContextManager[Session]:
         """A new connection, whose errors are EtlErrors. Rows that it reads spill to `scratch`."""
+
+    def _select(self, statement: str) -> Chunks:
+        with self._session() as session:
+            session.forbid_writes()
+            yield from session.select(statement)
 
     def load(self, load: Load) -> int:
         rows, gone = load.prepared()

@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from etl.core import disk, duck
 from etl.core.errors import EtlError
@@ -21,9 +21,6 @@ from etl.warehouse.mark import Mark
 from etl.warehouse.rows import Portable
 from etl.warehouse.schema import Schema
 from etl.warehouse.timer import announced
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 # How long to wait for a program that has opened the file without taking our lock.
 OUTSIDER_SECONDS = 30.0
@@ -83,12 +80,6 @@ class DuckDB(Database):
 
     def columns(self, table: str) -> Schema:
         return super().columns(table) if table in self._summary()["tables"] else {}
-
-    def _select(self, statement: str) -> Chunks:
-        with self._session() as session:
-            # A read-only connection could still write other files, and attach other databases.
-            session.run("SET enable_external_access = false; SET lock_configuration = true")
-            yield from session.select(statement)
 
     @contextlib.contextmanager
     def _session(self, scratch: Path | None = None, *, write: bool = False) -> Iterator["_Session"]:
@@ -194,7 +185,7 @@ class _Session(Session):
         "(id VARCHAR, table_name VARCHAR, table_id VARCHAR, partition_key VARCHAR, receipt VARCHAR)"
     )
 
-    def __init__(self, connection: "DuckDBPyConnection") -> None:
+    def __init__(self, connection: duck.Connection) -> None:
         self._connection = connection
 
     def summary(self) -> dict[str, Any]:
@@ -205,6 +196,10 @@ class _Session(Session):
 
     def change(self, sql: str) -> int:
         return int(self.run(sql)[0][0])
+
+    def forbid_writes(self) -> None:
+        # A read-only connection could still write other files, and attach other databases.
+        self.run("SET enable_external_access = false; SET lock_configuration = true")
 
     def select(self, statement: str) -> Chunks:
         from etl.warehouse import results

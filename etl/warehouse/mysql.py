@@ -111,11 +111,6 @@ class MySQL(Database):
         cause = str(error.args[-1]) or "Lost connection"
         return self._address.error(STALLED if "timed out" in cause else cause, _REMEDIES)
 
-    def _select(self, statement: str) -> Chunks:
-        with self._session() as session:
-            session.run("START TRANSACTION READ ONLY")
-            yield from session.select(statement)
-
 
 class _Session(Session):
     dialect = MySQL.dialect
@@ -154,6 +149,9 @@ class _Session(Session):
 
     def change(self, sql: str) -> int:
         return int(self._cursor.execute(sql))
+
+    def forbid_writes(self) -> None:
+        self.run("START TRANSACTION READ ONLY")
 
     def select(self, statement: str) -> Chunks:
         from etl.warehouse import results

@@ -81,11 +81,11 @@ class Postgres(Database):
             "connect_timeout": min(CONNECT_SECONDS, address.timeout),
             "keepalives_idle": 60,
             "keepalives_interval": 10,
-            **address.options,
-            "client_encoding": "UTF8",
         }
         try:
-            with contextlib.closing(psycopg2.connect(**options)) as connection:
+            # As one text, so that only libpq's options are taken, and none of the driver's.
+            dsn = extensions.make_dsn(**options | address.options | {"client_encoding": "UTF8"})
+            with contextlib.closing(psycopg2.connect(dsn)) as connection:
                 connection.autocommit = True
                 session = _Session(connection, scratch, address.timeout)
                 session.run(_SETTINGS)
@@ -95,10 +95,6 @@ class Postgres(Database):
             raise address.error(": ".join(cause) or error, _REMEDIES) from None
         except TimeoutError:
             raise address.error(STALLED, {}) from None
-
-    def _select(self, statement: str) -> Chunks:
-        with self._session() as session:
-            yield from session.select(statement)
 
 
 class _Session(Session):
@@ -139,6 +135,9 @@ class _Session(Session):
         self.run(sql)
         return int(self._cursor.rowcount)
 
+    def forbid_writes(self) -> None:
+        self.run("SET default_transaction_read_only = on")
+
     def select(self, statement: str) -> Chunks:
         from etl.warehouse import results
 
@@ -146,7 +145,7 @@ class _Session(Session):
             return self.run(statement if is_report(statement) else f"FETCH {count} FROM answer")
 
         extensions.register_type(_AS_TEXT, self._cursor)
-        self.run("BEGIN READ ONLY")
+        self.run("BEGIN")
         if not is_report(statement):
             self.run(f"DECLARE answer NO SCROLL CURSOR FOR {statement}")
         yield from results.fetched(fetch, self._described)

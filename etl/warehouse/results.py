@@ -2,15 +2,13 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 
+from etl.core import duck
 from etl.core.errors import EtlError
 from etl.warehouse.schema import DECIMAL, Schema
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 CHUNK_ROWS = 50_000
 
@@ -39,7 +37,7 @@ def arrow_schema(schema: Schema) -> pa.Schema:
     return pa.schema({column: arrow_type(kind) for column, kind in schema.items()})
 
 
-def streamed(engine: "DuckDBPyConnection", sql: str, size: int = CHUNK_ROWS) -> Iterator[pa.Table]:
+def streamed(engine: duck.Connection, sql: str, size: int = CHUNK_ROWS) -> Iterator[pa.Table]:
     """The rows of a query in DuckDB, in at least one chunk."""
     reader = engine.sql(sql).to_arrow_reader(size)
     chunk = None

@@ -6,14 +6,11 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 from etl.core import duck
 from etl.core.errors import EtlError
 from etl.warehouse.schema import Schema, check_names, portable_type, spelled
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 # PostgreSQL cannot index much more.
 MAX_KEY_BYTES = 2000
@@ -35,6 +32,12 @@ class Rows:
     sql: str
 
     @staticmethod
+    def of(query: str, values: Mapping[str, object] | None = None, **views: "Rows") -> "Rows":
+        """The result of a query that names `views` as tables, and `values` as `$name`."""
+        selects = {name: rows.sql for name, rows in views.items()}
+        return Rows(duck.over(duck.bound(query, values or {}), selects))
+
+    @staticmethod
     def parquet(*paths: str | os.PathLike[str]) -> "Rows":
         return Rows(f"SELECT * FROM {duck.parquet(*paths)}")
 
@@ -51,7 +54,7 @@ class Rows:
         return f"(\n{self.sql.rstrip().removesuffix(';')}\n)"
 
     def portable(
-        self, engine: "DuckDBPyConnection", constants: Mapping[str, object] | None = None
+        self, engine: duck.Connection, constants: Mapping[str, object] | None = None
     ) -> "Portable":
         """These rows in types that every warehouse has, led by a partition's `constants`."""
         # A number's own size must not decide its column's type.
@@ -88,7 +91,7 @@ class Portable(Rows):
     def distinct(self) -> "Portable":
         return Portable(f"SELECT DISTINCT * FROM {self.subquery}", self.schema)
 
-    def keyed(self, engine: "DuckDBPyConnection", key: Sequence[str], scratch: Path) -> "Portable":
+    def keyed(self, engine: duck.Connection, key: Sequence[str], scratch: Path) -> "Portable":
         """A copy, as a keyed load reads its rows several times. Raises unless `key` is a key."""
         path = new_file(scratch)
         engine.execute(f"COPY {self.subquery} TO {duck.literal(str(path))} (ROW_GROUP_SIZE 30000)")
@@ -151,7 +154,7 @@ def new_file(scratch: Path) -> Path:
     return scratch / f"{uuid.uuid4().hex}.parquet"
 
 
-def _describe(engine: "DuckDBPyConnection", sql: str) -> list[tuple[str, str]]:
+def _describe(engine: duck.Connection, sql: str) -> list[tuple[str, str]]:
     relation = engine.sql(sql)
     return list(zip(relation.columns, map(str, relation.types), strict=True))
 

@@ -3,17 +3,15 @@
 from etl.weather.climate import FetchClimate, LoadClimate, StageClimate
 from etl.weather.doctor import probes
 from etl.weather.fetches import FetchCurrent, FetchHistory, FetchMatches
-from etl.weather.tasks import (
+from etl.weather.loads import (
     LoadCurrent,
     LoadHistory,
     LoadHotDays,
     LoadHottestDay,
     LoadPlace,
-    LocateCity,
     StageHistory,
-    UpdatePlace,
-    WeatherReport,
 )
+from etl.weather.tasks import LocateCity, UpdatePlace, WeatherReport
 
 __all__ = [
     "FetchClimate",

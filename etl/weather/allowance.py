@@ -1,16 +1,13 @@
 """Keeps every process that shares a data folder inside the free service's weighted limits."""
 
 import contextlib
-import json
 import math
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
 import etl
-from etl.core import disk, faults
-from etl.core.receipt import require_format
-from etl.core.settings import data_dir
+from etl import disk, faults
 from etl.sources.http import Progress, Unreachable
 from etl.weather.settings import WeatherSettings
 
@@ -31,7 +28,7 @@ class Allowance:
     def __init__(self, cost: float, progress: Progress) -> None:
         self._cost = cost
         self._progress = progress
-        self._path = data_dir() / "state/weather/calls.json"
+        self._calls = etl.StateFile(etl.data_dir() / "state/weather/calls.json", FORMAT)
         # Times and costs of earlier requests, and the costs of this one's attempts.
         self._earlier: list[tuple[float, float]] = []
         self._attempts: list[float] = []
@@ -93,18 +90,12 @@ class Allowance:
     def _read(self) -> list[tuple[float, float]]:
         now = time.time()
         oldest = now - now % SECONDS["day"] - SECONDS["minute"]
-        try:
-            stored = json.loads(self._path.read_bytes())
-            require_format(stored["format"], FORMAT, self._path)
-            # Calls from the future mean that the clock was set back.
-            return [(min(at, now), cost) for at, cost in stored["calls"] if at >= oldest]
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
-            return []
+        # Calls from the future mean that the clock was set back.
+        calls = self._calls.read().get("calls", [])
+        return [(min(at, now), cost) for at, cost in calls if at >= oldest]
 
     def _write(self) -> None:
-        calls = [*self._earlier, (time.time(), sum(self._attempts))]
-        text = json.dumps({"format": FORMAT, "calls": calls})
-        disk.write_atomically(self._path, text, durable=False)
+        self._calls.write(calls=[*self._earlier, (time.time(), sum(self._attempts))])
 
 
 def _used_up(period: str) -> str:

@@ -1,10 +1,9 @@
-"""The monthly series of global land temperature: fetch, stage, load."""
+"""The monthly series of global land temperature."""
 
 from datetime import timedelta
 from pathlib import Path
 
 import etl
-from etl.core import duck
 from etl.sources import tables
 from etl.stage import SqlTask, between, not_null, row_count, shrinks_at_most, unique
 from etl.weather.settings import CLIMATE_URL, WeatherSettings
@@ -59,5 +58,5 @@ class LoadClimate(etl.LoadTask):
         return self.table("climate_monthly")
 
     def build(self) -> None:
-        query = self.sql("climate_monthly.sql")
-        self.replace(etl.Rows(query.format(months=duck.parquet(self.input()))))
+        staged = etl.Rows.parquet(self.input())
+        self.replace(etl.Rows.of(self.sql("climate_monthly.sql"), staged=staged))

@@ -3,7 +3,7 @@ WITH months AS (
         *,
         year(month_start)::INTEGER AS year,
         (year(month_start) // 10 * 10)::INTEGER AS decade
-    FROM {months}
+    FROM staged
 )
 SELECT
     *,

@@ -1,5 +1,5 @@
 SELECT
-    {city} AS city,
+    $city AS city,
     current.time::TIMESTAMP - to_seconds(utc_offset_seconds) AS observed_at,
     current.time::TIMESTAMP AS local_time,
     current.temperature_2m AS temperature_c,
@@ -7,7 +7,7 @@ SELECT
     current.wind_direction_10m AS wind_direction_degrees,
     current.weather_code
 FROM read_json(
-    {source},
+    $files,
     filename = true,
     hive_partitioning = false,
     columns = struct_pack(

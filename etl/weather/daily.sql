@@ -1,2 +1,2 @@
-SELECT {city} AS city, day, temperature_max_c
-FROM {source}
+SELECT $city AS city, day, temperature_max_c
+FROM days

@@ -5,7 +5,7 @@ WITH replies AS (
 )
 SELECT *
 FROM replies
-WHERE day >= $start
+WHERE day >= $history_start
 -- The unsettled end is fetched many times. For each day the newest value counts, and a gap in a
 -- later reply does not erase it. Batches are named in the order that they were fetched.
 QUALIFY row_number() OVER (PARTITION BY day ORDER BY temperature_max_c IS NULL, _file DESC) = 1

@@ -9,22 +9,12 @@ from pathlib import Path
 import luigi
 
 import etl
-from etl.core.receipt import digest, require_format
 from etl.weather import api
 from etl.weather.history import Coverage
-from etl.weather.places import Place
+from etl.weather.parameters import PlaceParameter
 from etl.weather.settings import WeatherSettings
 
-CURRENT_FORMAT = 1
-
-
-class PlaceParameter(luigi.Parameter[Place]):
-    """Spelled `Bern @ 46.94809,7.44744`."""
-
-    def parse(self, x: str) -> Place:
-        if place := Place.parse(x):
-            return place
-        raise etl.EtlError(f'"{x}" has no coordinates. Write a place as "Bern @ 46.95,7.45".')
+FORMAT = 1
 
 
 class FetchMatches(etl.Fetch):
@@ -51,7 +41,7 @@ class FetchMatches(etl.Fetch):
         self.output().write_bytes(body)
 
     def content_digest(self, path: Path) -> str:
-        return digest(json.loads(path.read_bytes())["results"])
+        return etl.digest(json.loads(path.read_bytes())["results"])
 
 
 class _PlaceFetch(etl.Fetch):
@@ -63,15 +53,17 @@ class _PlaceFetch(etl.Fetch):
         return "/".join([layer, self.pipeline, self.place.id, name])
 
     def keep(self, body: bytes, cursor: dict[str, object]) -> None:
-        self.output().draft.write_bytes(gzip.compress(body, compresslevel=6, mtime=0))
-        self.output().add(cursor)
+        """Add a batch, unless the cursor says that the last one has the same content."""
+        if not (last := self.output().last()) or last.cursor != cursor:
+            self.output().draft.write_bytes(gzip.compress(body, compresslevel=6, mtime=0))
+            self.output().add(cursor)
 
 
 class FetchCurrent(_PlaceFetch):
     """Adds a batch for each new observation."""
 
     def output(self) -> etl.Batches:
-        return self.batches("current.json.gz")
+        return self.batches("current.json.gz", FORMAT)
 
     def request(self) -> api.Query:
         return api.current(self.place)
@@ -80,19 +72,15 @@ class FetchCurrent(_PlaceFetch):
         return timedelta(minutes=WeatherSettings.load().current_max_age_minutes)
 
     def fetch(self) -> None:
-        if last := self.output().last():
-            require_format(last.cursor["format"], CURRENT_FORMAT, self.output())
         body, observed_at = api.get(self.request(), api.read_observed_at, self.progress)
-        cursor = {"format": CURRENT_FORMAT, "observed_at": observed_at.isoformat()}
-        if not last or last.cursor != cursor:
-            self.keep(body, cursor)
+        self.keep(body, {"observed_at": observed_at.isoformat()})
 
 
 class FetchHistory(_PlaceFetch):
     """Adds a batch of daily maxima: all years at first, and then only the unsettled end."""
 
     def output(self) -> etl.Batches:
-        return self.batches("history.json.gz")
+        return self.batches("history.json.gz", FORMAT)
 
     def request(self) -> tuple[str, str, date]:
         settings = WeatherSettings.load()
@@ -110,15 +98,12 @@ class FetchHistory(_PlaceFetch):
             read = partial(api.read_maxima, start=first, end=last)
             body, maxima = api.get(api.archive(self.place, first, last), read, self.progress)
             coverage = coverage.after(first, maxima, today)
-            cursor = {**coverage.cursor(), "content": digest([first, maxima])}
-            if not (newest := self.output().last()) or newest.cursor != cursor:
-                self.keep(body, cursor)
+            self.keep(body, {**coverage.cursor(), "content": etl.digest([first, maxima])})
 
     def _coverage(self, start: date) -> Coverage:
         """What the batches hold. Nothing, if they came from another service or this is forced."""
-        last, source = self.output().last(), digest(self.request()[:2])
+        last, source = self.output().last(), etl.digest(self.request()[:2])
         held = Coverage.from_cursor(last.cursor) if last else None
-        receipt = self.output().stored_receipt()
-        if held and held.source == source and not (receipt and self.outdated(receipt) == "forced"):
+        if held and held.source == source and not self.is_forced:
             return held
         return Coverage(source, self.output().count() + 1, start, start)

@@ -7,11 +7,9 @@ from pathlib import Path
 from typing import Any, Self
 
 import etl
-from etl.core import duck
-from etl.core.receipt import require_format
+from etl import duck
 from etl.sources import tables
 
-FORMAT = 1
 # ERA5 appears five days late as a first estimate, which is replaced within about three months.
 SETTLES_AFTER = timedelta(days=120)
 
@@ -30,13 +28,12 @@ class Coverage:
 
     @classmethod
     def from_cursor(cls, cursor: dict[str, Any]) -> Self:
-        require_format(cursor["format"], FORMAT, "The weather history in the raw layer")
         first, unsettled = (date.fromisoformat(cursor[key]) for key in ("first", "unsettled"))
         return cls(cursor["source"], cursor["since"], first, unsettled)
 
     def cursor(self) -> dict[str, Any]:
         days = {"first": self.first.isoformat(), "unsettled": self.unsettled.isoformat()}
-        return {"format": FORMAT, "source": self.source, "since": self.since, **days}
+        return {"source": self.source, "since": self.since, **days}
 
     def wanted(self, start: date, today: date) -> list[tuple[date, date]]:
         """The ranges to ask for: any days before those held, and the recent end."""
@@ -61,9 +58,9 @@ class Coverage:
 def unpack(batches: etl.Batches, query: str, scratch: Path) -> tables.Table:
     """A row for each day of each reply that counts."""
     since = Coverage.from_cursor(batches[batches.count()].cursor).since
-    files = duck.files(*(batch.path for batch in batches.after(since - 1)))
+    files = duck.patterns(*(batch.path for batch in batches.after(since - 1)))
     days = scratch / "replies.parquet"
     with duck.connect(scratch) as db:
-        sql = query.format(source=files, folder=duck.literal(f"{batches.key}/"))
+        sql = duck.bound(query, {"files": files, "folder": f"{batches.key}/"})
         db.execute(f"COPY ({sql}) TO {duck.literal(str(days))}")
     return tables.read(days, scratch)

@@ -1,1 +1,1 @@
-SELECT {city} AS city, {area} AS area, {latitude} AS latitude, {longitude} AS longitude
+SELECT $city AS city, $area AS area, $latitude AS latitude, $longitude AS longitude

@@ -1,10 +1,10 @@
 SELECT
-    {folder} || parse_filename(filename) AS batch,
+    $folder || parse_filename(filename) AS batch,
     generate_subscripts(daily.time, 1) AS position,
     unnest(daily.time) AS day,
     unnest(daily.temperature_2m_max) AS temperature_max_c
 FROM read_json(
-    {source},
+    $files,
     filename = true,
     hive_partitioning = false,
     columns = struct_pack(daily := 'STRUCT(time DATE[], temperature_2m_max DOUBLE[])')

@@ -54,14 +54,11 @@ def compose(
     ]
     for note in dict.fromkeys(city["note"] for city in cities if city["note"]):
         etl.log.warning("%s", note)
-    invented = etl.Settings.load().invented
     return {
-        "invented": invented,
         "hot_day_c": hot_day,
         "birth_year": birth_year,
         "cities": cities,
         "failures": failures,
-        "credits": [] if invented else CREDITS,
     }
 
 
@@ -90,7 +87,7 @@ def _birth_year_note(birth_year: int, years: list[Row]) -> str | None:
 
 
 def as_text(content: dict[str, Any]) -> str:
-    lines = ["INVENTED DATA: none of this weather happened.", ""] if content["invented"] else []
+    lines = []
     hot, born = f"Days ≥ {content['hot_day_c']:g} °C", f"Hottest in {content['birth_year']}"
     for city in content["cities"]:
         area = f" in {city['area']}" if city["area"] else ""
@@ -103,7 +100,7 @@ def as_text(content: dict[str, Any]) -> str:
         lines += [f"  {label:<17} {text}" for label, text in facts] + [""]
     if content["failures"]:
         lines += ["Not up to date:", *(f"  {failure}" for failure in content["failures"]), ""]
-    return "\n".join([*lines, *content["credits"]]).rstrip() + "\n"
+    return "\n".join(lines)
 
 
 def compass(degrees: float) -> str:

@@ -3,7 +3,7 @@
 from datetime import date
 from typing import Annotated, ClassVar
 
-from pydantic import BeforeValidator, Field, SecretStr
+from pydantic import Field, SecretStr
 
 import etl
 
@@ -14,13 +14,12 @@ CLIMATE_URL = (
 )
 
 _City = Annotated[str, Field(max_length=200, pattern=r"^[^\x00-\x1f]*$")]
-_Cities = Annotated[tuple[_City, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 
 
 class WeatherSettings(etl.PipelineSettings):
     section: ClassVar[str] = "weather"
 
-    cities: _Cities = Field(("Bern", "Basel", "Zurich"), min_length=1, max_length=500)
+    cities: etl.Many[_City] = Field(("Bern", "Basel", "Zurich"), min_length=1, max_length=500)
     hot_day: float = Field(30.0, ge=-60, le=60)
     birth_year: int = Field(1990, ge=1, le=9999)
     history_start: date = Field(date(1960, 1, 1), ge=date(1940, 1, 1))

@@ -286,7 +286,7 @@ class FetchSales(etl.Fetch):
         self.output().draft.write_text(self.request())
         self.output().add({})
 
-class LoadSales(etl.LoadTask):
+class LoadSales(etl.StageTask, etl.LoadTask):
     modes = ("replace", "append")
 
     def requires(self):
@@ -295,9 +295,6 @@ class LoadSales(etl.LoadTask):
     def output(self):
         return self.table("sales")
 
-    def byproducts(self):
-        return [quarantine_of(self)]
-
     def depends_on(self):
         return {"type": Path("type").read_text()}
 
@@ -305,8 +302,8 @@ class LoadSales(etl.LoadTask):
         (new,), kept = self.new_batches(self.input())
         table = tables.read([batch.path for batch in new], self.scratch)
         typed = table.typed({"amount": self.depends_on()["type"]})
-        staged = stage(self, typed, checks=[quarantined_at_most(1)], accumulate=kept)
-        (self.append if kept else self.replace)(etl.Rows(staged.sql))
+        staged = self.stage(typed, checks=[quarantined_at_most(1)], accumulate=kept)
+        (self.append if kept else self.replace)(staged)
 """
 
 
@@ -324,7 +321,7 @@ def test_an_incremental_quarantine_accumulates_and_is_rebuilt_with_the_table(pip
         last = state()
     assert last == (["1.5", "x"], 4)
     # As after a kill between the table's commit and the quarantine's.
-    stage.quarantine_of(load).path.unlink()
+    load.quarantine.path.unlink()
     assert state() == last
     Path("type").write_text("DOUBLE")
     assert state() == (["x"], 5)

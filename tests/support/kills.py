@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import subprocess
+import threading
 import time
 
 import pytest
@@ -40,3 +41,24 @@ class Killer:
                 return False
             os.killpg(process.pid, signal.SIGKILL)
         return True
+
+
+@contextlib.contextmanager
+def polling(look, pause=0.02):
+    """Calls `look` over and over in the background. Yields all that it returned or raised."""
+    seen, stop = set(), threading.Event()
+
+    def poll():
+        while not stop.wait(pause):
+            try:
+                seen.add(look())
+            except Exception as error:
+                seen.add(repr(error))
+
+    thread = threading.Thread(target=poll)
+    thread.start()
+    try:
+        yield seen
+    finally:
+        stop.set()
+        thread.join()

@@ -1,38 +1,14 @@
 """SIGKILL while a month is replaced."""
 
-import contextlib
-import threading
-
 import pytest
 
 from etl.demo.taxi import write_trips
 from etl.taxi import FetchTrips, TaxiReport
-from tests.support.kills import KILLS, Killer
+from tests.support.kills import KILLS, Killer, polling
 from tests.support.running import build
 from tests.taxi.support import DECEMBER, loaded, published, rows
 
 COMMAND = ("luigi", "--module", "etl.taxi", "TaxiReport")
-
-
-@contextlib.contextmanager
-def polling(read):
-    """Yields the set of what `read` returns or raises meanwhile."""
-    seen, done = set(), threading.Event()
-
-    def poll():
-        while not done.wait(0.03):
-            try:
-                seen.add(read())
-            except Exception as error:
-                seen.add(repr(error))
-
-    reader = threading.Thread(target=poll)
-    reader.start()
-    try:
-        yield seen
-    finally:
-        done.set()
-        reader.join()
 
 
 @pytest.mark.timeout(1200)

@@ -37,6 +37,8 @@ def test_the_report_adds_up_and_says_what_it_left_out(tlc, warehouse_url):
         "start": "2020-12",
         "end": "2020-12",
         "invented": False,
+        "credits": ["Source: NYC Taxi and Limousine Commission, trip record data."],
+        "quarantined": 0,
         **line(5, "34.33"),
         "left_out": {
             **line(3, "92.00"),

@@ -1,8 +1,6 @@
 """Loads without a task, and reads them back."""
 
-import contextlib
 import tempfile
-import threading
 import uuid
 from datetime import UTC, datetime
 from pathlib import Path
@@ -31,24 +29,3 @@ def tuples(result):
 def held(table: Table, columns="*"):
     """The rows of the whole table, sorted."""
     return sorted(tuples(table.warehouse.query(f'SELECT {columns} FROM "{table.name}"')), key=repr)
-
-
-@contextlib.contextmanager
-def polling(look, pause=0.02):
-    """Calls `look` over and over in the background. Yields all that it returned or raised."""
-    seen, stop = set(), threading.Event()
-
-    def poll():
-        while not stop.wait(pause):
-            try:
-                seen.add(look())
-            except Exception as error:
-                seen.add(repr(error))
-
-    thread = threading.Thread(target=poll)
-    thread.start()
-    try:
-        yield seen
-    finally:
-        stop.set()
-        thread.join()

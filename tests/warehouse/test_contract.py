@@ -9,7 +9,8 @@ import pytest
 
 from etl import EtlError, Table
 from tests.support.databases import WITH_HIVE
-from tests.warehouse.loading import held, load, polling
+from tests.support.kills import polling
+from tests.warehouse.loading import held, load
 
 pytestmark = WITH_HIVE
 

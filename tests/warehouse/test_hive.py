@@ -13,11 +13,11 @@ from etl.demo.server import Server
 from etl.demo.taxi import Host, write_trips
 from etl.taxi import LoadTrips, TaxiReport
 from etl.warehouse import hiveserver
-from tests.support.kills import Killer
+from tests.support.kills import Killer, polling
 from tests.support.running import attempt, build, command, free_port
 from tests.support.spark import Spark
 from tests.taxi.support import loaded, published
-from tests.warehouse.loading import held, load, polling
+from tests.warehouse.loading import held, load
 from tests.warehouse.tasks import LoadDeliveries
 
 ONE, TWO = "SELECT 1 AS n", "SELECT unnest([1, 2]) AS n"

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import etl
-from tests.support.kills import KILLS, Killer
+from tests.support.kills import KILLS, Killer, polling
 from tests.support.running import REPOSITORY, attempt, build
-from tests.warehouse.loading import held, polling
+from tests.warehouse.loading import held
 from tests.warehouse.tasks import FillNumbers, LoadDeliveries
 
 LUIGI = ("luigi", "--module", "tests.warehouse.tasks")

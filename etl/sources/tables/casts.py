@@ -12,8 +12,6 @@ from etl.sources.tables.spelling import Spelling, let
 from etl.sources.tables.survey import Survey
 
 if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
-
     from etl.sources.tables.table import Table
 
 _INTEGER = re.compile(r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT)")
@@ -110,7 +108,7 @@ def _pick(name: str | None, column: Column) -> str:
     return let("value", duck.name(name), f"({column.sql})") if column.sql else duck.name(name)
 
 
-def _type(db: "DuckDBPyConnection", name: str, column: Column) -> str:
+def _type(db: duck.Connection, name: str, column: Column) -> str:
     """DuckDB's own name for a type, such as INTEGER for `int`."""
     import duckdb
 

@@ -5,14 +5,10 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from etl.core import duck
 from etl.core.errors import EtlError
 from etl.sources.tables import columns, text
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 MAX_NESTING = 64
 
@@ -23,7 +19,7 @@ def is_json(start: str) -> bool:
 
 
 def convert(
-    db: "DuckDBPyConnection", start: str, rest: Iterator[str], file: str, to: Path
+    db: duck.Connection, start: str, rest: Iterator[str], file: str, to: Path
 ) -> tuple[list[str], int]:
     """Write the objects' members as columns, and return their names and the number of rows."""
     import duckdb
@@ -96,7 +92,7 @@ def _is_object(line: str) -> bool:
         return False
 
 
-def _members(db: "DuckDBPyConnection", rows: str, file: str) -> tuple[dict[str, list[str]], int]:
+def _members(db: duck.Connection, rows: str, file: str) -> tuple[dict[str, list[str]], int]:
     """The columns in order of appearance, each with the ways it is capitalised, and the count."""
     found = db.execute(f"""
         WITH shapes AS (

@@ -7,16 +7,12 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from etl.core import duck
 from etl.core.errors import EtlError
 from etl.core.settings import data_dir
 from etl.sources.tables import columns, layout, objects, text
 from etl.sources.tables.table import Table
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 Location = str | os.PathLike[str]
 
@@ -74,7 +70,7 @@ def header(path: Location, expect: Sequence[str] = ()) -> list[str]:
         return list(read(path, Path(scratch)).columns)
 
 
-def _part(db: "DuckDBPyConnection", path: Path, scratch: Path, expect: Sequence[str]) -> _Part:
+def _part(db: duck.Connection, path: Path, scratch: Path, expect: Sequence[str]) -> _Part:
     if _is_parquet(path, file := _label(path)):
         return _parquet(db, path, file)
     parsed = Path(tempfile.mkdtemp(dir=scratch)) / "text.parquet"
@@ -112,7 +108,7 @@ def _is_parquet(path: Path, file: str) -> bool:
     return start.startswith(b"PAR1") and not start[4:].decode("latin-1").isprintable()
 
 
-def _parquet(db: "DuckDBPyConnection", path: Path, file: str) -> _Part:
+def _parquet(db: duck.Connection, path: Path, file: str) -> _Part:
     import duckdb
 
     try:
@@ -144,5 +140,5 @@ def _scan(paths: list[Path]) -> str:
     return duck.parquet(*paths, by_name=False)
 
 
-def _described(db: "DuckDBPyConnection", sql: str) -> dict[str, str]:
+def _described(db: duck.Connection, sql: str) -> dict[str, str]:
     return {name: kind for name, kind, *_ in db.execute(f"DESCRIBE {sql}").fetchall()}

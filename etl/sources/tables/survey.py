@@ -1,15 +1,12 @@
 """Decides how each column of text is spelled, from all of its values."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from etl.core import duck
 from etl.core.errors import EtlError
 from etl.sources.tables import spelling
 from etl.sources.tables.spelling import Mark, Order, Spelling, matches
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 # Values against the rest of their column are typing errors up to this share. More is a mixture.
 _STRAYS = 0.05
@@ -30,7 +27,7 @@ class _Seen:
 
 @dataclass(frozen=True)
 class Survey:
-    db: "DuckDBPyConnection"
+    db: duck.Connection
     # A SELECT of the columns in question, and `_row`.
     rows: str
     file: str
@@ -84,15 +81,14 @@ class Survey:
                 shown[column] = mark
             elif either.count:
                 unsure[column] = either
-        of_file = set(shown.values()) or ({"."} if is_json else set())
-        for column, seen in unsure.items():
-            if len(of_file) != 1:
-                raise EtlError(
-                    f"In {self.file}, {labels[column]} is {seen}, and no other value shows whether "
-                    "that has decimals or thousands. Write the numbers without a thousands "
-                    'separator and with 2 or 4 decimals, or state the spelling: decimal="." or ",".'
-                )
-            shown[column] = "." if "." in of_file else ","
+        of_json: set[Mark] = {"."} if is_json else set()
+        shown |= self._following(
+            {*shown.values()} or of_json,
+            unsure,
+            labels,
+            "that has decimals or thousands. Write the numbers without a thousands separator and "
+            'with 2 or 4 decimals, or state the spelling: decimal="." or ",".',
+        )
         return {column: shown.get(column, ".") for column in labels}
 
     def require_one_currency(self, column: str, label: str) -> None:
@@ -113,17 +109,27 @@ class Survey:
                 shown[column] = order
             elif either.count:
                 unsure[column] = either
-        of_file = set(shown.values())
-        for column, seen in unsure.items():
-            if len(of_file) != 1:
-                raise EtlError(
-                    f"In {self.file}, {labels[column]} is {seen}, and no other value shows whether "
-                    "the day or the month comes first. Write the dates as YYYY-MM-DD, or state "
-                    'the spelling: dates="dmy" or "mdy".'
-                )
-            shown[column] = next(iter(of_file))
+        shown |= self._following(
+            {*shown.values()},
+            unsure,
+            labels,
+            "the day or the month comes first. Write the dates as YYYY-MM-DD, or state "
+            'the spelling: dates="dmy" or "mdy".',
+        )
         # Where no value differs between the readings, as 01/01/2024 does not, either will do.
         return {column: shown.get(column, "mdy") for column in labels}
+
+    def _following(
+        self, of_file: set[_Choice], unsure: dict[str, _Seen], labels: dict[str, str], doubt: str
+    ) -> dict[str, _Choice]:
+        """The file's spelling for the columns that show none. Raises unless it has just one."""
+        if len(of_file) != 1:
+            for column, seen in unsure.items():
+                raise EtlError(
+                    f"In {self.file}, {labels[column]} is {seen}, and no other value shows "
+                    f"whether {doubt}"
+                )
+        return {column: choice for column in unsure for choice in of_file}
 
     def _order(self, column: str, label: str, usually: str | None) -> tuple[Order | None, _Seen]:
         first_year = self.stated.first_year

@@ -1,0 +1,29 @@
+"""Small JSON files that spare a later run some work, and whose loss costs only that."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from etl.core import disk
+from etl.core.receipt import require_format
+
+
+@dataclass(frozen=True)
+class StateFile:
+    path: Path
+    version: int
+
+    def read(self) -> dict[str, Any]:
+        """Empty if the file is missing or damaged. One of a later version is refused."""
+        try:
+            stored = dict(json.loads(self.path.read_bytes()))
+            require_format(stored.pop("format"), self.version, self.path)
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return {}
+        return stored
+
+    def write(self, **values: object) -> None:
+        """The caller holds a lock that covers the file."""
+        text = json.dumps({"format": self.version, **values})
+        disk.write_atomically(self.path, text, durable=False)

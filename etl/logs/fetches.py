@@ -1,0 +1,76 @@
+"""What is asked of each source of logs."""
+
+import json
+from datetime import timedelta
+
+import luigi
+
+import etl
+from etl.logs import folders, recognition, rotation, streams
+from etl.logs.parameters import Origin, Source
+from etl.logs.settings import LogSettings
+
+
+class _SourceFetch(etl.Fetch):
+    """Runs once in every run. If it fails, the other logs go on."""
+
+    isolated = True
+
+    def max_age(self) -> timedelta:
+        return timedelta(0)
+
+
+class ListLogs(_SourceFetch):
+    origin = Origin()
+
+    def output(self) -> etl.File:
+        return self.staged("listing.json")
+
+    def request(self) -> object:
+        return LogSettings.load().model_dump(include={"files", "exclude"})
+
+    def fetch(self) -> None:
+        settings = LogSettings.load()
+        with folders.reach(self.origin, settings.ssh) as machine:
+            listing = machine.listing(settings.files, settings.exclude, self._was_fetched)
+        # In ASCII, which can also spell a local name that is not UTF-8.
+        self.output().write_text(json.dumps(vars(listing)))
+        self.record(logs=listing.logs())
+
+    def _was_fetched(self, place: str, log: str) -> bool:
+        return FetchLog(place, log).output().count() > 0
+
+    def fetches(self) -> list["FetchLog"]:
+        logs = [] if self.failures() else self.output().facts.get("logs", [])
+        return [FetchLog(place, log, source=self.origin) for place, log in logs]
+
+
+class FetchLog(_SourceFetch):
+    """The new bytes of one log, from its live file and its rotated ones."""
+
+    place = Origin()
+    name = luigi.Parameter()
+    source = Source()
+
+    def requires(self) -> ListLogs:
+        return ListLogs(self.source or self.place)
+
+    def output(self) -> etl.Batches:
+        return self.batches("bytes.zst", streams.FORMAT)
+
+    def request(self) -> object:
+        return self.identity
+
+    def fetch(self) -> None:
+        settings = LogSettings.load()
+        listing = folders.Listing(**self.requires().output().read_json())
+        follower = rotation.Follower(
+            self.output(), self.place, self.name, self.scratch, self.progress
+        )
+        with follower.remembering(), folders.reach(self.requires().origin, settings.ssh) as machine:
+            files = listing.files_of(self.place, self.name)
+            faults = follower.follow(files, machine.opener(self.place))
+            faults += recognition.unknown_layouts(follower, self.output(), settings)
+        if faults:
+            raise etl.EtlError("\n  ".join(faults))
+        self.record(bytes_fetched=follower.new_bytes)
