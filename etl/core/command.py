@@ -6,6 +6,7 @@ Luigi imports the module before it reads its settings. Whatever the user has set
 import gc
 import multiprocessing
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -45,6 +46,8 @@ def is_luigi_command(argv: Sequence[str]) -> bool:
 def configure(argv: Sequence[str] = (), *, quiet: bool = False) -> None:
     # What has been imported stays until the end, and scanning it takes a tenth of a short run.
     gc.freeze()
+    # Luigi's range tasks warn of a default of their own.
+    warnings.filterwarnings("ignore", 'Parameter "param_name" with value "None"')
     config = get_config()
     for section, options in _DEFAULTS.items():
         for option, value in options.items():

@@ -46,7 +46,7 @@ class Parser:
         self._settings = settings
         self._zone = ZoneInfo(settings.timezone)
         self._levels = {*ERROR_LEVELS, *settings.exception_levels}
-        self._start = f"^{_NOISE}(?:{layouts.TEXT_START}|{layouts.JSON_START})"
+        self._start = f"^{_NOISE}(?:{layouts.START})"
         words = [word for word, level in LEVELS.items() if level in self._levels]
         numbers = [number for number, level in NUMBERED_LEVELS.items() if level in self._levels]
         self._wanted = rf'(?i){"|".join(words)}|level"\s*:\s*"?(?:{"|".join(numbers)})'
@@ -84,7 +84,7 @@ class Parser:
         for pattern in self._settings.patterns:
             if groups := _groups(pattern, line):
                 return layouts.read_own(groups, line)
-        return layouts.read_json(text) if text.startswith("{") else layouts.read_text(line)
+        return layouts.read_record(text) or layouts.read_text(line)
 
     def time(self, header: Header) -> datetime | None:
         """On the clock of the time zone that decides the day."""

@@ -6,7 +6,7 @@ from datetime import timedelta
 import luigi
 
 import etl
-from etl.logs import folders, recognition, rotation, streams
+from etl.logs import folders, moves, recognition, rotation, streams
 from etl.logs.parameters import Origin, Source
 from etl.logs.settings import LogSettings
 
@@ -64,13 +64,15 @@ class FetchLog(_SourceFetch):
     def fetch(self) -> None:
         settings = LogSettings.load()
         listing = folders.Listing(**self.requires().output().read_json())
-        follower = rotation.Follower(
-            self.output(), self.place, self.name, self.scratch, self.progress
-        )
-        with follower.remembering(), folders.reach(self.requires().origin, settings.ssh) as machine:
-            files = listing.files_of(self.place, self.name)
-            faults = follower.follow(files, machine.opener(self.place))
-            faults += recognition.unknown_layouts(follower, self.output(), settings)
+        files = listing.files_of(self.place, self.name)
+        with folders.reach(self.requires().origin, settings.ssh) as machine:
+            moves.adopt(self.output(), machine, self.place, self.name, files, self.scratch)
+            follower = rotation.Follower(
+                self.output(), self.place, self.name, self.scratch, self.progress
+            )
+            with follower.remembering():
+                faults = follower.follow(files, machine.opener(self.place))
+                faults += recognition.unknown_layouts(follower, self.output(), settings)
         if faults:
             raise etl.EtlError("\n  ".join(faults))
         self.record(bytes_fetched=follower.new_bytes)

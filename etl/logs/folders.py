@@ -73,6 +73,15 @@ class Folders(abc.ABC):
     def opener(self, place: str) -> Callable[[str], contextlib.AbstractContextManager[OpenFile]]:
         return lambda name: self.open(f"{place.removeprefix(self.host)}/{name}")
 
+    def has_lost(self, place: str) -> bool:
+        """Whether a place was on this machine, and is no longer a folder of that real path."""
+        if not (path := place.removeprefix(self.host)).startswith("/") or self.host + path != place:
+            return False
+        try:
+            return self._real(path) != path or not self._is_folder(path)
+        except OSError:
+            return True
+
     @abc.abstractmethod
     def _entries(self, path: str) -> dict[str, Any]:
         """Each name's status, not following links."""

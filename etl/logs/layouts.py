@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 ERROR_LEVELS = ("ERROR", "FATAL", "CRITICAL", "SEVERE")
 _SPELLINGS = {
-    "ERROR": "ERR",
+    "ERROR": "ERR EROR",
     "FATAL": "FTL PANIC DPANIC EMERG EMERGENCY",
     "CRITICAL": "CRIT",
     "SEVERE": "",
@@ -38,9 +38,9 @@ _STAMP = (
 )
 _LEAD = rf"(?:\[\[\]\] |\[?(?:{_LEVEL}) *\]?[ :|-]{{1,5}}(?:\[[^\]]*\] )?|time=\x22?)?\[?"
 
-_JSON_KEYS = {
-    "time": ("@timestamp", "timestamp", "time", "ts", "asctime", "timeMillis", "epochSecond"),
-    "level": ("log.level", "level", "levelname", "severity"),
+_KEYS = {
+    "time": ("@timestamp", "timestamp", "time", "ts", "asctime", "timeMillis", "epochSecond", "t"),
+    "level": ("log.level", "level", "levelname", "severity", "lvl"),
     "message": ("formattedMessage", "message", "msg", "event", "error.message"),
     "app": ("service.name", "service", "app", "application"),
     "module": ("log.logger", "logger", "logger_name", "loggerName", "component", "name"),
@@ -53,22 +53,26 @@ _JSON_KEYS = {
 }
 _JSON_PAIRS = {
     field: re.compile(rf'"(?:{"|".join(keys)})"\s*+:\s*+(?:"((?:[^"\\\n]|\\.)*+)|([\d.]++))')
-    for field, keys in _JSON_KEYS.items()
+    for field, keys in _KEYS.items()
     if field in ("time", "level", "message")
 }
 
-# The three starts run in RE2, over every line.
-TEXT_START = _LEAD + _STAMP
+# The starts run in RE2, over every line.
 DULL_START = rf"(?:\[\[\]\] |\[)?{_STAMP}(?:[ |-]+|\]\[| \[(?:main|[\w-]*\d)\] +)"
-_HAS_TIME, _HAS_LEVEL = (rf'"(?:{"|".join(_JSON_KEYS[key])})"\s*:' for key in ("time", "level"))
-JSON_START = rf"\{{.*(?:{_HAS_TIME}.*{_HAS_LEVEL}|{_HAS_LEVEL}.*{_HAS_TIME})"
-# A line in no known layout that still plainly begins an event: it has a clock near its start, or
-# is as Python's root logger, uvicorn or java.util.logging write by default. RE2 runs it too.
+_TIME_KEY, _LEVEL_KEY = (f"(?:{'|'.join(_KEYS[key])})" for key in ("time", "level"))
+_HAS_TIME, _HAS_LEVEL = (rf'"{key}"\s*:' for key in (_TIME_KEY, _LEVEL_KEY))
+_JSON_START = rf"\{{.*(?:{_HAS_TIME}.*{_HAS_LEVEL}|{_HAS_LEVEL}.*{_HAS_TIME})"
+_LOGFMT_START = rf"(?:\w+=.* )?(?:{_TIME_KEY}=.* {_LEVEL_KEY}=|{_LEVEL_KEY}=.* {_TIME_KEY}=)"
+START = f"{_LEAD}{_STAMP}|{_JSON_START}|{_LOGFMT_START}"
+# A line in no known layout that still plainly begins an event: it has a clock near its start, is
+# as Python's root logger, uvicorn or java.util.logging write by default, or is a timeless record.
 STRAY_START = (
     rf"(?:[^\s:{{][^\t\n:{{]{{0,40}}| {{1,3}}\[?[\d/-]+[T ])?\d\d:\d\d:\d\d"
     rf"|(?:{_LEVEL}):(?:[\w.]+:|  )|(?:CRITICAL|SEVERE): "
+    rf"|\{{.*{_HAS_LEVEL}|{_LEVEL_KEY}="
 )
 
+_PAIR = re.compile(rf'(?<!\S)([\w.@]++)=(?:"((?:[^"\\]|\\.)*+)"?|({_STAMP}|\S*+))', re.ASCII)
 _STAMPED = re.compile(_STAMP, re.ASCII)
 _CLOCKED = re.compile(_CLOCK, re.ASCII)
 _UNTIMED = re.compile(rf"({_LEVEL}):(?:([\w.]++):)?(.*)")
@@ -114,6 +118,7 @@ _NUMBERS = re.compile(
     r"[T /:](\d\d):?(\d\d):?(\d\d)(?:[.,:](\d++))? ?(Z|[+-]\d\d:?\d\d)?",
     re.ASCII,
 )
+_ESCAPES = {"n": "\n", "t": "\t", '"': '"', "\\": "\\"}
 _HEADER_CHARS = 1000
 _STRAY_TIME_CHARS = 70
 
@@ -125,7 +130,7 @@ class Header(NamedTuple):
     app: str | None = None
     module: str | None = None
     session_id: str | None = None
-    # Only JSON has these apart from the lines that follow.
+    # Only a record has these apart from the lines that follow.
     trace: str | None = None
     exception: str | None = None
 
@@ -142,6 +147,9 @@ def read_text(line: str) -> Header | None:
 
 def read_stray(line: str, time_before: str) -> Header | None:
     """From a line that matches STRAY_START. With no date, it has the time of the event before."""
+    if record := read_record(line):
+        # A JSON body that is quoted below an event may have a level too.
+        return record._replace(time=record.time or time_before) if record.message else None
     if untimed := _UNTIMED.match(line):
         level, module, message = untimed.groups()
         return Header(time_before, LEVELS[level], message.strip(), module=module)
@@ -182,16 +190,36 @@ def read_own(groups: Mapping[str, str], line: str) -> Header | None:
     return Header(groups["time"], level, groups.get("message", line).strip(), **fields)
 
 
-def read_json(text: str) -> Header | None:
-    """From the object that `text` begins with. One that is cut off gives what it has."""
-    try:
-        record, _ = json.JSONDecoder(strict=False).raw_decode(text)
-        fields = {field: _member(record, keys) for field, keys in _JSON_KEYS.items()}
-    except (ValueError, RecursionError):
-        pairs = {field: pattern.search(text) for field, pattern in _JSON_PAIRS.items()}
-        fields = {field: pair and (pair[1] or pair[2]) for field, pair in pairs.items()}
+def read_record(text: str) -> Header | None:
+    """From JSON or logfmt. None if `text` begins with neither, or it has no level."""
+    if text.startswith("{"):
+        fields = _json_fields(text)
+    elif _PAIR.match(text):
+        fields = _logfmt_fields(text.partition("\n")[0])
+    else:
+        return None
     time, level, message = (fields.pop(field) or "" for field in ("time", "level", "message"))
     return Header(time, known, message, **fields) if (known := _level(level)) else None
+
+
+def _logfmt_fields(line: str) -> dict[str, str | None]:
+    pairs = {
+        key: bare or re.sub(r"\\(.)", lambda sign: _ESCAPES.get(sign[1], sign[0]), quoted)
+        for key, quoted, bare in reversed(_PAIR.findall(line))
+    }
+    fields = {field: _member(pairs, keys) for field, keys in _KEYS.items()}
+    said = [fields["message"], _member(pairs, ("err", "error"))]
+    return fields | {"message": ": ".join(filter(None, said)) or line}
+
+
+def _json_fields(text: str) -> dict[str, str | None]:
+    """Of the object that `text` begins with. One that is cut off gives what it has."""
+    try:
+        record, _ = json.JSONDecoder(strict=False).raw_decode(text)
+        return {field: _member(record, keys) for field, keys in _KEYS.items()}
+    except (ValueError, RecursionError):
+        pairs = {field: pattern.search(text) for field, pattern in _JSON_PAIRS.items()}
+        return {field: pair and (pair[1] or pair[2]) for field, pair in pairs.items()}
 
 
 def _level(word: str) -> str | None:

@@ -72,6 +72,8 @@ class Follower:
         # For each stream whose layout is known, the settings and the length for which it is.
         self.recognised: dict[int, str] = {}
         self.new_bytes = 0
+        # Where the log was at the last look.
+        self.last_place = place
         self._recall()
 
     def follow(self, files: Mapping[str, Stamp | None], open_file: Opener) -> list[str]:
@@ -98,6 +100,16 @@ class Follower:
         ]
         return faults
 
+    def knows(self, name: str, open_file: Opener) -> bool:
+        """Whether a file is an archive that was read before, or begins as a stream does."""
+        with contextlib.suppress(FileNotFoundError, PermissionError), open_file(name) as file:
+            if names.COMPRESSED.search(name):
+                return _signature(file) in (seen.signature for seen in self._before.values())
+            with content.in_utf8(file, self._scratch) as text:
+                head = content.past_hole(text, ()).head(PROBE)
+            return any(mark(head[: s.length]) == s.head for s in self.streams.values())
+        return False
+
     def _age_order(self, name: str, stamp: Stamp | None) -> tuple[bool, float, int]:
         """The live file goes last, to be judged in the light of the rotated ones."""
         return name == self._log, stamp.modified if stamp else 0, -len(name)
@@ -121,9 +133,7 @@ class Follower:
                     raise
 
     def _read_archive(self, name: str, file: OpenFile, look: Seen) -> Seen:
-        # An archive ends in a checksum of all that it holds.
-        size = file.stamp.size
-        signature = f"{size} {mark(file.read(0, 32) + file.read(size - 128, size))}"
+        signature = _signature(file)
         for known in self._before.values():
             if known.signature == signature:
                 return replace(known, stamp=look.stamp, since=look.since, settled=look.settled)
@@ -227,6 +237,7 @@ class Follower:
         indexed = 0
         with contextlib.suppress(ValueError, KeyError, TypeError):
             index = self._index.read()
+            self.last_place = index.get("place", self._place)
             number, chain = index["reached"]
             if 0 < number <= self._batches.count() and self._batches[number].digest == chain:
                 self.streams, self._before, self.recognised, indexed = (
@@ -251,8 +262,15 @@ class Follower:
         finally:
             if last := self._batches.last():
                 self._index.write(
+                    place=self._place,
                     reached=[last.number, last.digest],
                     streams=[asdict(stream) for stream in self.streams.values()],
                     files={name: asdict(seen) for name, seen in (files | self.seen).items()},
                     recognised=list(self.recognised.items()),
                 )
+
+
+def _signature(archive: OpenFile) -> str:
+    # An archive ends in a checksum of all that it holds.
+    size = archive.stamp.size
+    return f"{size} {mark(archive.read(0, 32) + archive.read(size - 128, size))}"

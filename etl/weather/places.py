@@ -85,7 +85,16 @@ def split(city: str) -> tuple[str, list[str]]:
 
 
 def candidates(city: str, matches: Sequence[Match]) -> list[Match]:
-    return [match for match in matches if all(map(match.lies_in, split(city)[1]))]
+    """The geocoder also matches the start of a name, but "Dover, DE" does not mean Doveren."""
+    name, areas = split(city)
+    longer = re.compile(rf"{re.escape(_plain(name))}\w")
+    is_whole = any(_plain(match.place.city) == _plain(name) for match in matches)
+    return [
+        match
+        for match in matches
+        if all(map(match.lies_in, areas))
+        and not (areas and is_whole and longer.match(_plain(match.place.city)))
+    ]
 
 
 def choose(city: str, matches: Sequence[Match]) -> tuple[Place, str]:

@@ -55,6 +55,10 @@ ISO = "2026-03-01T10:00:05Z"
         (json.dumps({"@timestamp": ISO, "log": {"level": "error"}, "message": "Boom"}), None, None),
         (json.dumps({"time": 1772359205000, "level": 50, "msg": "Boom", "name": "x"}), None, "x"),
         (json.dumps({"ts": 1772359205.0, "level": "fatal", "msg": "Boom", "app": "a"}), "a", None),
+        (f'level=error ts={ISO} caller=a.go:1 component=db msg="Boom"', None, "db"),
+        (f'time="{ISO}" level=fatal msg=Boom app=shop', "shop", None),
+        ('time=2026-03-01 10:00:05 level=ERROR msg=Boom detail="level=info msg=no"', None, None),
+        ('logger=db t=2026-03-01T11:00:05+0100 lvl=eror err="Boom"', None, "db"),
     ],
 )
 def test_layouts(text, app, module):
@@ -71,6 +75,7 @@ def test_layouts(text, app, module):
         "2026-03-01 10:00:05,000 - shop.error - INFO - ERROR",
         "2026-03-01 10:00:05,000 - error - INFO - fine",
         json.dumps({"reply": {"level": "error"}, "time": ISO, "level": "info", "msg": "ERROR"}),
+        f'ts={ISO} msg="it said level=error" level=info',
         line("Sending", "INFO") + '{"level": "error", "text": "a request\'s body"}',
     ],
 )
@@ -199,7 +204,7 @@ def test_different_errors_stay_apart_and_fingerprints_are_stable():
 def test_the_manuals_examples():
     manual = (REPOSITORY / "docs/logs.md").read_text()
     examples = re.findall(r"`([^`]*Boom[^`]*)`", manual)
-    assert [event.error for event in parse("\n".join(examples))] == ["Boom"] * 11
+    assert [event.error for event in parse("\n".join(examples))] == ["Boom"] * 12
     own = tomllib.loads(re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)[-1])["logs"]
     [event] = parse("01.03.2026 10:00:05|ERROR|cart|Boom", **own)
     assert (event.occurred_at, event.module, event.error) == (AT, "cart", "Boom")
@@ -211,6 +216,7 @@ def test_the_manuals_examples():
         ("ERROR:shop.views:Boom", "shop.views"),
         ("ERROR:    Boom", None),
         ("SEVERE: Boom", None),
+        ('level=error component=db msg="Boom"', "db"),
         ("10:00:07.000 [main] ERROR a.B -- Boom", "a.B"),
         ("Mar  1 10:00:07 web1 shop: ERROR Boom", None),
         ("web_1  | 2026-03-01 10:00:05,000 ERROR a.B: Boom", "a.B"),
@@ -229,6 +235,17 @@ def test_an_error_in_another_layout_is_not_lost_in_the_event_before(stray, modul
         TRACE,
     )
     assert (first.line, second.line, second.offset) == (2, 7, text.rindex(stray))
+
+
+def test_a_json_error_with_no_time_has_that_of_the_event_before():
+    dated = json.dumps({"time": ISO, "level": "info", "msg": "Fine"})
+    [event] = parse(f'{dated}\n{{"level": "error", "msg": "Boom"}}\n{dated}\n')
+    assert (event.occurred_at, event.error, event.line) == (AT, "Boom", 2)
+
+
+def test_logfmt_gives_the_message_and_its_cause():
+    [event] = parse(rf'ts={ISO} level=error msg="No \"cart\"" err="C:\\x\nfailed"')
+    assert event.error == 'No "cart": C:\\x\nfailed'
 
 
 @pytest.mark.parametrize(

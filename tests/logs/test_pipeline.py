@@ -240,6 +240,34 @@ def test_a_log_is_the_same_however_it_is_reached(folder, monkeypatch):
     assert load(folder) == ["a"]
 
 
+@pytest.mark.parametrize("over_sftp", [False, True])
+def test_a_moved_folder_is_not_counted_again(folder, tmp_path, request, over_sftp):
+    def source(path):
+        pattern = f"{path}/*/*.log"
+        return request.getfixturevalue("ssh").url(pattern) if over_sftp else pattern
+
+    for host in ("web1", "web2"):
+        (folder / host).mkdir()
+        append(folder / host / "app.log", line(f"{host} a"))
+    assert load(source(folder)) == ["web1 a", "web2 a"]
+    folder = folder.rename(tmp_path / "second")
+    (folder / "web1").rename(folder / "web3")
+    assert load(source(folder)) == ["web1 a", "web2 a"]
+
+    folder = folder.rename(tmp_path / "third")
+    append(folder / "web2/app.log", line("web2 b"))
+    (folder / "web2/app.log").rename(folder / "web2/app.log.1")
+    append(folder / "web2/app.log", line("web2 c"))
+    assert load(source(folder)) == ["web1 a", "web2 a", "web2 b", "web2 c"]
+    command("etl", "verify")
+
+
+def test_a_twin_in_a_folder_of_its_own_is_another_log(folder, tmp_path):
+    append(folder / "app.log", line("a"))
+    load(folder)
+    assert load(shutil.copytree(folder, tmp_path / "twin")) == ["a", "a"]
+
+
 def test_session_ids_are_left_out_however_they_are_labelled(folder, mailbox):
     messages = [
         "Invalid session 5F3AHUSH0D",

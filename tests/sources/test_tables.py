@@ -50,6 +50,7 @@ SAVED = {
     "mixed line ends": "id,zone,note\r\n007,N/A,café\n2,NA,\r",
     "no last line end": CLEAN.strip(),
     "title": "Zones\nExported on Monday\n\n" + CLEAN,
+    "comments": "# by zone, day, and note\n#\n" + CLEAN,
     "padded title": "Zones,,\n,,\n" + CLEAN,
     "empty rows": "\nid,zone,note\n\n007,N/A,café\n,,\n  \n , ,\n2,NA,\n\n\n",
     "empty columns": CLEAN.replace("\n", ",,\n"),
@@ -261,3 +262,11 @@ def test_a_first_row_of_values_is_not_taken_for_names():
 def test_members_that_differ_only_in_case_are_not_merged():
     with pytest.raises(EtlError, match=r"Row 2 .* 'e' and 'E'"):
         read('{"e": "trade"}\n{"e": "trade", "E": 17}\n')
+
+
+def test_a_row_that_starts_with_a_hash_is_the_header_only_if_no_other_can_be():
+    assert rows(read("# x,y\n1,a\n2,b\n")) == [("1", "a"), ("2", "b")]
+    assert list(read("#,name\nx,Ann\n").columns) == ["#", "name"]
+    with pytest.raises(EtlError, match=r"Row 1 .* may be a comment or the header"):
+        read("# by name, city\nname,city\nAnn,Bern\n")
+    assert rows(read("# by name, city\nname,city\nAnn,Bern\n", ["city"])) == [("Ann", "Bern")]

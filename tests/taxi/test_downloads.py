@@ -133,7 +133,8 @@ def test_catching_up_fails_if_the_host_refuses_every_month(tlc):
 
 def test_range_monthly_backfills_from_the_command_line(tlc):
     arguments = "--module etl.taxi RangeMonthly --of LoadTrips --start 2020-11 --stop 2021-01"
-    command("luigi", *arguments.split(), "--of-params", '{"color": "green"}', "--workers", 2)
+    options = ("--of-params", '{"color": "green"}', "--workers", 2)
+    assert "Warning" not in command("luigi", *arguments.split(), *options)
     assert rows("SELECT DISTINCT color, file_month FROM taxi_trips ORDER BY 2") == [
         ("green", NOVEMBER),
         ("green", DECEMBER),

@@ -1,3 +1,4 @@
+import re
 from datetime import date
 from decimal import Decimal
 
@@ -17,6 +18,12 @@ from tests.taxi.support import DECEMBER, NOVEMBER, OCTOBER, csv_file, loaded, ro
 
 def line(trips, amount, **key):
     return {**key, "trips": trips, "total_amount": amount}
+
+
+def test_the_report_counts_the_quarantined_trips(tlc):
+    build(LoadTrips(source=csv_file(trip(), trip(), trip(total="free"))))
+    build(TaxiReport())
+    assert re.search(r"in quarantine +1\n", TaxiReport().output()["text"].read_text())
 
 
 def test_the_report_adds_up_and_says_what_it_left_out(tlc, warehouse_url):

@@ -189,6 +189,12 @@ def test_a_query_can_be_left_long_before_its_end(server):
     chunks.close()
 
 
+@pytest.mark.parametrize("option", ["cursor_factory=x", "async=1", "sslmod=require"])
+def test_postgres_names_an_option_that_libpq_lacks(postgres_url, option):
+    with pytest.raises(EtlError, match=f"{option.partition('=')[0]}.* Correct the options"):
+        Warehouse.at(f"{postgres_url}?{option}").tables()
+
+
 def test_postgres_keeps_views_on_a_replaced_table(postgres_server, postgres_url):
     table = things(postgres_url)
     load(table, MANY)

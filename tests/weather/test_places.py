@@ -25,14 +25,14 @@ MATCHES = [
         ("Paris, U.S.A.", "Paris, Texas, US"),
         ("Paris, united states,", "Paris, Texas, US"),
         ("Paris, Tennessee, US", "Paris, Tennessee, US"),
-        ("Paris, UK", "Parish"),
+        ("Parish, UK", "Parish"),
     ],
 )
 def test_areas_choose_among_namesakes(city, name):
     assert choose(city, MATCHES)[0].city == name
 
 
-@pytest.mark.parametrize("city", ["Paris, DE", "Paris, TX", "Paris, Texas, FR"])
+@pytest.mark.parametrize("city", ["Paris, DE", "Paris, UK", "Paris, TX", "Paris, Texas, FR"])
 def test_an_area_without_the_place_lists_the_choices(city):
     with pytest.raises(etl.EtlError, match="Paris, Île-de-France, FR; Paris, Texas, US"):
         choose(city, MATCHES)

@@ -65,6 +65,8 @@ def find(start: str, expect: Sequence[str], file: str) -> Layout:
     if not readings:
         raise EtlError(f"{file} is empty: it has not even a header.")
     _, separator, header, rows = max(readings, key=lambda reading: reading[0])
+    if not wanted.intersection(map(columns.key, header.cells)):
+        header = _past_comments(header, rows, file)
     if header.end > text.MAX_ROW_BYTES // 2:
         raise EtlError(f"{file} has no header that ends within its first MiB.")
     cells = trimmed(header.cells)
@@ -108,7 +110,10 @@ def _header(rows: list[_Row], wanted: set[str]) -> tuple[_Row, tuple[int, ...]]:
     def matches(row: _Row) -> int:
         return len(wanted.intersection(map(columns.key, row.cells[: columns.MAX_COLUMNS])))
 
-    header = max(rows, key=matches) if wanted else rows[0]
+    # A comment may name columns too.
+    uncommented = list(itertools.dropwhile(_is_comment, rows))
+    header = max(uncommented + rows, key=matches) if wanted else rows[0]
+    rows = uncommented if matches(header) and not _is_comment(header) else rows
     if matches(header):
         # A value that happens to be a declared name must not make a title of the rows above it.
         above = _table_above(header, rows)
@@ -124,12 +129,32 @@ def _header(rows: list[_Row], wanted: set[str]) -> tuple[_Row, tuple[int, ...]]:
     return header, (matches(header), width > 1, fitting, width)
 
 
+def _past_comments(header: _Row, rows: list[_Row], file: str) -> _Row:
+    """`# a, b` may be a comment above the header, or the header as NumPy writes it."""
+    if not _is_comment(header) or header.cells[0].strip() == "#":
+        return header
+    below = [row for row in rows if row.number > header.number]
+    first, *rest = list(itertools.dropwhile(_is_comment, below)) or [header]
+    if first is header or any(map(_is_figure, first.cells)) or first.filled < len(first.cells):
+        return header
+    if any(_is_figure(cell) for row in rest for cell in row.cells):
+        return first
+    raise EtlError(
+        f"Row {header.number} of {file} starts with #, and may be a comment or the header. "
+        "Remove the row or its #, or declare the columns."
+    )
+
+
 def _table_above(row: _Row, rows: list[_Row]) -> list[_Row]:
     """The rows just above this one that have its shape."""
     width = len(trimmed(row.cells))
     alike = {r.number: r for r in rows if 2 * r.filled > width == len(trimmed(r.cells))}
     numbers = itertools.takewhile(alike.__contains__, range(row.number - 1, 0, -1))
     return [alike[number] for number in sorted(numbers)]
+
+
+def _is_comment(row: _Row) -> bool:
+    return row.cells[0].startswith("#")
 
 
 def _is_figure(cell: str) -> bool:
