@@ -237,11 +237,11 @@ class _Session(Session):
         name = self.dialect.name(table)
         if not (self._may_send_files and self.run("SELECT @@local_infile")[0][0]):
             return self._insert_in_batches(f"{name} ({self.names(columns)})", rows)
-        with rows.csv(self._scratch, null="NULL") as pipe:
+        with rows.tab_separated(self._scratch) as pipe:
             written = self.change(
                 f"LOAD DATA LOCAL INFILE '/dev/fd/{pipe.fileno()}' INTO TABLE {name} "
-                "CHARACTER SET utf8mb4 FIELDS TERMINATED BY ',' OPTIONALLY ENCLOSED BY '\"' "
-                f"ESCAPED BY '' ({self.names(columns)})"
+                "CHARACTER SET utf8mb4 FIELDS TERMINATED BY x'09' ESCAPED BY x'5c' "
+                f"LINES TERMINATED BY x'0a' ({self.names(columns)})"
             )
         self._refuse_warnings()
         return written

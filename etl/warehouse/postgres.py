@@ -224,8 +224,8 @@ class _Session(Session):
             self.run(f"ANALYZE {target}")
 
     def insert(self, table: str, rows: Portable, columns: Sequence[str]) -> int:
-        copy = f"COPY {self.dialect.name(table)} ({self.names(columns)}) FROM STDIN (FORMAT csv)"
-        with rows.csv(self._scratch, null="") as pipe, self._deadline():
+        copy = f"COPY {self.dialect.name(table)} ({self.names(columns)}) FROM STDIN"
+        with rows.tab_separated(self._scratch) as pipe, self._deadline():
             self._cursor.copy_expert(copy, pipe, size=1 << 16)
         return int(self._cursor.rowcount)
 

@@ -15,6 +15,7 @@ from etl.warehouse.schema import Schema, check_names, portable_type, spelled
 # PostgreSQL cannot index much more.
 MAX_KEY_BYTES = 2000
 
+_ESCAPES = {"\\": r"\\", "\t": r"\t", "\n": r"\n", "\r": r"\r"}
 _IN_YEARS = "{0} NOT BETWEEN '0001-01-01' AND '9999-12-31 23:59:59.999999'"
 # Values that some warehouse would refuse or alter are refused by all: a test, a name, a remedy.
 _UNFIT = {
@@ -117,8 +118,11 @@ class Portable(Rows):
         return copy
 
     @contextlib.contextmanager
-    def csv(self, scratch: Path | None, null: str) -> Iterator[BinaryIO]:
-        """A pipe of CSV, filled while it is read. Leaving raises if the rows ended in an error."""
+    def tab_separated(self, scratch: Path | None) -> Iterator[BinaryIO]:
+        """A pipe of the text that PostgreSQL's COPY and MySQL's LOAD DATA parse quickest.
+
+        It is filled while it is read. Leaving raises if the rows ended in an error.
+        """
         from concurrent.futures import ThreadPoolExecutor
 
         def write(descriptor: int) -> None:
@@ -127,16 +131,11 @@ class Portable(Rows):
                 engine.execute("SET threads = 1").fetchall()
                 engine.execute(
                     f"COPY (SELECT {values} FROM {self.subquery}) TO '/dev/fd/{descriptor}' "
-                    f"(FORMAT csv, HEADER false, NULLSTR '{null}', FORCE_QUOTE {texts}, "
-                    "USE_TMP_FILE false)"
+                    "(FORMAT csv, HEADER false, DELIMITER '\t', QUOTE '', ESCAPE '', "
+                    "NULLSTR '\\N', USE_TMP_FILE false)"
                 ).fetchall()
 
-        values = ", ".join(
-            f"{duck.name(column)}{'::TINYINT' * (kind == 'BOOLEAN')} AS {duck.name(column)}"
-            for column, kind in self.schema.items()
-        )
-        quoted = [duck.name(column) for column, kind in self.schema.items() if kind == "VARCHAR"]
-        texts = f"({', '.join(quoted)})" if quoted else "*"
+        values = ", ".join(_as_field(column, kind) for column, kind in self.schema.items())
         reading, writing = os.pipe()
         with ThreadPoolExecutor(1) as thread, os.fdopen(reading, "rb") as pipe:
             written = thread.submit(write, writing)
@@ -152,6 +151,13 @@ class Portable(Rows):
 
 def new_file(scratch: Path) -> Path:
     return scratch / f"{uuid.uuid4().hex}.parquet"
+
+
+def _as_field(column: str, kind: str) -> str:
+    value = duck.name(column) + "::TINYINT" * (kind == "BOOLEAN")
+    for character, escape in _ESCAPES.items() if kind == "VARCHAR" else ():
+        value = f"replace({value}, chr({ord(character)}), '{escape}')"
+    return f"{value} AS {duck.name(column)}"
 
 
 def _describe(engine: duck.Connection, sql: str) -> list[tuple[str, str]]:
