@@ -60,7 +60,7 @@ lint: $(VENV)/.dev ## Run ruff, mypy and the import rule
 bench: $(VENV)/.dev ## Measure speed and memory beside the peers (ARGS=taxi for one)
 	$(BIN)/python -m benchmarks $(ARGS)
 
-soak: $(VENV)/.dev ## Kill each pipeline at random moments and compare the end state
+soak: $(VENV)/.spark ## Kill each pipeline at random moments and compare the end state
 	$(BIN)/pytest -m soak --numprocesses auto --timeout 0 $(ARGS)
 
 $(BIN)/pip:

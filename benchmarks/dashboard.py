@@ -19,11 +19,10 @@ ROUNDS = 3
 def run(bench: Bench) -> None:
     counted = fill(bench)
     seconds = {title: [] for title in PAGES}
+    first = statistics.median(first_view(bench) for _ in range(5))
     with dashboard("--demo", cwd=bench.folder) as url, browser_page(url) as page:
-        began = time.perf_counter()
         page.goto(url)
         drawn(page, "Weather")
-        first = time.perf_counter() - began
         for _ in range(ROUNDS):
             # Long enough for every page to have to read the warehouse again.
             time.sleep(FRESH_FOR.total_seconds())
@@ -38,6 +37,14 @@ def run(bench: Bench) -> None:
     )
     for title, times in seconds.items():
         bench.limit(f"{title} page, 30M trips loaded", statistics.median(times), 2, "s")
+
+
+def first_view(bench: Bench) -> float:
+    with dashboard("--demo", cwd=bench.folder) as url, browser_page(url) as page:
+        began = time.perf_counter()
+        page.goto(url)
+        drawn(page, "Weather")
+        return time.perf_counter() - began
 
 
 def fill(bench: Bench) -> int:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 WORK = Path(__file__).parent / "work"
 BIN = Path(sys.executable).parent
+DLT = ["dlt[postgres,parquet,sqlalchemy]==1.31.0", "adbc-driver-postgresql", "pymysql"]
 
 _QUIET = {"DAGSTER_DISABLE_TELEMETRY": "1", "RUNTIME__DLTHUB_TELEMETRY": "false"}
 # A child's peak memory starts at its parent's, so a small process stands between.

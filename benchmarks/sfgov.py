@@ -13,7 +13,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import etl
-from benchmarks.measure import Bench, Job, luigi
+from benchmarks.measure import DLT, Bench, Job, luigi
 from etl.demo import sfgov as demo
 from etl.demo.server import Request, Response, Server
 from etl.demo.sfgov_portal import Dataset, row_id, row_number, timestamp
@@ -31,7 +31,7 @@ def run(bench: Bench) -> None:
 
 
 def beside_dlt(bench: Bench, server: MariaDB) -> None:
-    python = bench.peer("dlt", "dlt[sqlalchemy]==1.31.0", "PyMySQL")
+    python = bench.peer("dlt", *DLT)
     file = bench.folder / "cases.json"
     file.write_bytes(array(case(number) for number in range(1, MERGED + 1)))
 

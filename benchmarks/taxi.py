@@ -6,7 +6,7 @@ from datetime import date
 from pathlib import Path
 
 import etl
-from benchmarks.measure import Bench, Cost, Job, luigi
+from benchmarks.measure import DLT, Bench, Cost, Job, luigi
 from etl.core import duck
 from etl.demo.server import Server
 from etl.demo.taxi import Host, write_trips
@@ -14,7 +14,6 @@ from tests.support.databases import MariaDB, Postgres
 
 MONTH = date(2024, 1, 1)
 TRIPS = 3_000_000
-DLT = ["dlt[postgres,parquet,sqlalchemy]==1.31.0", "adbc-driver-postgresql", "pymysql"]
 
 
 class Month:
@@ -43,7 +42,7 @@ class Month:
     def dlt(self, url: str, clear) -> Job:
         script = Path(__file__).with_name("taxi_dlt.py")
         return Job(
-            [self.bench.peer("dlt-sql", *DLT), "-P", script, url, self.path],
+            [self.bench.peer("dlt", *DLT), "-P", script, url, self.path],
             before=lambda: (self.remove("dlt"), clear()),
             after=lambda: self.check(url, "peer.trips"),
         )

@@ -7,15 +7,17 @@ permissions:
 
 jobs:
   check:
+    # The Debian release that the tests are developed on. Ubuntu's chromium is a snap, and it lets
+    # no user mount the small disks that the tests fill.
     runs-on: ubuntu-latest
+    container:
+      image: python:${{ matrix.python }}-bookworm
+      options: --privileged --init
     timeout-minutes: 30
     strategy:
       matrix:
         python: ["3.11", "3.13"]
     steps:
       - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
-        with:
-          python-version: ${{ matrix.python }}
       # Installs the test servers, then calls make lint, test, test-hive and test-install.
       - run: .ci/run

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import luigi
 
-from etl.core import disk, faults, run
+from etl.core import disk, duck, faults, run
 from etl.core.errors import EtlError, explained
 from etl.core.receipt import Recipe
 from etl.core.walk import State, Verdict, Walk, has_receipts, label
@@ -92,7 +92,8 @@ def _build(task: "Task", walk: Walk, inputs: list[luigi.Task]) -> None:
     with disk.workspace(min(target.key for target in targets), drafts) as scratch:
         recipe = task.recipe(walk.digests(inputs))
         task.begin(recipe, scratch)
-        task.build()
+        with duck.reusing(scratch):
+            task.build()
         if change := _change_since(recipe, task, inputs):
             # Drafts are dropped, but a table has committed under a receipt that is not true.
             for target in targets:

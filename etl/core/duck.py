@@ -22,6 +22,7 @@ MEMORY_LIMIT = "700MB"
 _DAMAGED = (
     "\nAn input file is damaged. Import a sound copy, or fetch it again with `etl run --force`."
 )
+_idle: dict[Path, list[Connection]] = {}
 
 
 @contextlib.contextmanager
@@ -31,17 +32,13 @@ def connect(
     """A connection in UTC that downloads nothing, spills to `scratch`, and raises EtlError."""
     import duckdb
 
-    config: dict[str, str | bool | int | float | list[str]] = {
-        "autoinstall_known_extensions": False,
-        "python_enable_replacements": False,
-        "memory_limit": MEMORY_LIMIT,
-    }
-    if scratch or not database:
-        config["temp_directory"] = str(scratch / "spill") if scratch else ""
     try:
-        with duckdb.connect(database or ":memory:", read_only, config) as connection:
-            connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-            yield connection
+        if database or not scratch or scratch not in _idle:
+            with _start(scratch, database, read_only) as engine:
+                yield _prepared(engine)
+        else:
+            with _borrowed(scratch) as engine:
+                yield _prepared(engine)
     except duckdb.InterruptException:
         raise KeyboardInterrupt from None
     except RuntimeError as error:
@@ -52,6 +49,46 @@ def connect(
     except duckdb.Error as error:
         remedy = _DAMAGED if re.search("TProtocolException|[Dd]ecompress", str(error)) else ""
         raise EtlError(f"DuckDB: {error}{remedy}") from error
+
+
+def _start(scratch: Path | None, database: Path | None, read_only: bool) -> Connection:
+    import duckdb
+
+    config: dict[str, str | bool | int | float | list[str]] = {
+        "autoinstall_known_extensions": False,
+        "python_enable_replacements": False,
+        "memory_limit": MEMORY_LIMIT,
+    }
+    if scratch or not database:
+        config["temp_directory"] = str(scratch / "spill") if scratch else ""
+    return duckdb.connect(database or ":memory:", read_only, config)
+
+
+def _prepared(connection: Connection) -> Connection:
+    return connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+
+
+@contextlib.contextmanager
+def reusing(scratch: Path) -> Iterator[None]:
+    """Keep engines for the length of a build. Starting one costs more than most of its queries."""
+    _idle[scratch] = []
+    try:
+        yield
+    finally:
+        for engine in _idle.pop(scratch):
+            engine.close()
+
+
+@contextlib.contextmanager
+def _borrowed(scratch: Path) -> Iterator[Connection]:
+    """An empty database in an engine that nobody else is using. After an error it is not kept."""
+    with contextlib.ExitStack() as cleanup:
+        idle = _idle[scratch]
+        engine = cleanup.enter_context(idle.pop() if idle else _start(scratch, None, False))
+        with engine.cursor() as connection:
+            yield connection.execute("ATTACH ':memory:' AS own; USE own")
+        idle.append(engine.execute("DETACH own; RESET threads"))
+        cleanup.pop_all()
 
 
 def name(identifier: str) -> str:

@@ -1,5 +1,6 @@
 """Runs Streamlit in this process, with no settings file."""
 
+import gc
 import os
 import socket
 import sys
@@ -41,6 +42,8 @@ def serve(port: int) -> None:
         ) from None
     for page in (weather, taxi, cases, errors):
         page.READER.prepare()
+    # Scanning all that has been imported would hold up the first view.
+    gc.freeze()
     options = [f"--{key}={value}" for key, value in {**_STREAMLIT, "server.port": port}.items()]
     try:
         cli.main(["run", str(Path(__file__).with_name("app.py")), *options, *_HOSTS], "streamlit")

@@ -161,13 +161,13 @@ class Scanner:
         # Whether any line has begun an event.
         self.found_start = False
 
-    def feed(self, block: bytes) -> list[Event]:
-        """The errors that no later bytes can change."""
+    def feed(self, block: bytes) -> Iterator[Event]:
+        """The errors that no later bytes can change. They may be read while the next is fed."""
         if self._skipping:
             skipped = block.find(b"\n") + 1
             self._offset += skipped or len(block)
             if not skipped:
-                return []
+                return iter(())
             self._line, self._skipping, block = self._line + 1, False, block[skipped:]
         data = self._held + block
         bounds, starts, candidates = self._parser.find(data)
@@ -179,7 +179,7 @@ class Scanner:
         is_open = len(sure) and bounds[unfinished] - bounds[sure[-1]] < MAX_EVENT_BYTES
         keep = int(sure[-1] if is_open and not overlong else unfinished)
         done = candidates if overlong else candidates[starts[candidates] < keep]
-        events = list(self._events(data, bounds, starts, done))
+        events = self._events(data, bounds, starts, done)
         kept_from = len(data) if overlong else int(bounds[keep])
         self._held, self._skipping = data[kept_from:], bool(overlong)
         self._offset, self._line = self._offset + kept_from, self._line + keep
@@ -194,9 +194,15 @@ class Scanner:
 
         edges = numpy.append(bounds[starts], len(data))
         spans = (edges[chosen].tolist(), edges[chosen + 1].tolist(), starts[chosen].tolist())
-        for start, end, line in zip(*spans, strict=True):
-            text = data[start : min(end, start + MAX_EVENT_BYTES)]
-            yield from self._parser.errors(text, self._offset + start, self._line + line)
+        pieces = [
+            (
+                data[start : min(end, start + MAX_EVENT_BYTES)],
+                self._offset + start,
+                self._line + line,
+            )
+            for start, end, line in zip(*spans, strict=True)
+        ]
+        return (event for piece in pieces for event in self._parser.errors(*piece))
 
 
 def _repeats(stray: Header, dated: Header) -> bool:

@@ -62,7 +62,8 @@ class Changes:
         scanner = self._resume(log, stream)
         self._reopened += [f"{_prefix(stream)}{event.offset}" for event in scanner.open_events()]
         for batch in batches:
-            yield from map(scanner.feed, streams.blocks_of(batch))
+            fed = streams.in_background(scanner.feed, streams.blocks_of(batch), threads=1)
+            yield from map(list, fed)
             tick()
         yield scanner.open_events()
 

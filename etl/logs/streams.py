@@ -68,7 +68,7 @@ def compress(blocks: Iterable[bytes], path: Path) -> tuple[int, int, bytes]:
 
     length, lines, tail = 0, 0, b""
     with path.open("wb") as file:
-        for block, frame, breaks in _in_background(pack, blocks, threads=2):
+        for block, frame, breaks in in_background(pack, blocks, threads=2):
             file.write(frame)
             length, lines = length + len(block), lines + breaks
             tail = (tail + block[-PROBE:])[-PROBE:]
@@ -82,20 +82,20 @@ def blocks_of(batch: etl.Batch) -> Iterator[bytes]:
     length = stream.length - stream.start
     sizes = [min(_READ_BYTES, length - start) for start in range(0, length, _READ_BYTES)]
     with contextlib.suppress(OSError), pyarrow.input_stream(batch.path, "zstd") as file:
-        for block in _in_background(file.read, sizes, threads=1):
+        for block in in_background(file.read, sizes, threads=1):
             length -= len(block)
             yield block
     if length:
         raise etl.EtlError(f"The batch {batch.path} is damaged. Restore it from a backup.")
 
 
-def _in_background(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
-    """As `map`, but a few items ahead of the caller. Zstandard runs without the GIL."""
+def in_background(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+    """As `map`, but a few items ahead of the caller. Zstandard and RE2 run without the GIL."""
     with ThreadPoolExecutor(threads) as pool:
         under_way: deque[Future[R]] = deque()
         for item in items:
             under_way.append(pool.submit(work, item))
-            if len(under_way) > 2 * threads:
+            if len(under_way) > threads:
                 yield under_way.popleft().result()
         while under_way:
             yield under_way.popleft().result()

@@ -375,10 +375,3 @@ def test_a_run_with_nothing_new_imports_nothing_heavy(folder):
     imports = command(*LUIGI, "--source", folder, env={"PYTHONPROFILEIMPORTTIME": 1})
     assert "etl.logs.tasks" in imports
     assert not re.findall(r"\b(?:pyarrow|pandas|numpy|paramiko|apprise)$", imports, re.MULTILINE)
-
-
-def test_the_demo():
-    output = command("etl", "demo", "logs")
-    assert "(invented data)" in output
-    assert len(list(Path("data/demo/reports/logs").glob("*/error_stats.csv"))) == 7
-    assert "built " not in command("etl", "demo", "logs")

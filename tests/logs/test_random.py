@@ -123,14 +123,14 @@ def test_rotations_and_kills(folder, ssh, warehouse_url, kills):
     dice = random.Random(warehouse_url.partition(":")[0])
     applications = [Application(folder / name, dice) for name in ("app.log", "jobs.out")]
     run = ("luigi", "--module", "etl.logs", "ErrorReport", "--source", ssh.url(folder))
-    killer, killed = Killer(dice.random()), 0
+    killer = Killer(dice.random())
     for application in applications:
         application.write()
     killer.undisturbed(*run)
-    while killed < kills:
+    for _ in killer.turns(kills):
         for application in applications:
             application.act()
-        killed += killer.kill(*run, "--workers", dice.choice([1, 2]))
+        killer.kill(*run, "--workers", dice.choice([1, 2]))
     for application in applications:
         application.flush()
     command(*run)

@@ -112,7 +112,7 @@ def test_a_killed_run_ends_as_an_undisturbed_one(kills):
     killer = Killer()
     killer.undisturbed(*LUIGI)
     clean = contents()
-    for _ in range(kills):
+    for _ in killer.turns(kills):
         shutil.rmtree("data")
         killer.kill(*LUIGI)
         build(WriteReport())

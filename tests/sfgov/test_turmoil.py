@@ -120,7 +120,7 @@ def test_a_kill_at_any_moment_loses_and_doubles_nothing(site, warehouse_url, kil
     killer = Killer()
     killer.undisturbed(*LOAD)
     bad = []
-    for turn in range(kills):
+    for turn in killer.turns(kills):
         before = cases()
         site.remove(next(number for number in site.numbers() if number > 0))
         site.add(*range(1000 + 150 * turn, 1150 + 150 * turn))
@@ -133,8 +133,8 @@ def test_a_kill_at_any_moment_loses_and_doubles_nothing(site, warehouse_url, kil
         load()
         assert cases() == after
     per_batch = Counter(row["_batch"] for row in rows("sfgov_cases_raw"))
-    assert per_batch == {1: 300} | dict.fromkeys(range(2, kills + 2), 153)
-    assert (len(batches()), len(quarantine())) == (kills + 1, kills)
+    assert per_batch == {1: 300} | dict.fromkeys(range(2, turn + 2), 153)
+    assert (len(batches()), len(quarantine())) == (turn + 1, turn)
     assert not [*Path("data").rglob("*.tmp"), *Path("data/state/sfgov/cases").glob("pages")]
 
 

@@ -1,6 +1,7 @@
 """A real browser that can reach one loopback server and nothing else."""
 
 import contextlib
+import re
 
 from playwright.sync_api import sync_playwright
 
@@ -23,6 +24,7 @@ def browser_page(url, width=1400, height=900):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=_OFFLINE)
         page = browser.new_page(viewport={"width": width, "height": height})
-        page.route(lambda address: not address.startswith(url), lambda route: route.abort())
+        # With a function for a pattern, each of the page's own requests would wait for Python.
+        page.route(re.compile(f"^(?!{re.escape(url)})"), lambda route: route.abort())
         yield page
         browser.close()

@@ -1,6 +1,7 @@
 """Kills a command at random moments."""
 
 import contextlib
+import itertools
 import os
 import random
 import signal
@@ -13,7 +14,8 @@ import pytest
 from tests.support.running import command, start
 
 # How many kills a test makes: `make test` a few, and `make soak` many.
-KILLS = [3, pytest.param(50, marks=pytest.mark.soak)]
+FEW, MANY = 3, 50
+KILLS = [FEW, pytest.param(MANY, marks=pytest.mark.soak)]
 
 
 class Killer:
@@ -21,9 +23,14 @@ class Killer:
 
     def __init__(self, seed=0):
         self._dice = random.Random(seed)
+        self._landed = 0
         began = time.monotonic()
         command("python", "-c", "import etl")
         self._start_up = self._whole = time.monotonic() - began
+
+    def turns(self, kills):
+        """Counts from 1 until so many kills have hit a run that was still under way."""
+        return itertools.takewhile(lambda _: self._landed < kills, itertools.count(1))
 
     def undisturbed(self, *arguments, **options):
         """Run the command to its end, and learn how long that takes."""
@@ -33,14 +40,14 @@ class Killer:
         return output
 
     def kill(self, *arguments, **options):
-        """Start the command and kill it with its workers. False if it finished first."""
+        """Start the command and kill it with its workers."""
         moment = self._dice.uniform(min(self._start_up, self._whole / 2), self._whole)
         with start(*arguments, start_new_session=True, **options) as process:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.communicate(timeout=moment)
-                return False
+                return
             os.killpg(process.pid, signal.SIGKILL)
-        return True
+        self._landed += 1
 
 
 @contextlib.contextmanager

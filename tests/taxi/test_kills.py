@@ -4,15 +4,22 @@ import pytest
 
 from etl.demo.taxi import write_trips
 from etl.taxi import FetchTrips, TaxiReport
-from tests.support.kills import KILLS, Killer, polling
+from tests.support.databases import KINDS
+from tests.support.kills import FEW, MANY, Killer, polling
 from tests.support.running import build
 from tests.taxi.support import DECEMBER, loaded, published, rows
 
 COMMAND = ("luigi", "--module", "etl.taxi", "TaxiReport")
 
 
-@pytest.mark.timeout(1200)
-@pytest.mark.parametrize("kills", KILLS)
+@pytest.mark.parametrize(
+    ("warehouse_url", "kills"),
+    [
+        *((kind, FEW) for kind in KINDS),
+        *(pytest.param(kind, MANY, marks=pytest.mark.soak) for kind in (*KINDS, "hive")),
+    ],
+    indirect=["warehouse_url"],
+)
 def test_a_killed_run_ends_exact_and_no_reader_sees_part_of_a_month(
     tlc, warehouse_url, tmp_path, monkeypatch, kills
 ):
@@ -35,13 +42,11 @@ def test_a_killed_run_ends_exact_and_no_reader_sees_part_of_a_month(
         undisturbed.append(state())
     assert [trips for trips, *_ in undisturbed] == totals
 
-    turn = 0
-    with polling(loaded) as seen:
-        while kills:
-            served.write_bytes(editions[turn % 2].read_bytes())
-            kills -= killer.kill(*COMMAND)
+    with polling(loaded, pause=0.5 if warehouse_url.startswith("hive") else 0.03) as seen:
+        for turn in killer.turns(kills):
+            served.write_bytes(editions[(turn + 1) % 2].read_bytes())
+            killer.kill(*COMMAND)
             build(TaxiReport())
-            assert state() == undisturbed[turn % 2]
-            turn += 1
+            assert state() == undisturbed[(turn + 1) % 2]
     assert seen == set(totals)
     assert len(FetchTrips().output().editions()) == 2 + turn

@@ -176,11 +176,11 @@ def test_a_reader_sees_the_old_month_or_the_new_through_ten_kills(hive_url, tlc,
     totals = list(map(published, files))
     loading = ("luigi", "--module", "etl.taxi", "LoadTrips", "--month", "2020-12", "--source")
     build(LoadTrips(DECEMBER, source=str(files[0])))
-    killer, kills = Killer(), 0
+    killer = Killer()
     with polling(loaded, pause=0.2) as seen:
         killer.undisturbed(*loading, files[1])
-        while kills < 10:
-            kills += killer.kill(*loading, files[1 - totals.index(loaded())])
+        for _ in killer.turns(10):
+            killer.kill(*loading, files[1 - totals.index(loaded())])
     assert seen == set(totals)
     build(LoadTrips(DECEMBER, source=str(files[0])))
     assert loaded() == totals[0]

@@ -117,14 +117,15 @@ def test_kills_leave_the_old_table_or_the_new(warehouse_url, monkeypatch, kills)
     killer, table = Killer(), FillNumbers().output()
     killer.undisturbed(*LUIGI, "FillNumbers", env={"ROWS": 100_000})
     with polling(table.count) as seen:
-        for rows in range(100_001, 100_001 + kills):
+        for turn in killer.turns(kills):
+            rows = 100_000 + turn
             killer.kill(*LUIGI, "FillNumbers", env={"ROWS": rows})
             monkeypatch.setenv("ROWS", str(rows))
             table.settle()
             assert table.count() == table.receipt().stored["rows"]
-    assert seen <= set(range(100_000, 100_001 + kills))
+    assert seen <= set(range(100_000, rows + 1))
     build(FillNumbers())
-    assert (table.count(), table.warehouse.tables()) == (100_000 + kills, ["numbers"])
+    assert (table.count(), table.warehouse.tables()) == (rows, ["numbers"])
 
 
 @pytest.mark.parametrize("kills", KILLS)
@@ -133,9 +134,9 @@ def test_kills_never_append_twice(warehouse_url, monkeypatch, kills):
     killer = Killer()
     deliver(*range(20_000))
     killer.undisturbed(*LUIGI, "LoadDeliveries")
-    for number in range(1, kills + 1):
+    for number in killer.turns(kills):
         deliver(*range(number * 20_000, (number + 1) * 20_000))
         killer.kill(*LUIGI, "LoadDeliveries")
     loaded()
     counts = held(LoadDeliveries().output(), "count(*), count(DISTINCT n)")
-    assert counts == [((kills + 1) * 20_000,) * 2]
+    assert counts == [((number + 1) * 20_000,) * 2]

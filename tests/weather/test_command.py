@@ -1,5 +1,6 @@
 """The real commands, also when they are killed."""
 
+import itertools
 import json
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -24,11 +25,6 @@ def test_the_command_shows_the_place_chosen_and_fails_by_name(service):
     assert "Traceback" not in output
 
 
-def test_the_demo_is_labelled_and_builds_nothing_the_second_time():
-    assert "INVENTED DATA" in command("etl", "demo", "weather")
-    assert ": 0 built" in command("etl", "demo", "weather")
-
-
 @pytest.mark.parametrize("kills", KILLS)
 @pytest.mark.timeout(1800)
 def test_killed_runs_land_every_row_once(service, warehouse_url, sql, monkeypatch, kills):
@@ -43,7 +39,10 @@ def test_killed_runs_land_every_row_once(service, warehouse_url, sql, monkeypatc
         if request.path != "/v1/forecast":
             return None
         reply = json.loads(response.body)
-        reply["current"] |= {"time": f"2026-01-01T12:{turn:02}", "temperature_2m": turn}
+        reply["current"] |= {
+            "time": f"2026-01-01T{turn // 60:02}:{turn % 60:02}",
+            "temperature_2m": degrees,
+        }
         return Response.json(reply)
 
     def figures(table, *aggregates):
@@ -55,19 +54,22 @@ def test_killed_runs_land_every_row_once(service, warehouse_url, sql, monkeypatc
         return figures("weather_daily", 'count(*) - count(DISTINCT "day")', 'min("day")', *maxima)
 
     service.faults.append(observation)
-    service.maxima(lambda day, usual: turn)
+    service.maxima(lambda day, usual: degrees)
     killer, towns = Killer(), {}
-    for turn in range(kills + 1):
-        cities = ["Bern", f"Town {turn} @ {turn},8"]
-        run = [*REPORT, "--cities", json.dumps(cities), "--hot-day", 1, "--workers", 2]
+    for turn in itertools.chain([0], killer.turns(kills)):
+        degrees = turn / 2
+        cities = ["Bern", f"Town {turn} @ {degrees},8"]
+        run = [*REPORT, "--cities", json.dumps(cities), "--hot-day", 0.5, "--workers", 2]
         if turn == 0:
             killer.undisturbed(*run)
         else:
             killer.kill(*run)
-            assert days()["Bern"] in [(0, start, value, value) for value in (turn - 1, turn)]
-            build(WeatherReport(cities=cities, hot_day=1))
+            assert days()["Bern"] in [
+                (0, start, value, value) for value in (degrees - 0.5, degrees)
+            ]
+            build(WeatherReport(cities=cities, hot_day=0.5))
 
-        towns |= {"Bern": turn, f"Town {turn}": turn}
+        towns |= {"Bern": degrees, f"Town {turn}": degrees}
         assert days() == {city: (0, start, value, value) for city, value in towns.items()}
         held = figures("weather_daily", "count(*)")
         assert min(held.values()) >= (100,)

@@ -20,6 +20,7 @@ def test_the_demo_runs_every_pipeline_once_and_leaves_real_data_alone(monkeypatc
     ]
     assert all("invented" in section.lower() for section in sections)
     assert "Left-handed batters (6)" in sections[0]
+    assert len(list(Path("data/demo/reports/logs").glob("*/error_stats.csv"))) == 7
     assert re.findall(r"(\d+) built", second) == ["0"] * 5
     assert [str(path) for path in Path().glob("*/*")] == ["data/demo"]
 
