@@ -9,7 +9,7 @@ import pyarrow
 
 from benchmarks.measure import Bench, Job, luigi
 from etl.core import duck
-from tests.support.sshd import Relay, Sshd
+from tests.support.sshd import Sshd, SshRelay
 
 MB = 1_000_000
 # These make 500 MB, and fill one day.
@@ -109,7 +109,7 @@ def _over_sftp(bench: Bench, sshd: Sshd, log: Path) -> int:
     )
     bench.ratio("500 MB over SFTP: FetchLog / OpenSSH's sftp", ours.seconds, theirs.seconds, 1.6)
 
-    with Relay(sshd) as relay:
+    with SshRelay(sshd) as relay:
         job = Job(fetch(relay.url(log.parent)), env, after=check)
         _start_over(bench)
         bench.once(job)

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Iterable, Sequence
-from datetime import UTC, date, datetime
+from datetime import date, datetime
 from typing import Annotated
 
 import typer
@@ -37,16 +37,6 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
             cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)
         )
         print("  ".join(cells).rstrip())
-
-
-def ago(moment: datetime | None) -> str:
-    if moment is None:
-        return "never"
-    seconds = max((datetime.now(UTC) - moment).total_seconds(), 0)
-    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds // length:.0f} {unit} ago"
-    return f"{seconds:.0f} s ago"
 
 
 def local(moment: datetime | None) -> str:

@@ -19,11 +19,9 @@ def plan(targets: Targets = None, force: Force = None, as_json: Json = False) ->
     """
     jobs, options = parse(targets)
     name_tasks("ETL_FORCE", force, jobs)
-    walk = Walk(thorough=True)
     with run.pinned():
         roots = [job.task(options) for job in jobs]
-        for root in roots:
-            walk.judge(root)
+        walk = Walk.over(*roots)
     if as_json:
         print_json(
             [

@@ -77,15 +77,13 @@ def run_job(
         result = luigi.build([task], workers=workers or job.settings.workers, detailed_summary=True)
         succeeded = result.status is luigi.LuigiStatusCode.SUCCESS or history.finished_its_root()
         if succeeded:
-            walk = Walk(thorough=True)
-            walk.judge(task)
-            graph = list(walk.verdicts)
+            graph = list(Walk.over(task).verdicts)
     except KeyboardInterrupt:
         exit_interrupted()
     # Whatever is wrong with one pipeline, even its syntax, the others still run.
     except Exception as error:
-        log.error("%s", describe_error(error))
         fault = describe_error(error)
+        log.error("%s", fault)
         # A typing mistake on the command line says nothing about the pipeline's health.
         if not options:
             with contextlib.suppress(OSError):

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from etl.cli.output import Json, ago, local, print_json, print_table
+from etl.cli.output import Json, local, print_json, print_table
 from etl.core import run
 from etl.core.errors import EtlError, printable
 from etl.operate import runs, schedule
-from etl.operate.status import known_pipelines, quarantined_rows, status_of
+from etl.operate.status import ago, known_pipelines, quarantined_rows, status_of
 
 _NO_RUNS = "Nothing has run in this data folder yet. Try `etl run mlb`."
 
@@ -78,10 +78,10 @@ def _describe(past: runs.PastRun) -> str:
     for task in past.tasks:
         details = [f"{count:,} rows {kind}" for kind, count in task.rows.items()]
         checks = task.checks or []
-        details += [f"{sum(c['passed'] for c in checks)} of {len(checks)} checks passed"] * bool(
-            checks
-        )
-        details += [] if task.seconds is None else [f"{task.seconds:.1f} s"]
+        if checks:
+            details.append(f"{sum(c['passed'] for c in checks)} of {len(checks)} checks passed")
+        if task.seconds is not None:
+            details.append(f"{task.seconds:.1f} s")
         lines.append(f"  {task.status:<9} {task.task}  {', '.join(details)}".rstrip())
         notes = [
             f"{c['check']}: {c['failed']:,} failed ({c['action']})"

@@ -55,11 +55,9 @@ def graph(targets: Targets = None, port: Port = LUIGID_PORT) -> None:
     url = f"http://127.0.0.1:{port}"
     # Its methods are made at import, where mypy does not see them.
     scheduler: Any = luigi.RemoteScheduler(url)
-    walk = Walk(thorough=True)
     with run.pinned():
         roots = [job.task(options) for job in jobs]
-        for root in roots:
-            walk.judge(root)
+        walk = Walk.over(*roots)
     for task, verdict in walk.verdicts.items():
         scheduler.add_task(
             worker=f"etl graph {os.getpid()}",

@@ -98,13 +98,8 @@ def prune(
             for group in kinds.values()
             for each in group
         ]
-        print_json(
-            {
-                "deleted": yes,
-                "bytes": sum(f.size for g in kinds.values() for f in g),
-                "files": files,
-            }
-        )
+        total = sum(each.size for group in kinds.values() for each in group)
+        print_json({"deleted": yes, "bytes": total, "files": files})
         return
     for kind, group in kinds.items():
         size = sum(each.size for each in group) / 1e6

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Hashable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeGuard, TypeVar
+from typing import TYPE_CHECKING, Self, TypeGuard, TypeVar
 
 import luigi
 from luigi.task import flatten
@@ -72,6 +72,14 @@ class Walk:
         self.verdicts: dict[luigi.Task, Verdict] = {}
         self.once = run.Memo()
         self._thorough = thorough
+
+    @classmethod
+    def over(cls, *roots: luigi.Task) -> Self:
+        """A thorough walk, with a verdict on every task below these."""
+        walk = cls(thorough=True)
+        for root in roots:
+            walk.judge(root)
+        return walk
 
     def judge(self, root: luigi.Task) -> Verdict:
         if root not in self.verdicts:

@@ -6,7 +6,6 @@ which escape it, or into a table, a select box, a chart, `st.text` or `st.code`.
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime
 from html import escape
 from typing import Any
 
@@ -16,6 +15,7 @@ import streamlit as st
 from etl.core.errors import printable
 from etl.core.settings import Settings
 from etl.dashboard.reading import Frames, Reader
+from etl.operate.status import ago
 
 STYLE = """<style>
 [data-testid="stMainBlockContainer"] { padding: 4.2rem clamp(1rem, 2.5vw, 3rem) 1.5rem; }
@@ -122,11 +122,3 @@ def fault(message: str) -> None:
 def credit(html: str) -> None:
     made_up = "All of this is invented. With real sources, the credit is: "
     st.html(f'<div class="muted">{made_up if Settings.load().invented else ""}{html}</div>')
-
-
-def ago(moment: datetime) -> str:
-    seconds = (datetime.now(UTC) - moment).total_seconds()
-    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds // length:.0f} {unit} ago"
-    return "just now"

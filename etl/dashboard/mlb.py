@@ -11,6 +11,7 @@ from etl.core import disk
 from etl.core.errors import EtlError
 from etl.core.settings import data_dir
 from etl.dashboard import layout
+from etl.operate.status import ago
 
 _CREDIT = "MLB Stats API. Copyright MLB Advanced Media, for individual, non-commercial use."
 
@@ -36,7 +37,7 @@ def draw() -> None:
         chosen = st.selectbox("Club and season", sorted(reports), sorted(reports).index(chosen))
     report, written_at = reports[chosen]
     with top:
-        layout.heading(chosen, f"Report written {layout.ago(written_at)}.")
+        layout.heading(chosen, f"Report written {ago(written_at)}.")
 
     lefties, switchers = report["left_handed_batters"], report["switch_hitters"]
     games = report["home_games"]

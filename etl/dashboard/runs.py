@@ -9,7 +9,7 @@ import streamlit as st
 from etl.dashboard import charts, layout
 from etl.operate.pipelines import Pipeline
 from etl.operate.runs import PastRun, past_runs
-from etl.operate.status import Status, known_pipelines, quarantined_rows, status_of
+from etl.operate.status import Status, ago, known_pipelines, quarantined_rows, status_of
 
 RUNS_EACH = 20
 
@@ -58,11 +58,9 @@ def draw() -> None:
 
 
 def _tile(status: Status, pipeline: Pipeline) -> str:
-    notes = [
-        f"succeeded {layout.ago(status.last_success)}" if status.last_success else "no success yet"
-    ]
+    notes = [f"succeeded {ago(status.last_success)}" if status.last_success else "no success yet"]
     if status.new_data:
-        notes.append(f"new data {layout.ago(status.new_data)}")
+        notes.append(f"new data {ago(status.new_data)}")
     if quarantined := quarantined_rows(status.pipeline, pipeline):
         notes.append(f"{quarantined:,} in quarantine")
     if status.next_run:

@@ -11,6 +11,7 @@ import streamlit as st
 from etl.dashboard import charts, layout, world
 from etl.dashboard.reading import Frames, Reader, Tables
 from etl.dashboard.settings import DashboardSettings
+from etl.operate.status import ago
 from etl.weather.report import LATEST_OBSERVATIONS, compass
 
 COMMAND = "etl run weather"
@@ -95,7 +96,7 @@ def _figure(value: Any, form: str) -> str:
 
 def _current(row: dict[Any, Any]) -> None:
     observed_at: datetime | None = row.get("observed_at")
-    age = f"observed {layout.ago(observed_at.replace(tzinfo=UTC))}" if observed_at else "not loaded"
+    age = f"observed {ago(observed_at.replace(tzinfo=UTC))}" if observed_at else "not loaded"
     degrees: Any = row.get("wind_direction_degrees")
     layout.tiles(
         layout.tile("Temperature", _figure(row.get("temperature_c"), "{:.1f} °C"), age),

@@ -126,9 +126,7 @@ def _builder(receipt: Receipt) -> luigi.Task | None:
     try:
         import_module(module)
         task: luigi.Task = luigi.task_register.load_task(None, family, parameters)
-        walk = Walk(thorough=True)
-        walk.judge(task)
-        for needed in filter(has_receipts, walk.verdicts):
+        for needed in filter(has_receipts, Walk.over(task).verdicts):
             for table in needed.targets():
                 held = isinstance(table, Table) and table.receipt()
                 if held and held.recipe.task != needed.label:

@@ -104,6 +104,11 @@ class MySQL(Database):
                 yield _Session(connection, scratch, address, options["local_infile"])
         except pymysql.Error as error:
             raise self._explained(error) from None
+        except AttributeError as error:
+            # When the connection breaks during LOAD DATA, the driver writes to its closed socket.
+            if isinstance(error.__context__, pymysql.Error):
+                raise self._explained(error.__context__) from None
+            raise
 
     def _explained(self, error: Exception) -> EtlError:
         if isinstance(error, OSError):

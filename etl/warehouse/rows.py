@@ -35,7 +35,7 @@ class Rows:
     @staticmethod
     def of(query: str, values: Mapping[str, object] | None = None, **views: "Rows") -> "Rows":
         """The result of a query that names `views` as tables, and `values` as `$name`."""
-        selects = {name: rows.sql for name, rows in views.items()}
+        selects = {name: rows.subquery for name, rows in views.items()}
         return Rows(duck.over(duck.bound(query, values or {}), selects))
 
     @staticmethod

@@ -10,7 +10,7 @@ from etl.demo.logs_sftp import serving
 from etl.logs import rotation
 from etl.sources import sftp
 from tests.logs.support import append, line, load
-from tests.support.sshd import Relay
+from tests.support.sshd import SshRelay
 
 # Two logins, a listing and a few probes.
 OVERHEAD = 80_000
@@ -18,7 +18,7 @@ OVERHEAD = 80_000
 
 @pytest.fixture
 def relay(ssh):
-    with Relay(ssh) as relay:
+    with SshRelay(ssh) as relay:
         yield relay
 
 
@@ -50,10 +50,12 @@ def test_only_new_bytes_and_each_archive_once(folder, relay):
     assert load(relay.url(folder)) == [*"abcd"]
 
 
-def test_a_broken_download_resumes(folder, relay, monkeypatch):
+@pytest.mark.parametrize("stalls", [False, pytest.param(True, marks=pytest.mark.soak)])
+def test_a_broken_download_resumes(folder, relay, monkeypatch, stalls):
+    monkeypatch.setenv("ETL_LOGS__SSH__TIMEOUT_SECONDS", "5")
     monkeypatch.setattr(rotation, "BATCH_BYTES", 500_000)
     append(folder / "app.log", megabyte("a") + megabyte("b"))
-    relay.limit = 1_400_000
+    relay.limit, relay.stalls = 1_400_000, stalls
     with pytest.raises(EtlError, match=r"The connection to .* broke"):
         load(relay.url(folder))
     relay.sent = 0

@@ -4,15 +4,13 @@ import contextlib
 import getpass
 import os
 import shutil
-import socket
-import socketserver
 import subprocess
-import threading
 from pathlib import Path
 
 import pytest
 
 from etl.sources.sftp import SshOptions
+from tests.support.relay import Relay
 from tests.support.running import free_port, is_listening, program, wait_until
 
 
@@ -79,43 +77,17 @@ class Sshd:
                 server.terminate()
 
 
-class Relay(socketserver.ThreadingTCPServer):
-    """Stands between clients and an Sshd, and counts the bytes that are `sent` either way.
+class SshRelay(Relay):
+    """A relay to an Sshd, under whose address the clients know its host key."""
 
-    It hangs up on any connection while that count is above `limit`.
-    """
-
-    daemon_threads = True
-
-    def __init__(self, sshd):
-        super().__init__(("127.0.0.1", 0), None)
-        self._sshd, self._counting = sshd, threading.Lock()
-        self.sent, self.limit = 0, float("inf")
+    def __init__(self, sshd, **options):
+        super().__init__(sshd.port, **options)
+        self._user = sshd.user
         with (sshd.client / "known_hosts").open("a") as file:
-            file.write(f"[127.0.0.1]:{self.server_address[1]} {sshd.host_key}\n")
-        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+            file.write(f"[127.0.0.1]:{self.port} {sshd.host_key}\n")
 
     def url(self, path):
-        return f"sftp://{self._sshd.user}@127.0.0.1:{self.server_address[1]}{path}"
-
-    def finish_request(self, client, address):
-        with socket.create_connection(("127.0.0.1", self._sshd.port)) as server:
-            threading.Thread(target=self._pass_on, args=[server, client], daemon=True).start()
-            self._pass_on(client, server)
-
-    def _pass_on(self, source, sink):
-        with contextlib.suppress(OSError):
-            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-            while (data := source.recv(1 << 16)) and self.sent <= self.limit:
-                with self._counting:
-                    self.sent += len(data)
-                sink.sendall(data)
-        with contextlib.suppress(OSError):
-            sink.shutdown(socket.SHUT_RDWR)
-
-    def __exit__(self, *error):
-        self.shutdown()
-        self.server_close()
+        return f"sftp://{self._user}@127.0.0.1:{self.port}{path}"
 
 
 @pytest.fixture(scope="session")
