@@ -10,6 +10,15 @@ from etl.core.raw import Batches, Raw
 from etl.core.receipt import Recipe, digest, file_digest
 from etl.core.task import SourceParameter, Task
 
+MAX_LOCAL_BYTES = 64 << 30
+
+
+def within_limit(path: Path) -> Path:
+    """Refuses a local file that is too large, before it is hashed or copied."""
+    if path.stat().st_size > MAX_LOCAL_BYTES:
+        raise EtlError(f"{path} is larger than {MAX_LOCAL_BYTES >> 30} GiB. Split it.")
+    return path
+
 
 class Fetch(Task):
     """Depends on its request and its maximum age alone, so no edit or upgrade downloads again.
@@ -48,7 +57,7 @@ class Fetch(Task):
             if isinstance(parameter, SourceParameter) and (given := getattr(self, name)):
                 if not (path := Path(given).expanduser()).is_file():
                     raise EtlError(f"There is no file {given} to import.")
-                return path
+                return within_limit(path)
         return None
 
     def build(self) -> None:

@@ -1,12 +1,16 @@
 """Input past a stated limit is refused with a message, in little memory and time."""
 
 import gzip
+import json
 import resource
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
 from etl.demo.server import Response, Server
+from etl.demo.sfgov import CASE_COLUMNS
+from etl.demo.sfgov_portal import Dataset
 from tests.support.running import command
 
 MIB = 1 << 20
@@ -70,3 +74,39 @@ def test_the_settings_file():
     with Path("huge.toml").open("wb") as file:
         file.truncate(8192 * MIB)
     assert "larger than 1 MiB" in refusal("mlb", ETL_CONFIG="huge.toml")
+
+
+def test_nested_settings():
+    Path("deep.toml").write_text("a = " + "[" * 400_000 + "]" * 400_000)
+    assert "Cannot read the settings file" in refusal("mlb", ETL_CONFIG="deep.toml")
+
+
+@pytest.mark.parametrize("task", ["etl.taxi:LoadTrips", "etl.sfgov:LoadDataset"])
+def test_a_file_to_import(task):
+    with Path("huge.csv").open("wb") as file:
+        file.truncate(65 * 1024 * MIB)
+    assert "larger than 64 GiB" in refusal(task, "--source", "huge.csv")
+
+
+def test_a_portals_page(monkeypatch):
+    cases = Dataset(CASE_COLUMNS, modified=datetime(2026, 1, 5, tzinfo=UTC))
+    page = Response(bomb(b"[", b" "), headers={"Content-Encoding": "gzip"})
+
+    def portal(request):
+        return Response.json(cases.metadata()) if request.path.startswith("/api/views") else page
+
+    with Server(portal) as server:
+        output = refusal("etl.sfgov:LoadDataset", ETL_SFGOV__URL=server.url)
+    assert "larger than the limit" in output
+
+
+def test_the_cities():
+    cities = json.dumps([f"{n / 100},8" for n in range(5000)])
+    assert "at most 500" in refusal("weather", "--cities", cities, ETL_OFFLINE=1)
+
+
+def test_a_log_line_is_cut():
+    Path("logs").mkdir()
+    start = b"2026-01-05 10:00:00,000 - ERROR - a - "
+    Path("logs/app.log.gz").write_bytes(bomb(start, b"xy", 800) + gzip.compress(b"\n" + start))
+    assert "2 rows loaded" in command("etl", "run", "logs", "--source", "logs", preexec_fn=capped)
