@@ -72,10 +72,7 @@ class _Handler(BaseHTTPRequestHandler):
             for name, value in {"Content-Length": len(response.body), **response.headers}.items():
                 self.send_header(name, str(value))
             self.end_headers()
-            if self.command == "GET":
-                self.wfile.write(response.body)
-
-    do_HEAD = do_GET
+            self.wfile.write(response.body)
 
     def log_message(self, format: str, *args: Any) -> None:
         pass

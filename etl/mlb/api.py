@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 
 import etl
 from etl.mlb.settings import MlbSettings
+from etl.sources.http import without_secrets
 
 ROSTER_TYPE = "40Man"
 
@@ -86,7 +87,8 @@ def get(url: str, read: Callable[[Any], object]) -> bytes:
         read(reply)
     except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
         raise etl.EtlError(
-            f"{url} did not answer as the Stats API does ({error!r}). Check the mlb.url setting."
+            f"{without_secrets(url)} did not answer as the Stats API does ({error!r}). "
+            "Check the mlb.url setting."
         ) from None
     return body
 

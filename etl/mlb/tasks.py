@@ -12,6 +12,7 @@ import luigi
 import etl
 from etl.mlb import api, report
 from etl.mlb.settings import MlbSettings
+from etl.sources.http import without_secrets
 
 
 class _SeasonFetch(etl.Fetch):
@@ -96,7 +97,7 @@ class WriteReport(etl.Report):
         roster, _ = self.requires()
         return {
             "roster_date": roster.output().facts.get("day"),
-            "source": f"MLB Stats API, {etl.hide_passwords(MlbSettings.load().url)}",
+            "source": f"MLB Stats API, {without_secrets(MlbSettings.load().url)}",
         }
 
     def compose(self) -> dict[str, Any]:

@@ -43,7 +43,7 @@ class Pages:
             pages.append(page)
             before, (count, after) = after, self._end_of(page)
             if after and after == before:
-                raise etl.EtlError(f"{self.portal.url} serves the same page again and again.")
+                raise etl.EtlError(f"{self.portal} serves the same page again and again.")
             self.progress(count)
         return f"SELECT * FROM {duck.parquet(*pages)}"
 
@@ -77,7 +77,7 @@ class Pages:
         unnamed = f"SELECT 1 FROM {duck.parquet(draft)} WHERE {duck.name(ROW_ID)} IS NULL LIMIT 1"
         if self.db.execute(unnamed).fetchall():
             raise etl.EtlError(
-                f"{self.portal.url} serves rows without {ROW_ID}, which paging needs. "
+                f"{self.portal} serves rows without {ROW_ID}, which paging needs. "
                 "If the id is of a filtered or grouped view, use its dataset's."
             )
         disk.flush(draft)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import etl
 from etl.sfgov.settings import SfgovSettings
-from etl.sources.http import MIB, Reply, Transient
+from etl.sources.http import MIB, Reply, Transient, without_secrets
 
 T = TypeVar("T")
 
@@ -55,6 +55,9 @@ class Portal:
             timeout_seconds=60,
             inspect=self._inspect,
         )
+
+    def __str__(self) -> str:
+        return without_secrets(self.url)
 
     def metadata(self) -> Description:
         return self._get(f"api/views/{self._id}.json", {}, _read_metadata)

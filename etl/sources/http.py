@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, ClassVar, TypeVar
-from urllib.parse import urlsplit
 
 import requests
 import tenacity
@@ -89,6 +88,7 @@ class Http:
         self._inspect = inspect
         self._before = before
         self._session = _Session(secrets or {})
+        self._has_answered = False
 
     def get(
         self,
@@ -116,18 +116,11 @@ class Http:
     def json(self, url: str, query: Query | None = None, *, limit: int = 64 * MIB) -> Any:
         return self.get(url, query, parse=lambda reply: json.loads(reply.body), limit=limit)
 
-    def head(self, url: str) -> Reply:
-        def attempt() -> Reply:
-            with self._open(url, None, {}, "HEAD") as response:
-                return _reply(response)
-
-        return self._retrying(url, attempt)
-
-    def peek(self, url: str, query: Query | None = None) -> Reply:
+    def peek(self, url: str) -> Reply:
         """The first bytes of a file, to see that it is there and of the right kind."""
 
         def attempt() -> Reply:
-            with self._open(url, query, {"Range": "bytes=0-1023"}) as response:
+            with self._open(url, None, {"Range": "bytes=0-1023"}) as response:
                 return _reply(response, _start_of_body(response))
 
         return self._retrying(url, attempt)
@@ -176,25 +169,32 @@ class Http:
             if not part.exists():
                 version.unlink(missing_ok=True)
 
-    def _open(
-        self, url: str, query: Query | None, headers: Mapping[str, str], method: str = "GET"
-    ) -> requests.Response:
+    def _open(self, url: str, query: Query | None, headers: Mapping[str, str]) -> requests.Response:
         self._before()
         host = _host(url)
         try:
-            response = self._session.request(
-                method, url, params=query, headers=headers, timeout=self._timeout, stream=True
+            response = self._session.get(
+                url, params=query, headers=headers, timeout=self._timeout, stream=True
             )
         except requests.exceptions.SSLError as error:
             raise EtlError(f"No secure connection to {host}: {_cause(error)}") from None
         except (requests.ConnectionError, requests.Timeout) as error:
+            if self._has_answered and isinstance(error, requests.ReadTimeout):
+                # The host is there, and a slow query is often quicker the second time.
+                raise Transient(f"{without_secrets(url)} did not answer in time") from None
             raise Unreachable(f"Cannot reach {host}: {_cause(error)}") from None
+        except requests.exceptions.InvalidURL:
+            # What looks like its host and port may be the start of a login.
+            raise EtlError(
+                "An address in the settings is not a valid URL. "
+                "In a password, write / as %2F, ? as %3F and # as %23."
+            ) from None
         except (requests.RequestException, UnicodeError) as error:
             # Their text may quote a header or the query, and so a secret.
             raise EtlError(
                 f"Cannot ask {host}: {type(error).__name__}. Check its settings."
             ) from None
-        status = response.status_code
+        status, self._has_answered = response.status_code, True
         if status < 300 or status == 304 or (status == 416 and "Range" in headers):
             return response
         with response:
@@ -255,7 +255,7 @@ def _resume(part: Path, version: Path, url: str) -> dict[str, str]:
     if not (part.exists() and version.exists()):
         return {}
     origin, _, validator = version.read_text().partition("\n")
-    if origin != _address(url) or not validator:
+    if origin != without_secrets(url) or not validator:
         return {}
     return {"Range": f"bytes={part.stat().st_size}-", "If-Range": validator}
 
@@ -271,7 +271,7 @@ def _receive(
     """Add the body to `part`, or start `part` afresh if the server sent the whole file."""
     validators = _validators(response.headers)
     strong = [value for value in validators.values() if not value.startswith("W/")]
-    stamp = f"{_address(url)}\n{strong[0] if strong else ''}"
+    stamp = f"{without_secrets(url)}\n{strong[0] if strong else ''}"
     span = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
     if response.status_code == 200:
         part.unlink(missing_ok=True)
@@ -286,7 +286,7 @@ def _receive(
     with part.open("ab") as file:
         _copy(response, file, limit, progress)
     if span and part.stat().st_size != int(span[2]):
-        raise Transient(f"The reply from {_address(url)} was cut off")
+        raise Transient(f"The reply from {without_secrets(url)} was cut off")
 
 
 def _copy(
@@ -294,7 +294,9 @@ def _copy(
 ) -> None:
     length = response.headers.get("Content-Length", "")
     total = sink.tell() + int(length) if length.isdigit() else None
-    too_large = EtlError(f"{_address(response.url)} is larger than the limit of {limit:,} bytes.")
+    too_large = EtlError(
+        f"{without_secrets(response.url)} is larger than the limit of {limit:,} bytes."
+    )
     if total and total > limit:
         raise too_large
     try:
@@ -305,7 +307,7 @@ def _copy(
             if progress:
                 progress(sink.tell(), total, f"{sink.tell() / 1e6:,.0f} MB")
     except requests.RequestException:
-        raise Transient(f"The reply from {_address(response.url)} was cut off") from None
+        raise Transient(f"The reply from {without_secrets(response.url)} was cut off") from None
 
 
 def _start_of_body(response: requests.Response) -> bytes:
@@ -316,7 +318,7 @@ def _start_of_body(response: requests.Response) -> bytes:
 
 
 def _reply(response: requests.Response, body: bytes = b"") -> Reply:
-    return Reply(_address(response.url), response.status_code, response.headers, body)
+    return Reply(without_secrets(response.url), response.status_code, response.headers, body)
 
 
 def _validators(headers: Mapping[str, str]) -> dict[str, str]:
@@ -343,13 +345,12 @@ def _answer(reply: Reply) -> str:
 
 
 def _host(url: str) -> str:
-    return urlsplit(url).netloc.rpartition("@")[2]
+    return without_secrets(url).partition("//")[2].partition("/")[0]
 
 
-def _address(url: str) -> str:
+def without_secrets(url: str) -> str:
     """The URL without its login and query, either of which may hold a secret."""
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{_host(url)}{parts.path}"
+    return re.sub(r"//[^/]*@", "//", re.split(r"[?#]", url)[0])
 
 
 def _cause(error: BaseException) -> str:

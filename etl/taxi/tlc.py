@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from datetime import date
 
 import etl
-from etl.sources.http import Refused, Reply
+from etl.sources.http import Refused, Reply, without_secrets
 from etl.taxi.settings import TaxiSettings
 
 FIRST_MONTH = {"yellow": date(2009, 1, 1), "green": date(2014, 1, 1)}
@@ -83,7 +83,7 @@ def newest_month(color: str) -> date:
         if not reply.body.startswith(b"PAR1"):
             raise etl.EtlError(f"{reply.url} is not a Parquet file. {_ADVICE}")
         return month
-    host = etl.hide_passwords(TaxiSettings.load().url)
+    host = without_secrets(TaxiSettings.load().url)
     raise etl.EtlError(f"{host} has no {color} trips of {month:%Y-%m} or later. {_ADVICE}")
 
 

@@ -1,5 +1,6 @@
 import gzip
 import socket
+import time
 from datetime import timedelta
 from pathlib import Path
 
@@ -87,6 +88,22 @@ def test_a_silent_server_times_out(monkeypatch):
         host = f"127.0.0.1:{silent.getsockname()[1]}"
         with pytest.raises(Unreachable, match=f"{host}: timed out.*make demo"):
             Http().json(f"http://{host}")
+
+
+def test_a_slow_answer_of_a_host_that_is_there_is_asked_for_again(monkeypatch):
+    monkeypatch.setenv("ETL_HTTP__TIMEOUT_SECONDS", "0.5")
+    monkeypatch.setattr("etl.sources.http._UNREACHABLE_SECONDS", 0)
+    delays = [0, 1]
+    with Server(lambda _: time.sleep(delays.pop(0) if delays else 0) or Response.json(1)) as server:
+        http = Http()
+        assert http.json(server.url) == http.json(server.url) == 1
+
+
+@pytest.mark.parametrize("sign", "/?#[")
+def test_no_part_of_an_unescaped_password_is_shown(sign):
+    with pytest.raises(etl.EtlError, match=r"not a valid URL|Cannot reach") as caught:
+        Http().json(f"http://me:hunter{sign}gatherer@127.0.0.1:{free_port()}")
+    assert "hunter" not in str(caught.value) and "gatherer" not in str(caught.value)
 
 
 class Archive:

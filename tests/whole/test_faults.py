@@ -7,15 +7,18 @@ import shutil
 import signal
 import subprocess
 import time
+import tomllib
 from pathlib import Path
 
 import pytest
 
+from etl.demo.server import Response, Server
 from tests.support.databases import MariaDB, Postgres
 from tests.support.running import BIN, command, free_port, program, start
 
 soak = pytest.mark.soak
 ETL = shlex.quote(str(BIN / "etl"))
+SECRET = "s3cret-pl4nted"
 _clean = {}
 
 
@@ -156,19 +159,33 @@ def test_a_database_restarted_mid_run(kind, seed, heals, monkeypatch):
         heals()
 
 
-def test_no_password_reaches_the_output_or_the_data_folder(sources, postgres_server, monkeypatch):
-    secret = "s3cret-pl4nted"
-    postgres_server.execute(f"CREATE ROLE planted SUPERUSER LOGIN PASSWORD '{secret}'")
-    working = postgres_server.new_database().replace("test@", f"planted:{secret}@")
-    nowhere = f"planted:{secret}@127.0.0.1:{free_port()}"
-    good = {"ETL_WAREHOUSE": working, "ETL_SFGOV__TOKEN": secret, "ETL_WEATHER__API_KEY": secret}
+def assert_no_secret(outputs):
+    assert not [output for output in outputs if SECRET in output or "Traceback" in output]
+    files = [path for path in Path("data").rglob("*") if path.is_file()]
+    assert not [path for path in files if SECRET.encode() in os.fsencode(path) + path.read_bytes()]
+
+
+def test_no_password_reaches_the_output_or_the_data_folder(sources, postgres_server):
+    postgres_server.execute(f"CREATE ROLE planted SUPERUSER LOGIN PASSWORD '{SECRET}'")
+    working = postgres_server.new_database().replace("test@", f"planted:{SECRET}@")
+    nowhere = f"planted:{SECRET}@127.0.0.1:{free_port()}"
+    Path("key").write_text("not a key")
+    good = {
+        "ETL_WAREHOUSE": working,
+        "ETL_SFGOV__TOKEN": SECRET,
+        "ETL_SFGOV__DATASETS__CASES__TOKEN": SECRET,
+        "ETL_WEATHER__API_KEY": SECRET,
+        "ETL_LOGS__SSH__KEY_FILE": "key",
+        "ETL_LOGS__SSH__PASSPHRASE": SECRET,
+    }
+    tls = f"ssl_cert=key&ssl_key=key&ssl_key_password={SECRET}"
     bad = {
-        "ETL_ALERTS__URLS": f"json://{nowhere}/{secret}",
-        "ETL_LOGS__SSH__PASSWORD": secret,
+        "ETL_ALERTS__URLS": f"json://{nowhere}/{SECRET}",
+        "ETL_LOGS__SSH__PASSWORD": SECRET,
         "ETL_MLB__URL": f"http://{nowhere}",
         "ETL_TAXI__WAREHOUSE": f"hive://{nowhere}/etl?upload=sftp://{nowhere}/tmp",
-        "ETL_SFGOV__WAREHOUSE": f"mysql://{nowhere}/etl",
-        "ETL_WEATHER__CLIMATE_SOURCE": f"http://{nowhere}/climate.csv?key={secret}",
+        "ETL_SFGOV__WAREHOUSE": f"mysql://{nowhere}/etl?{tls}",
+        "ETL_WEATHER__CLIMATE_SOURCE": f"http://{nowhere}/climate.csv?key={SECRET}",
     }
     outputs = [command("etl", "run", env=good)]
     for arguments in ("run", "doctor", "status --alert", "verify"):
@@ -177,7 +194,30 @@ def test_no_password_reaches_the_output_or_the_data_folder(sources, postgres_ser
     outputs.append(
         str(postgres_server.execute("SELECT * FROM _etl_loads", working.rpartition("/")[2]))
     )
+    assert_no_secret(outputs)
 
-    assert not [output for output in outputs if secret in output or "Traceback" in output]
-    files = [path for path in Path("data").rglob("*") if path.is_file()]
-    assert not [path for path in files if secret.encode() in os.fsencode(path) + path.read_bytes()]
+
+def test_no_login_or_key_in_a_sources_url_is_shown_or_kept(sources):
+    settings = tomllib.loads(Path("etl.toml").read_text())
+    urls = {
+        f"ETL_{pipeline}__{key}".upper(): url
+        for pipeline in ("mlb", "taxi", "sfgov", "weather")
+        for key, url in settings[pipeline].items()
+        if key.endswith(("url", "climate_source"))
+    }
+    urls["ETL_SFGOV__DATASETS__CASES__URL"] = urls["ETL_SFGOV__URL"]
+    # Some services take a token as the user's name. Only a whole address can have a query.
+    login, query = f"//{SECRET}:{SECRET}@", f"?key={SECRET}"
+    good = {
+        name: url.replace("//", login) + (query if "WEATHER" in name else "")
+        for name, url in urls.items()
+    }
+    outputs = [command("etl", name, env=good) for name in ("run", "doctor")]
+    report = ("--module", "etl.weather", "WeatherReport", "--hot-day", 20, "--local-scheduler")
+    outputs.append(command("luigi", *report, "--log-level", "DEBUG", env=good))
+    for answer in (Response(status=404), Response.json({"teams": 1})):
+        with Server(lambda _, answer=answer: answer) as server:
+            bad = dict.fromkeys(urls, f"{server.url.replace('//', login)}/{query}")
+            outputs += [command("etl", name, env=bad, code=1) for name in ("run", "doctor")]
+    outputs.append(command("etl", "history", "--json", env=good))
+    assert_no_secret(outputs)
