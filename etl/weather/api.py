@@ -114,7 +114,8 @@ def read_matches(reply: Any) -> list[Match]:
         raise KeyError("results")
     return [
         Match(
-            Place.at(row["name"], row["latitude"], row["longitude"]),
+            # The geocoder leaves out every zero, also that of the equator or of Greenwich.
+            Place.at(row["name"], row.get("latitude", 0), row.get("longitude", 0)),
             row.get("country_code", ""),
             row.get("country", ""),
             tuple(row[level] for level in ("admin1", "admin2", "admin3") if level in row),

@@ -71,6 +71,13 @@ def test_a_common_name_is_looked_up_again_with_its_area(service):
     assert LocateCity("San Jose, UY").chosen()[0] == Place("San José, UY", 0.1, 1)
 
 
+def test_a_coordinate_that_the_geocoder_leaves_out_is_zero(service):
+    rows = [{"name": "Tema", "latitude": 5.6}, {"name": "Temara", "longitude": 30.1}]
+    service.replace("/v1/search", Response.json({"results": rows}))
+    build(LocateCity("Tema"))
+    assert LocateCity("Tema").chosen()[0] == Place("Tema", 5.6, 0)
+
+
 def test_spellings_of_one_place_share_its_rows_and_namesakes_stay_apart(service, sql):
     build(WeatherReport(cities=["Zurich", "Zürich", "47.370,8.54", "Paris", "Paris, US"]))
     build(WeatherReport(cities=["Home @ 47.37,8.54"]))
