@@ -65,6 +65,9 @@ def send(
 def _deliver(service: Any, title: str, body: str, attachments: Sequence[Path]) -> bool:
     import apprise
 
+    # By default Apprise sends a long text whole, and Discord, Telegram and others refuse it.
+    if service.overflow_mode == apprise.OverflowMode.UPSTREAM:
+        service.overflow_mode = apprise.OverflowMode.SPLIT
     # Apprise reads a plain name as a URL, in which `%`, `?` and `#` would mean something.
     files = [path.absolute().as_uri() for path in attachments if service.attachment_support]
     return bool(

@@ -26,6 +26,15 @@ def test_text_stays_text_and_files_are_attached(mailbox, tmp_path):
     assert attachments_of(message) == {"stats.csv": b"a,b\n"}
 
 
+def test_a_text_too_long_for_the_service_comes_in_parts(mailbox, monkeypatch):
+    monkeypatch.setattr("apprise.plugins.email.NotifyEmail.body_maxlen", 2000)
+    lines = [f"{number} {'x' * 200}" for number in range(20)]
+    alerts.send("Title", "\n".join(lines))
+    parts = [text_of(message).strip().splitlines() for message in mailbox.messages]
+    assert len(parts) == 3
+    assert [line for part in parts for line in part] == lines
+
+
 def test_a_failed_delivery_shows_no_url_and_holds_back_no_other(mailbox, monkeypatch, caplog):
     caplog.set_level(logging.DEBUG)
     dead = f"json://user:hunter2@127.0.0.1:{free_port()}/secret-token"
