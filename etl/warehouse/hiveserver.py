@@ -4,6 +4,7 @@ import contextlib
 import getpass
 import logging
 import re
+import ssl
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +20,8 @@ from etl.warehouse.statement import Dialect
 # A running statement is polled, so even a long one never leaves the server silent for long.
 _SILENT_SECONDS = 120
 _SETTINGS = {
-    "set:hiveconf:spark.sql.session.timeZone": "UTC",
+    # Spark takes a variable for a setting. Hive with authorisation on refuses Spark's settings.
+    "set:hivevar:spark.sql.session.timeZone": "UTC",
     # Statistics do not follow a change of location.
     "set:hiveconf:hive.compute.query.using.stats": "false",
     "set:hiveconf:hive.resultset.use.unique.column.names": "false",
@@ -31,6 +33,9 @@ _REMEDIES = {
     "SCHEMA_NOT_FOUND": "Run a pipeline that loads a table first.",
     "validating the login": "Check the user and the password in the warehouse setting.",
     "read 0 bytes": "Check that the server is up, and the URL's auth and ssl. Then run again.",
+    # Thrift says no more than this of a certificate that it does not trust.
+    "Could not connect to any": "Check that the server is running there. With TLS, check ssl_ca.",
+    "None of the mechanisms": "auth=GSSAPI needs a package: pip install kerberos",
 }
 
 
@@ -179,6 +184,11 @@ def connect(address: Address) -> Iterator[Session]:
     for library in ("impala", "thrift"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
     user, options = address.user or getpass.getuser(), address.options
+    if "ssl_ca" in options:
+        try:
+            ssl.create_default_context(cafile=options["ssl_ca"])
+        except OSError as error:
+            raise EtlError(f"Cannot use the warehouse URL's ssl_ca: {error.strerror}.") from None
     try:
         connection = dbapi.connect(
             address.host,

@@ -56,7 +56,8 @@ class Lake:
     def sweep(self, seconds: int, current: Callable[[Mapping[str, object]], str | None]) -> None:
         """Remove the versions retired that long ago, unless they are `current` after all."""
         notes: dict[str, list[int]] = {}
-        for path in self._files.ls(f"{self._root}/{_RETIRED}", detail=False):
+        # Not ls(), which fails on an object store, where an empty folder does not exist.
+        for path in self._files.find(f"{self._root}/{_RETIRED}"):
             if note := re.search(r"/(\d+)\.([\w-]+)$", path):
                 notes.setdefault(note[2], []).append(int(note[1]))
         for version, times in notes.items():

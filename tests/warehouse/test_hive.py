@@ -7,12 +7,13 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 
 from etl import EtlError, Table, Warehouse
 from etl.demo.server import Server
 from etl.demo.taxi import Host, write_trips
 from etl.taxi import LoadTrips, TaxiReport
-from etl.warehouse import hiveserver
+from etl.warehouse import hiveserver, lake
 from tests.support.kills import Killer, polling
 from tests.support.running import attempt, build, command, free_port
 from tests.support.spark import Spark
@@ -61,12 +62,28 @@ def test_what_hive_cannot_do_is_refused_before_any_work(nowhere, monkeypatch):
         ("?upload=sftp://me:hunter2@127.0.0.1/lake", "Add &location="),
         ("?upload=lake&keep_hours=long", "keep_hours should be a whole number"),
         ("?upload=lake", "Check that the server is running"),
+        ("?upload=lake&ssl_ca=missing.pem", "ssl_ca: No such file"),
     ],
 )
 def test_a_mistake_in_the_url_is_named(nowhere, options, message):
     with pytest.raises(EtlError, match=message) as caught:
         things(nowhere + options).exists()
     assert "hunter2" not in str(caught.value)
+
+
+def test_an_object_store_has_no_empty_folder_to_sweep(tmp_path):
+    class Bucket(MemoryFileSystem):
+        def makedirs(self, path, exist_ok=False):
+            pass
+
+    files = lake.Lake(Bucket(), str(tmp_path))
+    files.prepare()
+    files.reprieve(files.retire("new", {}))
+    files.sweep(0, lambda partition: "new")
+    files.add("old", Path(__file__), "{}")
+    files.retire("old", {})
+    files.sweep(0, lambda partition: "new")
+    assert files.receipt("old") is None
 
 
 @hive
@@ -82,6 +99,7 @@ def test_both_readers_agree_on_times_decimals_and_added_columns(hive_server):
             "SELECT moment, money, n, more FROM things ORDER BY p",
             "readers",
         ) == [(moment, money, 1, None), (None, Decimal("0.50"), 2, "new")]
+    assert held(table, "p, moment") == [(1, moment), (2, None)]
 
 
 @hive
@@ -116,16 +134,16 @@ def test_the_location_is_the_receipt_and_old_folders_go_later(hive_server, monke
 
 @hive
 def test_an_upload_over_sftp_verifies_the_host(hive_server, sshd, tmp_path):
-    lake = hive_server.folder / "by sftp"
-    url = f"{hive_server.url('remote', sshd.url(lake))}&location={lake}&keep_hours=0"
+    folder = hive_server.folder / "by sftp"
+    url = f"{hive_server.url('remote', sshd.url(folder))}&location={folder}&keep_hours=0"
     with pytest.raises(EtlError, match="SHA256:"):
         load(things(f"{url}&ssh_folder={tmp_path}"), ONE)
-    assert not lake.exists()
+    assert not folder.exists()
     table = things(f"{url}&ssh_folder={sshd.client}")
     load(table, ONE)
     load(table, TWO)
     assert table.count() == table.receipt().stored["rows"] == 2
-    assert len(list(lake.glob("remote/things/*-*"))) == 1
+    assert len(list(folder.glob("remote/things/*-*"))) == 1
 
 
 @hive
