@@ -47,7 +47,7 @@ def add(task: etl.Task, name: str, path: Path) -> None:
             guard_shrinkage(task, last.rows, state.rows, at_most=dataset.max_shrink)
 
     values = "".join(f"{duck.name(h)}::VARCHAR AS {duck.name(f)}, " for f, h in headers.items())
-    rows = f"SELECT {values}_row, _fault, _text FROM ({table.source})"
+    rows = f"SELECT {values}_row, {_fault(table)} AS _fault, _text FROM ({table.source})"
     text = batches.Text.of(path.name, rows, state, task.scratch)
     with duck.connect(task.scratch) as db:
         _require_whole_keys(db, text, key)
@@ -60,6 +60,15 @@ def add(task: etl.Task, name: str, path: Path) -> None:
     checks.admit(task, text, plan, dataset)
     batches.add(raw, text)
     task.record(rows_read=state.rows, imported=path.name)
+
+
+def _fault(table: tables.Table) -> str:
+    """SQL for a row's fault. A count of the rows, in a row of its own, would pass for a key."""
+    if table.is_json or len(table.columns) < 3:
+        return "_fault"
+    first, *rest = (f"{duck.name(column)}::VARCHAR" for column in table.columns)
+    is_count = f"{first} = '{table.rows - 1}' AND coalesce({', '.join(rest)}) IS NULL"
+    return f"if({is_count}, 'it is a count of the rows', _fault)"
 
 
 def _require_whole_keys(db: duck.Connection, text: batches.Text, key: list[str]) -> None:

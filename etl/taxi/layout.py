@@ -15,6 +15,7 @@ from etl.stage import Check, not_null, satisfies, unique
 _MONEY = "DECIMAL(12,2)"
 # A spreadsheet writes 12/1/20, and R and databases write a word for no value.
 _NULLS = ("NA", "NULL", r"\N")
+_TRIMMED = "nullif(trim(value::VARCHAR), '')"
 _SPELLING = Spelling(first_year=2000, nulls=_NULLS, local_times=True)
 
 
@@ -57,11 +58,16 @@ _OCCASIONAL = {
 }
 _ZONES = {
     "location_id": Column("INTEGER"),
-    "borough": Column("VARCHAR"),
-    "zone": Column("VARCHAR"),
-    "service_zone": _optional("VARCHAR"),
+    "borough": Column("VARCHAR", sql=_TRIMMED),
+    "zone": Column("VARCHAR", sql=_TRIMMED),
+    "service_zone": _optional("VARCHAR", sql=_TRIMMED),
 }
-ZONE_CHECKS = [not_null("location_id"), unique("location_id")]
+ZONE_CHECKS = [
+    not_null("location_id"),
+    unique("location_id"),
+    # A count of the rows, below them, would pass for a zone.
+    satisfies("coalesce(borough, zone) IS NOT NULL", "has a name").quarantine(),
+]
 # A spreadsheet's row of totals would pass for a trip, and double the takings.
 _NO_TOTAL_ROW = satisfies("coalesce(pickup_at, dropoff_at) IS NOT NULL", "has a time").quarantine()
 
@@ -81,7 +87,8 @@ _WORDS = {
         },
     ),
 }
-_IS_WORD = r"regexp_matches(value, '[^\d\s.,+-]')"
+# `#2` and `#N/A` are no codes, but a row that is commented out and a spreadsheet's error.
+_IS_WORD = r"regexp_full_match(value, '[\s.,+-]*[^\d#\s.,+-][^\d#]*')"
 # Until then, store_and_forward could be 1 or 0.
 _LAST_YEAR_OF_DIGITS = 2010
 _YES_OR_NO = """CASE
@@ -153,12 +160,14 @@ def require_trips_of(file: TripFile, color: str) -> None:
         ).fetchall()
         if 2 * inside > table.rows:
             return
-        [(usual, count)] = db.execute(
-            f"SELECT strftime(pickup_at, '%Y-%m'), count(*) FROM ({typed.sql}) "
+        [(usual, count, fault)] = db.execute(
+            "SELECT strftime(pickup_at, '%Y-%m'), count(*), "
+            f"arg_min('In row ' || _row || ', ' || _fault, _row) FROM ({typed.sql}) "
             "GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 1"
         ).fetchall()
     if usual is None:
         advice = f"{count:,} have no pickup time that can be read: write it as 2020-12-31 23:59."
+        advice += f" {fault}." if fault else ""
     elif 2 * count > table.rows:
         advice = f"Most are from {usual}: load it with --month {usual}."
     else:
@@ -200,7 +209,7 @@ def _columns(file: TripFile) -> dict[str, Column]:
     if file.month.year <= _LAST_YEAR_OF_DIGITS:
         columns["store_and_forward"] = replace(columns["store_and_forward"], sql=_YES_OR_NO)
     elif file.is_text:
-        flag = f"if(value::VARCHAR IN {duck.literal(_NULLS)}, NULL, value)"
+        flag = f"if({_TRIMMED} IN {duck.literal(_NULLS)}, NULL, {_TRIMMED})"
         columns["store_and_forward"] = replace(columns["store_and_forward"], sql=flag)
     for name, (text_name, words) in _WORDS.items():
         if (given := found[name]) and _has_words(file, given):

@@ -225,3 +225,8 @@ def test_a_field_with_a_reserved_name_is_refused_from_the_portal_and_renamed_in_
     assert [sorted(row.values()) for row in rows("sfgov_shops")] == [
         ["a", "first", "second", "third"]
     ]
+
+
+def test_a_count_below_the_rows_is_no_case(site):
+    load(source=file(EXPORT.replace("\n2,", "\n7,") + "2,,,,,,,,\n"))
+    assert sorted(cases()) == [1, 7]

@@ -59,6 +59,9 @@ SAVED = {
     "all quoted": '"id","zone","note"\n"007","N/A","café"\n"2","NA",""\n',
     "spaced header": CLEAN.replace("id,zone", " id , zone "),
     "spaces after separators": 'id, "zone", note\n007, "N/A", café\n\n2, NA, \n',
+    "joined files": CLEAN.replace("2,NA", "id,zone,note\n2,NA"),
+    "joined files with marks": CLEAN.replace("2,NA", '\ufeff"id","zone","note"\n2,NA'),
+    "ctrl-z": CLEAN.strip() + "\x1a",
     "json array": json.dumps(OBJECTS),
     "json indented": json.dumps(OBJECTS, indent=2),
     "json lines": "\r\n\r\n".join(map(json.dumps, OBJECTS)),
@@ -270,3 +273,28 @@ def test_a_row_that_starts_with_a_hash_is_the_header_only_if_no_other_can_be():
     with pytest.raises(EtlError, match=r"Row 1 .* may be a comment or the header"):
         read("# by name, city\nname,city\nAnn,Bern\n")
     assert rows(read("# by name, city\nname,city\nAnn,Bern\n", ["city"])) == [("Ann", "Bern")]
+
+
+@pytest.mark.parametrize("footer", ["Total,,3", 'Grand total:,"1,200.50",$3\n\nSource: us,,\nNote'])
+def test_a_row_of_totals_is_set_aside(footer):
+    table = read(f"name,a,b\nx,1,1\ny,2,2\n{footer}\n")
+    faults = rows(table, "_row, name, _fault")[:3]
+    assert faults == [(2, "x", None), (3, "y", None), (4, None, "it is a row of totals")]
+    assert originals(table)[4] == {"_text": footer.partition("\n")[0]}
+
+
+@pytest.mark.parametrize(
+    "body", ["x,1\nTotal,1\nx,2\nTotal,2", "Shell,1\nTotal,2\nBP,3", "BP,UK\nTotal,FR", "Total,1"]
+)
+def test_a_total_among_the_data_is_data(body):
+    assert originals(read(f"name,value\n{body}\n")) == {}
+
+
+def test_a_row_that_shares_values_with_the_header_is_data():
+    assert rows(read("a,b\na,1\n,b\na,\n")) == [("a", "1"), (None, "b"), ("a", None)]
+    assert rows(read("a\nb\na\n")) == [("b",), ("a",)]
+
+
+def test_rows_that_a_spreadsheet_kept_in_one_cell_are_named():
+    with pytest.raises(EtlError, match="Each row is one quoted field"):
+        read('"id,zone"\n"1,A"\n', ["id"]).typed({"id": "BIGINT"})

@@ -216,3 +216,22 @@ def test_a_file_saved_by_r_loses_no_trip_and_adds_no_column():
         (1, 2, "N"),
     ]
     assert LoadTrips().output().columns() == columns
+
+
+@pytest.mark.parametrize("vendor", ["#1", "#N/A", "'1"])
+def test_a_commented_row_or_a_spoilt_code_is_no_vendor(vendor):
+    build(LoadTrips(source=csv_file(trip(), vendor + trip()[1:])))
+    assert rows("SELECT vendor_id FROM taxi_trips") == [(1,)]
+    assert "vendor_text" not in LoadTrips().output().columns()
+
+
+def test_a_zone_lookup_loses_its_padding_and_its_count():
+    source = csv_file("1, Queens ,A ", "7,Queens,", "2,,", header="LocationID,Borough,Zone")
+    build(LoadZones(source=source))
+    found = rows("SELECT location_id, borough, zone FROM taxi_zones ORDER BY 1")
+    assert found == [(1, "Queens", "A"), (7, "Queens", None)]
+
+
+def test_rows_that_do_not_fit_the_header_are_named():
+    error = attempt(LoadTrips(source=csv_file(f"1,{trip()}"))).error
+    assert "In row 2, the header has 6 fields and this row has 7." in error

@@ -18,12 +18,15 @@ import pyarrow.parquet
 
 from etl.core.errors import EtlError
 from etl.sources.tables import text
-from etl.sources.tables.layout import Layout, split, trimmed
+from etl.sources.tables.layout import Layout, is_figure, split, trimmed
 
 # Arrow lets a quote run to the end of the file. This last line is then no row of its own.
 _END = "\x04\x03\x04"
 _MAX_MISFITS_IN_A_ROW = 1_000_000
 _ROW_GROUP_BYTES = 16 << 20
+_TOTAL = r"(?i)^\s*(grand )?(totals?|sum)[\s:]*$"
+# Notes may follow a row of totals.
+_FOOTER_ROWS = 10
 
 
 def convert(chunks: Iterator[str], layout: Layout, file: str, to: Path) -> int:
@@ -37,7 +40,7 @@ def convert(chunks: Iterator[str], layout: Layout, file: str, to: Path) -> int:
     parser = _Parser(layout, file)
     count = 0
     with pyarrow.parquet.ParquetWriter(to, parser.schema, write_statistics=False) as writer:
-        for group in _grouped(parser.tables(data)):
+        for group in parser.groups(data):
             writer.write_table(group)
             count += len(group)
     if parser.doubts_quotes:
@@ -47,25 +50,16 @@ def convert(chunks: Iterator[str], layout: Layout, file: str, to: Path) -> int:
 
 
 def _copy(chunks: Iterator[str], to: Path, file: str) -> None:
-    unbroken = 0
+    unbroken, last = 0, ""
     with to.open("w", encoding="utf-8", newline="") as copy:
         for chunk in chunks:
             unbroken = 0 if "\n" in chunk or "\r" in chunk else unbroken + len(chunk)
             if unbroken > text.MAX_ROW_BYTES:
                 raise text.too_long(file)
-            copy.write(chunk)
-        copy.write(f"\n{_END}\n")
-
-
-def _grouped(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    group: list[pa.Table] = []
-    for table in tables:
-        group.append(table)
-        if sum(part.nbytes for part in group) > _ROW_GROUP_BYTES:
-            yield pa.concat_tables(group)
-            group = []
-    if group:
-        yield pa.concat_tables(group)
+            copy.write(last)
+            last = chunk
+        # Windows' `copy a.csv+b.csv` ends the file with Ctrl-Z.
+        copy.write(last.removesuffix("\x1a") + f"\n{_END}\n")
 
 
 class _Parser:
@@ -79,7 +73,31 @@ class _Parser:
         texts = [(name, pa.string()) for name in (*layout.names, "_fault", "_text")]
         self.schema = pa.schema([*texts, ("_row", pa.int64())])
 
-    def tables(self, data: Path) -> Iterator[pa.Table]:
+    def groups(self, data: Path) -> Iterator[pa.Table]:
+        group = [self._no_rows()]
+        for table in self._tables(data):
+            group.append(table)
+            # The last two stay, so that the file's end is seen together with rows before it.
+            if sum(part.nbytes for part in group[:-2]) > _ROW_GROUP_BYTES:
+                yield pa.concat_tables(group[:-2])
+                del group[:-2]
+        yield self._without_totals(pa.concat_tables(group))
+
+    def _without_totals(self, end: pa.Table) -> pa.Table:
+        """Fault a `Total` with figures below the data. One that recurs is a category."""
+        labelled = pc.indices_nonzero(pc.match_substring_regex(end[0].combine_chunks(), _TOTAL))
+        if len(labelled) != 1 or (at := labelled[0].as_py()) < max(len(end) - _FOOTER_ROWS, 1):
+            return end
+        row, *below = end.slice(at).to_pylist()
+        cells = tuple(row[name] for name in self._layout.names)
+        figures = [cell for cell in cells[1:] if cell and cell.strip()]
+        is_last = not any(note[name] for note in below for name in self._layout.names[1:])
+        if not (figures and all(map(is_figure, figures)) and is_last):
+            return end
+        row = {"_fault": "it is a row of totals", "_text": self._join(cells), "_row": row["_row"]}
+        return pa.concat_tables([end[:at], pa.Table.from_pylist([row, *below], self.schema)])
+
+    def _tables(self, data: Path) -> Iterator[pa.Table]:
         fields = [str(number) for number in range(self._layout.width)]
         try:
             with pyarrow.csv.open_csv(
@@ -132,6 +150,8 @@ class _Parser:
             [*batch.columns[:named], nothing, nothing, numbers], schema=self.schema
         )
         unwanted = _blank(batch.columns[:named])
+        if named > 1:
+            unwanted = pc.or_(unwanted, _headers(batch.columns[:named], self._layout.names))
         if batch.columns[named:] and not pc.all(tidy := _blank(batch.columns[named:])).as_py():
             overfull = pc.invert(tidy)
             rows = zip(*batch.filter(overfull).to_pydict().values(), strict=True)
@@ -180,11 +200,25 @@ class _Parser:
 
 def _blank(columns: list[pa.StringArray]) -> pa.BooleanArray:
     """The rows with nothing but spaces in these columns."""
-    masks = (pc.or_kleene(pc.is_null(column), pc.utf8_is_space(column)) for column in columns)
-    for blank in itertools.accumulate(masks, pc.and_):
-        if not blank.true_count:
+    return _all(pc.or_kleene(pc.is_null(column), pc.utf8_is_space(column)) for column in columns)
+
+
+def _headers(columns: list[pa.StringArray], names: list[str]) -> pa.BooleanArray:
+    """The rows that repeat the header, as in files that were joined, byte order mark and all."""
+    bare = (pc.utf8_trim(column, ' "\ufeff') for column in columns)
+    # A column with no name in the header has been given its number.
+    written = ("" if name == f"column_{n}" else name for n, name in enumerate(names, 1))
+    return _all(
+        pc.fill_null(pc.equal(cells, name), not name)
+        for cells, name in zip(bare, written, strict=True)
+    )
+
+
+def _all(masks: Iterator[pa.BooleanArray]) -> pa.BooleanArray:
+    for every in itertools.accumulate(masks, pc.and_):
+        if not every.true_count:
             break
-    return blank
+    return every
 
 
 def _strictly(data: Path, layout: Layout, file: str) -> Iterator[list[str]]:

@@ -74,9 +74,9 @@ def find(start: str, expect: Sequence[str], file: str) -> Layout:
         raise EtlError(f"{file} is not text. Give a CSV, JSON or Parquet file.")
     below = [row.cells for row in rows if row.number > header.number]
     # Years and dates do name columns, but not a first one that holds more of them.
-    starts_as_data = all(_is_figure(row[0]) for row in [cells, *below[:1]])
+    starts_as_data = all(is_figure(row[0]) for row in [cells, *below[:1]])
     is_named = wanted.intersection(map(columns.key, cells))
-    if not is_named and (starts_as_data or _is_figure("".join(cells))):
+    if not is_named and (starts_as_data or is_figure("".join(cells))):
         raise EtlError(
             f"{file} has no header: row {header.number} holds values, not names. "
             "Add a row of column names above the data."
@@ -135,9 +135,9 @@ def _past_comments(header: _Row, rows: list[_Row], file: str) -> _Row:
         return header
     below = [row for row in rows if row.number > header.number]
     first, *rest = list(itertools.dropwhile(_is_comment, below)) or [header]
-    if first is header or any(map(_is_figure, first.cells)) or first.filled < len(first.cells):
+    if first is header or any(map(is_figure, first.cells)) or first.filled < len(first.cells):
         return header
-    if any(_is_figure(cell) for row in rest for cell in row.cells):
+    if any(is_figure(cell) for row in rest for cell in row.cells):
         return first
     raise EtlError(
         f"Row {header.number} of {file} starts with #, and may be a comment or the header. "
@@ -157,7 +157,7 @@ def _is_comment(row: _Row) -> bool:
     return row.cells[0].startswith("#")
 
 
-def _is_figure(cell: str) -> bool:
+def is_figure(cell: str) -> bool:
     """A number, a date or the like: digits and no letter."""
     return bool(re.search(r"\d", cell)) and not re.search(r"[^\W\d_]", cell)
 

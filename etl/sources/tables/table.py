@@ -82,9 +82,10 @@ class Table:
         # JSON with no rows has no names either.
         if missing and (self.columns or self.rows):
             has = ", ".join(list(self.columns)[:40]) or "none"
-            raise EtlError(
-                f"{self.name} has no column {', '.join(missing)}. Its columns are: {has[:800]}."
-            )
+            found = f"Its columns are: {has[:800]}."
+            if len(self.columns) == 1 and "," in has:
+                found += " Each row is one quoted field: split it (in Excel, Text to Columns)."
+            raise EtlError(f"{self.name} has no column {', '.join(missing)}. {found}")
 
     @property
     def _names(self) -> str:
