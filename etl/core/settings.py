@@ -5,6 +5,7 @@ import difflib
 import importlib.util
 import json
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -37,6 +38,13 @@ def _web_address(url: str) -> str:
     if not url.lower().startswith(("http://", "https://")):
         raise ValueError("should start with http:// or https://")
     return url.rstrip("/")
+
+
+def _posix_path(path: Path) -> Path:
+    # Between double quotes, TOML reads the \t of C:\temp as a tab.
+    if re.search(r"^[A-Za-z]:/|[\\\0-\x1f]", str(path)):
+        raise ValueError("looks like a Windows path. Write it with /, such as /mnt/c/data in WSL")
+    return path
 
 
 T = TypeVar("T")
@@ -95,7 +103,9 @@ class Section(Options):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            faults = [cls._explain(fault, kind) for fault in error.errors()]
+            # A default that follows from a faulty setting is no fault of its own.
+            causes = [f for f in error.errors() if f["type"] != "default_factory_not_called"]
+            faults = [cls._explain(fault, kind) for fault in causes]
             raise EtlError("\n".join(faults)) from None
 
     @classmethod
@@ -122,7 +132,7 @@ class Settings(Section):
 
     section: ClassVar[str] = ""
 
-    data_dir: Path = Path("data")
+    data_dir: Annotated[Path, AfterValidator(_posix_path)] = Path("data")
     warehouse: SecretStr | None = None
     invented: bool = Field(False, description="Label every report as made of invented data.")
 
@@ -130,8 +140,18 @@ class Settings(Section):
     def _given(cls) -> dict[str, Any]:
         values = {}
         for key, value in _file().items():
-            if not isinstance(value, dict) or not _is_section(key):
+            if key == "etl":
+                raise EtlError(
+                    f"In {config_path()}, leave out `etl`: write [taxi] for [etl.taxi], and put "
+                    "the general settings above the first section."
+                )
+            if not isinstance(value, dict) or key in cls.model_fields or not _is_section(key):
                 values[key] = value
+            elif "data_dir" in value and _is_ours(key):
+                raise EtlError(
+                    f"In {config_path()}, data_dir is under [{key}]. "
+                    "Move it above the first section."
+                )
         for key in cls.model_fields:
             if text := os.environ.get(f"ETL_{key.upper()}"):
                 values[key] = text
@@ -214,13 +234,16 @@ def _read_file() -> dict[str, Any]:
         raise EtlError(f"Cannot read the settings file {path}: {cause}") from None
 
 
+def _is_ours(name: str) -> bool:
+    return name in RESERVED_SECTIONS or (
+        name.isidentifier() and bool(importlib.util.find_spec(f"etl.{name}"))
+    )
+
+
 def _is_section(name: str) -> bool:
     """A run imports one pipeline only, so the others' sections are known by their modules."""
-    if name in _declared:
+    if name in _declared or _is_ours(name):
         return True
     return name.isidentifier() and bool(
-        importlib.util.find_spec(f"etl.{name}")
-        or importlib.util.find_spec(name)
-        or Path(name).is_dir()
-        or Path(f"{name}.py").is_file()
+        importlib.util.find_spec(name) or Path(name).is_dir() or Path(f"{name}.py").is_file()
     )

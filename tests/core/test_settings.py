@@ -7,6 +7,7 @@ import etl
 from etl.core.settings import data_dir, warehouse_url
 from etl.mlb import WriteReport
 from etl.mlb.settings import MlbSettings
+from etl.taxi.settings import TaxiSettings
 
 
 class Login(etl.Options):
@@ -68,8 +69,13 @@ def test_a_file_saved_on_windows():
         ("[mlb\n", "Cannot read the settings file .* line 1"),
         ("a = " + "[" * 100_000, "Cannot read the settings file"),
         ("#" * 2_000_000, "larger than 1 MiB"),
+        ("[etl.mlb]\ngames = 2", r"write \[taxi\] for \[etl.taxi\]"),
+        ("[warehouse]\nurl = 'postgresql://a'", "Setting warehouse: Input should be a"),
+        ("[taxi]\ndata_dir = 'x'", r"data_dir is under \[taxi\]"),
+        ('data_dir = "etl\\temp"', "data_dir: looks like a Windows path"),
+        ("data_dir = 'C:/data'", "data_dir: looks like a Windows path"),
     ],
-    ids=range(9),
+    ids=range(14),
 )
 def test_a_bad_setting_is_named(text, message):
     write(text)
@@ -89,3 +95,9 @@ def test_an_error_never_quotes_a_secret():
         ShopSettings.load()
     assert "hunter2" not in str(caught.value)
     assert str(etl.EtlError("at mysql://me:p@ss/w@db/x")) == "at mysql://me:***@db/x"
+
+
+def test_a_default_that_follows_from_a_bad_setting_is_not_blamed():
+    write("[taxi]\ncolor = 'blue'")
+    with pytest.raises(etl.EtlError, match=r"\ASetting taxi.color: .*\Z"):
+        TaxiSettings.load()
