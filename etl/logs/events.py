@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 from etl.logs import grouping, layouts
-from etl.logs.layouts import ERROR_LEVELS, LEVELS, NUMBERED_LEVELS, Header
+from etl.logs.layouts import ERROR_LEVELS, FIELD_LEVELS, LEVELS, Header
 from etl.logs.settings import LogSettings
 
 # The rest of a longer event is only in the raw layer.
@@ -48,8 +48,8 @@ class Parser:
         self._levels = {*ERROR_LEVELS, *settings.exception_levels}
         self._start = f"^{_NOISE}(?:{layouts.START})"
         words = [word for word, level in LEVELS.items() if level in self._levels]
-        numbers = [number for number, level in NUMBERED_LEVELS.items() if level in self._levels]
-        self._wanted = rf'(?i){"|".join(words)}|level"\s*:\s*"?(?:{"|".join(numbers)})'
+        values = [value for value, level in FIELD_LEVELS.items() if level in self._levels]
+        self._wanted = f"(?i){'|'.join(words)}|{layouts.LEVEL_FIELD}(?:{'|'.join(values)})"
         # Most lines show at once that they begin an event of no interest, and are read no further.
         others = "|".join(sorted(LEVELS.keys() - words))
         self._dull = rf"^{layouts.DULL_START}(?:{others})[ \]:]"

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 ERROR_LEVELS = ("ERROR", "FATAL", "CRITICAL", "SEVERE")
 _SPELLINGS = {
-    "ERROR": "ERR EROR",
-    "FATAL": "FTL PANIC DPANIC EMERG EMERGENCY",
+    "ERROR": "ERR ERRO EROR",
+    "FATAL": "FTL FATA PANIC DPANIC EMERG EMERGENCY",
     "CRITICAL": "CRIT",
     "SEVERE": "",
     "WARN": "WARNING WRN",
@@ -23,8 +23,15 @@ _SPELLINGS = {
 }
 # Each word for a level, with the level's name in the table.
 LEVELS = {word: level for level, more in _SPELLINGS.items() for word in (level, *more.split())}
-# As pino and Bunyan write them.
-NUMBERED_LEVELS = {"20": "DEBUG", "30": "INFO", "40": "WARN", "50": "ERROR", "60": "FATAL"}
+# These are levels only in a field of their own: pino's and Bunyan's numbers, and syslog's alert.
+FIELD_LEVELS = {
+    "20": "DEBUG",
+    "30": "INFO",
+    "40": "WARN",
+    "50": "ERROR",
+    "60": "FATAL",
+    "ALERT": "FATAL",
+}
 
 _MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"]
 _MONTH = "|".join(_MONTHS)
@@ -40,7 +47,8 @@ _LEAD = rf"(?:\[\[\]\] |\[?(?:{_LEVEL}) *\]?[ :|-]{{1,5}}(?:\[[^\]]*\] )?|time=\
 
 _KEYS = {
     "time": ("@timestamp", "timestamp", "time", "ts", "asctime", "timeMillis", "epochSecond", "t"),
-    "level": ("log.level", "level", "levelname", "severity", "lvl"),
+    # Beside `levelname`, a `level` of 40 is Python's ERROR and not pino's WARN.
+    "level": ("log.level", "levelname", "level", "severity", "lvl"),
     "message": ("formattedMessage", "message", "msg", "event", "error.message"),
     "app": ("service.name", "service", "app", "application"),
     "module": ("log.logger", "logger", "logger_name", "loggerName", "component", "name"),
@@ -59,20 +67,31 @@ _JSON_PAIRS = {
 
 # The starts run in RE2, over every line.
 DULL_START = rf"(?:\[\[\]\] |\[)?{_STAMP}(?:[ |-]+|\]\[| \[(?:main|[\w-]*\d)\] +)"
-_TIME_KEY, _LEVEL_KEY = (f"(?:{'|'.join(_KEYS[key])})" for key in ("time", "level"))
+_TIME_KEY, _LEVEL_KEY, _MESSAGE_KEY = (
+    f"(?:{'|'.join(_KEYS[key])})" for key in ("time", "level", "message")
+)
+LEVEL_FIELD = rf"""{_LEVEL_KEY}(?:"\s*:\s*|=)["']?"""
 _HAS_TIME, _HAS_LEVEL = (rf'"{key}"\s*:' for key in (_TIME_KEY, _LEVEL_KEY))
 _JSON_START = rf"\{{.*(?:{_HAS_TIME}.*{_HAS_LEVEL}|{_HAS_LEVEL}.*{_HAS_TIME})"
-_LOGFMT_START = rf"(?:\w+=.* )?(?:{_TIME_KEY}=.* {_LEVEL_KEY}=|{_LEVEL_KEY}=.* {_TIME_KEY}=)"
+_PAIRS = r"(?:[\w.@-]+=.* )?"
+_LOGFMT_START = rf"{_PAIRS}(?:{_TIME_KEY}=.* {_LEVEL_KEY}=|{_LEVEL_KEY}=.* {_TIME_KEY}=)"
 START = f"{_LEAD}{_STAMP}|{_JSON_START}|{_LOGFMT_START}"
 # A line in no known layout that still plainly begins an event: it has a clock near its start, is
 # as Python's root logger, uvicorn or java.util.logging write by default, or is a timeless record.
 STRAY_START = (
     rf"(?:[^\s:{{][^\t\n:{{]{{0,40}}| {{1,3}}\[?[\d/-]+[T ])?\d\d:\d\d:\d\d"
     rf"|(?:{_LEVEL}):(?:[\w.]+:|  )|(?:CRITICAL|SEVERE): "
-    rf"|\{{.*{_HAS_LEVEL}|{_LEVEL_KEY}="
+    rf"|\{{.*{_HAS_LEVEL}|{_PAIRS}{_LEVEL_KEY}="
 )
 
-_PAIR = re.compile(rf'(?<!\S)([\w.@]++)=(?:"((?:[^"\\]|\\.)*+)"?|({_STAMP}|\S*+))', re.ASCII)
+_KEY = r"[\w.@-]++"
+# A format such as `msg=%(message)s` quotes nothing, so a bare message runs to the next key.
+_WORDS = rf"(?:(?<=msg=)|(?<=message=))\S++(?: ++(?!{_KEY}=)\S++)*+"
+_PAIR = re.compile(
+    rf"""(?<!\S)({_KEY})=(?:(["'])((?:(?!\2)[^\\]|\\.)*+)\2?|({_WORDS}|{_STAMP}|\S*+))""", re.ASCII
+)
+_SAYS = re.compile(rf"{_LEVEL_KEY}=|(?:.* )?{_MESSAGE_KEY}=")
+_CAUSE_KEYS = ("err", "error")
 _STAMPED = re.compile(_STAMP, re.ASCII)
 _CLOCKED = re.compile(_CLOCK, re.ASCII)
 _UNTIMED = re.compile(rf"({_LEVEL}):(?:([\w.]++):)?(.*)")
@@ -115,10 +134,10 @@ _MARKED = re.compile(
 _LOGGER_FIRST = re.compile(r"[ \]|-]++(?:\[[^\]]*+\] )?(\w++(?:\.\w++)*+)[ |.-]++$")
 _NUMBERS = re.compile(
     r"(?:(\d{4}|\d\d)[-/]?(\d\d)[-/]?(\d\d)|(\d\d?)[ /-](\w{3})[ /-](\d{4}))"
-    r"[T /:](\d\d):?(\d\d):?(\d\d)(?:[.,:](\d++))? ?(Z|[+-]\d\d:?\d\d)?",
+    r"[T /:](\d\d):?(\d\d):?(\d\d)(?:[.,:](\d++))? ?(?:(Z|[+-]\d\d:?\d\d)(?: [A-Z]++)?)?",
     re.ASCII,
 )
-_ESCAPES = {"n": "\n", "t": "\t", '"': '"', "\\": "\\"}
+_ESCAPES = {"n": "\n", "t": "\t", '"': '"', "'": "'", "\\": "\\"}
 _HEADER_CHARS = 1000
 _STRAY_TIME_CHARS = 70
 
@@ -148,8 +167,9 @@ def read_text(line: str) -> Header | None:
 def read_stray(line: str, time_before: str) -> Header | None:
     """From a line that matches STRAY_START. With no date, it has the time of the event before."""
     if record := read_record(line):
-        # A JSON body that is quoted below an event may have a level too.
-        return record._replace(time=record.time or time_before) if record.message else None
+        # A JSON body or settings that are quoted below an event may have a level too.
+        is_event = record.message if line.startswith("{") else _SAYS.match(line)
+        return record._replace(time=record.time or time_before) if is_event else None
     if untimed := _UNTIMED.match(line):
         level, module, message = untimed.groups()
         return Header(time_before, LEVELS[level], message.strip(), module=module)
@@ -205,10 +225,10 @@ def read_record(text: str) -> Header | None:
 def _logfmt_fields(line: str) -> dict[str, str | None]:
     pairs = {
         key: bare or re.sub(r"\\(.)", lambda sign: _ESCAPES.get(sign[1], sign[0]), quoted)
-        for key, quoted, bare in reversed(_PAIR.findall(line))
+        for key, _, quoted, bare in reversed(_PAIR.findall(line))
     }
     fields = {field: _member(pairs, keys) for field, keys in _KEYS.items()}
-    said = [fields["message"], _member(pairs, ("err", "error"))]
+    said = [fields["message"], _member(pairs, _CAUSE_KEYS)]
     return fields | {"message": ": ".join(filter(None, said)) or line}
 
 
@@ -216,14 +236,17 @@ def _json_fields(text: str) -> dict[str, str | None]:
     """Of the object that `text` begins with. One that is cut off gives what it has."""
     try:
         record, _ = json.JSONDecoder(strict=False).raw_decode(text)
-        return {field: _member(record, keys) for field, keys in _KEYS.items()}
+        fields = {field: _member(record, keys) for field, keys in _KEYS.items()}
+        return fields | {"message": fields["message"] or _member(record, _CAUSE_KEYS)}
     except (ValueError, RecursionError):
         pairs = {field: pattern.search(text) for field, pattern in _JSON_PAIRS.items()}
         return {field: pair and (pair[1] or pair[2]) for field, pair in pairs.items()}
 
 
 def _level(word: str) -> str | None:
-    return LEVELS.get(word.strip().upper()) or NUMBERED_LEVELS.get(word)
+    # Go's slog writes a level between two of its own as ERROR+4.
+    name = word.partition("+")[0].strip().upper()
+    return LEVELS.get(name) or FIELD_LEVELS.get(name)
 
 
 def _member(record: dict[str, Any], keys: Sequence[str]) -> str | None:

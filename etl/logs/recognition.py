@@ -4,7 +4,7 @@ import re
 
 import etl
 from etl.logs import events, grouping, streams
-from etl.logs.layouts import ERROR_LEVELS, LEVELS
+from etl.logs.layouts import ERROR_LEVELS, LEVELS, read_record
 from etl.logs.rotation import Follower
 from etl.logs.settings import LogSettings
 from etl.logs.streams import Stream
@@ -47,6 +47,9 @@ def _unread_text(parser: events.Parser, batches: etl.Batches, stream: Stream) ->
     samples = [streams.stored(batches, stream, *span) for span in spans]
     if b"\n" not in samples[0] and _has_event(parser, _after_first_cr(samples[0])):
         return _ONLY_CR
+    # The first record of a JSON array shares its line with the bracket, and would be lost.
+    if samples[0].startswith(b'[{"'):
+        return events.decode(samples[0])
     # Lines before a file's first event belong to none, and have no time to go by.
     bounds, starts, _ = parser.find(samples[0])
     if len(starts):
@@ -90,7 +93,8 @@ def _explained(name: str, text: str) -> str:
             f"The lines of {name} end in CR alone. Convert them to LF, or add it to logs.exclude."
         )
     line = grouping.without_sessions(text.partition("\n")[0][:200])
-    if _UNDATED.match(line):
+    record = read_record(text.partition("\n")[0])
+    if _UNDATED.match(line) or (record and not record.time):
         return (
             f"The lines of {name} have no date, so its errors have no day:\n    {line}\n  Add one "
             "to the logger's format (%(asctime)s in Python, %d in logback and log4j), "

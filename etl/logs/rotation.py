@@ -103,12 +103,18 @@ class Follower:
     def knows(self, name: str, open_file: Opener) -> bool:
         """Whether a file is an archive that was read before, or begins as a stream does."""
         with contextlib.suppress(FileNotFoundError, PermissionError), open_file(name) as file:
-            if names.COMPRESSED.search(name):
-                return _signature(file) in (seen.signature for seen in self._before.values())
-            with content.in_utf8(file, self._scratch) as text:
-                head = content.past_hole(text, ()).head(PROBE)
-            return any(mark(head[: s.length]) == s.head for s in self.streams.values())
+            if not names.COMPRESSED.search(name):
+                return self._begins_a_stream(file)
+            if _signature(file) in (seen.signature for seen in self._before.values()):
+                return True
+            with content.unpacked(file, name, self._scratch) as (plain, _):
+                return self._begins_a_stream(plain)
         return False
+
+    def _begins_a_stream(self, file: OpenFile) -> bool:
+        with content.in_utf8(file, self._scratch) as text:
+            head = content.past_hole(text, ()).head(PROBE)
+        return any(mark(head[: s.length]) == s.head for s in self.streams.values())
 
     def _age_order(self, name: str, stamp: Stamp | None) -> tuple[bool, float, int]:
         """The live file goes last, to be judged in the light of the rotated ones."""

@@ -59,6 +59,13 @@ ISO = "2026-03-01T10:00:05Z"
         (f'time="{ISO}" level=fatal msg=Boom app=shop', "shop", None),
         ('time=2026-03-01 10:00:05 level=ERROR msg=Boom detail="level=info msg=no"', None, None),
         ('logger=db t=2026-03-01T11:00:05+0100 lvl=eror err="Boom"', None, "db"),
+        (f"timestamp='{ISO}' level='error' event='Boom' logger='db'", None, "db"),
+        (f"request-id=7 time={ISO} level=50 msg=Boom", None, None),
+        (f"time={ISO} level=alert msg=Boom", None, None),
+        ('time="2026-03-01 11:00:05 +0100 CET" level=ERROR+4 msg=Boom', None, None),
+        (json.dumps({"time": ISO, "level": "ERROR+4", "error": "Boom"}), None, None),
+        (json.dumps({"time": ISO, "level": 40, "levelname": "ERROR", "msg": "Boom"}), None, None),
+        ("2026/03/01 10:00:05 ERRO Boom", None, None),
     ],
 )
 def test_layouts(text, app, module):
@@ -241,6 +248,24 @@ def test_a_json_error_with_no_time_has_that_of_the_event_before():
     dated = json.dumps({"time": ISO, "level": "info", "msg": "Fine"})
     [event] = parse(f'{dated}\n{{"level": "error", "msg": "Boom"}}\n{dated}\n')
     assert (event.occurred_at, event.error, event.line) == (AT, "Boom", 2)
+
+
+def test_an_unquoted_logfmt_message_runs_to_the_next_key():
+    [event] = parse(f"ts={ISO} level=error msg=It's 2 + 2 = 5 app=shop")
+    assert (event.error, event.app) == ("It's 2 + 2 = 5", "shop")
+
+
+@pytest.mark.parametrize(
+    ("record", "found"),
+    [
+        ("caller=a.go:1 level=error msg=Boom", [(AT, "Boom")]),
+        ('{"level": "error", "error": "Boom"}', [(AT, "Boom")]),
+        ("logger=root level=ERROR", []),
+    ],
+)
+def test_a_record_with_no_time_needs_a_message(record, found):
+    parsed = parse(f"ts={ISO} level=info msg=Up\n{record}\n")
+    assert [(event.occurred_at, event.error) for event in parsed] == found
 
 
 def test_logfmt_gives_the_message_and_its_cause():

@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 import re
@@ -260,6 +261,27 @@ def test_a_moved_folder_is_not_counted_again(folder, tmp_path, request, over_sft
     append(folder / "web2/app.log", line("web2 c"))
     assert load(source(folder)) == ["web1 a", "web2 a", "web2 b", "web2 c"]
     command("etl", "verify")
+
+
+def test_a_log_that_was_moved_and_compressed_is_not_counted_again(folder, tmp_path):
+    append(folder / "app.log", line("a"))
+    load(folder)
+    folder = folder.rename(tmp_path / "second")
+    (folder / "app.log.1.gz").write_bytes(gzip.compress((line("a") + line("b")).encode()))
+    (folder / "app.log").write_text(line("c"))
+    assert load(folder) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("record", ['{"level": "error", "msg": "a"}', "msg=a level=error"])
+def test_a_file_of_records_with_no_time_is_refused_for_that(folder, record):
+    append(folder / "app.log", record + "\n")
+    assert "The lines of app.log have no date" in failure(folder)
+
+
+def test_a_json_array_is_refused_rather_than_read_without_its_first_record(folder):
+    record = json.dumps({"time": f"{FIRST}T10:00:00Z", "level": "error", "msg": "a"})
+    append(folder / "app.json", f"[{record},\n{record}]\n")
+    assert "The layout of app.json is unknown" in failure(folder)
 
 
 def test_a_twin_in_a_folder_of_its_own_is_another_log(folder, tmp_path):
