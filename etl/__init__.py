@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from etl.core import alerts, command, disk, duck, faults, history
 from etl.core.disk import log
-from etl.core.errors import EtlError, hide_passwords, one_line, printable
+from etl.core.errors import EtlError, one_line, printable
 from etl.core.fetch import Fetch
 from etl.core.raw import Batch, Batches, Raw
 from etl.core.receipt import digest, file_digest
@@ -51,7 +51,7 @@ __all__ = [  # noqa: RUF022
     # Settings, and the run under way
     "Many", "Options", "PipelineSettings", "Settings", "Url", "data_dir", "is_offline", "started",
     # Telling people
-    "EtlError", "alerts", "hide_passwords", "log", "one_line", "printable",
+    "EtlError", "alerts", "log", "one_line", "printable",
     # For a source that needs more than a download
     "StateFile", "digest", "disk", "duck", "faults", "file_digest",
     "__version__",

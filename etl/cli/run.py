@@ -13,7 +13,7 @@ from luigi.task import flatten
 from etl.cli.output import Json, print_json
 from etl.cli.targets import Force, Targets, name_tasks, parse
 from etl.core import command, history
-from etl.core.console import describe_error, exit_interrupted
+from etl.core.console import counted, describe_error, exit_interrupted
 from etl.core.disk import log
 from etl.core.errors import EtlError, printable
 from etl.core.targets import File
@@ -119,7 +119,7 @@ def _published(target: object) -> str | None:
 def heading(summary: dict[str, Any]) -> str:
     counts = [f"{summary[outcome]} {outcome}" for outcome in _OUTCOMES]
     counts += [
-        f"{summary[f'rows_{kind}']:,} rows {kind}"
+        counted(summary[f"rows_{kind}"], kind)
         for kind in ("loaded", "quarantined")
         if summary[f"rows_{kind}"]
     ]
@@ -128,7 +128,9 @@ def heading(summary: dict[str, Any]) -> str:
 
 
 def _as_text(summary: dict[str, Any]) -> str:
-    details = summary["outputs"] or (summary["error"] or "").splitlines()[-1:]
+    error = (summary["error"] or "").splitlines()
+    cause = error[-1:] if error[:1] == ["Traceback (most recent call last):"] else error[:2]
+    details = summary["outputs"] or list(filter(None, cause))
     if len(details) > 12:
         details = [*details[:11], f"and {len(details) - 11} more"]
     return printable("\n  ".join([heading(summary), *details]))

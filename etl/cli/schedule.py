@@ -4,10 +4,12 @@ import logging
 import signal
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
 
+from etl.cli.output import local
 from etl.core import alerts, run
 from etl.core.console import describe_error
 from etl.core.errors import EtlError
@@ -59,6 +61,9 @@ def schedule(
                 pipelines = _checked_pipelines()
             except EtlError as error:
                 log.error("The schedule stays as it was. %s", error)
+    for name, pipeline in pipelines.items() if once else ():
+        if not pipeline.paused and (due := pipeline.next_time(datetime.now(UTC))):
+            log.info("%s: next due at %s", name, local(due))
     if once and not all(future.result() for future in tending.values()):
         raise typer.Exit(1)
 

@@ -8,6 +8,7 @@ import typer
 
 from etl.cli.output import Json, local, print_json, print_table
 from etl.core import run
+from etl.core.console import counted
 from etl.core.errors import EtlError, printable
 from etl.operate import runs, schedule
 from etl.operate.status import ago, known_pipelines, quarantined_rows, status_of
@@ -76,7 +77,7 @@ def _describe(past: runs.PastRun) -> str:
     took = "" if past.seconds is None else f" in {past.seconds:.1f} s"
     lines = [f"{local(past.started)}  {past.pipeline}  {past.status}{took}  {past.task}"]
     for task in past.tasks:
-        details = [f"{count:,} rows {kind}" for kind, count in task.rows.items()]
+        details = [counted(count, kind) for kind, count in task.rows.items()]
         checks = task.checks or []
         if checks:
             details.append(f"{sum(c['passed'] for c in checks)} of {len(checks)} checks passed")

@@ -8,7 +8,7 @@ import typer
 
 from etl.core.errors import EtlError
 from etl.core.task import Task
-from etl.operate.pipelines import Job
+from etl.operate.pipelines import Job, flag
 
 # Typer leaves the options that it does not know among the arguments.
 TAKES_TASK_OPTIONS = {"ignore_unknown_options": True}
@@ -43,12 +43,11 @@ def parse(words: list[str] | None, *, unattended: bool = False) -> tuple[list[Jo
     jobs = Job.named(names, unattended=unattended)
     taken = {name: kind for job in jobs if options for name, kind in job.parameters().items()}
     for option, value in options.items():
-        flag = f"--{option.replace('_', '-')}"
         if option not in taken:
-            known = ", ".join(f"--{name.replace('_', '-')}" for name in taken) or "no options"
-            raise EtlError(f"There is no option {flag}. These tasks take {known}.")
+            known = ", ".join(map(flag, taken)) or "no options"
+            raise EtlError(f"There is no option {flag(option)}. These tasks take {known}.")
         if not value and not isinstance(taken[option], luigi.BoolParameter):
-            raise EtlError(f"{flag} needs a value.")
+            raise EtlError(f"{flag(option)} needs a value.")
     return jobs, {option: value or "true" for option, value in options.items()}
 
 

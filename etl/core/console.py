@@ -1,5 +1,6 @@
 """What a run prints: a line for each task that did something, and errors as plain sentences."""
 
+import contextlib
 import logging
 import os
 import shutil
@@ -27,6 +28,18 @@ _HELD_ELSEWHERE = (
     "one is done. If it was killed, luigid frees its tasks within two minutes."
 )
 _WENT_STALE = "An input went out of date during this run, by an edit or another run. Run again."
+
+
+def counted(rows: int, fate: str) -> str:
+    """As in `1 row quarantined`."""
+    return f"{rows:,} {'row' if rows == 1 else 'rows'} {fate.replace('_', ' ')}".rstrip()
+
+
+def _write(text: str) -> None:
+    """A reader that has left, as `head` does, is no reason for a run to fail."""
+    with contextlib.suppress(BrokenPipeError):
+        sys.stderr.write((_ERASE_LINE if sys.stderr.isatty() else "") + text)
+        sys.stderr.flush()
 
 
 class Console(logging.Handler):
@@ -73,11 +86,13 @@ class Console(logging.Handler):
     def _finished(self, task: Task, outcome: Outcome) -> None:
         if outcome.error:
             self._failed(task, outcome.error)
-        elif self.level > logging.INFO or outcome.status == "skipped":
-            sys.stderr.write(_ERASE_LINE if sys.stderr.isatty() else "")
+        elif self.level > logging.INFO or (
+            outcome.status == "skipped" and not self._is_wanted(task)
+        ):
+            _write("")
         else:
             counts = [
-                f"{count:,} {name.replace('_', ' ')}".replace("rows", "row", count == 1)
+                counted(count, name.removeprefix("rows").lstrip("_"))
                 for name, count in outcome.facts.items()
                 if name.startswith("rows")
             ]
@@ -95,7 +110,7 @@ class Console(logging.Handler):
         self._root = self._root or task
 
     def _discovered(self, task: luigi.Task, needed: luigi.Task) -> None:
-        self._had_work = True
+        self._root, self._had_work = self._root or task, True
 
     def _conclude(self, summary: str) -> None:
         if "another worker" in summary or "not granted run permission" in summary:
@@ -110,6 +125,10 @@ class Console(logging.Handler):
         self._errors.clear()
         self._root, self._had_work = None, False
 
+    def _is_wanted(self, task: Task) -> bool:
+        """Whoever asks for a report should learn where it is, even if it was up to date."""
+        return task == self._root and bool(task.targets())
+
     def _list_reports(self, task: luigi.Task) -> None:
         for target in luigi.task.flatten(task.output()):
             if isinstance(target, File) and target.is_report:
@@ -117,13 +136,10 @@ class Console(logging.Handler):
 
     def _progress(self, task: Task, fraction: float | None, message: str) -> None:
         bar = "" if fraction is None else f"[{'#' * round(20 * fraction):<20}] {fraction:4.0%} "
-        line = printable(f"{bar}{task.label} {message}")[: shutil.get_terminal_size().columns - 1]
-        sys.stderr.write(_ERASE_LINE + line)
-        sys.stderr.flush()
+        _write(printable(f"{bar}{task.label} {message}")[: shutil.get_terminal_size().columns - 1])
 
     def _say(self, text: str) -> None:
-        sys.stderr.write(f"{_ERASE_LINE if sys.stderr.isatty() else ''}{printable(text)}\n")
-        sys.stderr.flush()
+        _write(f"{printable(text)}\n")
 
     def _uncaught(
         self, kind: type[BaseException], error: BaseException, trace: TracebackType | None

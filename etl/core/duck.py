@@ -22,6 +22,10 @@ MEMORY_LIMIT = "700MB"
 _DAMAGED = (
     "\nAn input file is damaged. Import a sound copy, or fetch it again with `etl run --force`."
 )
+_VALUE = re.compile(rb"\$(\w+)")
+_ENGINE_STATE = """
+    SELECT name, value FROM duckdb_settings()
+    UNION ALL SELECT database_name, path FROM duckdb_databases() ORDER BY ALL"""
 _idle: dict[Path, list[Connection]] = {}
 
 
@@ -81,14 +85,17 @@ def reusing(scratch: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _borrowed(scratch: Path) -> Iterator[Connection]:
-    """An empty database in an engine that nobody else is using. After an error it is not kept."""
+    """An empty database in an engine that nobody else is using. It is kept if left as found."""
     with contextlib.ExitStack() as cleanup:
         idle = _idle[scratch]
         engine = cleanup.enter_context(idle.pop() if idle else _start(scratch, None, False))
+        before = engine.execute(_ENGINE_STATE).fetchall()
         with engine.cursor() as connection:
             yield connection.execute("ATTACH ':memory:' AS own; USE own")
-        idle.append(engine.execute("DETACH own; RESET threads"))
-        cleanup.pop_all()
+        engine.execute("DETACH own; RESET threads")
+        if engine.execute(_ENGINE_STATE).fetchall() == before:
+            idle.append(engine)
+            cleanup.pop_all()
 
 
 def name(identifier: str) -> str:
@@ -123,15 +130,14 @@ def bound(sql: str, values: Mapping[str, object]) -> str:
     """
     import duckdb
 
-    text = sql.encode()
+    text, is_end = sql.encode(), True
     for at, kind in reversed(duckdb.tokenize(sql)):
-        if kind == duckdb.token_type.string_const:
+        if kind == duckdb.token_type.comment or text[at : at + 2] in (b"--", b"/*"):
             continue
-        if text[at : at + 1] == b";":
+        if is_end := is_end and text[at : at + 1] == b";":
             text = text[:at] + b" " + text[at + 1 :]
-        elif found := re.match(rb"\$(\w+)", text[at : at + 200]):
-            value = _value_of(found[1].decode(), values)
-            text = text[:at] + f"({value})".encode() + text[at + found.end() :]
+        elif kind != duckdb.token_type.string_const and (found := _VALUE.match(text, at)):
+            text = text[:at] + _value_of(found[1].decode(), values).encode() + text[found.end() :]
     return text.decode()
 
 
@@ -140,7 +146,9 @@ def _value_of(key: str, values: Mapping[str, object]) -> str:
         known = ", ".join(f"${key}" for key in values) or "none"
         raise EtlError(f"The query uses ${key}, and the parameters are: {known}.")
     try:
-        return literal(values[key])
+        # After IN, brackets would make a list one value.
+        spelled = literal(values[key])
+        return spelled if spelled.startswith("[") else f"({spelled})"
     except TypeError as error:
         raise EtlError(f"${key} cannot be bound: {error}. Convert it first.") from None
 

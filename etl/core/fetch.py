@@ -46,7 +46,7 @@ class Fetch(Task):
         stem, dot, suffix = name.partition(".")
         return Raw(self.folder("raw", stem), dot + suffix, self.content_digest)
 
-    def batches(self, name: str, version: int | None = None) -> Batches:
+    def batches(self, name: str, version: int = 1) -> Batches:
         """The batches of an incremental source, each a file like `cases.csv.gz`."""
         stem, dot, suffix = name.partition(".")
         return Batches(self.folder("raw", stem), dot + suffix, version)

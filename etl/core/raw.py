@@ -117,13 +117,15 @@ class Batch:
     # Covers this batch and all before it.
     digest: str
     sha256: str
+    # Of its own format, as `Batches` had it when the batch was added.
+    version: int
 
 
 class Batches(OnDisk):
     """A folder of immutable batches, numbered from 1, each with the cursor that follows it.
 
     A batch exists once its manifest does, so data and cursor appear in one step. `version` is that
-    of the batches' own format: it is stored with each, and a later one is refused.
+    of the batches' own format: it is stored with each, and a later one is refused. None reads any.
     """
 
     # Luigi takes whatever it can iterate over for a list of targets.
@@ -150,7 +152,9 @@ class Batches(OnDisk):
 
     def add(self, cursor: dict[str, Any]) -> Batch:
         """Commit the draft as the next batch. It stays, even if the task fails later."""
-        cursor = {"format": self._version, **cursor} if self._version else cursor
+        if "format" in cursor:
+            raise EtlError('A cursor cannot have the key "format", which holds its version.')
+        cursor = {"format": self._version or 1, **cursor}
         last = self.last()
         number = last.number + 1 if last else 1
         added_at = run.current().now()
@@ -195,12 +199,12 @@ class Batches(OnDisk):
         try:
             manifest = json.loads(path.read_bytes())
             require_format(manifest["format"], BATCH_FORMAT, path)
-            if self._version:
-                require_format(manifest["cursor"].pop("format"), self._version, path)
+            version = manifest["cursor"].pop("format", 1)
+            require_format(version, self._version or version, path)
             added_at = datetime.fromisoformat(manifest["added_at"])
             data = (self.location / manifest["file"]).resolve(strict=True)
-            rest = (manifest[key] for key in ("cursor", "digest", "sha256"))
-            return Batch(number, data, added_at, *rest)
+            cursor, chain, sha256 = (manifest[key] for key in ("cursor", "digest", "sha256"))
+            return Batch(number, data, added_at, cursor, chain, sha256, version)
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             raise EtlError(
                 f"Batch {number} in {self} is missing or damaged. Restore it from a backup, "

@@ -13,6 +13,8 @@ from etl.core.receipt import require_format
 class StateFile:
     path: Path
     version: int
+    # Whether it must outlast a power cut.
+    durable: bool = False
 
     def read(self) -> dict[str, Any]:
         """Empty if the file is missing or damaged. One of a later version is refused."""
@@ -26,4 +28,4 @@ class StateFile:
     def write(self, **values: object) -> None:
         """The caller holds a lock that covers the file."""
         text = json.dumps({"format": self.version, **values})
-        disk.write_atomically(self.path, text, durable=False)
+        disk.write_atomically(self.path, text, durable=self.durable)

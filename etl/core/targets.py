@@ -178,10 +178,15 @@ class File(OnDisk):
         self.draft.write_bytes(data)
 
     def write_json(self, value: object) -> None:
-        self.write_text(json.dumps(value, indent=2, ensure_ascii=False, default=str) + "\n")
+        self.write_text(json.dumps(plain(value), indent=2, ensure_ascii=False) + "\n")
 
     def __fspath__(self) -> str:
         return os.fspath(self.path)
+
+
+def plain(value: object) -> Any:
+    """In JSON's own types: dates and decimals as text, and NaN as None."""
+    return json.loads(json.dumps(value, default=str), parse_constant=lambda _: None)
 
 
 def describe(path: Path) -> dict[str, Any]:

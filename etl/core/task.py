@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Mapping
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, ClassVar
@@ -81,8 +81,8 @@ class Task(luigi.Task):
         """Outputs that no other task reads, such as a quarantine."""
         return []
 
-    def reads(self) -> Sequence[Target] | None:
-        """The data that decides the output, if that is not how the required tasks fared.
+    def reads(self) -> Any:
+        """The targets that decide the output, if that is not how the required tasks fared.
 
         For a load that makes do with the raw layer as it is when a fetch fails.
         """
@@ -194,7 +194,7 @@ class Task(luigi.Task):
     def recipe(self, inputs: dict[str, str]) -> Recipe:
         settings = {f"setting {name}": digest(value) for name, value in self.depends_on().items()}
         if (read := self.reads()) is not None:
-            inputs = {target.key: content for target in read if (content := target.digest)}
+            inputs = {target.key: content for target in flatten(read) if (content := target.digest)}
         return Recipe(self.label, self.fingerprint(), settings, inputs)
 
     def outdated(self, receipt: Receipt) -> str | None:

@@ -5,6 +5,7 @@ import streamlit as st
 
 from etl.dashboard import charts, layout
 from etl.dashboard.reading import Frames, Reader, Tables
+from etl.sfgov.report import NEIGHBOURHOODS
 
 _CREDIT = "City and County of San Francisco, DataSF (Open Data Commons PDDL)."
 _NOT_GIVEN = "(not given)"
@@ -29,7 +30,7 @@ def _read(tables: Tables) -> Frames:
             {"category": _NOT_GIVEN, "neighbourhood": _NOT_GIVEN}
         )
 
-    neighbourhood = column("neighborhoods_sffind_boundaries", "analysis_neighborhood")
+    neighbourhood = column(*NEIGHBOURHOODS)
     totals = {
         table: receipt.facts["totals"]
         for (table, _), receipt in sorted(tables.receipts.items())

@@ -46,16 +46,22 @@ _STAMP = (
 _LEAD = rf"(?:\[\[\]\] |\[?(?:{_LEVEL}) *\]?[ :|-]{{1,5}}(?:\[[^\]]*\] )?|time=\x22?)?\[?"
 
 _KEYS = {
-    "time": ("@timestamp", "timestamp", "time", "ts", "asctime", "timeMillis", "epochSecond", "t"),
+    "time": (
+        *("@timestamp", "timestamp", "time", "ts", "asctime", "timeMillis", "epochSecond", "t"),
+        *("@t", "Timestamp"),
+    ),
     # Beside `levelname`, a `level` of 40 is Python's ERROR and not pino's WARN.
-    "level": ("log.level", "levelname", "level", "severity", "lvl"),
-    "message": ("formattedMessage", "message", "msg", "event", "error.message"),
+    "level": ("log.level", "levelname", "level", "severity", "lvl", "@l", "Level"),
+    "message": (
+        *("formattedMessage", "message", "msg", "event", "error.message"),
+        *("@m", "@mt", "RenderedMessage", "MessageTemplate"),
+    ),
     "app": ("service.name", "service", "app", "application"),
     "module": ("log.logger", "logger", "logger_name", "loggerName", "component", "name"),
     "session_id": ("session_id", "sessionId", "session.id"),
     "trace": (
         *("error.stack_trace", "stack_trace", "stacktrace", "stack", "err.stack", "error.stack"),
-        *("exc_info", "exception", "thrown.extendedStackTrace"),
+        *("exc_info", "exception", "thrown.extendedStackTrace", "@x", "Exception"),
     ),
     "exception": ("error.type", "err.type", "thrown.name", "throwable.className"),
 }
@@ -72,7 +78,7 @@ _TIME_KEY, _LEVEL_KEY, _MESSAGE_KEY = (
 )
 LEVEL_FIELD = rf"""{_LEVEL_KEY}(?:"\s*:\s*|=)["']?"""
 _HAS_TIME, _HAS_LEVEL = (rf'"{key}"\s*:' for key in (_TIME_KEY, _LEVEL_KEY))
-_JSON_START = rf"\{{.*(?:{_HAS_TIME}.*{_HAS_LEVEL}|{_HAS_LEVEL}.*{_HAS_TIME})"
+_JSON_START = rf"\{{.*(?:{_HAS_TIME}.*{_HAS_LEVEL}|{_HAS_LEVEL}.*{_HAS_TIME})|\{{\x22@t\x22:"
 _PAIRS = r"(?:[\w.@-]+=.* )?"
 _LOGFMT_START = rf"{_PAIRS}(?:{_TIME_KEY}=.* {_LEVEL_KEY}=|{_LEVEL_KEY}=.* {_TIME_KEY}=)"
 START = f"{_LEAD}{_STAMP}|{_JSON_START}|{_LOGFMT_START}"
@@ -237,6 +243,8 @@ def _json_fields(text: str) -> dict[str, str | None]:
     try:
         record, _ = json.JSONDecoder(strict=False).raw_decode(text)
         fields = {field: _member(record, keys) for field, keys in _KEYS.items()}
+        # Serilog's compact format leaves out the level of plain information.
+        fields["level"] = fields["level"] or ("INFO" if "@t" in record else None)
         return fields | {"message": fields["message"] or _member(record, _CAUSE_KEYS)}
     except (ValueError, RecursionError):
         pairs = {field: pattern.search(text) for field, pattern in _JSON_PAIRS.items()}

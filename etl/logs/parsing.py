@@ -43,7 +43,7 @@ class Changes:
                     found = self._scan(log, stream, run, lambda: progress(next(done), total))
                     for events in _in_groups(found):
                         self._undated += sum(event.occurred_at is None for event in events)
-                        file.write_table(_table(stream, events))
+                        file.write_table(_table(log, stream, events))
         if self._undated:
             etl.log.warning(
                 "%d errors have a time that cannot be read. They are in log_errors with no day, "
@@ -60,7 +60,7 @@ class Changes:
         self, log: etl.Batches, stream: Stream, batches: list[etl.Batch], tick: Callable[[], None]
     ) -> Iterator[list[Event]]:
         scanner = self._resume(log, stream)
-        self._reopened += [f"{_prefix(stream)}{event.offset}" for event in scanner.open_events()]
+        self._reopened += [f"{_prefix(log, stream)}{e.offset}" for e in scanner.open_events()]
         for batch in batches:
             fed = streams.in_background(scanner.feed, streams.blocks_of(batch), threads=1)
             yield from map(list, fed)
@@ -84,8 +84,9 @@ def _stream(batch: etl.Batch) -> int:
     return Stream.after(batch).number
 
 
-def _prefix(stream: Stream) -> str:
-    return f"{etl.digest([stream.place, stream.log])[:12]}-{stream.number}-"
+def _prefix(log: etl.Batches, stream: Stream) -> str:
+    # Not by the stream's place: after a move, a new log may take that up again.
+    return f"{etl.digest(log.key)[:12]}-{stream.number}-"
 
 
 def _in_groups(found: Iterator[list[Event]]) -> Iterator[list[Event]]:
@@ -112,11 +113,11 @@ def _schema() -> Any:
     return pyarrow.schema((name, other.get(name, "string")) for name in columns.split())
 
 
-def _table(stream: Stream, events: list[Event]) -> Any:
+def _table(log: etl.Batches, stream: Stream, events: list[Event]) -> Any:
     import pyarrow
 
     columns: dict[str, Any] = dict(zip(Event._fields, zip(*events, strict=True), strict=True))
-    prefix = _prefix(stream)
+    prefix = _prefix(log, stream)
     origin = {"source": stream.place, "log": stream.log, "filename": stream.filename}
     columns |= {
         name: [text.encode(errors="replace").decode()] * len(events)

@@ -81,6 +81,7 @@ class DayErrors(etl.Task):
     """One day's reports. It follows `version`, not the whole table, so other days leave it be."""
 
     day = luigi.DateParameter()
+    # It is in no path, so that a new version takes the place of the old.
     version = etl.SourceParameter(description="A digest of the day's errors.")
     again = luigi.BoolParameter(significant=False)
 

@@ -85,6 +85,7 @@ class FetchHomeGames(_ClubFetch):
 
 
 class WriteReport(etl.Report):
+    file_name = "report"
     settings = MlbSettings
     team = luigi.Parameter(description="A club's full name, nickname, abbreviation or id.")
     season = luigi.IntParameter(description="The year.")

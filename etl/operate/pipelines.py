@@ -139,11 +139,24 @@ class Job:
             for name, value in {**self.settings.options, **(options or {})}.items()
             if name in parameters
         }
+        values = {name: _parsed(name, parameters[name], text) for name, text in texts.items()}
         try:
-            task: luigi.Task = self.task_class().from_str_params(texts)
-        except (ValueError, luigi.parameter.ParameterException) as error:
-            raise EtlError(f"{self._family} has a bad or missing option: {error}") from None
-        return task
+            return self.task_class()(**values)
+        except luigi.parameter.ParameterException as error:
+            lacking = re.search(r"requires the '(\w+)' parameter", str(error))
+            cause = f"needs {flag(lacking[1])}." if lacking else f"has a bad option: {error}"
+            raise EtlError(f"{self._family} {cause}") from None
+
+
+def _parsed(name: str, parameter: luigi.Parameter[Any], text: str) -> object:
+    try:
+        return parameter.parse(text)
+    except (ValueError, luigi.parameter.ParameterException) as error:
+        raise EtlError(f"{flag(name)} has a bad value: {error}.") from None
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def import_module(name: str) -> Any:

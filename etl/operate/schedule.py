@@ -43,7 +43,8 @@ class _State:
 
     @staticmethod
     def _file(name: str) -> StateFile:
-        return StateFile(data_dir() / "state/schedule" / f"{disk.safe_name(name)}.json", FORMAT)
+        path = data_dir() / "state/schedule" / f"{disk.safe_name(name)}.json"
+        return StateFile(path, FORMAT, durable=True)
 
     @classmethod
     def load(cls, name: str) -> Self:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     import pyarrow
 
 GROUPINGS = ("day", "category", "neighbourhood")
+NEIGHBOURHOODS = ["neighborhoods_sffind_boundaries", "analysis_neighborhood"]
 _LISTED = 8
 # What the counts need, with its type and the columns that may hold it.
 _NEEDED = {
@@ -17,7 +18,7 @@ _NEEDED = {
     "closed_at": ("TIMESTAMP", ["closed_date"]),
     "status": ("VARCHAR", ["status_description"]),
     "category": ("VARCHAR", ["service_name"]),
-    "neighbourhood": ("VARCHAR", ["neighborhoods_sffind_boundaries", "analysis_neighborhood"]),
+    "neighbourhood": ("VARCHAR", NEIGHBOURHOODS),
 }
 
 

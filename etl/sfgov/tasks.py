@@ -79,8 +79,12 @@ class LoadDataset(_DatasetTask, load.CheckedLoad):
     def output(self) -> etl.Table:
         return self.table(f"sfgov_{self.dataset}")
 
+    def reads(self) -> etl.Batches:
+        # The raw table only has to come first.
+        return self.requires()[0].output()
+
     def plan(self) -> columns.Plan:
-        shape = State.latest(self.input()[0], self.options()).shape
+        shape = State.latest(self.reads(), self.options()).shape
         return columns.plan(self.dataset, self.options(), shape)
 
     def depends_on(self) -> dict[str, object]:
@@ -89,12 +93,14 @@ class LoadDataset(_DatasetTask, load.CheckedLoad):
 
     def build(self) -> None:
         apply = load.merge_batches if self.plan().key else load.replace_with_last
-        apply(self, self.input()[0], self.plan(), self.options())
+        apply(self, self.reads(), self.plan(), self.options())
 
 
 class SfgovReport(etl.Report):
     """Cases by day, category and neighbourhood, and the quality results of every dataset."""
 
+    file_name = "report"
+    credit = "Source: 311 Cases, by the City and County of San Francisco on DataSF. PDDL 1.0."
     source = etl.SourceParameter(description="Import this file of cases, and ask no portal.")
 
     def requires(self) -> dict[str, LoadDataset]:

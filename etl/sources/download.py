@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from etl.core.errors import EtlError
-from etl.core.fetch import Fetch
+from etl.core.fetch import Fetch, within_limit
 from etl.core.raw import Raw
 from etl.core.receipt import digest, file_digest
 from etl.sources.http import Http
@@ -61,4 +61,4 @@ class Download(Fetch):
             raise EtlError(
                 f"{self.address().partition('?')[0]} is neither a file nor an http(s) address."
             )
-        return path
+        return within_limit(path)

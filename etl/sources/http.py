@@ -340,7 +340,11 @@ def _fault(state: tenacity.RetryCallState) -> Transient:
 
 
 def _answer(reply: Reply) -> str:
-    excerpt = " ".join(reply.body[:200].decode(errors="replace").split())
+    text = reply.body[:4000].decode(errors="replace")
+    if re.match(r"\s*<(!doctype|html)", text, re.IGNORECASE):
+        title = re.search(r"<title>([^<]+)", text, re.IGNORECASE)
+        text = f'a web page, "{title[1]}"' if title else "a web page"
+    excerpt = " ".join(text[:200].split())
     return f"{reply.url} answered {reply.status}" + (f": {excerpt}" if excerpt else "")
 
 

@@ -91,7 +91,7 @@ class Query:
 
     def _rows(self, table: Table, placed: bool) -> str:
         if not table.columns:
-            raise EtlError(f"{table.name} has no objects with members, and so no columns.")
+            raise EtlError(f"{table.name} has no rows with names, and so no columns. Declare them.")
         names = ", ".join(map(duck.name, [*table.columns, *(PLACE if placed else ())]))
         return f"SELECT {names} FROM ({table.good if self._has_faults else table.sql})"
 

@@ -6,7 +6,7 @@ Clean data is written once and looked at once. Only bad rows bring on the passes
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from luigi.task import flatten
 
@@ -32,6 +32,8 @@ class StageTask(Task):
     A class that is an `etl.LoadTask` too can load the good ones with no staged file between.
     """
 
+    checks: ClassVar[Sequence[Check]] = ()
+
     @property
     def quarantine(self) -> File:
         return File(self.folder("quarantine", f"{snake_case(self.task_family)}.parquet"))
@@ -44,7 +46,7 @@ class StageTask(Task):
         source: Tables | Mapping[str, Tables],
         query: str | None = None,
         *,
-        checks: Sequence[Check] = (),
+        checks: Sequence[Check] | None = None,
         parameters: Mapping[str, object] | None = None,
         to: str | os.PathLike[str] | None = None,
         accumulate: bool = False,
@@ -54,15 +56,14 @@ class StageTask(Task):
 
         They are written `to` a Parquet file, if one is given. The quarantine keeps its earlier
         rows if they `accumulate`. With `positions`, the result has each row's `_file` and `_row`.
-        Raises EtlError if a check fails.
+        Raises EtlError if a check fails. The `checks` are by default those of the class.
         """
         named = source if isinstance(source, Mapping) else {"source": source}
         views = {name: [t] if isinstance(t, Table) else list(t) for name, t in named.items()}
+        if not views or not all(views.values()):
+            raise EtlError(f"{self.task_family} has no input to stage.")
         with duck.connect(self.scratch) as db:
-            if not any(views.values()):
-                quarantine.write(db, self.quarantine, quarantine.NO_ROWS, accumulate=accumulate)
-                self.record(rows_read=0, rows_quarantined=0, checks=[])
-                return Rows("SELECT NULL AS _file, NULL AS _row WHERE false")
+            checks = self.checks if checks is None else checks
             run = _Staging(db, self, views, query, checks, positions, parameters)
             before = None if accumulate else _last_count(self)
             good, counts = run.stage(Path(to) if to else None, before)

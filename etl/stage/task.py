@@ -1,7 +1,7 @@
 """A task that is one query and its checks."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,6 @@ from etl.core.raw import Batches, Raw
 from etl.core.targets import File
 from etl.sources import tables
 from etl.sources.tables.columns import Declaration
-from etl.stage.checks import Check
 from etl.stage.staging import StageTask
 
 
@@ -27,7 +26,6 @@ class SqlTask(StageTask):
     # The types of the columns of its raw inputs. Those not named here stay as they are.
     columns: Declaration = {}
     spelling: tables.Spelling | None = None
-    checks: Sequence[Check] = ()
 
     def output(self) -> File:
         return self.staged(f"{tables.snake_case(self.task_family)}.parquet")
@@ -52,12 +50,9 @@ class SqlTask(StageTask):
         inputs = self.input()
         named = inputs if isinstance(inputs, dict) else {"source": inputs}
         views = {view: self._read(view, flatten(targets)) for view, targets in named.items()}
-        if not views or not all(views.values()):
-            raise EtlError(f"{self.task_family} has no input to read: requires() gave no file.")
         self.stage(
             views,
             path.read_text(encoding="utf-8-sig"),
-            checks=self.checks,
             parameters=self.parameters(),
             to=self.output().draft,
         )
@@ -71,11 +66,10 @@ class SqlTask(StageTask):
                 paths = [target.path]
             else:
                 raise EtlError(f"{self.task_family} reads files, and {target} is not one.")
-            if paths:
-                table = tables.read(paths, self.scratch, tables.names(columns))
-                is_staged = isinstance(target, File) and not isinstance(target, Raw)
-                is_typed = is_staged and target.path.suffix == ".parquet"
-                found.append(table if is_typed else table.typed(columns, self.spelling))
+            table = tables.read(paths, self.scratch, tables.names(columns))
+            is_staged = isinstance(target, File) and not isinstance(target, Raw)
+            is_typed = is_staged and target.path.suffix == ".parquet"
+            found.append(table if is_typed else table.typed(columns, self.spelling))
         return found
 
     @classmethod

@@ -17,9 +17,9 @@ from etl.taxi.settings import ColorParameter, MonthParameter, TaxiSettings
 class _EditionLoad(etl.StageTask, etl.LoadTask):
     """Types a download on its way into the table, with no staged copy."""
 
-    def reads(self) -> list[etl.Raw]:
+    def reads(self) -> Any:
         # The edition counts, and not whether its recheck succeeded.
-        return [self.input()]
+        return self.input()
 
 
 class LoadTrips(_EditionLoad):
@@ -87,9 +87,10 @@ class LoadZones(_EditionLoad):
 class TaxiReport(etl.Report):
     settings = TaxiSettings
     collects_failures = True
-    credits = ["Source: NYC Taxi and Limousine Commission, trip record data."]
+    file_name = "report"
+    credit = "Source: NYC Taxi and Limousine Commission, trip record data."
     start = MonthParameter(description="The first month, such as 2020-12.")
-    end = MonthParameter(description="The last month. By default, the first.")
+    end = MonthParameter(description="The last month. By default taxi.end, or else the first.")
     color = ColorParameter()
 
     def requires(self) -> tuple[list[SummarizeTrips], LoadZones]:

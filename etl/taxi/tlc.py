@@ -19,7 +19,10 @@ _ADVICE = "Check the taxi.url setting, and that this network is not blocked."
 def months(start: date, end: date) -> list[date]:
     """The first day of each month from `start` to `end`, both included."""
     if end < start:
-        raise etl.EtlError(f"--end {end:%Y-%m} is before --start {start:%Y-%m}.")
+        raise etl.EtlError(
+            f"The end, {end:%Y-%m}, is before the start, {start:%Y-%m}. "
+            "Give a later --end, or change the setting taxi.end."
+        )
     if start < (first := min(FIRST_MONTH.values())):
         raise etl.EtlError(f"TLC's trips start in {first:%Y-%m}. Choose a later --start.")
     if end > etl.started().date():

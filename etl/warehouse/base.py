@@ -168,7 +168,7 @@ class Warehouse(abc.ABC):
         return receipts.get((table, partition_key(partition)))
 
     def dropped(self) -> list[tuple[str, Receipt]]:
-        """The receipts that outlived their table, with its name."""
+        """The receipts of rows that went with a dropped table and are not back, with its name."""
         return []
 
     def cannot(self, mode: Mode, table: str) -> EtlError:

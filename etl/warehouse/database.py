@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -141,11 +142,13 @@ class Session(abc.ABC):
         values = self.dialect.literal([*row, load.receipt_json(rows_held)])
         self.run(f"INSERT INTO {RECEIPTS} VALUES {values}")
 
-    def _drop_void_receipts(self, mark: Mark) -> None:
-        # By id, so that MySQL locks no row of another table's load.
+    def _drop_void_receipts(self, mark: Mark, partition: Mapping[str, object]) -> None:
+        """Those of a dropped table's other partitions stay, to tell what is still missing."""
         void = f"table_name = '{mark.table}' AND table_id <> '{mark.id}'"
-        for (receipt_id,) in self.run(f"SELECT id FROM {RECEIPTS} WHERE {void}"):
-            self.run(f"DELETE FROM {RECEIPTS} WHERE id = {self.dialect.literal(receipt_id)}")
+        for receipt_id, key in self.run(f"SELECT id, partition_key FROM {RECEIPTS} WHERE {void}"):
+            # By id, so that MySQL locks no row of another table's load.
+            if key == partition_key(partition) or {*json.loads(key or "{}")} != {*partition}:
+                self.run(f"DELETE FROM {RECEIPTS} WHERE id = {self.dialect.literal(receipt_id)}")
 
     # Loading
 
@@ -174,7 +177,7 @@ class Session(abc.ABC):
                 self.index(copy, mark, rows.only(load.key).schema)
             self._record(mark, load, written)
             self.swap(copy, load.table, Mark.claim(load.table, self.comments()) is not None)
-            self._drop_void_receipts(mark)
+            self._drop_void_receipts(mark, {})
         return written
 
     def _define(self, load: Load, rows: Portable) -> tuple[Mark, Schema]:
@@ -190,7 +193,6 @@ class Session(abc.ABC):
             load.require_following(None)
             mark, schema = Mark(load.table, list(load.partition)), rows.schema
             self.create(load.table, schema, mark)
-            self._drop_void_receipts(mark)
         self.add_partition(mark, load.partition)
         if load.key:
             self.index(load.table, mark, _part(schema, load.key, load.table))
@@ -214,6 +216,7 @@ class Session(abc.ABC):
             held -= self.delete(mark, load.partition, key)
         written = self.fill(mark, load.partition, rows, schema)
         self._record(mark, load, held + written)
+        self._drop_void_receipts(mark, load.partition)
         return written
 
     def _count(self, load: Load) -> int:
@@ -261,10 +264,12 @@ class Database(Warehouse):
 
     def dropped(self) -> list[tuple[str, Receipt]]:
         with self._session() as session:
-            if RECEIPTS not in (tables := session.comments()):
+            if RECEIPTS not in session.comments():
                 return []
-            rows = session.run(f"SELECT table_name, receipt FROM {RECEIPTS} ORDER BY 1, id")
-        orphans = [(name, parse_receipt(text, name)) for name, text in rows if name not in tables]
+            held = {(name, key) for name, key, _ in session.receipts()}
+            rows = session.run(f"SELECT table_name, partition_key, receipt FROM {RECEIPTS}")
+        lost = {(name, key): text for name, key, text in rows if (name, key) not in held}
+        orphans = [(name, parse_receipt(lost[name, key], name)) for name, key in sorted(lost)]
         return [(name, receipt) for name, receipt in orphans if receipt]
 
     def _stored(self) -> Sequence[Sequence[str]]:

@@ -12,6 +12,7 @@ from etl.core.raw import Batch, Batches
 from etl.core.receipt import Receipt, Recipe, digest
 from etl.core.targets import File
 from etl.core.task import Task
+from etl.core.walk import label
 from etl.warehouse.base import Load, Mode, Warehouse
 from etl.warehouse.rows import Rows
 from etl.warehouse.table import Table
@@ -39,8 +40,11 @@ class LoadTask(Task):
 
     def build(self) -> None:
         staged = [target for target in flatten(self.input()) if isinstance(target, File)]
-        if not staged:
-            raise EtlError(f"{self.task_family} requires no staged file, and has no build().")
+        if not staged or any(file.path.suffix != ".parquet" for file in staged):
+            raise EtlError(
+                f"{self.task_family} has no build(), and so can load only Parquet files. "
+                "Require a task that stages them, such as an etl.SqlTask."
+            )
         for count in ("rows_read", "rows_quarantined"):
             if all(count in file.facts for file in staged):
                 self.record(**{count: sum(file.facts[count] for file in staged)})
@@ -76,7 +80,7 @@ class LoadTask(Task):
         """The batches to apply from each source, and whether the table holds the earlier ones.
 
         If it does, append or merge. If not, these are all the batches: replace. That is so at
-        first, and after a change to the code, a setting or the raw layer.
+        first, and after a change to the code, a setting, another input or the raw layer.
         """
         receipt = self.output().receipt()
         applied = self._applied(receipt, sources)
@@ -93,9 +97,9 @@ class LoadTask(Task):
     def _applied(
         self, receipt: Receipt | None, sources: Sequence[Batches]
     ) -> dict[str, int] | None:
-        if receipt is None or "batches" not in receipt.facts or self.outdated(receipt) == "forced":
+        if receipt is None or "batches" not in receipt.facts or self.is_forced:
             return None
-        if replace(receipt.recipe, inputs={}) != replace(self.stamp().recipe, inputs={}):
+        if self._apart_from(sources, receipt.recipe) != self._apart_from(sources, self._recipe):
             return None
         # The table commits first, so a kill can leave a quarantine without its last batches.
         if any(not (r := t.receipt()) or r.recipe != receipt.recipe for t in self.byproducts()):
@@ -106,6 +110,14 @@ class LoadTask(Task):
             if source is None or source.count() < number or source[number].digest != chain:
                 return None
         return {key: number for key, (number, _) in receipt.facts["batches"].items()}
+
+    def _apart_from(self, sources: Sequence[Batches], recipe: Recipe) -> Recipe:
+        """All that shapes the rows but for the batches: code, settings and the other inputs."""
+        names = {source.key for source in sources}
+        for task in flatten([self.requires(), self.expand()]):
+            if any(getattr(target, "key", None) in names for target in flatten(task.output())):
+                names.add(label(task))
+        return replace(recipe, inputs={k: v for k, v in recipe.inputs.items() if k not in names})
 
     def _load(
         self,

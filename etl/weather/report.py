@@ -10,10 +10,9 @@ from etl.weather.places import Place
 
 Row = dict[str, Any]
 
-CREDITS = [
-    "Weather data by Open-Meteo.com (https://open-meteo.com/), CC BY 4.0; places from GeoNames.",
-    "Global temperatures by Berkeley Earth, CC BY-NC-SA 4.0.",
-]
+CREDIT = """\
+Weather data by Open-Meteo.com (https://open-meteo.com/), CC BY 4.0; places from GeoNames.
+Global temperatures by Berkeley Earth, CC BY-NC-SA 4.0."""
 _COMPASS = ["N", "NE", "E", "SE", "S", "SW", "W", "NW"]
 
 LATEST_OBSERVATIONS = """

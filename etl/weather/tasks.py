@@ -74,7 +74,8 @@ class UpdatePlace(etl.Task):
 
 class WeatherReport(etl.Report):
     collects_failures = True
-    credits = report.CREDITS
+    file_name = "report"
+    credit = report.CREDIT
     settings = WeatherSettings
     cities = CitiesParameter(description='Such as ["Bern", "Paris, US", "Home @ 45.65,13.78"].')
     hot_day = luigi.FloatParameter(description="A day is hot at or above this, in °C.")

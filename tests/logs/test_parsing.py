@@ -56,6 +56,8 @@ ISO = "2026-03-01T10:00:05Z"
         (json.dumps({"time": 1772359205000, "level": 50, "msg": "Boom", "name": "x"}), None, "x"),
         (json.dumps({"ts": 1772359205.0, "level": "fatal", "msg": "Boom", "app": "a"}), "a", None),
         (f'level=error ts={ISO} caller=a.go:1 component=db msg="Boom"', None, "db"),
+        (json.dumps({"@t": ISO, "@mt": "Boom", "@l": "Error"}), None, None),
+        (json.dumps({"Timestamp": ISO, "Level": "Fatal", "MessageTemplate": "Boom"}), None, None),
         (f'time="{ISO}" level=fatal msg=Boom app=shop', "shop", None),
         ('time=2026-03-01 10:00:05 level=ERROR msg=Boom detail="level=info msg=no"', None, None),
         ('logger=db t=2026-03-01T11:00:05+0100 lvl=eror err="Boom"', None, "db"),
@@ -83,6 +85,7 @@ def test_layouts(text, app, module):
         "2026-03-01 10:00:05,000 - error - INFO - fine",
         json.dumps({"reply": {"level": "error"}, "time": ISO, "level": "info", "msg": "ERROR"}),
         f'ts={ISO} msg="it said level=error" level=info',
+        json.dumps({"@t": ISO, "@mt": "No error"}),
         line("Sending", "INFO") + '{"level": "error", "text": "a request\'s body"}',
     ],
 )

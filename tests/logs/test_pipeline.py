@@ -284,6 +284,15 @@ def test_a_json_array_is_refused_rather_than_read_without_its_first_record(folde
     assert "The layout of app.json is unknown" in failure(folder)
 
 
+def test_a_new_log_may_take_the_place_of_one_that_moved(folder, tmp_path):
+    append(folder / "app.log", line("a"))
+    load(folder)
+    load(folder.rename(tmp_path / "archive"))
+    folder.mkdir()
+    append(folder / "app.log", line("b"))
+    assert load(folder) == ["a", "b"]
+
+
 def test_a_twin_in_a_folder_of_its_own_is_another_log(folder, tmp_path):
     append(folder / "app.log", line("a"))
     load(folder)

@@ -81,6 +81,18 @@ def test_a_sharp_shrink_needs_the_operators_word(shop):
     assert count() == 4
 
 
+def test_a_closed_output_fails_no_run(shop):
+    with start("etl", "run", "orders") as process:
+        process.stdout.close()
+    assert next(past_runs("orders")).status == "succeeded"
+
+
+def test_the_summary_gives_the_cause_of_a_failure(shop):
+    Path("orders/stage_orders.sql").write_text("SELECT\n    nothing\nFROM source")
+    summary = command("etl", "run", code=1).rpartition("orders failed in")[2]
+    assert '"nothing" not found' in summary
+
+
 def test_one_failing_pipeline_does_not_stop_the_next(shop, monkeypatch):
     monkeypatch.setenv("ETL_MLB__URL", f"http://127.0.0.1:{free_port()}")
     summaries = etl_json("run", "mlb", "orders", "--season=2024", code=1)
@@ -96,7 +108,8 @@ def test_one_failing_pipeline_does_not_stop_the_next(shop, monkeypatch):
         ("run ./mine.py:Load", "is not MODULE:Task"),
         ("plan nothing:Load", "Cannot import nothing"),
         ("plan mlb --colour red", "no option --colour"),
-        ("plan mlb --season soon", "bad or missing option"),
+        ("plan mlb --season soon", "--season has a bad value"),
+        ("plan etl.logs:DayErrors", "DayErrors needs --day."),
         ("plan mlb --force Roster", "There are: FetchHomeGames, FetchRoster"),
     ],
 )

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 import etl
 from etl import stage
 from etl.core import duck
+from etl.sources import tables
 from tests.support.running import attempt, build
 
 HEADER = "Order ID,Amount,State\n"
@@ -374,3 +375,16 @@ def test_mistakes_in_a_check_setting(setting, message):
 def test_importing_is_light():
     code = "import sys, etl.stage; print({'duckdb', 'pyarrow', 'pandas'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_the_checks_of_the_class_judge_a_source_with_no_batch_yet():
+    class StageNothing(etl.StageTask):
+        checks = [etl.row_count(1)]
+
+        def output(self):
+            return self.staged("nothing.parquet")
+
+        def build(self):
+            self.stage(tables.read([], self.scratch).typed({"n": "INT"}), to=self.output().draft)
+
+    assert "there are 0 rows" in attempt(StageNothing()).error

@@ -44,7 +44,7 @@ def test_the_report_adds_up_and_says_what_it_left_out(tlc, warehouse_url):
         "start": "2020-12",
         "end": "2020-12",
         "invented": False,
-        "credits": ["Source: NYC Taxi and Limousine Commission, trip record data."],
+        "credit": "Source: NYC Taxi and Limousine Commission, trip record data.",
         "quarantined": 0,
         **line(5, "34.33"),
         "left_out": {
@@ -161,7 +161,7 @@ def test_a_missing_month_stops_the_report_but_not_the_other_months(tlc):
 
 
 def test_bad_options_are_named():
-    assert "before --start" in attempt(TaxiReport(DECEMBER, OCTOBER)).error
+    assert "is before the start" in attempt(TaxiReport(DECEMBER, OCTOBER)).error
     assert "not published yet" in attempt(TaxiReport(DECEMBER, date(9999, 1, 1))).error
     assert "start in 2009-01" in attempt(TaxiReport(date(1020, 12, 1), DECEMBER)).error
     with pytest.raises(ValueError, match="2020-13 is not a month"):

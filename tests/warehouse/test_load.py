@@ -9,7 +9,7 @@ import etl
 from tests.support.kills import KILLS, Killer, polling
 from tests.support.running import REPOSITORY, attempt, build
 from tests.warehouse.loading import held
-from tests.warehouse.tasks import FillNumbers, LoadDeliveries
+from tests.warehouse.tasks import FetchDeliveries, FillNumbers, LoadDeliveries
 
 LUIGI = ("luigi", "--module", "tests.warehouse.tasks")
 
@@ -43,6 +43,71 @@ def test_only_new_batches_are_loaded(warehouse_url, outsider):
     assert [(name, r.stored["rows"]) for name, r in warehouse.dropped()] == [("deliveries", 3)]
     assert (loaded(), warehouse.dropped()) == (3, [])
     assert held(LoadDeliveries().output()) == [(1,), (2,), (3,)]
+
+
+def test_a_dropped_tables_partitions_are_missed_until_each_is_back(
+    warehouse_url, outsider, monkeypatch
+):
+    def missing():
+        return [r.stored["partition"] for _, r in etl.Warehouse.at(warehouse_url).dropped()]
+
+    monkeypatch.setenv("ROWS", "2")
+    build(FillNumbers(1), FillNumbers(2))
+    outsider("DROP TABLE numbers")
+    build(FillNumbers(1))
+    assert missing() == [{"part": 2}]
+    build(FillNumbers(2))
+    assert missing() == []
+    outsider("DROP TABLE numbers")
+    build(FillNumbers())
+    assert missing() == []
+
+
+class FetchPrice(etl.Download):
+    def address(self):
+        return "price.txt"
+
+    def output(self):
+        return self.raw("price.txt")
+
+
+class LoadPriced(etl.LoadTask):
+    modes = ("replace", "append")
+
+    def requires(self):
+        return FetchDeliveries(), FetchPrice()
+
+    def output(self):
+        return self.table("priced")
+
+    def build(self):
+        deliveries, price = self.input()
+        [batches], follows = self.new_batches(deliveries)
+        values = {"files": [str(batch.path) for batch in batches], "price": int(price.read_text())}
+        rows = etl.Rows.of("SELECT n * $price AS n FROM read_csv($files)", values)
+        (self.append if follows else self.replace)(rows)
+
+
+def test_an_incremental_table_follows_its_other_inputs():
+    Path("price.txt").write_text("2")
+    for number in (1, 2):
+        deliver(number)
+        assert build(LoadPriced()).tasks[-1].facts["rows_loaded"] == 1
+    Path("price.txt").write_text("10")
+    build(LoadPriced())
+    assert held(LoadPriced().output()) == [(10,), (20,)]
+
+
+def test_a_load_with_no_build_refuses_a_file_that_is_not_staged():
+    class LoadPrice(etl.LoadTask):
+        def requires(self):
+            return FetchPrice()
+
+        def output(self):
+            return self.table("price")
+
+    Path("price.txt").write_text("2")
+    assert "can load only Parquet files" in attempt(LoadPrice()).error
 
 
 @pytest.mark.parametrize("cause", ["forced", "discarded", "setting", "raw layer", "by-product"])

@@ -2,13 +2,14 @@
 
 import os
 import shutil
+import time
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
 import etl
-from tests.support.running import start
+from tests.support.running import command, start
 
 # Not those whose rows say when they were fetched.
 TABLES = {
@@ -17,6 +18,7 @@ TABLES = {
     "logs": ["log_errors"],
     "weather": ["weather_daily", "weather_hot_days", "weather_hottest_day", "climate_monthly"],
 }
+_clean = {}
 
 
 @pytest.fixture(scope="session")
@@ -62,3 +64,28 @@ def _contents():
 def contents():
     """A function that gives what the tables and reports hold, to compare with another run's."""
     return _contents
+
+
+@pytest.fixture
+def clean(sources, contents, monkeypatch, tmp_path_factory):
+    """The data folder of an undisturbed run, how long that took, and what it holds."""
+    if not _clean:
+        folder = tmp_path_factory.mktemp("clean")
+        with monkeypatch.context() as elsewhere:
+            elsewhere.setenv("ETL_DATA_DIR", str(folder))
+            began = time.monotonic()
+            command("etl", "run")
+            _clean.update(folder=folder, seconds=time.monotonic() - began, contents=contents())
+    return _clean
+
+
+@pytest.fixture
+def heals(clean, contents):
+    def heals():
+        output = command("etl", "run")
+        assert contents() == clean["contents"]
+        assert not list(Path("data").rglob("*.tmp")) + list(Path("data").glob("state/scratch/*"))
+        command("etl", "verify")
+        return output
+
+    return heals

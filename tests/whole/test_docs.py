@@ -15,6 +15,7 @@ from luigi.task_register import Register
 import etl
 from etl.cli.main import app
 from etl.core.settings import Section
+from etl.demo.server import Response, Server
 from etl.operate.pipelines import BUILT_IN, Pipeline
 from tests.support.running import REPOSITORY, command
 
@@ -108,6 +109,23 @@ def test_the_tutorial():
     for words in shell_lines("docs/tutorial.md")[8:]:
         outputs[shlex.join(words)] = command(*words)
     assert "3 rows loaded" in outputs["etl history orders"]
+
+
+def test_the_incremental_example():
+    [code] = re.findall(r"```python\n(.*?)```", PAGES[REPOSITORY / "docs/tasks.md"], re.DOTALL)
+    Path("events.py").write_text(code)
+    events = []
+
+    def api(request):
+        return Response.json([e for e in events if e["id"] > int(request.query["after"])])
+
+    with Server(api) as server:
+        for kinds, said in [("", "0 rows loaded"), ("aab", "3 rows loaded"), ("b", "1 row loaded")]:
+            events += [{"id": n, "kind": kind} for n, kind in enumerate(kinds, len(events) + 1)]
+            env = {"ETL_EVENTS__URL": server.url}
+            assert said in command("etl", "run", "events:EventReport", env=env)
+    report = Path("data/reports/events/EventReport.txt").read_text()
+    assert report == "     2 a\n     2 b\n\nSource: our shop.\n"
 
 
 def test_the_readmes_commands(sources):

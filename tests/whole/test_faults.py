@@ -16,35 +16,10 @@ from etl.demo.server import Response, Server
 from tests.support.databases import MariaDB, Postgres
 from tests.support.running import BIN, command, free_port, program, start
 
+pytestmark = pytest.mark.fault
 soak = pytest.mark.soak
 ETL = shlex.quote(str(BIN / "etl"))
 SECRET = "s3cret-pl4nted"
-_clean = {}
-
-
-@pytest.fixture
-def clean(sources, contents, monkeypatch, tmp_path_factory):
-    """The data folder of an undisturbed run, how long that took, and what it holds."""
-    if not _clean:
-        folder = tmp_path_factory.mktemp("clean")
-        with monkeypatch.context() as elsewhere:
-            elsewhere.setenv("ETL_DATA_DIR", str(folder))
-            began = time.monotonic()
-            command("etl", "run")
-            _clean.update(folder=folder, seconds=time.monotonic() - began, contents=contents())
-    return _clean
-
-
-@pytest.fixture
-def heals(clean, contents):
-    def heals():
-        output = command("etl", "run")
-        assert contents() == clean["contents"]
-        assert not list(Path("data").rglob("*.tmp")) + list(Path("data").glob("state/scratch/*"))
-        command("etl", "verify")
-        return output
-
-    return heals
 
 
 def with_own_mounts(script):

@@ -13,6 +13,8 @@ from etl.demo.sfgov import CASE_COLUMNS
 from etl.demo.sfgov_portal import Dataset
 from tests.support.running import command
 
+pytestmark = pytest.mark.fault
+
 MIB = 1 << 20
 HEADER = b"id,day,item,amount\n"
 

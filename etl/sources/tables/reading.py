@@ -10,11 +10,14 @@ from pathlib import Path
 
 from etl.core import duck
 from etl.core.errors import EtlError
+from etl.core.fetch import within_limit
 from etl.core.settings import data_dir
 from etl.sources.tables import columns, layout, objects, text
 from etl.sources.tables.table import Table
 
 Location = str | os.PathLike[str]
+
+_NO_ROWS = "SELECT '' AS _file, 0::BIGINT AS _row, '' AS _fault, '' AS _text WHERE false"
 
 
 @dataclass(frozen=True)
@@ -31,13 +34,14 @@ class _Part:
 def read(paths: Location | Iterable[Location], scratch: Path, expect: Sequence[str] = ()) -> Table:
     """One table of these files, matched by column name. It lasts as long as `scratch`.
 
-    `expect` has names that the header may hold, by which it is found below any title.
+    `expect` has names that the header may hold, by which it is found below any title. With no
+    files it has no rows, and only the columns that are then declared.
     """
     paths = [paths] if isinstance(paths, str | os.PathLike) else paths
     with duck.connect(scratch) as db:
         parts = [_part(db, Path(path).absolute(), scratch, expect) for path in paths]
         if not parts:
-            raise EtlError("There is no file to read.")
+            return Table("The empty list of files", {}, 0, _NO_ROWS, _NO_ROWS, (), scratch)
         names: dict[str, str] = {}
         for name in (name for part in parts for name in part.columns):
             names.setdefault(columns.key(name), name)
@@ -61,7 +65,8 @@ def read(paths: Location | Iterable[Location], scratch: Path, expect: Sequence[s
 def header(path: Location, expect: Sequence[str] = ()) -> list[str]:
     """A file's column names. Only JSON is read to the end for them."""
     path = Path(path).absolute()
-    if not _is_parquet(path, file := _label(path)):
+    file = _label(path)
+    if not _is_parquet(path):
         with contextlib.closing(text.chunks(path, file)) as chunks:
             start = _start(chunks)
         if not objects.is_json(start):
@@ -71,7 +76,8 @@ def header(path: Location, expect: Sequence[str] = ()) -> list[str]:
 
 
 def _part(db: duck.Connection, path: Path, scratch: Path, expect: Sequence[str]) -> _Part:
-    if _is_parquet(path, file := _label(path)):
+    file = _label(path)
+    if _is_parquet(path):
         return _parquet(db, path, file)
     parsed = Path(tempfile.mkdtemp(dir=scratch)) / "text.parquet"
     with contextlib.closing(text.chunks(path, file)) as chunks:
@@ -98,11 +104,10 @@ def _label(path: Path) -> str:
     return str(path.relative_to(data_dir()) if path.is_relative_to(data_dir()) else path)
 
 
-def _is_parquet(path: Path, file: str) -> bool:
+def _is_parquet(path: Path) -> bool:
     if not path.is_file():
         raise EtlError(f"There is no file {path}.")
-    if path.stat().st_size > text.MAX_BYTES:
-        raise EtlError(f"{file} is larger than {text.MAX_BYTES >> 30} GiB. Split it.")
+    within_limit(path)
     with path.open("rb") as content:
         start = content.read(5)
     return start.startswith(b"PAR1") and not start[4:].decode("latin-1").isprintable()

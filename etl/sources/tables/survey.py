@@ -123,13 +123,16 @@ class Survey:
         self, of_file: set[_Choice], unsure: dict[str, _Seen], labels: dict[str, str], doubt: str
     ) -> dict[str, _Choice]:
         """The file's spelling for the columns that show none. Raises unless it has just one."""
+        if not unsure:
+            return {}
         if len(of_file) != 1:
-            for column, seen in unsure.items():
-                raise EtlError(
-                    f"In {self.file}, {labels[column]} is {seen}, and no other value shows "
-                    f"whether {doubt}"
-                )
-        return {column: choice for column in unsure for choice in of_file}
+            column, seen = next(iter(unsure.items()))
+            raise EtlError(
+                f"In {self.file}, {labels[column]} is {seen}, and no other value shows "
+                f"whether {doubt}"
+            )
+        [choice] = of_file
+        return dict.fromkeys(unsure, choice)
 
     def _order(self, column: str, label: str, usually: str | None) -> tuple[Order | None, _Seen]:
         first_year = self.stated.first_year

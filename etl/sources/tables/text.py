@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import IO
 
 from etl.core.errors import EtlError
+from etl.core.fetch import MAX_LOCAL_BYTES
 
-MAX_BYTES = 64 << 30
 # Real tables shrink 5 to 50 times. Past the allowance, more than this is a decompression bomb.
 MAX_EXPANSION = 200
 EXPANSION_ALLOWANCE = 64 << 20
@@ -32,7 +32,7 @@ _NOT_TABLES = {
 
 def chunks(path: Path, file: str) -> Generator[str, None, None]:
     """The text, a mebibyte at a time, with its line ends as they are."""
-    allowed = min(MAX_BYTES, max(EXPANSION_ALLOWANCE, MAX_EXPANSION * path.stat().st_size))
+    allowed = min(MAX_LOCAL_BYTES, max(EXPANSION_ALLOWANCE, MAX_EXPANSION * path.stat().st_size))
     length = 0
     with _opened(path, file) as text:
         while chunk := text.read(1 << 20):
