@@ -1,6 +1,7 @@
 """`etl doctor`, `etl verify` and `etl prune`"""
 
 import os
+import sys
 from collections import defaultdict
 from typing import Annotated
 
@@ -42,6 +43,9 @@ def doctor(
 
 def verify(
     repair: Annotated[bool, typer.Option("--repair", help="Rebuild from the raw layer.")] = False,
+    forget: Annotated[
+        bool, typer.Option("--forget-dropped", help="Stop missing the rows of dropped tables.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Compare every receipt with its file or table. Exits 1 while any differs.
@@ -50,6 +54,8 @@ def verify(
     """
     os.environ["ETL_OFFLINE"] = "1"
     with run.pinned():
+        for table in verifying.forget_dropped() if forget else ():
+            print(printable(f"forgot    {table}"), file=sys.stderr)
         findings = list(verifying.inspect())
         tasks = verifying.void_damaged(findings) if repair else []
     if tasks:
@@ -71,10 +77,12 @@ def verify(
             verdict = "repaired" if each["repaired"] else "DIFFERS"
             print(printable(f"{verdict:<9} {each['target']}: {each['problem']}"))
         print(f"{len(findings):,} checked, {len(problems):,} differed from their receipts.")
-        if tasks:
+        if any(each["repaired"] for each in problems):
             print("Run the pipelines to refresh what was made from the repaired tables.")
         elif not repair and any(finding.problem and finding.receipt for finding in findings):
             print("`etl verify --repair` rebuilds them from the raw layer.")
+        if any(each["problem"] == verifying.DROPPED and not each["repaired"] for each in problems):
+            print("If you dropped a table on purpose: `etl verify --forget-dropped`.")
     raise typer.Exit(0 if all(each["repaired"] for each in problems) else 1)
 
 

@@ -176,13 +176,6 @@ class Batches(OnDisk):
         disk.write_atomically(self._manifest(number), json.dumps(manifest))
         return self[number]
 
-    def take_over(self, other: "Batches") -> None:
-        """Move in the batches of a source that has been renamed. This one must have none."""
-        for leftover in self.location.glob(".*"):
-            leftover.unlink()
-        other.receipt_path.unlink(missing_ok=True)
-        other.location.replace(self.location)
-
     def count(self) -> int:
         names = (path.name for path in self.location.glob("*.batch"))
         return max((int(name[:8]) for name in names if re.match(r"\d{8}\.", name)), default=0)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from etl.core.errors import EtlError
 from etl.core.receipt import Recipe
 from etl.core.settings import Settings
 from etl.core.targets import File, plain
@@ -34,6 +35,8 @@ class Report(Task):
         invented = Settings.load().invented
         label, credit = (_INVENTED, "") if invented else ("", self.credit)
         content = self.compose()
+        if taken := {"invented", "credit"} & content.keys():
+            raise EtlError(f"{self.task_family}.compose() uses the report's own key {min(taken)}.")
         parts = label, self.as_text(content).rstrip(), credit
         self.output()["json"].write_json({"invented": invented, "credit": credit, **content})
         self.output()["text"].write_text("\n\n".join(filter(None, parts)) + "\n")

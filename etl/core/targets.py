@@ -4,7 +4,9 @@ import abc
 import contextlib
 import functools
 import json
+import math
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
@@ -186,7 +188,14 @@ class File(OnDisk):
 
 def plain(value: object) -> Any:
     """In JSON's own types: dates and decimals as text, and NaN as None."""
-    return json.loads(json.dumps(value, default=str), parse_constant=lambda _: None)
+    match value:
+        case Mapping():
+            return {str(key): plain(member) for key, member in value.items()}
+        case list() | tuple():
+            return list(map(plain, value))
+        case float():
+            return value if math.isfinite(value) else None
+    return value if isinstance(value, str | int | None) else str(value)
 
 
 def describe(path: Path) -> dict[str, Any]:

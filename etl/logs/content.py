@@ -3,6 +3,7 @@
 import bz2
 import codecs
 import contextlib
+import functools
 import gzip
 import lzma
 import zipfile
@@ -40,6 +41,11 @@ class Content:
 
     def head(self, length: int) -> bytes:
         return self.read(0, min(length, PROBE))
+
+    @functools.cached_property
+    def opening(self) -> bytes:
+        """Its first bytes, as they were at the first look."""
+        return self.head(self.size)
 
     def before(self, offset: int) -> bytes:
         return self.read(offset - PROBE, offset)

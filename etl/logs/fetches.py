@@ -66,9 +66,14 @@ class FetchLog(_SourceFetch):
         listing = folders.Listing(**self.requires().output().read_json())
         files = listing.files_of(self.place, self.name)
         with folders.reach(self.requires().origin, settings.ssh) as machine:
-            moves.adopt(self.output(), machine, self.place, self.name, files, self.scratch)
+            elsewhere = moves.Namesakes(machine, self.place, self.name, self.scratch)
             follower = rotation.Follower(
-                self.output(), self.place, self.name, self.scratch, self.progress
+                self.output(),
+                self.place,
+                self.name,
+                self.scratch,
+                self.progress,
+                elsewhere.origin_of,
             )
             with follower.remembering():
                 faults = follower.follow(files, machine.opener(self.place))

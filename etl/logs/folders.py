@@ -73,14 +73,15 @@ class Folders(abc.ABC):
     def opener(self, place: str) -> Callable[[str], contextlib.AbstractContextManager[OpenFile]]:
         return lambda name: self.open(f"{place.removeprefix(self.host)}/{name}")
 
-    def has_lost(self, place: str) -> bool:
-        """Whether a place was on this machine, and is no longer a folder of that real path."""
-        if not (path := place.removeprefix(self.host)).startswith("/") or self.host + path != place:
-            return False
-        try:
-            return self._real(path) != path or not self._is_folder(path)
-        except OSError:
-            return True
+    def files_of(self, place: str, log: str) -> list[str]:
+        """A log's files as they are now. None, if its folder has become a link to another."""
+        if self._real(path := place.removeprefix(self.host)) != path:
+            return []
+        entries = self._entries(path)
+        files = {name: entries[name] for name in names.by_log(entries, log.__eq__).get(log, [])}
+        return [
+            name for name, stamp in self._stamps(path, {log: files}).get(log, {}).items() if stamp
+        ]
 
     @abc.abstractmethod
     def _entries(self, path: str) -> dict[str, Any]:

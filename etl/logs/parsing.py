@@ -17,6 +17,8 @@ from etl.logs.streams import Stream
 _LOOK_BACK = (1 << 16, 2 * MAX_EVENT_BYTES + 2)
 _GROUP_BYTES = 8 << 20
 
+_Run = tuple[etl.Batches, list[etl.Batch]]
+
 
 class Changes:
     """Errors found in new batches, and the ids of the open ones that they take the place of."""
@@ -28,22 +30,21 @@ class Changes:
 
     def errors(
         self,
-        pending: Sequence[tuple[etl.Batches, list[etl.Batch]]],
+        pending: Sequence[_Run],
         progress: Callable[[float, float], None],
     ) -> etl.Rows:
         import pyarrow.parquet
 
         path = self._scratch / "errors.parquet"
-        total, done = sum(len(batches) for _, batches in pending), itertools.count(1)
+        runs = _longest(pending)
+        total, done = sum(len(run) for _, run in runs), itertools.count(1)
         with pyarrow.parquet.ParquetWriter(path, _schema()) as file:
-            for log, batches in pending:
-                for _, group in itertools.groupby(sorted(batches, key=_stream), key=_stream):
-                    run = list(group)
-                    stream = Stream.after(run[0])
-                    found = self._scan(log, stream, run, lambda: progress(next(done), total))
-                    for events in _in_groups(found):
-                        self._undated += sum(event.occurred_at is None for event in events)
-                        file.write_table(_table(log, stream, events))
+            for log, run in runs:
+                stream = Stream.after(run[0])
+                found = self._scan(log, stream, run, lambda: progress(next(done), total))
+                for events in _in_groups(found):
+                    self._undated += sum(event.occurred_at is None for event in events)
+                    file.write_table(_table(stream.identity(log), stream, events))
         if self._undated:
             etl.log.warning(
                 "%d errors have a time that cannot be read. They are in log_errors with no day, "
@@ -60,7 +61,7 @@ class Changes:
         self, log: etl.Batches, stream: Stream, batches: list[etl.Batch], tick: Callable[[], None]
     ) -> Iterator[list[Event]]:
         scanner = self._resume(log, stream)
-        self._reopened += [f"{_prefix(log, stream)}{e.offset}" for e in scanner.open_events()]
+        self._reopened += [f"{stream.identity(log)}-{e.offset}" for e in scanner.open_events()]
         for batch in batches:
             fed = streams.in_background(scanner.feed, streams.blocks_of(batch), threads=1)
             yield from map(list, fed)
@@ -84,9 +85,15 @@ def _stream(batch: etl.Batch) -> int:
     return Stream.after(batch).number
 
 
-def _prefix(log: etl.Batches, stream: Stream) -> str:
-    # Not by the stream's place: after a move, a new log may take that up again.
-    return f"{etl.digest(log.key)[:12]}-{stream.number}-"
+def _longest(pending: Sequence[_Run]) -> list[_Run]:
+    """The batches of each stream. Of a file that is in several logs, as it moved, the most."""
+    runs = [
+        (log, list(run))
+        for log, batches in pending
+        for _, run in itertools.groupby(sorted(batches, key=_stream), key=_stream)
+    ]
+    runs.sort(key=lambda run: (Stream.after(run[1][-1]).length, run[1][-1].added_at))
+    return list({Stream.after(run[0]).identity(log): (log, run) for log, run in runs}.values())
 
 
 def _in_groups(found: Iterator[list[Event]]) -> Iterator[list[Event]]:
@@ -113,17 +120,16 @@ def _schema() -> Any:
     return pyarrow.schema((name, other.get(name, "string")) for name in columns.split())
 
 
-def _table(log: etl.Batches, stream: Stream, events: list[Event]) -> Any:
+def _table(identity: str, stream: Stream, events: list[Event]) -> Any:
     import pyarrow
 
     columns: dict[str, Any] = dict(zip(Event._fields, zip(*events, strict=True), strict=True))
-    prefix = _prefix(log, stream)
     origin = {"source": stream.place, "log": stream.log, "filename": stream.filename}
     columns |= {
         name: [text.encode(errors="replace").decode()] * len(events)
         for name, text in origin.items()
     }
-    columns["event_id"] = [f"{prefix}{offset}" for offset in columns.pop("offset")]
+    columns["event_id"] = [f"{identity}-{offset}" for offset in columns.pop("offset")]
     columns["day"] = [time and time.date() for time in columns["occurred_at"]]
     # Covers all that a report shows, so that a day's sum says whether its reports are current.
     columns["checksum"] = [

@@ -61,9 +61,10 @@ class Follower:
         log: str,
         scratch: Path,
         progress: Callable[[float, float, str], None] = lambda *_: None,
+        origin_of: Callable[[Content], str] = lambda _: "",
     ) -> None:
         self._batches, self._place, self._log = batches, place, log
-        self._scratch, self._progress = scratch, progress
+        self._scratch, self._progress, self._origin_of = scratch, progress, origin_of
         self._index = etl.StateFile(batches.location / ".index", FORMAT)
         self.streams: dict[int, Stream] = {}
         # The files of this look, and of the one before.
@@ -72,8 +73,6 @@ class Follower:
         # For each stream whose layout is known, the settings and the length for which it is.
         self.recognised: dict[int, str] = {}
         self.new_bytes = 0
-        # Where the log was at the last look.
-        self.last_place = place
         self._recall()
 
     def follow(self, files: Mapping[str, Stamp | None], open_file: Opener) -> list[str]:
@@ -99,22 +98,6 @@ class Follower:
             if seen.fault and not (seen.fault == content.CUT_OFF and seen.is_fresh)
         ]
         return faults
-
-    def knows(self, name: str, open_file: Opener) -> bool:
-        """Whether a file is an archive that was read before, or begins as a stream does."""
-        with contextlib.suppress(FileNotFoundError, PermissionError), open_file(name) as file:
-            if not names.COMPRESSED.search(name):
-                return self._begins_a_stream(file)
-            if _signature(file) in (seen.signature for seen in self._before.values()):
-                return True
-            with content.unpacked(file, name, self._scratch) as (plain, _):
-                return self._begins_a_stream(plain)
-        return False
-
-    def _begins_a_stream(self, file: OpenFile) -> bool:
-        with content.in_utf8(file, self._scratch) as text:
-            head = content.past_hole(text, ()).head(PROBE)
-        return any(mark(head[: s.length]) == s.head for s in self.streams.values())
 
     def _age_order(self, name: str, stamp: Stamp | None) -> tuple[bool, float, int]:
         """The live file goes last, to be judged in the light of the rotated ones."""
@@ -154,10 +137,10 @@ class Follower:
         ends = (end for old in self._before.values() for end in (old.hole, old.hole + old.size))
         text = content.past_hole(file, ends)
         look = replace(look, size=text.size, hole=text.hole)
-        if not (head := text.head(text.size)):
+        if not (head := text.opening):
             return look
         stream = self._stream_of(name, text, head) or Stream(
-            len(self.streams) + 1, self._place, self._log, filename=name
+            len(self.streams) + 1, self._place, self._log, name, origin=self._origin_of(text)
         )
         if name == self._log:
             stream = replace(stream, inode=file.stamp.inode)
@@ -180,10 +163,10 @@ class Follower:
         return None
 
     def _agrees(self, stream: Stream, text: Content, head: bytes) -> bool:
-        if len(head) >= min(stream.length, PROBE) and mark(head[: stream.length]) != stream.head:
-            return False
         if text.size >= stream.length:
-            return mark(text.before(stream.length)) == stream.tail
+            return continues(text, stream)
+        if len(head) == PROBE and mark(head) != stream.head:
+            return False
         # A copy that was made before the stream's last bytes were read, or is still being made.
         if text.size < PROBE and not head.startswith(stream.opening.encode("latin-1")[: text.size]):
             return False
@@ -243,7 +226,6 @@ class Follower:
         indexed = 0
         with contextlib.suppress(ValueError, KeyError, TypeError):
             index = self._index.read()
-            self.last_place = index.get("place", self._place)
             number, chain = index["reached"]
             if 0 < number <= self._batches.count() and self._batches[number].digest == chain:
                 self.streams, self._before, self.recognised, indexed = (
@@ -268,12 +250,20 @@ class Follower:
         finally:
             if last := self._batches.last():
                 self._index.write(
-                    place=self._place,
                     reached=[last.number, last.digest],
                     streams=[asdict(stream) for stream in self.streams.values()],
                     files={name: asdict(seen) for name, seen in (files | self.seen).items()},
                     recognised=list(self.recognised.items()),
                 )
+
+
+def continues(text: Content, stream: Stream) -> bool:
+    """Whether a file holds all of a stream, by its first and its last bytes."""
+    return (
+        text.size >= stream.length
+        and mark(text.opening[: stream.length]) == stream.head
+        and mark(text.before(stream.length)) == stream.tail
+    )
 
 
 def _signature(archive: OpenFile) -> str:

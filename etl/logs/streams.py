@@ -47,10 +47,16 @@ class Stream:
     # The numbers of this batch and of the stream's previous one. Zero for none.
     batch: int = 0
     previous: int = 0
+    # The identity of the stream, in another folder's log, whose file this was before it moved.
+    origin: str = ""
 
     @classmethod
     def after(cls, batch: etl.Batch) -> Self:
         return cls(**batch.cursor)
+
+    def identity(self, log: etl.Batches) -> str:
+        """Begins the id of each of its events."""
+        return self.origin or f"{etl.digest(log.key)[:12]}-{self.number}"
 
 
 def mark(data: bytes) -> str:

@@ -150,8 +150,10 @@ class Job:
 
 def _parsed(name: str, parameter: luigi.Parameter[Any], text: str) -> object:
     try:
-        return parameter.parse(text)
-    except (ValueError, luigi.parameter.ParameterException) as error:
+        value = parameter.parse(text)
+        parameter.serialize(value)
+        return value
+    except (ValueError, TypeError, SyntaxError, luigi.parameter.ParameterException) as error:
         raise EtlError(f"{flag(name)} has a bad value: {error}.") from None
 
 

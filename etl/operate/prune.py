@@ -9,13 +9,16 @@ from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
+from luigi.task_register import Register
 from pydantic import Field
 
 from etl.core import disk
+from etl.core.errors import EtlError
 from etl.core.raw import Raw
 from etl.core.settings import Section, data_dir
 from etl.core.targets import File
 from etl.operate import runs, stored
+from etl.operate.pipelines import import_module
 
 
 class PruneSettings(Section):
@@ -39,6 +42,7 @@ def candidates() -> list[Candidate]:
     found = {
         "history": _history(now - timedelta(settings.history_days), now - timedelta(7)),
         "staged files": _staged(now - timedelta(settings.staged_days)),
+        "quarantines of tasks that are gone": _orphans(),
         "superseded raw editions": _superseded(now - timedelta(settings.superseded_days)),
     }
     return [
@@ -77,6 +81,23 @@ def _staged(before: datetime) -> _Found:
 def _prune_file(file: File) -> None:
     with disk.lock(file.key):
         file.prune()
+
+
+def _orphans() -> _Found:
+    """A task that was renamed or removed leaves a quarantine that would be counted for ever."""
+    for file in stored.files("quarantine"):
+        if (receipt := file.receipt()) and receipt.builder[0] != "__main__":
+            module, family, _ = receipt.builder
+            with contextlib.suppress(EtlError):
+                import_module(module)
+                if family not in Register.task_names():
+                    yield file.path, partial(_remove_file, file)
+
+
+def _remove_file(file: File) -> None:
+    with disk.lock(file.key):
+        file.path.unlink(missing_ok=True)
+        file.discard()
 
 
 def _superseded(before: datetime) -> _Found:

@@ -20,6 +20,7 @@ from etl.operate import stored
 from etl.operate.pipelines import import_module
 from etl.warehouse.table import Table
 
+DROPPED = "Its table was dropped."
 _RESTORE = "Restore it from a backup, or fetch it again with `etl run --force`."
 
 
@@ -45,7 +46,7 @@ def inspect() -> Iterator[Finding]:
         yield _again(finding) if finding.problem else finding
     for warehouse in stored.warehouses().values():
         for name, receipt in warehouse.dropped():
-            yield Finding(Table.of(warehouse, name, receipt), "Its table was dropped.", receipt)
+            yield Finding(Table.of(warehouse, name, receipt), DROPPED, receipt)
 
 
 def _again(finding: Finding) -> Finding:
@@ -100,6 +101,16 @@ def _table(table: Table, receipt: Receipt) -> Finding:
     found, loaded = table.count(), receipt.stored["rows"]
     problem = None if found == loaded else f"It has {found:,} rows, and {loaded:,} were loaded."
     return Finding(table, problem, receipt)
+
+
+def forget_dropped() -> list[Table]:
+    """Accept that the rows of dropped tables are gone, and return what they were."""
+    given_up = []
+    for warehouse in stored.warehouses().values():
+        for name, receipt in warehouse.dropped():
+            given_up.append(table := Table.of(warehouse, name, receipt))
+            warehouse.give_up(name, table.values)
+    return given_up
 
 
 def void_damaged(findings: list[Finding]) -> list[luigi.Task]:

@@ -171,6 +171,9 @@ class Warehouse(abc.ABC):
         """The receipts of rows that went with a dropped table and are not back, with its name."""
         return []
 
+    def give_up(self, table: str, partition: Mapping[str, object]) -> None:  # noqa: B027
+        """Remove one of the receipts that `dropped()` lists."""
+
     def cannot(self, mode: Mode, table: str) -> EtlError:
         return EtlError(
             f"{table} needs {mode}, which {self} cannot do. "

@@ -142,7 +142,7 @@ class Session(abc.ABC):
         values = self.dialect.literal([*row, load.receipt_json(rows_held)])
         self.run(f"INSERT INTO {RECEIPTS} VALUES {values}")
 
-    def _drop_void_receipts(self, mark: Mark, partition: Mapping[str, object]) -> None:
+    def drop_void_receipts(self, mark: Mark, partition: Mapping[str, object]) -> None:
         """Those of a dropped table's other partitions stay, to tell what is still missing."""
         void = f"table_name = '{mark.table}' AND table_id <> '{mark.id}'"
         for receipt_id, key in self.run(f"SELECT id, partition_key FROM {RECEIPTS} WHERE {void}"):
@@ -177,7 +177,7 @@ class Session(abc.ABC):
                 self.index(copy, mark, rows.only(load.key).schema)
             self._record(mark, load, written)
             self.swap(copy, load.table, Mark.claim(load.table, self.comments()) is not None)
-            self._drop_void_receipts(mark, {})
+            self.drop_void_receipts(mark, {})
         return written
 
     def _define(self, load: Load, rows: Portable) -> tuple[Mark, Schema]:
@@ -216,7 +216,7 @@ class Session(abc.ABC):
             held -= self.delete(mark, load.partition, key)
         written = self.fill(mark, load.partition, rows, schema)
         self._record(mark, load, held + written)
-        self._drop_void_receipts(mark, load.partition)
+        self.drop_void_receipts(mark, load.partition)
         return written
 
     def _count(self, load: Load) -> int:
@@ -271,6 +271,12 @@ class Database(Warehouse):
         lost = {(name, key): text for name, key, text in rows if (name, key) not in held}
         orphans = [(name, parse_receipt(lost[name, key], name)) for name, key in sorted(lost)]
         return [(name, receipt) for name, receipt in orphans if receipt]
+
+    def give_up(self, table: str, partition: Mapping[str, object]) -> None:
+        key = partition_key(partition)
+        with self._session(write=True) as session, session.lock(table, key):
+            mark = Mark.read(table, session.comments().get(table, ""))
+            session.drop_void_receipts(mark or Mark(table, []), partition)
 
     def _stored(self) -> Sequence[Sequence[str]]:
         with self._session() as session:

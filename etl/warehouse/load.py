@@ -115,7 +115,8 @@ class LoadTask(Task):
         """All that shapes the rows but for the batches: code, settings and the other inputs."""
         names = {source.key for source in sources}
         for task in flatten([self.requires(), self.expand()]):
-            if any(getattr(target, "key", None) in names for target in flatten(task.output())):
+            outputs = {getattr(target, "key", None) for target in flatten(task.output())}
+            if outputs and outputs <= names:
                 names.add(label(task))
         return replace(recipe, inputs={k: v for k, v in recipe.inputs.items() if k not in names})
 

@@ -58,5 +58,5 @@ class Mark:
             raise EtlError(
                 f"{self.table} is partitioned by {', '.join(self.partitioned_by) or 'nothing'}, "
                 f"and this load by {', '.join(columns) or 'nothing'}. Load another table, or drop "
-                f"{self.table}: the next run fills it again from the raw layer."
+                f"{self.table} and load all that it should hold again."
             )

@@ -65,7 +65,7 @@ def added_columns(table: str, existing: Schema, incoming: Schema) -> Schema:
         if not _holds(held := present.get(column.lower(), kind), kind):
             raise EtlError(
                 f"The column {column} of {table} is {held}, and the new rows have {kind}. Cast it "
-                f"in the query, or drop {table}: the next run fills it again from the raw layer."
+                f"in the query, or drop {table} and fill it again with `etl verify --repair`."
             )
     return {column: kind for column, kind in incoming.items() if column.lower() not in present}
 

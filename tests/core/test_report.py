@@ -14,7 +14,7 @@ class Totals(etl.Report):
 
 class Days(etl.Report):
     def compose(self):
-        return {"days": [[date(2026, 1, 5), Decimal("3.50"), float("nan")]]}
+        return {"days": {date(2026, 1, 5): (Decimal("3.50"), float("nan"))}}
 
 
 def test_real_data_is_credited_and_invented_data_is_labelled(monkeypatch):
@@ -31,5 +31,5 @@ def test_real_data_is_credited_and_invented_data_is_labelled(monkeypatch):
 def test_each_report_has_its_own_files_of_plain_values():
     build(Totals(), Days())
     assert Totals().output()["json"].read_json()["orders"] == 3
-    assert Days().output()["json"].read_json()["days"] == [["2026-01-05", "3.50", None]]
-    assert Days().output()["text"].read_text() == "days: [['2026-01-05', '3.50', None]]\n"
+    assert Days().output()["json"].read_json()["days"] == {"2026-01-05": ["3.50", None]}
+    assert Days().output()["text"].read_text() == "days: {'2026-01-05': ['3.50', None]}\n"

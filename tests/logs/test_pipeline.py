@@ -11,7 +11,18 @@ import pytest
 
 from etl import EtlError
 from etl.logs import ErrorReport, alerting, probes
-from tests.logs.support import TRACE, append, errors, line, lines, load, read_report, report, rows
+from tests.logs.support import (
+    TRACE,
+    append,
+    compress,
+    errors,
+    line,
+    lines,
+    load,
+    read_report,
+    report,
+    rows,
+)
 from tests.support.running import attempt, build, command, free_port
 from tests.support.smtp import Mailbox, attachments_of, text_of
 
@@ -284,13 +295,32 @@ def test_a_json_array_is_refused_rather_than_read_without_its_first_record(folde
     assert "The layout of app.json is unknown" in failure(folder)
 
 
-def test_a_new_log_may_take_the_place_of_one_that_moved(folder, tmp_path):
+@pytest.mark.parametrize("order", ["logs archive", "archive logs"])
+def test_a_new_log_may_take_the_place_of_one_that_moved(folder, order, monkeypatch):
     append(folder / "app.log", line("a"))
     load(folder)
-    load(folder.rename(tmp_path / "archive"))
-    folder.mkdir()
     append(folder / "app.log", line("b"))
-    assert load(folder) == ["a", "b"]
+    folder.rename("archive")
+    folder.mkdir()
+    append(folder / "app.log", line("c"))
+    for source in order.split():
+        load(source)
+    merged = rows()
+    assert errors() == ["a", "b", "c"]
+    monkeypatch.setenv("ETL_FORCE", "LoadErrors")
+    load(folder)
+    assert rows() == merged
+
+
+def test_rotation_into_another_folder(folder, monkeypatch):
+    monkeypatch.setenv("ETL_LOGS__FILES", '["*.log", "*/*.log"]')
+    (folder / "old").mkdir()
+    for turn in range(3):
+        append(folder / "app.log", line(f"{turn} early"))
+        load(folder)
+        append(folder / "app.log", line(f"{turn} late"))
+        compress(folder / "app.log", folder / f"old/app.log.{9 - turn}.gz")
+    assert load(folder) == [f"{turn} {when}" for turn in range(3) for when in ("early", "late")]
 
 
 def test_a_twin_in_a_folder_of_its_own_is_another_log(folder, tmp_path):

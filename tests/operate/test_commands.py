@@ -81,6 +81,28 @@ def test_a_sharp_shrink_needs_the_operators_word(shop):
     assert count() == 4
 
 
+def test_what_a_renamed_task_and_table_leave_can_be_cleared(shop):
+    command("etl", "run")
+    code = Path("orders/__init__.py")
+    code.write_text(
+        code.read_text()
+        .replace("StageOrders", "Clean")
+        .replace('table("orders")', 'table("sales")')
+    )
+    Path("orders/stage_orders.sql").rename("orders/clean.sql")
+    command("etl", "run")
+    with duckdb.connect("data/warehouse.duckdb") as db:
+        db.execute("DROP TABLE orders")
+
+    assert "--forget-dropped" in command("etl", "verify", "--repair", code=1)
+    assert "forgot    orders" in command("etl", "verify", "--forget-dropped")
+    command("etl", "prune", "--yes")
+    [bad] = json.loads(command("etl", "sql", "--quarantine", "--format", "json"))
+    assert bad["task"] == "Clean()"
+    assert "0 built" in command("etl", "run")
+    command("etl", "verify")
+
+
 def test_a_closed_output_fails_no_run(shop):
     with start("etl", "run", "orders") as process:
         process.stdout.close()

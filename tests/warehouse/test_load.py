@@ -59,6 +59,10 @@ def test_a_dropped_tables_partitions_are_missed_until_each_is_back(
     build(FillNumbers(2))
     assert missing() == []
     outsider("DROP TABLE numbers")
+    build(FillNumbers(1))
+    etl.Warehouse.at(warehouse_url).give_up("numbers", {"part": 2})
+    assert (missing(), FillNumbers(1).output().exists()) == ([], True)
+    outsider("DROP TABLE numbers")
     build(FillNumbers())
     assert missing() == []
 
@@ -96,6 +100,30 @@ def test_an_incremental_table_follows_its_other_inputs():
     Path("price.txt").write_text("10")
     build(LoadPriced())
     assert held(LoadPriced().output()) == [(10,), (20,)]
+
+
+def test_an_incremental_table_follows_another_output_of_its_fetch():
+    class FetchBoth(etl.Fetch):
+        def output(self):
+            return self.batches("deliveries.csv"), self.raw("price.txt")
+
+        def request(self):
+            return Path("price.txt").read_text()
+
+        def fetch(self):
+            batches, price = self.output()
+            batches.draft.write_text(f"n\n{batches.count() + 1}\n")
+            batches.add({})
+            price.write_text(self.request())
+
+    class LoadBoth(LoadPriced):
+        def requires(self):
+            return FetchBoth()
+
+    for price in ("2", "10"):
+        Path("price.txt").write_text(price)
+        build(LoadBoth())
+    assert held(LoadBoth().output()) == [(10,), (20,)]
 
 
 def test_a_load_with_no_build_refuses_a_file_that_is_not_staged():

@@ -114,16 +114,16 @@ def test_the_tutorial():
 def test_the_incremental_example():
     [code] = re.findall(r"```python\n(.*?)```", PAGES[REPOSITORY / "docs/tasks.md"], re.DOTALL)
     Path("events.py").write_text(code)
-    events = []
+    replies = [[], [(1, "a"), (2, "a"), (3, "b")], [(2, "b"), (4, "a")], []]
 
     def api(request):
-        return Response.json([e for e in events if e["id"] > int(request.query["after"])])
+        return Response.json([{"id": n, "kind": kind} for n, kind in replies.pop(0)])
 
     with Server(api) as server:
-        for kinds, said in [("", "0 rows loaded"), ("aab", "3 rows loaded"), ("b", "1 row loaded")]:
-            events += [{"id": n, "kind": kind} for n, kind in enumerate(kinds, len(events) + 1)]
-            env = {"ETL_EVENTS__URL": server.url}
-            assert said in command("etl", "run", "events:EventReport", env=env)
+        for rows, options in [(0, []), (3, []), (2, []), (4, ["--force", "LoadEvents"])]:
+            run = ("etl", "run", "events:EventReport", *options)
+            assert f" {rows} rows loaded" in command(*run, env={"ETL_EVENTS__URL": server.url})
+    assert [request.query["after"] for request in server.requests] == ["0", "0", "3", "4"]
     report = Path("data/reports/events/EventReport.txt").read_text()
     assert report == "     2 a\n     2 b\n\nSource: our shop.\n"
 

@@ -38,7 +38,8 @@ def wheel():
 
 
 def git_url():
-    return f"git+{REPOSITORY.as_uri()}"
+    # The pip that comes with Python 3.11 takes no named requirement whose URL lacks a host.
+    return f"git+{REPOSITORY.as_uri().replace('///', '//localhost/')}"
 
 
 @pytest.mark.parametrize(
