@@ -23,26 +23,30 @@ _DAMAGED = (
     "\nAn input file is damaged. Import a sound copy, or fetch it again with `etl run --force`."
 )
 _VALUE = re.compile(rb"\$(\w+)")
-_ENGINE_STATE = """
-    SELECT name, value FROM duckdb_settings()
-    UNION ALL SELECT database_name, path FROM duckdb_databases() ORDER BY ALL"""
 _idle: dict[Path, list[Connection]] = {}
 
 
 @contextlib.contextmanager
 def connect(
-    scratch: Path | None = None, database: Path | None = None, *, read_only: bool = False
+    scratch: Path | None = None,
+    database: Path | None = None,
+    *,
+    read_only: bool = False,
+    shared: bool = False,
 ) -> Iterator[Connection]:
-    """A connection in UTC that downloads nothing, spills to `scratch`, and raises EtlError."""
+    """A connection in UTC that downloads nothing, spills to `scratch`, and raises EtlError.
+
+    Whoever changes no setting but `threads`, and attaches nothing, may ask for a `shared` engine.
+    """
     import duckdb
 
     try:
-        if database or not scratch or scratch not in _idle:
-            with _start(scratch, database, read_only) as engine:
-                yield _prepared(engine)
-        else:
-            with _borrowed(scratch) as engine:
-                yield _prepared(engine)
+        with (
+            _borrowed(scratch)
+            if shared and scratch and scratch in _idle
+            else _start(scratch, database, read_only)
+        ) as connection:
+            yield connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
     except duckdb.InterruptException:
         raise KeyboardInterrupt from None
     except RuntimeError as error:
@@ -68,13 +72,9 @@ def _start(scratch: Path | None, database: Path | None, read_only: bool) -> Conn
     return duckdb.connect(database or ":memory:", read_only, config)
 
 
-def _prepared(connection: Connection) -> Connection:
-    return connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-
-
 @contextlib.contextmanager
 def reusing(scratch: Path) -> Iterator[None]:
-    """Keep engines for the length of a build. Starting one costs more than most of its queries."""
+    """Keep shared engines for the length of a build. Starting one costs more than most queries."""
     _idle[scratch] = []
     try:
         yield
@@ -85,17 +85,14 @@ def reusing(scratch: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _borrowed(scratch: Path) -> Iterator[Connection]:
-    """An empty database in an engine that nobody else is using. It is kept if left as found."""
+    """An empty database in an engine that nobody else is using. After an error it is not kept."""
     with contextlib.ExitStack() as cleanup:
         idle = _idle[scratch]
         engine = cleanup.enter_context(idle.pop() if idle else _start(scratch, None, False))
-        before = engine.execute(_ENGINE_STATE).fetchall()
         with engine.cursor() as connection:
             yield connection.execute("ATTACH ':memory:' AS own; USE own")
-        engine.execute("DETACH own; RESET threads")
-        if engine.execute(_ENGINE_STATE).fetchall() == before:
-            idle.append(engine)
-            cleanup.pop_all()
+        idle.append(engine.execute("DETACH own; RESET threads"))
+        cleanup.pop_all()
 
 
 def name(identifier: str) -> str:

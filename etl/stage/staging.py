@@ -62,7 +62,7 @@ class StageTask(Task):
         views = {name: [t] if isinstance(t, Table) else list(t) for name, t in named.items()}
         if not views or not all(views.values()):
             raise EtlError(f"{self.task_family} has no input to stage.")
-        with duck.connect(self.scratch) as db:
+        with duck.connect(self.scratch, shared=True) as db:
             checks = self.checks if checks is None else checks
             run = _Staging(db, self, views, query, checks, positions, parameters)
             before = None if accumulate else _last_count(self)
@@ -79,7 +79,7 @@ class StageTask(Task):
 def vet(task: Task, source: Tables, *, checks: Sequence[Check] = ()) -> None:
     """Raise as `stage()` would, and keep nothing: for a file that is not yet in the raw layer."""
     views = {"source": [source] if isinstance(source, Table) else list(source)}
-    with duck.connect(task.scratch) as db:
+    with duck.connect(task.scratch, shared=True) as db:
         _Staging(db, task, views, None, checks, positions=False).stage(None, None)
 
 

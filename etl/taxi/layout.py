@@ -151,7 +151,7 @@ def require_trips_of(file: TripFile, color: str) -> None:
         )
     if not table.rows:
         raise etl.EtlError("The file has a header and no trips.")
-    with duck.connect(file.scratch) as db:
+    with duck.connect(file.scratch, shared=True) as db:
         # A range is much cheaper than a grouping, which only the message needs.
         first = duck.literal(month)
         [(inside,)] = db.execute(
@@ -231,7 +231,7 @@ def _has_words(file: TripFile, column: str) -> bool:
     if file.table.columns[column] != "VARCHAR":
         return False
     pickup = duck.name(file.find("pickup_at") or column)
-    with duck.connect(file.scratch) as db:
+    with duck.connect(file.scratch, shared=True) as db:
         found = db.execute(rf"""
             FROM (SELECT {duck.name(column)} AS value, {pickup} AS pickup FROM ({file.table.sql}))
             WHERE {_IS_WORD} AND value NOT IN {duck.literal(_NULLS if file.is_text else [""])}

@@ -68,7 +68,7 @@ class Load:
         """The rows to put in, checked, and for a merge the keys to take out first."""
         if self.mode == "merge" and not self.key:
             raise EtlError(f"A merge into {self.table} needs a key.")
-        with duck.connect(self.scratch) as engine:
+        with duck.connect(self.scratch, shared=True) as engine:
             rows = self.rows.portable(engine, self.partition)
             if self.key:
                 rows = rows.keyed(engine, self.key, self.scratch)

@@ -300,7 +300,7 @@ class Database(Warehouse):
     def matching(
         self, table: str, keys: Rows, scratch: Path, partition: Mapping[str, object] | None = None
     ) -> Rows:
-        with duck.connect(scratch) as engine:
+        with duck.connect(scratch, shared=True) as engine:
             wanted = keys.portable(engine).distinct()
         with self._session(scratch) as session:
             schema = session.columns(table)

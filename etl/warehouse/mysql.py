@@ -255,7 +255,7 @@ class _Session(Session):
         """For a server with local_infile off. DuckDB spells the rows, and Python joins them."""
         values = ", ".join(_spelling(column, kind) for column, kind in rows.schema.items())
         written = 0
-        with duck.connect(self._scratch) as engine:
+        with duck.connect(self._scratch, shared=True) as engine:
             engine.execute(f"SELECT concat_ws(',', {values}) FROM {rows.subquery}")
             for batch in _batches(iter(lambda: engine.fetchmany(500), [])):
                 written += self.change(f"INSERT INTO {target} VALUES ({'),('.join(batch)})")

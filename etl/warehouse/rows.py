@@ -126,7 +126,7 @@ class Portable(Rows):
         from concurrent.futures import ThreadPoolExecutor
 
         def write(descriptor: int) -> None:
-            with os.fdopen(descriptor, "wb"), duck.connect(scratch) as engine:
+            with os.fdopen(descriptor, "wb"), duck.connect(scratch, shared=True) as engine:
                 # One thread outruns any server. More would pile their rows up in memory.
                 engine.execute("SET threads = 1").fetchall()
                 engine.execute(

@@ -10,17 +10,20 @@ THREADS = "SELECT current_setting('threads')"
 
 def test_a_reused_engine_starts_as_a_new_one(tmp_path):
     with duck.reusing(tmp_path):
-        with duck.connect(tmp_path) as db:
+        with duck.connect(tmp_path, shared=True) as db:
             threads = db.execute(THREADS).fetchall()
             db.execute("CREATE TABLE a (n INT); CREATE TEMP TABLE b (n INT); SET threads = 7")
-            with duck.connect(tmp_path) as other:
+            with duck.connect(tmp_path, shared=True) as other:
                 assert other.execute(THREADS).fetchall() == threads
                 assert other.execute("SHOW ALL TABLES").fetchall() == []
-        with pytest.raises(etl.EtlError, match="nothing"), duck.connect(tmp_path) as db:
+        with (
+            pytest.raises(etl.EtlError, match="nothing"),
+            duck.connect(tmp_path, shared=True) as db,
+        ):
             assert db.execute(THREADS).fetchall() == threads
             assert db.execute("SHOW ALL TABLES").fetchall() == []
             db.execute("CREATE TABLE a (n INT); FROM nothing")
-        with duck.connect(tmp_path) as db:
+        with duck.connect(tmp_path, shared=True) as db:
             assert db.execute("SHOW ALL TABLES").fetchall() == []
 
 

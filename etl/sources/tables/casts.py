@@ -60,7 +60,7 @@ def apply(
     )
     picks += "".join(f"{duck.name(column)} AS o{n}, " for n, column in enumerate(others.values()))
     rows = f"SELECT {picks}_file, _row, _fault FROM (\n{table.relation}\n)"
-    with duck.connect(table.scratch) as db:
+    with duck.connect(table.scratch, shared=True) as db:
         has = [kind for _, kind, *_ in db.execute(f"DESCRIBE {rows}").fetchall()]
         casts = [
             _Cast(found[name] or name, f"r{n}", has[n], _type(db, name, column), column.usually)

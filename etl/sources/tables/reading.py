@@ -38,7 +38,7 @@ def read(paths: Location | Iterable[Location], scratch: Path, expect: Sequence[s
     files it has no rows, and only the columns that are then declared.
     """
     paths = [paths] if isinstance(paths, str | os.PathLike) else paths
-    with duck.connect(scratch) as db:
+    with duck.connect(scratch, shared=True) as db:
         parts = [_part(db, Path(path).absolute(), scratch, expect) for path in paths]
         if not parts:
             return Table("The empty list of files", {}, 0, _NO_ROWS, _NO_ROWS, (), scratch)
