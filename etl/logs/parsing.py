@@ -63,7 +63,7 @@ class Changes:
         scanner = self._resume(log, stream)
         self._reopened += [f"{stream.identity(log)}-{e.offset}" for e in scanner.open_events()]
         for batch in batches:
-            fed = streams.in_background(scanner.feed, streams.blocks_of(batch), threads=1)
+            fed = streams.in_background(scanner.feed, streams.blocks_of(batch))
             yield from map(list, fed)
             tick()
         yield scanner.open_events()

@@ -74,7 +74,7 @@ def compress(blocks: Iterable[bytes], path: Path) -> tuple[int, int, bytes]:
 
     length, lines, tail = 0, 0, b""
     with path.open("wb") as file:
-        for block, frame, breaks in in_background(pack, blocks, threads=2):
+        for block, frame, breaks in in_background(pack, blocks, threads=2, ahead=16):
             file.write(frame)
             length, lines = length + len(block), lines + breaks
             tail = (tail + block[-PROBE:])[-PROBE:]
@@ -88,20 +88,22 @@ def blocks_of(batch: etl.Batch) -> Iterator[bytes]:
     length = stream.length - stream.start
     sizes = [min(_READ_BYTES, length - start) for start in range(0, length, _READ_BYTES)]
     with contextlib.suppress(OSError), pyarrow.input_stream(batch.path, "zstd") as file:
-        for block in in_background(file.read, sizes, threads=1):
+        for block in in_background(file.read, sizes):
             length -= len(block)
             yield block
     if length:
         raise etl.EtlError(f"The batch {batch.path} is damaged. Restore it from a backup.")
 
 
-def in_background(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+def in_background(
+    work: Callable[[T], R], items: Iterable[T], threads: int = 1, ahead: int = 1
+) -> Iterator[R]:
     """As `map`, but a few items ahead of the caller. Zstandard and RE2 run without the GIL."""
     with ThreadPoolExecutor(threads) as pool:
         under_way: deque[Future[R]] = deque()
         for item in items:
             under_way.append(pool.submit(work, item))
-            if len(under_way) > threads:
+            if len(under_way) > ahead:
                 yield under_way.popleft().result()
         while under_way:
             yield under_way.popleft().result()

@@ -3,6 +3,7 @@
 import contextlib
 import getpass
 import glob
+import io
 import itertools
 import logging
 import re
@@ -22,7 +23,7 @@ from etl.core.settings import Options
 from etl.sources.known_hosts import KnownHost
 
 if TYPE_CHECKING:
-    from paramiko import Channel, PKey, SFTPClient, SFTPFile, SSHConfigDict, Transport
+    from paramiko import PKey, SFTPClient, SFTPFile, SSHConfigDict, Transport
 
 _USUAL_KEYS = ("id_ed25519", "id_ecdsa", "id_rsa")
 _FAST_CIPHERS = ("aes128-gcm@openssh.com", "aes256-gcm@openssh.com")
@@ -30,8 +31,10 @@ _MAX_DEPTH = 8
 # Every server must take the first size of request, and OpenSSH takes the second.
 _SAFE_READ, _LARGE_READ = 32 << 10, 255 << 10
 _IN_FLIGHT = 4 << 20
-# The protocol's numbers: a kind of reply, and three statuses.
-_DATA, _OK, _END, _FAILURE = 103, 0, 1, 4
+# Far above that, so that it seldom has to be renewed.
+_WINDOW = 64 << 20
+# The protocol's numbers: a kind of request and of reply, and three statuses.
+_READ, _DATA, _OK, _END, _FAILURE = 5, 103, 0, 1, 4
 
 
 class SshOptions(Options):
@@ -85,7 +88,7 @@ def connect(address: Address, options: SshOptions) -> Iterator["SFTPClient"]:
     with contextlib.ExitStack() as stack:
         try:
             transport = _open(address, options, stack)
-            channel = transport.open_session(timeout=options.timeout_seconds)
+            channel = transport.open_session(_WINDOW, timeout=options.timeout_seconds)
             channel.settimeout(options.timeout_seconds)
             channel.invoke_subsystem("sftp")
             client = paramiko.SFTPClient(channel)
@@ -116,28 +119,33 @@ def blocks(file: "SFTPFile", start: int, end: int) -> Iterator[bytes]:
     asked: dict[int, tuple[int, int]] = {}
     early: dict[int, tuple[int, bytes]] = {}
     ids = itertools.count(1 << 31)
+    replies = _Buffered(channel)
 
-    def ask(offset: int, length: int) -> dict[int, tuple[int, int]]:
-        handle, number = cast(bytes, file.handle), next(ids)
-        packet = struct.pack(
-            f">BII{len(handle)}sQI", 5, number, len(handle), handle, offset, length
+    def ask(spans: list[tuple[int, int]]) -> dict[int, tuple[int, int]]:
+        handle, numbered = cast(bytes, file.handle), dict(zip(ids, spans, strict=False))
+        layout = struct.Struct(f">IBII{len(handle)}sQI")
+        packets = (
+            layout.pack(layout.size - 4, _READ, number, len(handle), handle, *span)
+            for number, span in numbered.items()
         )
-        channel.sendall(struct.pack(">I", len(packet)) + packet)
-        return {number: (offset, length)}
+        channel.sendall(b"".join(packets))
+        return numbered
 
     def receive() -> None:
-        length, kind, number, detail = struct.unpack(">IBII", _exactly(channel, 13))
+        length, kind, number, detail = struct.unpack(">IBII", replies.read(13))
         if not 9 <= length <= 2 * _LARGE_READ or number not in asked:
             raise paramiko.SFTPError("a reply made no sense")
-        body = _exactly(channel, length - 9)
+        body = replies.read(length - 9)
         early[number] = (_OK, body[:detail]) if kind == _DATA else (detail or _FAILURE, b"")
 
     status = _OK
     try:
         while status == _OK and (asked or start < end):
-            while start < end and len(asked) * size < _IN_FLIGHT:
-                asked |= ask(start, min(size, end - start))
-                start = min(start + size, end)
+            # Several at a time, as sending one costs about as much as receiving its reply.
+            if start < end and len(asked) * size < _IN_FLIGHT:
+                stop = min(start + _IN_FLIGHT // 2 // size * size, end)
+                asked |= ask([(at, min(size, stop - at)) for at in range(start, stop, size)])
+                start = stop
             while (number := next(iter(asked))) not in early:
                 receive()
             (offset, length), (status, data) = asked.pop(number), early.pop(number)
@@ -145,7 +153,7 @@ def blocks(file: "SFTPFile", start: int, end: int) -> Iterator[bytes]:
                 break
             if len(data) < length:
                 # A server may give less than it is asked for. The rest comes next.
-                asked = ask(offset + len(data), length - len(data)) | asked
+                asked = ask([(offset + len(data), length - len(data))]) | asked
             yield data
     except GeneratorExit:
         # The caller has failed, and the replies under way would confuse the next reader.
@@ -157,14 +165,29 @@ def blocks(file: "SFTPFile", start: int, end: int) -> Iterator[bytes]:
         raise OSError(paramiko.sftp.SFTP_DESC[min(status, _FAILURE)])
 
 
-def _exactly(channel: "Channel", length: int) -> bytes:
-    parts = []
-    while length:
-        if not (part := channel.recv(length)):
-            raise EOFError
-        parts.append(part)
-        length -= len(part)
-    return b"".join(parts)
+class _Buffered:
+    """A socket or channel that is read in large pieces. Each small read would wait for the GIL."""
+
+    def __init__(self, link: Any) -> None:
+        self._link, self._held = link, io.BytesIO()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._link, name)
+
+    def recv(self, length: int) -> bytes:
+        if not (part := self._held.read(length)):
+            self._held = io.BytesIO(self._link.recv(_IN_FLIGHT))
+            part = self._held.read(length)
+        return part
+
+    def read(self, length: int) -> bytes:
+        parts = []
+        while length:
+            if not (part := self.recv(length)):
+                raise EOFError
+            parts.append(part)
+            length -= len(part)
+        return b"".join(parts)
 
 
 def _cause(error: Exception, options: SshOptions) -> str:
@@ -194,6 +217,7 @@ def _open(
     else:
         link = socket.create_connection((host, port), timeout)
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        link = _Buffered(link)
     transport = stack.enter_context(paramiko.Transport(link))
     transport.banner_timeout = transport.handshake_timeout = transport.auth_timeout = timeout
 
