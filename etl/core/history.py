@@ -61,7 +61,11 @@ def header(pipeline: str, task: str, started: datetime) -> dict[str, Any]:
 def append(path: Path, **entry: Any) -> None:
     # One write in append mode, so that the lines of several workers never mix.
     with path.open("ab", buffering=0) as file:
-        file.write(json.dumps(entry, default=str).encode() + b"\n")
+        file.write(_line(**entry))
+
+
+def _line(**entry: Any) -> bytes:
+    return json.dumps(entry, default=str).encode() + b"\n"
 
 
 def settle(seconds: float | None = None) -> None:
@@ -97,18 +101,19 @@ def _open(task: luigi.Task, *details: object) -> None:
         # A read-only data folder can still answer that there is nothing to do.
         with contextlib.suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
-            holder = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
+            holder = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
             fcntl.flock(holder, fcntl.LOCK_EX)
-            closer = threading.Thread(target=_close, args=[this_run.heartbeat, path, holder])
+            closer = threading.Thread(target=_close, args=[this_run.heartbeat, holder])
             _closers[:] = [*filter(threading.Thread.is_alive, _closers), closer]
             closer.start()
             append(path, **header(pipeline, label(root), this_run.started))
 
 
-def _close(heartbeat: threading.Thread, path: Path, holder: int) -> None:
+def _close(heartbeat: threading.Thread, holder: int) -> None:
     heartbeat.join()
+    # Not by its path: `luigi.build()` has returned, and its caller may be removing the folder.
     with contextlib.suppress(OSError):
-        append(path, ended=datetime.now(UTC).isoformat())
+        os.write(holder, _line(ended=datetime.now(UTC).isoformat()))
     os.close(holder)
 
 
