@@ -7,8 +7,9 @@ import luigi
 import typer
 
 from etl.core.errors import EtlError
+from etl.core.settings import flag
 from etl.core.task import Task
-from etl.operate.pipelines import Job, flag
+from etl.operate.pipelines import Job
 
 # Typer leaves the options that it does not know among the arguments.
 TAKES_TASK_OPTIONS = {"ignore_unknown_options": True}

@@ -90,9 +90,11 @@ class Section(Options):
 
     def overridden(self, options: Mapping[str, object]) -> Self:
         """These settings with a task's options in their place, checked by the same rules."""
+        if not options:
+            return self
         # Defaults are left out, since one may follow from another setting.
         given = {name: getattr(self, name) for name in self.model_fields_set}
-        return self._checked({**given, **options}, "Option") if options else self
+        return self._checked({**given, **options}, "Option")
 
     @classmethod
     def _given(cls) -> dict[str, Any]:
@@ -111,9 +113,7 @@ class Section(Options):
     @classmethod
     def _explain(cls, fault: Mapping[str, Any], kind: str) -> str:
         key = ".".join(map(str, fault["loc"]))
-        name = (
-            f"--{key.replace('_', '-')}" if kind == "Option" else f"{cls.section}.{key}".strip(".")
-        )
+        name = flag(key) if kind == "Option" else f"{cls.section}.{key}".strip(".")
         if fault["type"] != "extra_forbidden":
             return f"{kind} {name}: {fault['msg'].removeprefix('Value error, ')}"
         close = difflib.get_close_matches(key, cls.model_fields, n=1)
@@ -156,6 +156,11 @@ class Settings(Section):
             if text := os.environ.get(f"ETL_{key.upper()}"):
                 values[key] = text
         return values
+
+
+def flag(name: str) -> str:
+    """A task's parameter, as it is typed on the command line."""
+    return f"--{name.replace('_', '-')}"
 
 
 def data_dir() -> Path:

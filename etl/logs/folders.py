@@ -74,7 +74,7 @@ class Folders(abc.ABC):
         return lambda name: self.open(f"{place.removeprefix(self.host)}/{name}")
 
     def files_of(self, place: str, log: str) -> list[str]:
-        """A log's files as they are now. None, if its folder has become a link to another."""
+        """A log's files as they are now. There are none if its folder has become a link."""
         if self._real(path := place.removeprefix(self.host)) != path:
             return []
         entries = self._entries(path)

@@ -137,19 +137,19 @@ class Follower:
         ends = (end for old in self._before.values() for end in (old.hole, old.hole + old.size))
         text = content.past_hole(file, ends)
         look = replace(look, size=text.size, hole=text.hole)
-        if not (head := text.opening):
+        if not text.opening:
             return look
-        stream = self._stream_of(name, text, head) or Stream(
+        stream = self._stream_of(name, text) or Stream(
             len(self.streams) + 1, self._place, self._log, name, origin=self._origin_of(text)
         )
         if name == self._log:
             stream = replace(stream, inode=file.stamp.inode)
-        while stream.length < text.size and (longer := self._extend(stream, text, head)):
+        while stream.length < text.size and (longer := self._extend(stream, text)):
             stream = longer
             self._progress(stream.length, text.size, name)
         return replace(look, stream=stream.number if stream.length else 0)
 
-    def _stream_of(self, name: str, text: Content, head: bytes) -> Stream | None:
+    def _stream_of(self, name: str, text: Content) -> Stream | None:
         """Of the streams that agree with the file, the one that shares most bytes with it."""
         taken = {seen.stream for seen in self.seen.values()}
 
@@ -158,13 +158,14 @@ class Follower:
 
         for stream in sorted(self.streams.values(), key=likelihood, reverse=True):
             moved_on = name == self._log and self._was_rotated(stream, text)
-            if not moved_on and self._agrees(stream, text, head):
+            if not moved_on and self._agrees(stream, text):
                 return stream
         return None
 
-    def _agrees(self, stream: Stream, text: Content, head: bytes) -> bool:
+    def _agrees(self, stream: Stream, text: Content) -> bool:
         if text.size >= stream.length:
             return continues(text, stream)
+        head = text.opening
         if len(head) == PROBE and mark(head) != stream.head:
             return False
         # A copy that was made before the stream's last bytes were read, or is still being made.
@@ -187,11 +188,11 @@ class Follower:
             if other.stream == stream.number
         )
 
-    def _extend(self, stream: Stream, text: Content, head: bytes) -> Stream | None:
+    def _extend(self, stream: Stream, text: Content) -> Stream | None:
         """Add the next batch. None if the file has less than its size says."""
         blocks = text.blocks(stream.length, min(stream.length + BATCH_BYTES, text.size))
         length, lines, tail = streams.compress(blocks, self._batches.draft)
-        end = stream.length + length
+        end, head = stream.length + length, text.opening
         # After a truncation, these bytes would belong to another stream.
         last = text.before(end)
         if (

@@ -15,7 +15,7 @@ from pydantic import ConfigDict, Field, field_validator
 
 from etl.core import history
 from etl.core.errors import EtlError
-from etl.core.settings import Options, Section, config_path, section_values
+from etl.core.settings import Options, Section, config_path, flag, section_values
 from etl.core.task import pipeline_of
 
 BUILT_IN = {
@@ -142,7 +142,7 @@ class Job:
         values = {name: _parsed(name, parameters[name], text) for name, text in texts.items()}
         try:
             return self.task_class()(**values)
-        except luigi.parameter.ParameterException as error:
+        except (ValueError, luigi.parameter.ParameterException) as error:
             lacking = re.search(r"requires the '(\w+)' parameter", str(error))
             cause = f"needs {flag(lacking[1])}." if lacking else f"has a bad option: {error}"
             raise EtlError(f"{self._family} {cause}") from None
@@ -151,14 +151,11 @@ class Job:
 def _parsed(name: str, parameter: luigi.Parameter[Any], text: str) -> object:
     try:
         value = parameter.parse(text)
+        # Luigi parses `5` as a list, and finds out only when it spells the value again.
         parameter.serialize(value)
         return value
     except (ValueError, TypeError, SyntaxError, luigi.parameter.ParameterException) as error:
         raise EtlError(f"{flag(name)} has a bad value: {error}.") from None
-
-
-def flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
 
 
 def import_module(name: str) -> Any:

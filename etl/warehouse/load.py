@@ -99,7 +99,8 @@ class LoadTask(Task):
     ) -> dict[str, int] | None:
         if receipt is None or "batches" not in receipt.facts or self.is_forced:
             return None
-        if self._apart_from(sources, receipt.recipe) != self._apart_from(sources, self._recipe):
+        batched = self._input_names(sources)
+        if _apart_from(batched, receipt.recipe) != _apart_from(batched, self._recipe):
             return None
         # The table commits first, so a kill can leave a quarantine without its last batches.
         if any(not (r := t.receipt()) or r.recipe != receipt.recipe for t in self.byproducts()):
@@ -111,14 +112,15 @@ class LoadTask(Task):
                 return None
         return {key: number for key, (number, _) in receipt.facts["batches"].items()}
 
-    def _apart_from(self, sources: Sequence[Batches], recipe: Recipe) -> Recipe:
-        """All that shapes the rows but for the batches: code, settings and the other inputs."""
-        names = {source.key for source in sources}
+    def _input_names(self, sources: Sequence[Batches]) -> set[str]:
+        """What a recipe may call these sources: their keys, or the tasks that make nothing else."""
+        keys = {source.key for source in sources}
+        names = set(keys)
         for task in flatten([self.requires(), self.expand()]):
             outputs = {getattr(target, "key", None) for target in flatten(task.output())}
-            if outputs and outputs <= names:
+            if outputs and outputs <= keys:
                 names.add(label(task))
-        return replace(recipe, inputs={k: v for k, v in recipe.inputs.items() if k not in names})
+        return names
 
     def _load(
         self,
@@ -141,3 +143,7 @@ class LoadTask(Task):
             load = replace(load, follows=self._follows)
         self._written[table.key] = table.warehouse.load(load)
         self.record(rows_loaded=sum(self._written.values()))
+
+
+def _apart_from(inputs: set[str], recipe: Recipe) -> Recipe:
+    return replace(recipe, inputs={k: v for k, v in recipe.inputs.items() if k not in inputs})

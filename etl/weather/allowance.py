@@ -90,9 +90,13 @@ class Allowance:
     def _read(self) -> list[tuple[float, float]]:
         now = time.time()
         oldest = now - now % SECONDS["day"] - SECONDS["minute"]
-        # Calls from the future mean that the clock was set back.
-        calls = self._calls.read().get("calls", [])
-        return [(min(at, now), cost) for at, cost in calls if at >= oldest]
+        try:
+            # Calls from the future mean that the clock was set back.
+            return [
+                (min(at, now), cost) for at, cost in self._calls.read()["calls"] if at >= oldest
+            ]
+        except (ValueError, KeyError, TypeError):
+            return []
 
     def _write(self) -> None:
         self._calls.write(calls=[*self._earlier, (time.time(), sum(self._attempts))])

@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import threading
 import time
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from etl.weather import LoadPlace
 from etl.weather.places import Place
 from tests.dashboard.viewing import CHART, PAGES, dashboard, drawn, go_to
 from tests.support.browser import browser_page
+from tests.support.kills import repeating
 from tests.support.running import build, command
 
 expect.set_options(timeout=60_000)
@@ -25,23 +25,16 @@ MARKUP = "**bold** <img src=x id=planted> ![a](/planted) :red[x] $1$"
 @contextlib.contextmanager
 def loading():
     """Loads a month of trips over and over. Yields the outcome of each run that has ended."""
-    stop, outcomes = threading.Event(), []
+    run, outcomes = ("luigi", "--module", "etl.taxi", "LoadTrips", "--month", "2020-12"), []
 
     def load():
-        run = "luigi", "--module", "etl.taxi", "LoadTrips", "--month", "2020-12"
-        while not stop.is_set():
-            try:
-                outcomes.append("rows loaded" in command(*run, env={"ETL_FORCE": "LoadTrips"}))
-            except AssertionError as failure:
-                outcomes.append(failure)
+        try:
+            outcomes.append("rows loaded" in command(*run, env={"ETL_FORCE": "LoadTrips"}))
+        except AssertionError as failure:
+            outcomes.append(failure)
 
-    thread = threading.Thread(target=load)
-    thread.start()
-    try:
+    with repeating(load):
         yield outcomes
-    finally:
-        stop.set()
-        thread.join()
 
 
 def choose_city(page, city):

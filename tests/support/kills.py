@@ -51,21 +51,33 @@ class Killer:
 
 
 @contextlib.contextmanager
-def polling(look, pause=0.02):
-    """Calls `look` over and over in the background. Yields all that it returned or raised."""
-    seen, stop = set(), threading.Event()
+def repeating(step, pause=0):
+    """Calls `step` over and over in the background, for the length of the block."""
+    stop = threading.Event()
 
-    def poll():
+    def repeat():
         while not stop.wait(pause):
-            try:
-                seen.add(look())
-            except Exception as error:
-                seen.add(repr(error))
+            step()
 
-    thread = threading.Thread(target=poll)
+    thread = threading.Thread(target=repeat)
     thread.start()
     try:
-        yield seen
+        yield
     finally:
         stop.set()
         thread.join()
+
+
+@contextlib.contextmanager
+def polling(look, pause=0.02):
+    """Yields all that `look` returns or raises meanwhile."""
+    seen = set()
+
+    def poll():
+        try:
+            seen.add(look())
+        except Exception as error:
+            seen.add(repr(error))
+
+    with repeating(poll, pause):
+        yield seen
