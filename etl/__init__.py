@@ -4,21 +4,26 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-from etl.core import alerts, command, disk, duck, faults, history
-from etl.core.disk import log
+from etl.core import alerts, duck, events
+from etl.core.digests import digest, file_digest
 from etl.core.errors import EtlError, one_line, printable
-from etl.core.fetch import Fetch
-from etl.core.raw import Batch, Batches, Raw
-from etl.core.receipt import digest, file_digest
-from etl.core.report import Report
+from etl.core.log import log
+from etl.core.observation import untracked
 from etl.core.run import is_offline, started
 from etl.core.settings import Many, Options, PipelineSettings, Settings, Url, data_dir
-from etl.core.state import StateFile
-from etl.core.targets import File
-from etl.core.task import SourceParameter, Task
 from etl.core.version import VERSION as __version__
+from etl.engine import command, journal, luigi_events, outcome, project_files
+from etl.engine.definition import SourceParameter
+from etl.engine.fetch import Fetch
+from etl.engine.report import Report
+from etl.engine.task import Task
 from etl.sources.download import Download
 from etl.sources.http import Http
+from etl.storage import disk, faults
+from etl.storage.batches import Batch, Batches
+from etl.storage.files import File
+from etl.storage.raw import Raw
+from etl.storage.state import StateFile
 
 if TYPE_CHECKING:
     from etl.sources.tables import Column, Spelling
@@ -34,9 +39,9 @@ if TYPE_CHECKING:
         shrinks_at_most,
         unique,
     )
+    from etl.stage.rows import Rows
     from etl.warehouse.base import Warehouse
     from etl.warehouse.load import LoadTask
-    from etl.warehouse.rows import Rows
     from etl.warehouse.table import Table
 
 # fmt: off
@@ -50,6 +55,7 @@ __all__ = [  # noqa: RUF022
     "row_count", "satisfies", "shrinks_at_most", "unique",
     # Settings, and the run under way
     "Many", "Options", "PipelineSettings", "Settings", "Url", "data_dir", "is_offline", "started",
+    "untracked",
     # Telling people
     "EtlError", "alerts", "log", "one_line", "printable",
     # For a source that needs more than a download
@@ -59,7 +65,7 @@ __all__ = [  # noqa: RUF022
 # fmt: on
 
 # A pipeline with no tables should not pay for these at start-up.
-_IMPORTED_ON_USE = ("etl.warehouse.load", "etl.sources.tables", "etl.stage")
+_IMPORTED_ON_USE = ("etl.sources.tables", "etl.stage", "etl.warehouse.load")
 
 
 def _import_on_use(name: str) -> Any:
@@ -74,6 +80,9 @@ def _import_on_use(name: str) -> Any:
 if not TYPE_CHECKING:
     __getattr__ = _import_on_use
 
-history.keep()
+project_files.watch()
+luigi_events.listen()
+events.subscribe(journal.keep)
+events.subscribe(outcome.count)
 if command.is_luigi_command(sys.argv):
     command.configure(sys.argv)

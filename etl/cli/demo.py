@@ -11,10 +11,11 @@ from typing import Annotated
 import typer
 
 from etl.cli.run import heading, run_job
-from etl.core import command, disk
 from etl.core.errors import EtlError
 from etl.demo import session
+from etl.engine import command
 from etl.operate.pipelines import BUILT_IN, Job
+from etl.storage import disk
 
 _NEXT = """\
 All of this is invented data, kept in {folder}. Next:

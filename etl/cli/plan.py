@@ -6,10 +6,12 @@ from collections.abc import Iterator
 import luigi
 
 from etl.cli.output import Json, print_json
-from etl.cli.targets import Force, Targets, name_tasks, parse
+from etl.cli.targets import Force, Targets, known_tasks, parse
 from etl.core import run
 from etl.core.errors import printable
-from etl.core.walk import State, Walk, label
+from etl.engine.definition import label
+from etl.engine.verdict import State
+from etl.engine.walk import Walk
 
 
 def plan(targets: Targets = None, force: Force = None, as_json: Json = False) -> None:
@@ -18,8 +20,7 @@ def plan(targets: Targets = None, force: Force = None, as_json: Json = False) ->
     Example: etl plan taxi --start 2024-01 --end 2024-06
     """
     jobs, options = parse(targets)
-    name_tasks("ETL_FORCE", force, jobs)
-    with run.pinned():
+    with run.pinned(run.RunOptions.given(force=known_tasks(force, jobs))):
         roots = [job.task(options) for job in jobs]
         walk = Walk.over(*roots)
     if as_json:

@@ -1,9 +1,9 @@
 """`etl run`"""
 
 import contextlib
-import itertools
-import os
+from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Annotated, Any
 
 import luigi
@@ -11,16 +11,17 @@ import typer
 from luigi.task import flatten
 
 from etl.cli.output import Json, print_json
-from etl.cli.targets import Force, Targets, name_tasks, parse
-from etl.core import command, history
-from etl.core.console import counted, describe_error, exit_interrupted
-from etl.core.disk import log
+from etl.cli.targets import Force, Targets, known_tasks, parse
 from etl.core.errors import EtlError, printable
-from etl.core.targets import File
-from etl.core.walk import Walk
+from etl.core.log import log
+from etl.core.run import Run, RunOptions, pinned
+from etl.engine import command, journal, outcome
+from etl.engine.console import counted, describe_error, exit_interrupted
+from etl.engine.walk import Walk
 from etl.operate import runs
 from etl.operate.pipelines import Job
 from etl.operate.schedule import limit_own_time
+from etl.storage.files import File
 from etl.warehouse.table import Table
 
 _OUTCOMES = ("built", "unchanged", "skipped")
@@ -45,14 +46,15 @@ def run(
     Example: etl run mlb --team Mets --season 2024 --force FetchRoster
     """
     jobs, options = parse(targets, unattended=unattended)
-    name_tasks("ETL_FORCE", force, jobs)
-    name_tasks("ETL_ALLOW_SHRINK", allow_shrink, jobs)
-    if offline:
-        os.environ["ETL_OFFLINE"] = "1"
+    run_options = RunOptions.given(
+        force=known_tasks(force, jobs),
+        allow_shrink=known_tasks(allow_shrink, jobs),
+        offline=offline,
+    )
     if unattended:
         limit_own_time(jobs[0].name, jobs[0].settings)
     command.configure()
-    summaries = [run_job(job, options, workers) for job in jobs]
+    summaries = [run_job(job, options, workers, run_options) for job in jobs]
     if as_json:
         print_json(summaries)
     else:
@@ -65,19 +67,28 @@ def run(
 
 
 def run_job(
-    job: Job, options: dict[str, str] | None = None, workers: int | None = None
+    job: Job,
+    options: dict[str, str] | None = None,
+    workers: int | None = None,
+    run_options: RunOptions | None = None,
 ) -> dict[str, Any]:
     """Run one pipeline, and return its summary."""
-    os.environ["_ETL_PIPELINE"] = job.name
-    began = datetime.now(UTC)
+    with pinned(replace(run_options or RunOptions.given(), pipeline=job.name)) as this_run:
+        return _run_job(this_run, job, options, workers)
+
+
+def _run_job(
+    this_run: Run, job: Job, options: dict[str, str] | None, workers: int | None
+) -> dict[str, Any]:
+    began = this_run.started
     graph: list[luigi.Task] = []
     fault = None
     try:
         task = job.task(options)
-        result = luigi.build([task], workers=workers or job.settings.workers, detailed_summary=True)
-        succeeded = result.status is luigi.LuigiStatusCode.SUCCESS or history.finished_its_root()
-        if succeeded:
-            graph = list(Walk.over(task).verdicts)
+        luigi.build([task], workers=workers or job.settings.workers)
+        ended = outcome.conclude(this_run)
+        if succeeded := bool(ended and ended.status == "succeeded"):
+            graph = Walk.of_run().graph(task)
     except KeyboardInterrupt:
         exit_interrupted()
     # Whatever is wrong with one pipeline, even its syntax, the others still run.
@@ -89,8 +100,8 @@ def run_job(
             with contextlib.suppress(OSError):
                 runs.record_failure(job.name, began, fault)
         succeeded = False
-    since = itertools.takewhile(lambda past: past.started >= began, runs.past_runs(job.name))
-    mine = next((past for past in since if past.id.endswith(f"-{os.getpid()}")), None)
+    journal.settle()
+    mine = runs.read(Path(this_run.journal)) if this_run.journal else None
     tasks = mine.tasks if mine else []
     built, unchanged, skipped = (sum(t.status == s for t in tasks) for s in _OUTCOMES)
     return {

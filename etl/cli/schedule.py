@@ -11,9 +11,9 @@ import typer
 
 from etl.cli.output import local
 from etl.core import alerts, run
-from etl.core.console import describe_error
 from etl.core.errors import EtlError
 from etl.core.settings import config_path
+from etl.engine.console import describe_error
 from etl.operate.pipelines import Job, Pipeline, configured
 from etl.operate.schedule import ChildProcesses, log, tend
 

@@ -8,8 +8,8 @@ import typer
 
 from etl.cli.output import Json, local, print_json, print_table
 from etl.core import run
-from etl.core.console import counted
 from etl.core.errors import EtlError, printable
+from etl.engine.console import counted
 from etl.operate import runs, schedule
 from etl.operate.status import ago, known_pipelines, quarantined_rows, status_of
 

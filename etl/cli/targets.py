@@ -1,6 +1,5 @@
 """The `[PIPELINE|MODULE:Task]... [task options]` part of a command line."""
 
-import os
 from typing import Annotated
 
 import luigi
@@ -8,7 +7,7 @@ import typer
 
 from etl.core.errors import EtlError
 from etl.core.settings import flag
-from etl.core.task import Task
+from etl.engine.task import Task
 from etl.operate.pipelines import Job
 
 # Typer leaves the options that it does not know among the arguments.
@@ -52,17 +51,17 @@ def parse(words: list[str] | None, *, unattended: bool = False) -> tuple[list[Jo
     return jobs, {option: value or "true" for option, value in options.items()}
 
 
-def name_tasks(variable: str, families: list[str] | None, jobs: list[Job]) -> None:
-    """Pass task classes to the run in an environment variable, which reaches every worker."""
+def known_tasks(families: list[str] | None, jobs: list[Job]) -> list[str]:
+    """The task classes that an option names. Raises if one does not exist."""
     if not families:
-        return
+        return []
     pipelines = {getattr(job.task_class(), "pipeline", job.name) for job in jobs}
     classes = _descendants(Task)
     if unknown := set(families) - {cls.get_task_family() for cls in classes}:
         near = {cls.get_task_family() for cls in classes if cls.pipeline in pipelines}
         known = ", ".join(sorted(name for name in near if not name.startswith("_")))
         raise EtlError(f"There is no etl task {min(unknown)}. There are: {known}.")
-    os.environ[variable] = ",".join(families)
+    return families
 
 
 def _descendants(cls: type[Task]) -> set[type[Task]]:

@@ -8,10 +8,10 @@ import typer
 
 from etl.cli.targets import Targets, parse
 from etl.core import run
-from etl.core.command import LUIGID_PORT, luigid_answers
 from etl.core.errors import EtlError
 from etl.core.settings import data_dir
-from etl.core.walk import Walk
+from etl.engine.command import LUIGID_PORT, luigid_answers
+from etl.engine.walk import Walk
 
 # As in luigi.cfg, which gives the reasons, and which an installed package does not have.
 SCHEDULER_SETTINGS = {

@@ -9,12 +9,14 @@ import luigi
 import typer
 
 from etl.cli.output import Json, print_json
-from etl.core import command, disk, run
+from etl.core import run
 from etl.core.errors import printable
+from etl.engine import command
 from etl.operate import doctor as doctoring
 from etl.operate import prune as pruning
 from etl.operate import verify as verifying
 from etl.operate.pipelines import BUILT_IN, Job, configured
+from etl.storage import disk
 
 
 def doctor(
@@ -52,15 +54,16 @@ def verify(
 
     Example: etl verify --repair
     """
-    os.environ["ETL_OFFLINE"] = "1"
-    with run.pinned():
+    offline = run.RunOptions.given(offline=True)
+    with run.pinned(offline):
         for table in verifying.forget_dropped() if forget else ():
             print(printable(f"forgot    {table}"), file=sys.stderr)
         findings = list(verifying.inspect())
         tasks = verifying.void_damaged(findings) if repair else []
     if tasks:
         command.configure()
-        luigi.build(tasks)
+        with run.pinned(offline):
+            luigi.build(tasks)
     problems = [
         {
             "target": str(finding.target),

@@ -1,1 +1,1 @@
-"""Tasks, targets, receipts and settings: all that a pipeline stands on."""
+"""What everything else stands on: the run and its events, settings, receipts and observation."""

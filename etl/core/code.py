@@ -1,4 +1,4 @@
-"""A task's code fingerprint: its class, and the definitions and .sql files that it reaches.
+"""A task's code: its class, the definitions that it reaches, and the names that those mention.
 
 The source is read, not run, so imports inside functions count without being paid for. Comments,
 docstrings and layout do not count, nor does anything outside the pipeline. Of other tasks, only
@@ -7,61 +7,122 @@ the methods that it calls do.
 
 import ast
 import functools
-import glob
-import importlib.util
-import json
+import inspect
+import re
 import sys
-from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import CodeType
 
 import luigi
 
-from etl.core.receipt import digest
+from etl.core import receipt, source
+from etl.core.digests import digest, input_digest, is_secret_variable
 from etl.core.settings import Options
+from etl.core.source import Module
 
-_FRAMEWORK = ("etl.core.", "etl.sources.", "etl.stage.", "etl.warehouse.", "luigi.", "builtins")
-_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+# These say where data is. Their text names outputs and other tasks' sources, not files to read.
+_WIRING_METHODS = ("requires", "expand", "output", "byproducts", "reads")
 
 
 @dataclass(frozen=True)
 class Code:
-    python: str
-    sql_files: tuple[Path, ...]
+    digest: str
+    # The folder that holds the pipeline's package.
+    project: Path
+    modules: frozenset[Module]
+    # The top-level statements whose results it may use.
+    statements: tuple[ast.stmt, ...]
+    # The environment variables that it names, but for secrets.
+    variables: tuple[str, ...]
+    # Its text constants that may name a file, each with the folder of its module.
+    texts: tuple[tuple[Path, str], ...]
 
 
-@functools.cache
+_known: dict[type, Code] = {}
+
+
 def code_of(task_class: type) -> Code:
-    """Read once per process, as Python reads the code that it runs."""
+    code = _known.get(task_class)
+    if code is None or not all(module.is_as_imported for module in code.modules):
+        code = _known[task_class] = _read(task_class)
+    return code
+
+
+def users_classes(task_class: type) -> list[type]:
+    """The class and its ancestors, without Python's, Luigi's and etl's own."""
+
+    def is_theirs(cls: type) -> bool:
+        # A class that `type()` makes may carry the name of the module of Luigi's metaclass.
+        is_defined_there = getattr(sys.modules.get(cls.__module__), cls.__name__, None) is cls
+        is_library = source.is_framework(cls.__module__) or cls.__module__ in ("builtins", "typing")
+        return not (is_library and is_defined_there)
+
+    return list(filter(is_theirs, task_class.__mro__))
+
+
+def _read(task_class: type) -> Code:
+    reaches: list[_Reach] = []
     shapes: list[str] = []
-    sql_files: set[Path] = set()
-    for cls in task_class.__mro__:
-        if cls.__module__.startswith(_FRAMEWORK):
-            continue
-        module = _loaded(cls.__module__)
-        if module and (nodes := module.classes(cls.__qualname__)):
-            reach = _Reach(module)
-            reach.follow(nodes)
-            shapes += reach.shapes
-            sql_files |= reach.sql_files
-        else:
+    for cls in users_classes(task_class):
+        module = source.loaded(cls.__module__)
+        named = module and module.statements.get(cls.__qualname__.partition(".")[0])
+        if module:
+            reaches.append(reach := _Reach(module))
+            reach.follow(named or _generating_statements(module))
+        if not named:
             # A notebook has no source file.
             members = (getattr(member, "__code__", None) for member in vars(cls).values())
             shapes += [_bytecode(code) for code in members if code]
-        if "<locals>" in cls.__qualname__:
-            shapes += _factory_arguments(cls)
-    return Code(digest(sorted(shapes)), tuple(sorted(sql_files)))
+        shapes += _closures(cls)
+    visited = {statement: module for reach in reaches for statement, module in reach.visited}
+    surveys = {statement: _survey(statement) for statement in visited}
+    modules = frozenset([*visited.values(), *(reach.home for reach in reaches)])
+    # A bare call, such as `load_tables()`, may fill anything in its module.
+    calls = (s for module in modules for s in module.tree.body if isinstance(s, ast.Expr))
+    return Code(
+        # Receipts of an earlier format lack inputs that now count, so none of them may match.
+        digest([receipt.FORMAT, sorted([*shapes, *(each.shape for each in surveys.values())])]),
+        reaches[0].home.root if reaches else Path.cwd(),
+        modules,
+        (*(visited[s].statement_at(s.lineno) or s for s in visited), *calls),
+        _variables(list(surveys.values())),
+        tuple(
+            (visited[statement].path.parent, text)
+            for statement, survey in surveys.items()
+            for text in survey.texts
+            if "." in text
+        ),
+    )
 
 
-def _factory_arguments(cls: type) -> Iterator[str]:
-    """The plain values that a class made by a function has been given."""
+def _generating_statements(module: Module) -> list[ast.stmt]:
+    """For a class with no statement of its own name: all that call `type()` to make a class."""
+
+    def makes_a_class(node: ast.AST) -> bool:
+        is_call = isinstance(node, ast.Call) and len(node.args) == 3
+        return is_call and getattr(getattr(node, "func", None), "id", "") == "type"
+
+    return [s for s in module.tree.body if any(map(makes_a_class, ast.walk(s)))]
+
+
+def _variables(surveys: "list[_Survey]") -> tuple[str, ...]:
+    if not any(survey.reads_environment for survey in surveys):
+        return ()
+    named = {name for survey in surveys for name in survey.variables}
+    # The name may also get there through a constant or an argument.
+    named |= {t for s in surveys for t in s.texts if re.fullmatch(r"[A-Z][A-Z0-9_]+", t)}
+    return tuple(sorted(name for name in named if not is_secret_variable(name)))
+
+
+def _closures(cls: type) -> Iterator[str]:
+    """The plain values that the methods of a class made by a function have been given."""
     for name, member in vars(cls).items():
-        cells = getattr(member, "__closure__", None) or ()
-        for value in [member, *(cell.cell_contents for cell in cells)]:
-            if isinstance(value, str | int | float | tuple | list | dict) and name[0] != "_":
-                yield json.dumps([name, value], default=lambda _: None, skipkeys=True)
+        if inspect.isfunction(member) and member.__closure__:
+            cells = zip(member.__code__.co_freevars, member.__closure__, strict=True)
+            values = {variable: cell.cell_contents for variable, cell in cells}
+            yield input_digest([name, values], plain_data_only=True)
 
 
 def _bytecode(code: CodeType) -> str:
@@ -69,119 +130,46 @@ def _bytecode(code: CodeType) -> str:
     return digest([code.co_code.hex(), code.co_names, constants])
 
 
-class _Module:
-    """A source file's top-level statements, by the names that they define or alter."""
-
-    def __init__(self, name: str, path: Path) -> None:
-        self.name = name
-        self.path = path
-        self.package = name if path.stem == "__init__" else name.rpartition(".")[0]
-        self.tree = ast.parse(path.read_bytes())
-        self.statements: dict[str, list[ast.stmt]] = defaultdict(list)
-        self.imports: dict[str, list[str]] = defaultdict(list)
-        for statement in self.tree.body:
-            if isinstance(statement, _Definition):
-                self.statements[statement.name].append(statement)
-                continue
-            for node in ast.walk(statement):
-                for alias, dotted in self.imported(node):
-                    self.imports[alias].append(dotted)
-            for name_altered in set(_altered(statement)):
-                self.statements[name_altered].append(statement)
-        for statement in self.tree.body:
-            for registry in self._registries(statement):
-                self.statements[registry].append(statement)
-
-    def _registries(self, statement: ast.stmt) -> set[str]:
-        """The variables in which a decorator of this module may keep what it decorates."""
-        names = set()
-        for decorator in getattr(statement, "decorator_list", []):
-            root = _root_name(decorator) or ""
-            code = [decorator, *self.statements.get(root, [])[:1]]
-            names |= {n.id for part in code for n in ast.walk(part) if isinstance(n, ast.Name)}
-        first = {name: self.statements[name][0] for name in names & self.statements.keys()}
-        return {name for name in first if isinstance(first[name], ast.Assign | ast.AnnAssign)}
-
-    @functools.cached_property
-    def helper_methods(self) -> list[ast.FunctionDef]:
-        """Methods of this module's tasks and settings that neither Luigi nor etl defines."""
-        found = []
-        for node in self.tree.body:
-            if isinstance(node, ast.ClassDef) and self.is_wiring(node.name):
-                ancestors = getattr(sys.modules[self.name], node.name).__mro__
-                framework = [cls for cls in ancestors if cls.__module__.startswith(_FRAMEWORK)]
-                found += [
-                    method
-                    for method in node.body
-                    if isinstance(method, ast.FunctionDef)
-                    and not any(hasattr(cls, method.name) for cls in framework)
-                ]
-        return found
-
-    def imported(self, node: ast.AST) -> Iterator[tuple[str, str]]:
-        """The local names that an import binds, each with the dotted name it stands for."""
-        if isinstance(node, ast.Import):
-            for alias in node.names:
-                top = alias.name.partition(".")[0]
-                yield (alias.asname, alias.name) if alias.asname else (top, top)
-        elif isinstance(node, ast.ImportFrom) and (self.package or not node.level):
-            relative = "." * node.level + (node.module or "")
-            base = importlib.util.resolve_name(relative, self.package)
-            for alias in node.names:
-                yield alias.asname or alias.name, f"{base}.{alias.name}"
-
-    def classes(self, qualified_name: str) -> list[ast.stmt]:
-        outermost = qualified_name.partition(".")[0]
-        return self.statements.get(outermost, [])
-
-    def is_wiring(self, name: str) -> bool:
-        """Other tasks count through their outputs, and settings through their values."""
-        value = getattr(sys.modules.get(self.name), name, None)
-        return isinstance(value, type) and issubclass(value, luigi.Task | Options)
+def _is_wiring(module: Module, name: str) -> bool:
+    """Other tasks count through their outputs, and settings through their values."""
+    value = getattr(sys.modules.get(module.name), name, None)
+    return isinstance(value, type) and issubclass(value, luigi.Task | Options)
 
 
-_parse = functools.cache(_Module)
-
-
-def _loaded(name: str) -> _Module | None:
-    file = getattr(sys.modules.get(name), "__file__", None)
-    return _parse(name, Path(file)) if file and file.endswith(".py") else None
-
-
-def _altered(statement: ast.stmt) -> Iterator[str]:
-    """Names bound or changed by a statement such as `X = 1`, `X["a"] = 1` or `X.append(1)`."""
-    for node in ast.walk(statement):
-        if isinstance(node, _Definition):
-            yield node.name
-        elif isinstance(getattr(node, "ctx", None), ast.Store) or isinstance(node, ast.Expr):
-            yield from filter(None, [_root_name(node)])
-
-
-def _root_name(node: object) -> str | None:
-    while node is not None and not isinstance(node, ast.Name):
-        node = getattr(node, "func", None) or getattr(node, "value", None)
-    return node.id if node else None
+@functools.cache
+def _helper_methods(module: Module) -> list[ast.FunctionDef]:
+    """Methods of a module's tasks and settings that neither Luigi nor etl defines."""
+    found = []
+    for node in module.tree.body:
+        if isinstance(node, ast.ClassDef) and _is_wiring(module, node.name):
+            cls = getattr(sys.modules[module.name], node.name)
+            framework = set(cls.__mro__) - set(users_classes(cls))
+            found += [
+                method
+                for method in node.body
+                if isinstance(method, ast.FunctionDef)
+                and not any(hasattr(ancestor, method.name) for ancestor in framework)
+            ]
+    return found
 
 
 class _Reach:
     """Collects all that some statements refer to within one pipeline."""
 
-    def __init__(self, home: _Module) -> None:
-        self.shapes: list[str] = []
-        self.sql_files: set[Path] = set()
-        self._home = home
+    def __init__(self, home: Module) -> None:
+        self.home = home
+        self.visited: list[tuple[ast.stmt, Module]] = []
         self._seen: set[object] = set()
         self._attributes: set[str] = set()
         self._modules = {home}
-        self._todo: list[tuple[_Module, ast.stmt]] = []
+        self._todo: list[tuple[Module, ast.stmt]] = []
         parts = home.name.split(".")
-        self._root = home.path.parents[len(parts) - (home.path.stem != "__init__")]
         # A user's own folder counts whole; of an installed package, only the pipeline.
-        installed = parts[0] == "etl" or self._root.name in ("site-packages", "dist-packages")
+        installed = parts[0] == "etl" or source.is_installed(str(home.path))
         self._prefix = parts[: 2 if parts[0] == "etl" else 1] if installed else []
 
     def follow(self, statements: list[ast.stmt]) -> None:
-        self._todo += [(self._home, statement) for statement in statements]
+        self._todo += [(self.home, statement) for statement in statements]
         while self._todo:
             module, statement = self._todo.pop()
             if statement not in self._seen:
@@ -190,24 +178,22 @@ class _Reach:
             if not self._todo:
                 self._todo += self._methods_called()
 
-    def _methods_called(self) -> list[tuple[_Module, ast.stmt]]:
+    def _methods_called(self) -> list[tuple[Module, ast.stmt]]:
         """The class behind `self.requires().club()` is not known, so its name has to do."""
         return [
             (module, method)
             for module in self._modules
-            for method in module.helper_methods
+            for method in _helper_methods(module)
             if method.name in self._attributes and method not in self._seen
         ]
 
-    def _visit(self, module: _Module, statement: ast.stmt) -> None:
-        shape, chains, imports, sql_names = _survey(statement)
-        self.shapes.append(shape)
+    def _visit(self, module: Module, statement: ast.stmt) -> None:
+        survey = _survey(statement)
+        self.visited.append((statement, module))
         if isinstance(statement, ast.ClassDef):
             self._seen.update(statement.body)
-        for name in sql_names:
-            self.sql_files.update(_sql_files(module.path.parent, name))
-        local = [pair for node in imports for pair in module.imported(node)]
-        for first, *rest in chains:
+        local = [pair for node in survey.imports for pair in module.imported(node)]
+        for first, *rest in survey.chains:
             if not first:
                 self._attributes.update(rest)
                 continue
@@ -216,14 +202,14 @@ class _Reach:
                 if alias == first:
                     self._use_dotted([*dotted.split("."), *rest])
 
-    def _use(self, module: _Module, name: str, attributes: list[str]) -> None:
+    def _use(self, module: Module, name: str, attributes: list[str]) -> None:
         if (key := (module, name, *attributes[:3])) in self._seen:
             return
         self._seen.add(key)
-        if module.is_wiring(name) and attributes in ([], ["load"]):
-            home = _loaded(getattr(sys.modules[module.name], name).__module__)
-            if home and not home.name.startswith(_FRAMEWORK):
-                self._modules.add(home)
+        if _is_wiring(module, name) and attributes in ([], ["load"]):
+            home = getattr(sys.modules[module.name], name).__module__
+            if not source.is_framework(home) and (defining := source.loaded(home)):
+                self._modules.add(defining)
             return
         self._todo += [(module, statement) for statement in module.statements.get(name, [])]
         starred = [dotted.replace("*", name) for dotted in module.imports.get("*", [])]
@@ -234,60 +220,83 @@ class _Reach:
         if parts[: len(self._prefix)] != self._prefix or (parts[0] == "etl" and not self._prefix):
             return
         for length in range(len(parts), max(len(self._prefix) - 1, 0), -1):
-            if module := _find(self._root, tuple(parts[:length])):
+            if module := _find(self.home.root, tuple(parts[:length])):
                 for name in parts[length : length + 1] or list(module.statements):
                     self._use(module, name, parts[length + 1 :])
                 return
 
 
-def _sql_files(folder: Path, name: str) -> list[Path]:
-    """The file beside the module; else any whose path may end so, as in `HERE / "sql" / name`."""
-    if (folder / name).is_file():
-        return [folder / name]
-    ending = glob.escape(name.rpartition("/")[2])
-    return [path for depth in range(3) for path in folder.glob(f"{'*/' * depth}*{ending}")]
-
-
-def _find(root: Path, parts: tuple[str, ...]) -> _Module | None:
+def _find(root: Path, parts: tuple[str, ...]) -> Module | None:
     base = root.joinpath(*parts)
     for path in (base / "__init__.py", base.with_suffix(".py")):
         if path.is_file():
-            return _parse(".".join(parts), path)
+            return source.module_at(".".join(parts), path)
     return None
 
 
-@functools.cache
-def _survey(statement: ast.stmt) -> tuple[str, set[tuple[str, ...]], list[ast.AST], set[str]]:
-    """A statement's digest, the dotted names it reads, its imports and the .sql files it names.
+@dataclass
+class _Survey:
+    """What one statement holds."""
 
-    Each attribute is also a dotted name by itself, with "" as its first part.
-    """
-    chains: set[tuple[str, ...]] = set()
-    imports: list[ast.AST] = []
-    sql_names: set[str] = set()
+    shape: str = ""
+    # The dotted names that it reads. Each attribute is also one by itself, after a "".
+    chains: set[tuple[str, ...]] = field(default_factory=set)
+    imports: list[ast.AST] = field(default_factory=list)
+    texts: set[str] = field(default_factory=set)
+    reads_environment: bool = False
+    # The texts that it looks up in the environment.
+    variables: set[str] = field(default_factory=set)
+
+
+@functools.cache
+def _survey(statement: ast.stmt) -> _Survey:
+    survey, wiring_depth = _Survey(), 0
 
     def shape(node: object, attributes: tuple[str, ...] = ()) -> object:
+        nonlocal wiring_depth
         if isinstance(node, list):
             return [shape(item) for item in node if not _is_docstring(item)]
         if not isinstance(node, ast.AST):
             return repr(node)
         if isinstance(node, ast.Name):
-            chains.add((node.id, *attributes))
+            survey.chains.add((node.id, *attributes))
             return node.id
         if isinstance(node, ast.Attribute):
-            chains.add(("", node.attr))
+            survey.chains.add(("", node.attr))
             return [shape(node.value, (node.attr, *attributes)), node.attr]
         if isinstance(node, ast.Import | ast.ImportFrom):
-            imports.append(node)
+            survey.imports.append(node)
         if isinstance(node, ast.Constant):
-            if isinstance(node.value, str) and node.value.endswith(".sql"):
-                sql_names.add(node.value)
+            if isinstance(node.value, str) and not wiring_depth:
+                survey.texts.add(node.value)
             return repr(node.value)
+        if isinstance(node, ast.Subscript | ast.Call) and not wiring_depth:
+            survey.variables.update(_looked_up(node))
+        is_wiring = isinstance(node, ast.FunctionDef) and node.name in _WIRING_METHODS
+        wiring_depth += is_wiring
         # Empty fields are left out because each Python release adds a few.
         fields = {name: shape(value) for name, value in ast.iter_fields(node) if value}
+        wiring_depth -= is_wiring
         return [type(node).__name__, fields]
 
-    return digest(shape(statement)), chains, imports, sql_names
+    survey.shape = digest(shape(statement))
+    survey.reads_environment = any(_is_environment(chain) for chain in survey.chains)
+    return survey
+
+
+def _looked_up(node: ast.Subscript | ast.Call) -> list[str]:
+    """The NAME of `os.environ["NAME"]`, `os.environ.get("NAME")` or `os.getenv("NAME")`."""
+    holder, keys = (
+        (node.func, node.args) if isinstance(node, ast.Call) else (node.value, [node.slice])
+    )
+    if not isinstance(key := getattr(keys[0], "value", None) if keys else None, str):
+        return []
+    names = [getattr(part, "attr", "") or getattr(part, "id", "") for part in ast.walk(holder)]
+    return [key] if _is_environment(tuple(names)) else []
+
+
+def _is_environment(names: tuple[str, ...]) -> bool:
+    return "environ" in names or "getenv" in names
 
 
 def _is_docstring(node: object) -> bool:

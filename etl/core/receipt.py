@@ -1,38 +1,13 @@
 """A receipt says what an output was built from, and what came out."""
 
-import functools
-import hashlib
 import json
 from dataclasses import dataclass, field
 from datetime import datetime
-from pathlib import Path
 from typing import Any, Self
 
 from etl.core.errors import EtlError
 
-FORMAT = 1
-
-
-def digest(value: object) -> str:
-    """A short digest of anything JSON can spell. Secrets are masked by their own `str`."""
-    text = json.dumps(value, sort_keys=True, default=_spell)
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
-
-
-def _spell(value: object) -> object:
-    return sorted(value) if isinstance(value, set | frozenset) else str(value)
-
-
-def file_digest(path: Path) -> str:
-    """The SHA-256 of a file, read again only after the file has been touched."""
-    stat = path.stat()
-    return _sha256(path, (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
-
-
-@functools.lru_cache(maxsize=4096)
-def _sha256(path: Path, version: tuple[int, ...]) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+FORMAT = 2
 
 
 def require_format(found: int, supported: int, what: object) -> None:
@@ -46,10 +21,11 @@ def require_format(found: int, supported: int, what: object) -> None:
 
 @dataclass(frozen=True)
 class Recipe:
-    """All that decides a task's result. Settings and inputs are held as digests."""
+    """What is known to decide a task's result before it is built. Values are held as digests."""
 
     task: str = ""
     code: str = ""
+    # Declared settings, class attributes, environment variables and query parameters.
     settings: dict[str, str] = field(default_factory=dict)
     inputs: dict[str, str] = field(default_factory=dict)
 
@@ -81,6 +57,10 @@ class Receipt:
     stored: dict[str, Any] = field(default_factory=dict)
     # The task's module, family and parameters, with which `etl verify --repair` runs it again.
     builder: list[Any] = field(default_factory=list)
+    # What the build read, as `Observation.stored()` gives it.
+    observed: list[dict[str, Any]] = field(default_factory=list)
+    # The tasks upstream that read a table. A table made from a task is no input of that task.
+    upstream_readers: list[str] = field(default_factory=list)
 
     def to_json(self) -> str:
         spelled = {"recipe": vars(self.recipe), "built_at": self.built_at.isoformat()}
@@ -99,6 +79,9 @@ class Receipt:
                 data["digest"],
                 dict(data["stored"]),
                 list(data["builder"]),
+                # Format 1 has neither.
+                list(data.get("observed", [])),
+                list(data.get("upstream_readers", [])),
             )
         except (ValueError, TypeError, KeyError):
             return None

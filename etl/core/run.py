@@ -1,21 +1,21 @@
-"""The run under way: one reading of the clock, shared by all of its processes."""
+"""The run under way: its options and its one reading of the clock, shared by all its processes."""
 
 import contextlib
-import functools
 import json
 import multiprocessing
 import os
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
-from luigi.worker import KeepAliveThread
+from etl.core import luigi_internals
 
 T = TypeVar("T")
 
+# Carries the run to a worker that is spawned, since such a process inherits nothing else.
 _HANDOVER = "_ETL_RUN"
 
 
@@ -31,8 +31,32 @@ class Memo:
         return cast(T, self._values[key])
 
 
+@dataclass(frozen=True)
+class RunOptions:
+    """What the operator asked of one run. Tasks are named by their class."""
+
+    force: Sequence[str] = ()
+    allow_shrink: Sequence[str] = ()
+    offline: bool = False
+    # The name under which the history keeps the run. By default, that of its tasks' pipeline.
+    pipeline: str = ""
+
+    @classmethod
+    def given(cls, **options: Any) -> Self:
+        """These options, and for each that is left out or empty its `ETL_` variable."""
+        found: dict[str, Any] = {}
+        for name, default in vars(cls()).items():
+            text = os.environ.get(f"ETL_{name.upper()}", "")
+            if isinstance(default, bool):
+                found[name] = text.lower() not in ("", "0", "false")
+            elif isinstance(default, tuple):
+                found[name] = text.replace(",", " ").split()
+        return cls(**found | {name: value for name, value in options.items() if value})
+
+
 @dataclass
 class Run:
+    options: RunOptions = field(default_factory=RunOptions.given)
     started: datetime = field(default_factory=lambda: datetime.now(UTC))
     # The process that schedules the run. None outside Luigi, as in `etl plan`.
     pid: int | None = None
@@ -40,7 +64,7 @@ class Run:
     collecting: bool = False
     # The path of its file in the run history.
     journal: str | None = None
-    # Luigi's thread that ends with the run. Only the scheduling process has it.
+    # Luigi's thread that ends with the run. It is alive only in the scheduling process.
     heartbeat: threading.Thread | None = None
     once: Memo = field(default_factory=Memo)
 
@@ -48,24 +72,70 @@ class Run:
         """The time, but never before the start, should the clock be set back."""
         return max(datetime.now(UTC), self.started)
 
+    @property
+    def is_scheduling(self) -> bool:
+        """Whether this is the process that schedules the run, and not a worker of it."""
+        return self.pid == os.getpid()
+
     def hand_over(self) -> None:
-        """Pass the run to worker processes; only the environment survives `spawn`."""
+        """Pass the run, as it is now, to the workers that start from here on."""
         shared = [self.started.isoformat(), self.pid, self.collecting, self.journal]
-        os.environ[_HANDOVER] = json.dumps(shared)
+        os.environ[_HANDOVER] = json.dumps([asdict(self.options), *shared])
 
 
 _pinned: ContextVar[Run | None] = ContextVar("run", default=None)
+# The last run that Luigi began in this process, or in the one that it was forked from.
+_latest: Run | None = None
 
 
 def current() -> Run:
-    # Luigi has no event for the start of a run, but its heartbeat thread lives exactly as long.
-    # So each `luigi.build()` of a long-lived process gets a clock and settings of its own.
-    for thread in threading.enumerate():
-        if isinstance(thread, KeepAliveThread):
-            return _begin(thread)
-    if multiprocessing.parent_process() and _HANDOVER in os.environ:
-        return _inherit(os.environ[_HANDOVER])
-    return _pinned.get() or Run()
+    """Each `luigi.build()` of a long-lived process is a run, with its own clock and settings."""
+    global _latest
+    if _latest and _is_under_way(_latest):
+        return _latest
+    if heartbeat := luigi_internals.heartbeat():
+        _latest = _begin(heartbeat)
+    elif multiprocessing.parent_process() and _HANDOVER in os.environ:
+        options, started, *rest = json.loads(os.environ[_HANDOVER])
+        _latest = Run(RunOptions(**options), datetime.fromisoformat(started), *rest)
+    else:
+        return _pinned.get() or Run()
+    return _latest
+
+
+def latest() -> Run | None:
+    """The last run that Luigi began here, even if it is over."""
+    return _latest
+
+
+def _is_under_way(run: Run) -> bool:
+    if run.is_scheduling:
+        return bool(run.heartbeat and run.heartbeat.is_alive())
+    # A child process may begin a run of its own.
+    return luigi_internals.heartbeat() is None
+
+
+def _begin(heartbeat: threading.Thread) -> Run:
+    run = _pinned.get() or Run()
+    if run.pid:
+        run = Run(run.options)
+    run.pid, run.heartbeat = os.getpid(), heartbeat
+    run.hand_over()
+    return run
+
+
+def pinned(options: RunOptions | None = None) -> contextlib.AbstractContextManager[Run]:
+    """Hold the clock and the settings still for a block. A `luigi.build()` in it is that run."""
+    return resumed(Run(options) if options else current())
+
+
+@contextlib.contextmanager
+def resumed(run: Run) -> Iterator[Run]:
+    token = _pinned.set(run)
+    try:
+        yield run
+    finally:
+        _pinned.reset(token)
 
 
 def started() -> datetime:
@@ -75,28 +145,4 @@ def started() -> datetime:
 
 def is_offline() -> bool:
     """Whether to make do with the raw layer as it is."""
-    return os.environ.get("ETL_OFFLINE", "0").lower() not in ("", "0", "false")
-
-
-@contextlib.contextmanager
-def pinned() -> Iterator[Run]:
-    """Hold the clock and the settings still for a block of code that runs outside Luigi."""
-    run = current()
-    token = _pinned.set(run)
-    try:
-        yield run
-    finally:
-        _pinned.reset(token)
-
-
-@functools.lru_cache(maxsize=1)
-def _begin(heartbeat: threading.Thread) -> Run:
-    run = Run(pid=os.getpid(), heartbeat=heartbeat)
-    run.hand_over()
-    return run
-
-
-@functools.lru_cache(maxsize=1)
-def _inherit(handover: str) -> Run:
-    started, *rest = json.loads(handover)
-    return Run(datetime.fromisoformat(started), *rest)
+    return current().options.offline

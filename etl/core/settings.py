@@ -2,14 +2,16 @@
 
 import contextlib
 import difflib
+import functools
 import importlib.util
 import json
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -22,7 +24,8 @@ from pydantic import (
     model_validator,
 )
 
-from etl.core import run
+from etl.core import observation, run
+from etl.core.digests import input_digest, is_secret
 from etl.core.errors import EtlError
 
 DEFAULT_FILE = Path("config/etl.toml")
@@ -31,6 +34,8 @@ MAX_FILE_BYTES = 1 << 20
 # Sections that only the `etl` command reads must be known to the `luigi` command too.
 RESERVED_SECTIONS = ("alerts", "http", "pipelines", "prune")
 _declared = set(RESERVED_SECTIONS)
+# These say where outputs go, not what they hold.
+_PLACES = ("data_dir", "warehouse")
 
 
 def _web_address(url: str) -> str:
@@ -82,11 +87,36 @@ class Section(Options):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         _declared.add(getattr(cls, "section", ""))
+        _classes[_import_path(cls)] = cls
 
     @classmethod
     def load(cls) -> Self:
-        """The settings of this run."""
-        return run.current().once(cls, lambda: cls._checked(cls._given(), "Setting"))
+        """The settings of this run. Each that a build reads is an input of its task."""
+
+        return run.current().once(cls, cls._read)
+
+    @classmethod
+    def _read(cls) -> Self:
+        with observation.untracked():
+            return cls._checked(cls._given(), "Setting")
+
+    # Hidden from mypy, which would let any name pass.
+    if not TYPE_CHECKING:
+
+        def __getattribute__(self, name: str) -> Any:
+            fields = type(self).__pydantic_fields__
+            if name in fields:
+                _note_read(self, [name])
+            elif name == "__dict__":
+                # This is how pydantic reads them all, as for `dict(settings)`.
+                _note_read(self, fields)
+            return super().__getattribute__(name)
+
+        def model_dump(self, **options: Any) -> dict[str, Any]:
+            with observation.untracked():
+                dumped = super().model_dump(**options)
+            _note_read(self, options.get("include") or type(self).__pydantic_fields__)
+            return dumped
 
     def overridden(self, options: Mapping[str, object]) -> Self:
         """These settings with a task's options in their place, checked by the same rules."""
@@ -119,6 +149,44 @@ class Section(Options):
         close = difflib.get_close_matches(key, cls.model_fields, n=1)
         hint = f"Did you mean {close[0]}?" if close else "docs/settings.md lists the settings."
         return f"Unknown setting {name} in {config_path()} or the environment. {hint}"
+
+
+_classes: dict[str, type[Section]] = {}
+
+
+@dataclass(frozen=True)
+class SettingRead(observation.Observation):
+    kind = "setting"
+    # MODULE:Class, of the section.
+    declared_by: str
+
+    def has_changed(self, reader: observation.Reader) -> bool:
+        if self.declared_by not in _classes:
+            with contextlib.suppress(ImportError):
+                importlib.import_module(self.declared_by.partition(":")[0])
+        section, key = _classes.get(self.declared_by), self.name.rpartition(".")[2]
+        if section is None or key not in section.model_fields:
+            return True
+        now = run.current().once((section, key), lambda: input_digest(getattr(section.load(), key)))
+        return now != self.digest
+
+
+def _note_read(settings: Section, keys: Iterable[str]) -> None:
+    section, values = type(settings), object.__getattribute__(settings, "__dict__")
+    for key in keys:
+        if key in values and key not in _PLACES and not is_secret(key, values[key]):
+            name = f"{section.section}.{key}".lstrip(".")
+            read = functools.partial(_setting_read, name, values[key], section)
+            observation.note(SettingRead.kind, name, read)
+
+
+def _setting_read(name: str, value: object, section: type[Section]) -> SettingRead:
+    return SettingRead(name, input_digest(value), _import_path(section))
+
+
+def _import_path(section: type) -> str:
+    # A spawned worker imports the main script under another name.
+    return f"{section.__module__.replace('__mp_main__', '__main__')}:{section.__qualname__}"
 
 
 class PipelineSettings(Section):
@@ -231,7 +299,8 @@ def _read_file() -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ValueError("it is larger than 1 MiB")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        with observation.untracked():
+            return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise EtlError(f"The settings file {path} is not UTF-8. Save it as UTF-8.") from None
     except (OSError, ValueError, RecursionError) as error:

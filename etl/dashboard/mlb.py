@@ -7,11 +7,11 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from etl.core import disk
 from etl.core.errors import EtlError
 from etl.core.settings import data_dir
 from etl.dashboard import layout
 from etl.operate.status import ago
+from etl.storage import disk
 
 _CREDIT = "MLB Stats API. Copyright MLB Advanced Media, for individual, non-commercial use."
 

@@ -9,7 +9,7 @@ from email.utils import formatdate
 from pathlib import Path
 
 from etl.core import duck
-from etl.core.receipt import file_digest
+from etl.core.digests import file_digest
 from etl.demo.server import Request, Response, serving
 from etl.taxi import TaxiReport, tlc
 

@@ -89,13 +89,14 @@ class DayErrors(etl.Task):
         return {"logs": self.report("error_logs.csv"), "stats": self.report("error_stats.csv")}
 
     def depends_on(self) -> dict[str, object]:
-        return {"errors": self.version, "invented": etl.Settings.load().invented}
+        return {"errors": self.version}
 
     def max_age(self) -> timedelta | None:
         return timedelta(0) if self.again else None
 
     def build(self) -> None:
-        views = reports.of_days([self.day], self.scratch)
+        with etl.untracked():
+            views = reports.of_days([self.day], self.scratch)
         write_csv(reports.select(self.sql("error_logs.sql"), views), self.output()["logs"].draft)
         write_csv(reports.select(self.sql("error_stats.sql"), views), self.output()["stats"].draft)
 

@@ -12,7 +12,7 @@ from luigi.task import flatten
 from etl.core import alerts
 from etl.core.errors import EtlError
 from etl.core.settings import data_dir
-from etl.core.task import Task
+from etl.engine.task import Task
 from etl.operate.pipelines import Job
 from etl.sources.download import Download
 from etl.warehouse.base import Warehouse

@@ -13,10 +13,10 @@ from zoneinfo import ZoneInfo
 import luigi
 from pydantic import ConfigDict, Field, field_validator
 
-from etl.core import history
 from etl.core.errors import EtlError
 from etl.core.settings import Options, Section, config_path, flag, section_values
-from etl.core.task import pipeline_of
+from etl.engine import journal
+from etl.engine.definition import pipeline_of
 
 BUILT_IN = {
     "mlb": "etl.mlb:WriteReport",
@@ -108,7 +108,7 @@ class Job:
             raise EtlError(f"{target} is not MODULE:Task, such as orders:LoadOrders for orders.py.")
         self.module, _, self._family = target.partition(":")
         self.name = (
-            history.name_of(pipeline_of(self.module), self._family) if ":" in given else given
+            journal.name_of(pipeline_of(self.module), self._family) if ":" in given else given
         )
 
     @classmethod

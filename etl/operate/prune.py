@@ -12,13 +12,13 @@ from typing import ClassVar
 from luigi.task_register import Register
 from pydantic import Field
 
-from etl.core import disk
 from etl.core.errors import EtlError
-from etl.core.raw import Raw
 from etl.core.settings import Section, data_dir
-from etl.core.targets import File
 from etl.operate import runs, stored
 from etl.operate.pipelines import import_module
+from etl.storage import disk
+from etl.storage.files import File
+from etl.storage.raw import Raw
 
 
 class PruneSettings(Section):

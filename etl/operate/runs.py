@@ -2,7 +2,6 @@
 
 import fcntl
 import heapq
-import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,9 +9,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from etl.core import history
 from etl.core.receipt import require_format
 from etl.core.settings import data_dir
+from etl.engine import journal
 
 # "stopped" is a run that ended unfinished with no error: by Ctrl-C, or its tasks held elsewhere.
 RunStatus = Literal["running", "succeeded", "failed", "stopped", "killed"]
@@ -59,12 +58,12 @@ class PastRun:
 
 def journals(pipeline: str) -> list[Path]:
     """A pipeline's journal files, newest first."""
-    history.settle()
+    journal.settle()
     return _newest_first(pipeline)
 
 
 def _newest_first(pipeline: str) -> list[Path]:
-    return sorted(history.folder(pipeline).glob("*.jsonl"), key=lambda p: p.name, reverse=True)
+    return sorted(journal.folder(pipeline).glob("*.jsonl"), key=lambda p: p.name, reverse=True)
 
 
 def recorded_pipelines() -> list[str]:
@@ -91,13 +90,13 @@ def read(path: Path) -> PastRun | None:
                 alive = False
             except BlockingIOError:
                 alive = True
-            entries = list(_entries(file.read()))
+            entries = list(journal.entries(file.read()))
     except FileNotFoundError:
         return None
     if not entries or "format" not in entries[0]:
         return None
     head, *lines = entries
-    require_format(head["format"], history.FORMAT, path)
+    require_format(head["format"], journal.FORMAT, path)
     tasks = _tasks(lines)
     ended = next((datetime.fromisoformat(e["ended"]) for e in lines if "ended" in e), None)
     status: RunStatus
@@ -113,15 +112,6 @@ def read(path: Path) -> PastRun | None:
     return PastRun(
         path.stem, head["pipeline"], head["root"], head["host"], status, started, ended, tasks
     )
-
-
-def _entries(content: bytes) -> Iterator[dict[str, Any]]:
-    for line in content.splitlines():
-        try:
-            yield dict(json.loads(line))
-        except (ValueError, TypeError):
-            # A full disk or a power cut can leave half a line.
-            continue
 
 
 def _tasks(lines: list[dict[str, Any]]) -> list[TaskRun]:
@@ -143,10 +133,10 @@ def record_failure(pipeline: str, since: datetime, message: str) -> None:
     if last and last.started >= since:
         if last.error:
             return
-        path = history.folder(pipeline) / f"{last.id}.jsonl"
+        path = journal.folder(pipeline) / f"{last.id}.jsonl"
     else:
-        path = history.folder(pipeline) / history.journal_name(since, os.getpid())
+        path = journal.folder(pipeline) / journal.journal_name(since, os.getpid())
         path.parent.mkdir(parents=True, exist_ok=True)
-        history.append(path, **history.header(pipeline, pipeline, since))
-        history.append(path, ended=datetime.now(UTC).isoformat())
-    history.append(path, task=pipeline, status="failed", error=message)
+        journal.append(path, **journal.header(pipeline, pipeline, since))
+        journal.append(path, ended=datetime.now(UTC).isoformat())
+    journal.append(path, task=pipeline, status="failed", error=message)

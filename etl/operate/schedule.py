@@ -13,13 +13,14 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Self
 
-from etl.core import alerts, disk
+from etl.core import alerts
 from etl.core.errors import EtlError
 from etl.core.settings import data_dir
-from etl.core.state import StateFile
 from etl.operate.pipelines import Pipeline
 from etl.operate.runs import past_runs, record_failure
 from etl.operate.status import Status, status_of
+from etl.storage import disk
+from etl.storage.state import StateFile
 
 FORMAT = 1
 

@@ -5,9 +5,9 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
-from etl.core import history
 from etl.core.settings import data_dir
-from etl.core.task import pipeline_of
+from etl.engine import journal
+from etl.engine.definition import pipeline_of
 from etl.operate.pipelines import BUILT_IN, Pipeline, configured, stands_for
 from etl.operate.runs import past_runs, recorded_pipelines
 
@@ -85,7 +85,7 @@ def _lateness(
 
 def _new_data(name: str) -> datetime | None:
     try:
-        return datetime.fromisoformat((history.folder(name) / history.NEW_DATA).read_text())
+        return datetime.fromisoformat((journal.folder(name) / journal.NEW_DATA).read_text())
     except (FileNotFoundError, ValueError):
         return None
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
-from etl.core.raw import Batches, Raw
 from etl.core.receipt import Receipt
 from etl.core.settings import data_dir
-from etl.core.targets import File
 from etl.operate.pipelines import BUILT_IN
 from etl.operate.status import known_pipelines
+from etl.storage.batches import Batches
+from etl.storage.files import File
+from etl.storage.raw import Raw
 from etl.warehouse.base import Warehouse
 from etl.warehouse.table import Table
 

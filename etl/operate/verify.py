@@ -8,16 +8,22 @@ from pathlib import Path
 
 import luigi
 from luigi.parameter import ParameterException
+from luigi.task import flatten
 from luigi.task_register import TaskClassException
 
-from etl.core import disk
+from etl.core.digests import file_digest
 from etl.core.errors import EtlError
-from etl.core.raw import Batches, Raw
-from etl.core.receipt import Receipt, file_digest
-from etl.core.targets import File, Target
-from etl.core.walk import Walk, has_receipts
+from etl.core.log import log
+from etl.core.receipt import Receipt
+from etl.engine.definition import TaskDefinition, label
+from etl.engine.walk import Walk
 from etl.operate import stored
 from etl.operate.pipelines import import_module
+from etl.storage import disk
+from etl.storage.batches import Batches
+from etl.storage.files import File
+from etl.storage.raw import Raw
+from etl.storage.target import Target
 from etl.warehouse.table import Table
 
 DROPPED = "Its table was dropped."
@@ -137,12 +143,12 @@ def _builder(receipt: Receipt) -> luigi.Task | None:
     try:
         import_module(module)
         task: luigi.Task = luigi.task_register.load_task(None, family, parameters)
-        for needed in filter(has_receipts, Walk.over(task).verdicts):
-            for table in needed.targets():
+        for needed in Walk.over(task).verdicts:
+            for table in flatten(needed.output()) if isinstance(needed, TaskDefinition) else ():
                 held = isinstance(table, Table) and table.receipt()
-                if held and held.recipe.task != needed.label:
+                if held and held.recipe.task != label(needed):
                     raise EtlError(f"{table} now holds the rows of {held.recipe.task}.")
     except (EtlError, TaskClassException, ParameterException) as error:
-        disk.log.warning("%s is left for its next run: %s", receipt.recipe.task, error)
+        log.warning("%s is left for its next run: %s", receipt.recipe.task, error)
         return None
     return task

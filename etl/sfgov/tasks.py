@@ -26,7 +26,9 @@ class _DatasetTask(etl.Task):
     )
 
     def options(self) -> Dataset:
-        return SfgovSettings.load().dataset(self.dataset)
+        # All datasets are one setting. A change to one should not rebuild the others.
+        with etl.untracked():
+            return SfgovSettings.load().dataset(self.dataset)
 
 
 class FetchDataset(_DatasetTask, etl.Fetch):
@@ -47,7 +49,7 @@ class FetchDataset(_DatasetTask, etl.Fetch):
         if path := self.source_file():
             imports.add(self, self.dataset, path)
         else:
-            extract(self, self.dataset, etl.data_dir() / self.folder("state", ""))
+            extract(self, self.dataset, etl.data_dir() / "state/sfgov" / self.output_folder())
 
 
 class LoadRawDataset(_DatasetTask, etl.LoadTask):

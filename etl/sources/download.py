@@ -3,11 +3,12 @@
 import shutil
 from pathlib import Path
 
+from etl.core.digests import digest, file_digest
 from etl.core.errors import EtlError
-from etl.core.fetch import Fetch, within_limit
-from etl.core.raw import Raw
-from etl.core.receipt import digest, file_digest
+from etl.core.limits import within_limit
+from etl.engine.fetch import Fetch
 from etl.sources.http import Http
+from etl.storage.raw import Raw
 
 
 class Download(Fetch):

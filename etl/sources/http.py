@@ -13,10 +13,10 @@ import tenacity
 import urllib3
 from pydantic import Field
 
-from etl.core import faults
 from etl.core.errors import EtlError
 from etl.core.settings import Section
 from etl.core.version import VERSION
+from etl.storage import faults
 
 T = TypeVar("T")
 Query = Mapping[str, str | int | float]

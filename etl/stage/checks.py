@@ -1,6 +1,5 @@
 """Checks, declared a line each. One fails the load unless it is told to warn or quarantine."""
 
-import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
@@ -8,10 +7,12 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from etl.core import disk, duck
+from etl.core import duck, run
 from etl.core.errors import EtlError
+from etl.core.log import log
 from etl.core.settings import Options
-from etl.core.task import Task
+from etl.engine.definition import label
+from etl.engine.task import Task
 
 Action = Literal["fail", "warn", "quarantine"]
 
@@ -21,6 +22,8 @@ class Counts:
     task: Task
     staged: int
     quarantined: int
+    # With the versions of a key that newer ones have replaced.
+    read: int
     # The rows staged by the last build that was published, if these take their place.
     before: int | None
 
@@ -111,7 +114,7 @@ def quarantined_at_most(share: float = 0.05) -> Check:
     """Applies even if not listed. Unless the share is 0, one bad row among good ones passes."""
 
     def judge(counts: Counts) -> str | None:
-        read = counts.staged + counts.quarantined
+        read = counts.read
         is_lone = counts.quarantined == 1 and counts.staged > 0 and share > 0
         if counts.quarantined <= share * read or is_lone:
             return None
@@ -132,8 +135,8 @@ def _shrinkage(task: Task, before: int, after: int, share: float) -> str | None:
     if before - after <= share * before:
         return None
     change = f"{before:,} rows would shrink to {after:,}"
-    if task.task_family in os.environ.get("ETL_ALLOW_SHRINK", "").replace(",", " ").split():
-        disk.log.info("allowed   %s: %s", task.label, change)
+    if task.task_family in run.current().options.allow_shrink:
+        log.info("allowed   %s: %s", label(task), change)
         return None
     return (
         f"{change}, by more than {share * 100:g}%. If that is right, "

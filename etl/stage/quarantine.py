@@ -3,7 +3,8 @@
 from etl.core import duck
 from etl.core.receipt import require_format
 from etl.core.settings import data_dir
-from etl.core.targets import File
+from etl.storage import disk
+from etl.storage.files import File
 
 FORMAT = 1
 _LAYOUT = {
@@ -27,13 +28,17 @@ def quarantined_rows() -> str:
 
 
 def write(db: duck.Connection, target: File, rows: str, *, accumulate: bool) -> None:
-    """Write the draft. With `accumulate`, the earlier rows stay, each once."""
-    if accumulate and target.path.exists():
-        _require_known(db, duck.files(target))
+    """Write the draft. With `accumulate`, the earlier builds' rows stay, each once."""
+    if target.draft.exists():
+        # The task has checked the rows of another table already.
+        so_far = target.draft.rename(disk.draft_of(target.location))
+        rows = f"FROM {duck.parquet(so_far)} UNION ALL FROM (\n{rows}\n)"
+    elif accumulate and target.published_path.exists():
+        _require_known(db, duck.files(target.published_path))
         rows = f"""
             WITH new AS (\n{rows}\n)
             FROM new UNION ALL
-            FROM {duck.parquet(target)} old ANTI JOIN new
+            FROM {duck.parquet(target.published_path)} old ANTI JOIN new
                 ON (old.source_file, old.source_row, old.original)
                 IS NOT DISTINCT FROM (new.source_file, new.source_row, new.original)"""
     db.execute(f"""

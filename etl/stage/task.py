@@ -2,18 +2,25 @@
 
 import inspect
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from luigi.task import flatten
 
-from etl.core import disk
+from etl.core import run
+from etl.core.digests import digest
 from etl.core.errors import EtlError
-from etl.core.raw import Batches, Raw
-from etl.core.targets import File
+from etl.core.receipt import Recipe
+from etl.engine.definition import named_digests, read_query
+from etl.engine.project_files import note_file
 from etl.sources import tables
 from etl.sources.tables.columns import Declaration
 from etl.stage.staging import StageTask
+from etl.storage import disk
+from etl.storage.batches import Batches
+from etl.storage.files import File
+from etl.storage.raw import Raw
 
 
 class SqlTask(StageTask):
@@ -38,12 +45,12 @@ class SqlTask(StageTask):
         """Override this where raw inputs differ in their columns."""
         return self.columns
 
-    def sql_files(self) -> tuple[Path, ...]:
-        return (*self._query_files(), *super().sql_files())
-
     def build(self) -> None:
         paths = self._query_files()
         path = next((path for path in paths if path.is_file()), None)
+        # Should a class get a query of its own later, that takes the place of an inherited one.
+        for absent in paths[: paths.index(path)] if path else ():
+            note_file(absent)
         if path is None:
             where = disk.shown(paths[0]) if paths else "a .sql file beside its module"
             raise EtlError(f"{self.task_family} needs a query in {where}: SELECT * FROM source")
@@ -52,10 +59,17 @@ class SqlTask(StageTask):
         views = {view: self._read(view, flatten(targets)) for view, targets in named.items()}
         self.stage(
             views,
-            path.read_text(encoding="utf-8-sig"),
-            parameters=self.parameters(),
+            read_query(path),
+            parameters=self._parameters,
             to=self.output().draft,
         )
+
+    def _recipe(self, inputs: dict[str, str]) -> Recipe:
+        recipe = super()._recipe(inputs)
+        # The query gets the very values that its receipt records, even if they follow the clock.
+        self._parameters = run.current().once((self, digest(inputs), "parameters"), self.parameters)
+        named = named_digests("query parameter", self._parameters)
+        return replace(recipe, settings=recipe.settings | named)
 
     def _read(self, view: str, targets: list[Any]) -> list[tables.Table]:
         columns, found = self.columns_of(view), []

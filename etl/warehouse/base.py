@@ -3,25 +3,23 @@
 import abc
 import functools
 import importlib
-import json
 from collections.abc import Generator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from etl.core import duck
+from etl.core import observation, run
+from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
 from etl.core.settings import warehouse_url
-from etl.core.walk import once_per_walk
-from etl.warehouse.rows import Portable, Rows
+from etl.stage.rows import Rows
+from etl.warehouse.change import Load, Mode, PreparedLoad
 from etl.warehouse.schema import Schema
-from etl.warehouse.statement import Dialect
+from etl.warehouse.statement import Dialect, TableName, tables_named
 
 if TYPE_CHECKING:
     import pyarrow
 
-Mode = Literal["replace", "append", "merge"]
 # By table name and partition key.
 Receipts = dict[tuple[str, str], Receipt]
 Chunks = Generator["pyarrow.Table", None, None]
@@ -35,62 +33,8 @@ _BACK_ENDS = {
     "hive": "etl.warehouse.hive:Hive",
 }
 
-# Luigi asks each task whether it is complete, and each time all receipts are read.
+# A receipt is read many times in a run.
 parse_receipt = functools.lru_cache(maxsize=8192)(Receipt.from_json)
-
-
-def partition_key(partition: Mapping[str, object]) -> str:
-    return json.dumps(partition, sort_keys=True, default=str) if partition else ""
-
-
-@dataclass(frozen=True)
-class Load:
-    """One change to a table, or to a partition of it, that commits with its receipt."""
-
-    mode: Mode
-    table: str
-    rows: Rows
-    receipt: Receipt
-    scratch: Path
-    partition: Mapping[str, object] = field(default_factory=dict)
-    # The columns that identify a row. A merge needs them; a replace indexes them for later merges.
-    key: Sequence[str] = ()
-    # For a merge: the keys of rows to remove, before `rows` are put in.
-    deletions: Rows | None = None
-    # For an append or a merge: the receipt of the rows that it was worked out against.
-    follows: Receipt | None = None
-
-    @property
-    def is_whole(self) -> bool:
-        return self.mode == "replace" and not self.partition
-
-    def prepared(self) -> tuple[Portable, Portable | None]:
-        """The rows to put in, checked, and for a merge the keys to take out first."""
-        if self.mode == "merge" and not self.key:
-            raise EtlError(f"A merge into {self.table} needs a key.")
-        with duck.connect(self.scratch, shared=True) as engine:
-            rows = self.rows.portable(engine, self.partition)
-            if self.key:
-                rows = rows.keyed(engine, self.key, self.scratch)
-            if self.mode != "merge":
-                return rows, None
-            gone: Rows = rows.only(self.key)
-            if self.deletions:
-                deleted = self.deletions.portable(engine, self.partition).only(self.key)
-                gone = Rows(f"{gone.subquery} UNION {deleted.subquery}")
-            return rows, gone.portable(engine)
-
-    def receipt_json(self, rows_held: int) -> str:
-        """The receipt, with the rows that the table or partition holds afterwards."""
-        stored = {"rows": rows_held, "partition": json.loads(partition_key(self.partition) or "{}")}
-        return replace(self.receipt, stored=stored).to_json()
-
-    def require_following(self, previous: Receipt | None) -> None:
-        if self.follows and self.follows != previous:
-            raise EtlError(
-                f"{self.table} was dropped or loaded by another run while this one worked out "
-                "what to add. Nothing was loaded. Run again."
-            )
 
 
 class Warehouse(abc.ABC):
@@ -101,11 +45,20 @@ class Warehouse(abc.ABC):
 
     def __init__(self, url: str) -> None:
         self._url = url
+        # The pipeline whose setting names it. A receipt holds that in place of the URL.
+        self.pipeline: str | None = None
+        self.loads_committed = 0
 
     @staticmethod
     def of(pipeline: str) -> "Warehouse":
         """The warehouse that the settings give a pipeline."""
-        return Warehouse.at(warehouse_url(pipeline))
+
+        def make() -> Warehouse:
+            warehouse = Warehouse.at(warehouse_url(pipeline))
+            warehouse.pipeline = pipeline
+            return warehouse
+
+        return run.current().once((Warehouse, pipeline), make)
 
     @staticmethod
     def at(url: str) -> "Warehouse":
@@ -130,16 +83,18 @@ class Warehouse(abc.ABC):
         """Where it is, without a password."""
 
     @abc.abstractmethod
-    def load(self, load: Load) -> int:
-        """Apply the change and its receipt in one step. Returns the number of rows written."""
+    def _commit(self, loads: Sequence[PreparedLoad]) -> int: ...
 
     @abc.abstractmethod
     def settle(self, table: str, partition: Mapping[str, object]) -> None:
         """Wait until the server has finished with any load of a client that was killed."""
 
     @abc.abstractmethod
-    def receipts(self) -> Receipts:
-        """Every receipt whose table is still the one it was written for."""
+    def receipts(self, table: str | None = None) -> Receipts:
+        """Every receipt, or one table's, whose table is still the one it was written for."""
+
+    @abc.abstractmethod
+    def receipt(self, table: str, partition: Mapping[str, object]) -> Receipt | None: ...
 
     @abc.abstractmethod
     def forget(self, table: str, partition: Mapping[str, object]) -> None:
@@ -150,22 +105,37 @@ class Warehouse(abc.ABC):
         """The names of all tables and views but etl's bookkeeping."""
 
     @abc.abstractmethod
-    def columns(self, table: str) -> Schema:
-        """A table's columns. Empty if there is no such table."""
+    def _columns(self, table: str) -> Schema: ...
 
     @abc.abstractmethod
-    def matching(
-        self, table: str, keys: Rows, scratch: Path, partition: Mapping[str, object] | None = None
-    ) -> Rows:
-        """A copy of the table's rows that equal a row of `keys` in all of its columns."""
+    def _matching(
+        self, table: str, keys: Rows | None, scratch: Path, partition: Mapping[str, object]
+    ) -> Rows: ...
 
     @abc.abstractmethod
     def _select(self, statement: str) -> Chunks:
         """Run a query in this warehouse's dialect, where it can change nothing."""
 
-    def receipt(self, table: str, partition: Mapping[str, object]) -> Receipt | None:
-        receipts = once_per_walk(("receipts", self), self.receipts)
-        return receipts.get((table, partition_key(partition)))
+    def load(self, loads: Sequence[Load], receipt: Receipt) -> int:
+        """Commit the changes with their receipts, together if it can. Returns the rows written."""
+        self.loads_committed += 1
+        return self._commit([load.prepared(receipt) for load in loads])
+
+    def columns(self, table: str) -> Schema:
+        """A table's columns. Empty if there is no such table."""
+        self._note_read(TableName.of(table))
+        return self._columns(table)
+
+    def matching(
+        self,
+        table: str,
+        keys: Rows | None,
+        scratch: Path,
+        partition: Mapping[str, object] | None = None,
+    ) -> Rows:
+        """A copy of the table's rows that equal a row of `keys` in all its columns, or of all."""
+        self._note_read(TableName.of(table))
+        return self._matching(table, keys, scratch, partition or {})
 
     def dropped(self) -> list[tuple[str, Receipt]]:
         """The receipts of rows that went with a dropped table and are not back, with its name."""
@@ -193,11 +163,27 @@ class Warehouse(abc.ABC):
         """As `query`, in one or more chunks, for a result that may not fit in memory."""
         from etl.warehouse.results import uniform
 
-        for chunk in self._select(self.dialect.read_only(sql, values or {})):
+        statement = self.dialect.read_only(sql, values or {})
+        for table in tables_named(sql):
+            self._note_read(table)
+        for chunk in self._select(statement):
             yield uniform(chunk)
 
     def count(self, table: str, partition: Mapping[str, object]) -> int:
         """The rows that a table or partition holds now."""
+        self._note_read(TableName.of(table))
         name, within = self.dialect.name(table), self.dialect.within(partition)
         [counted] = self._select(f"SELECT count(*) FROM {name} t WHERE {within}")
         return int(counted[0][0].as_py())
+
+    def checksum(self, spelled: str) -> str:
+        """A digest of the rows of any table or view, named as in a query. It reads them all."""
+        source = self.dialect.read_only(f"FROM {spelled}", {})
+        [empty] = self._select(f"SELECT * {source} LIMIT 0")
+        row = self.dialect.row_hash(list(map(self.dialect.name, empty.column_names)))
+        [totals] = self._select(f"SELECT count(*) AS n, sum({row}) AS total {source}")
+        return digest([empty.column_names, totals.to_pylist()])
+
+    def _note_read(self, table: TableName) -> None:
+        name = f"{self.pipeline}:{table.name}"
+        observation.note("table", name, lambda: observation.class_of("table").at(self, table))

@@ -3,15 +3,20 @@
 import abc
 import contextlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
 from etl.core import duck
-from etl.core.receipt import Receipt, digest
-from etl.warehouse.base import Chunks, Load, Receipts, Warehouse, parse_receipt, partition_key
+from etl.core.digests import digest
+from etl.core.errors import EtlError
+from etl.core.receipt import Receipt
+from etl.engine.walk import once_per_look
+from etl.stage.rows import Rows, new_file, scan
+from etl.warehouse.base import Chunks, Receipts, Warehouse, parse_receipt
+from etl.warehouse.change import Load, PreparedLoad, partition_key
 from etl.warehouse.mark import Mark
-from etl.warehouse.rows import Portable, Rows, new_file
+from etl.warehouse.portable import Portable, portable
 from etl.warehouse.schema import Schema, added_columns, spelled
 from etl.warehouse.statement import Dialect
 
@@ -20,6 +25,11 @@ KEYS = "_etl_keys"
 COPY_PREFIX = "_etl_new_"
 # Stands for a partition key in the lock that is held while a table's definition changes.
 _DEFINITION = "definition"
+# After this many, one query for all the receipts is quicker than a query for each.
+_MOST_SINGLE_LOOKUPS = 5
+
+# Its table, its partition's key, and its text.
+StoredReceipt = tuple[str, str, str]
 
 
 class Session(abc.ABC):
@@ -29,6 +39,8 @@ class Session(abc.ABC):
     # Its names for the types of `Schema`, where they differ.
     types: ClassVar[Mapping[str, str]] = {}
     receipts_definition: ClassVar[str]
+    # If not, a CREATE or a RENAME commits the transaction that it is in.
+    defines_in_transactions: ClassVar[bool] = True
 
     @abc.abstractmethod
     def run(self, sql: str) -> Sequence[Any]:
@@ -81,7 +93,8 @@ class Session(abc.ABC):
 
     def keeps(self, table: str, schema: Schema) -> bool:
         """Whether to replace all rows within the table, not the table by a filled copy."""
-        return False
+        # A new table would lose the grants, indexes and views that users have given this one.
+        return list(self.columns(table).items()) == list(schema.items())
 
     def swap(self, copy: str, table: str, exists: bool) -> None:
         if exists:
@@ -117,14 +130,17 @@ class Session(abc.ABC):
 
     # Receipts
 
-    def receipts(self) -> list[tuple[str, str, str]]:
-        """The table, partition key and text of each receipt that is not void."""
+    def receipts(self, table: str | None = None, key: str | None = None) -> list[StoredReceipt]:
+        """Those that are not void: all, a table's, or the one of a partition `key` of it."""
         comments = self.comments()
-        if RECEIPTS not in comments:
+        marks = (Mark.read(name, comments[name]) for name in comments if table in (None, name))
+        if not (ids := [mark.id for mark in marks if mark]) or RECEIPTS not in comments:
             return []
-        marks = {mark.id for item in comments.items() if (mark := Mark.read(*item))}
-        rows = self.run(f"SELECT table_id, table_name, partition_key, receipt FROM {RECEIPTS}")
-        return [(table, key, text) for table_id, table, key, text in rows if table_id in marks]
+        wanted = f"table_id IN {self.dialect.literal(ids)}"
+        if key is not None:
+            wanted = f"id = '{digest([ids[0], key])}'"
+        rows = self.run(f"SELECT table_name, partition_key, receipt FROM {RECEIPTS} WHERE {wanted}")
+        return list(map(tuple, rows))
 
     def forget(self, mark: Mark, partition: str) -> None:
         self.run(f"DELETE FROM {RECEIPTS} WHERE id = '{digest([mark.id, partition])}'")
@@ -135,11 +151,11 @@ class Session(abc.ABC):
         )
         return parse_receipt(rows[0][0], mark.table) if rows else None
 
-    def _record(self, mark: Mark, load: Load, rows_held: int) -> None:
-        partition = partition_key(load.partition)
+    def _record(self, mark: Mark, prepared: PreparedLoad, rows_held: int) -> None:
+        partition = partition_key(prepared.load.partition)
         self.forget(mark, partition)
         row = [digest([mark.id, partition]), mark.table, mark.id, partition]
-        values = self.dialect.literal([*row, load.receipt_json(rows_held)])
+        values = self.dialect.literal([*row, prepared.receipt_json(rows_held)])
         self.run(f"INSERT INTO {RECEIPTS} VALUES {values}")
 
     def drop_void_receipts(self, mark: Mark, partition: Mapping[str, object]) -> None:
@@ -152,33 +168,53 @@ class Session(abc.ABC):
 
     # Loading
 
-    def load(self, load: Load, rows: Portable, gone: Portable | None) -> int:
-        with self.lock(load.table, partition_key(load.partition)):
-            with self.lock(RECEIPTS, _DEFINITION):
-                if RECEIPTS not in (comments := self.comments()):
-                    self.run(f"CREATE TABLE {RECEIPTS} {self.receipts_definition}")
+    def load(self, loads: Sequence[PreparedLoad]) -> int:
+        places = sorted((each.load.table, partition_key(each.load.partition)) for each in loads)
+        with contextlib.ExitStack() as locks:
+            for place in places:
+                locks.enter_context(self.lock(*place))
+            return self._load_locked(loads)
+
+    def _load_locked(self, loads: Sequence[PreparedLoad]) -> int:
+        with self.lock(RECEIPTS, _DEFINITION):
+            if RECEIPTS not in (comments := self.comments()):
+                self.run(f"CREATE TABLE {RECEIPTS} {self.receipts_definition}")
+        swaps, changes = [], []
+        for prepared in sorted(loads, key=lambda prepared: prepared.load.table):
+            load, rows = prepared.load, prepared.rows
             mark = Mark.claim(load.table, comments)
             keeps = mark and not mark.partitioned_by and self.keeps(load.table, rows.schema)
             if load.is_whole and not keeps:
-                return self._rebuild(load, rows)
+                swaps.append(prepared)
+                continue
             # Committed apart: a lock taken to define the table would make loads run in turn.
             with self.lock(load.table, _DEFINITION), self.transaction():
-                mark, schema = self._define(load, rows)
-            with self.transaction():
-                return self._change(load, mark, schema, rows, gone)
-
-    def _rebuild(self, load: Load, rows: Portable) -> int:
-        """The receipt names the copy's id, so it counts from the very moment of the swap."""
-        copy, mark = COPY_PREFIX + load.table, Mark(load.table, [])
-        with self.lock(load.table, _DEFINITION), self.transaction():
-            self.create(copy, rows.schema, mark)
-            written = self.insert(copy, rows, list(rows.schema))
-            if load.key:
-                self.index(copy, mark, rows.only(load.key).schema)
-            self._record(mark, load, written)
-            self.swap(copy, load.table, Mark.claim(load.table, self.comments()) is not None)
-            self.drop_void_receipts(mark, {})
+                changes.append((prepared, *self._define(load, rows)))
+        with contextlib.ExitStack() as stack:
+            for prepared in swaps:
+                stack.enter_context(self.lock(prepared.load.table, _DEFINITION))
+            if self.defines_in_transactions:
+                stack.enter_context(self.transaction())
+            copies = [self._fill_copy(prepared) for prepared in swaps]
+            with contextlib.nullcontext() if self.defines_in_transactions else self.transaction():
+                written = sum(self._change(*change) for change in changes)
+            for mark, count in copies:
+                exists = Mark.claim(mark.table, self.comments()) is not None
+                self.swap(COPY_PREFIX + mark.table, mark.table, exists)
+                self.drop_void_receipts(mark, {})
+                written += count
         return written
+
+    def _fill_copy(self, prepared: PreparedLoad) -> tuple[Mark, int]:
+        """The receipt names the copy's id, so it counts from the very moment of the swap."""
+        load, rows = prepared.load, prepared.rows
+        copy, mark = COPY_PREFIX + load.table, Mark(load.table, [])
+        self.create(copy, rows.schema, mark)
+        written = self.insert(copy, rows, list(rows.schema))
+        if load.key:
+            self.index(copy, mark, rows.only(load.key).schema)
+        self._record(mark, prepared, written)
+        return mark, written
 
     def _define(self, load: Load, rows: Portable) -> tuple[Mark, Schema]:
         """Create or widen the table."""
@@ -198,10 +234,8 @@ class Session(abc.ABC):
             self.index(load.table, mark, _part(schema, load.key, load.table))
         return mark, schema
 
-    def _change(
-        self, load: Load, mark: Mark, schema: Schema, rows: Portable, gone: Portable | None
-    ) -> int:
-        held = 0
+    def _change(self, prepared: PreparedLoad, mark: Mark, schema: Schema) -> int:
+        load, rows, gone, held = prepared.load, prepared.rows, prepared.gone, 0
         if load.mode == "replace":
             self.delete(mark, load.partition, {})
         else:
@@ -215,7 +249,7 @@ class Session(abc.ABC):
             self.hold_keys(gone, list(key))
             held -= self.delete(mark, load.partition, key)
         written = self.fill(mark, load.partition, rows, schema)
-        self._record(mark, load, held + written)
+        self._record(mark, prepared, held + written)
         self.drop_void_receipts(mark, load.partition)
         return written
 
@@ -249,18 +283,22 @@ class Database(Warehouse):
             session.forbid_writes()
             yield from session.select(statement)
 
-    def load(self, load: Load) -> int:
-        rows, gone = load.prepared()
-        with self._session(load.scratch, write=True) as session:
-            return session.load(load, rows, gone)
+    def _commit(self, loads: Sequence[PreparedLoad]) -> int:
+        with self._session(loads[0].load.scratch, write=True) as session:
+            return session.load(loads)
 
     def settle(self, table: str, partition: Mapping[str, object]) -> None:
         with self._session() as session, session.lock(table, partition_key(partition)):
             pass
 
-    def receipts(self) -> Receipts:
-        parsed = {(table, key): parse_receipt(text, table) for table, key, text in self._stored()}
+    def receipts(self, table: str | None = None) -> Receipts:
+        parsed = {(name, key): parse_receipt(text, name) for name, key, text in self._stored(table)}
         return {place: receipt for place, receipt in parsed.items() if receipt}
+
+    def receipt(self, table: str, partition: Mapping[str, object]) -> Receipt | None:
+        finder = once_per_look((self, _ReceiptFinder), lambda: _ReceiptFinder(self._stored))
+        text = finder.find(table, partition_key(partition))
+        return parse_receipt(text, table) if text else None
 
     def dropped(self) -> list[tuple[str, Receipt]]:
         with self._session() as session:
@@ -278,9 +316,9 @@ class Database(Warehouse):
             mark = Mark.read(table, session.comments().get(table, ""))
             session.drop_void_receipts(mark or Mark(table, []), partition)
 
-    def _stored(self) -> Sequence[Sequence[str]]:
+    def _stored(self, table: str | None = None, key: str | None = None) -> list[StoredReceipt]:
         with self._session() as session:
-            return session.receipts()
+            return session.receipts(table, key)
 
     def forget(self, table: str, partition: Mapping[str, object]) -> None:
         key = partition_key(partition)
@@ -293,24 +331,50 @@ class Database(Warehouse):
         with self._session() as session:
             return sorted(name for name in session.comments() if not name.startswith("_etl_"))
 
-    def columns(self, table: str) -> Schema:
+    def _columns(self, table: str) -> Schema:
         with self._session() as session:
             return session.columns(table)
 
-    def matching(
-        self, table: str, keys: Rows, scratch: Path, partition: Mapping[str, object] | None = None
+    def _matching(
+        self, table: str, keys: Rows | None, scratch: Path, partition: Mapping[str, object]
     ) -> Rows:
         with duck.connect(scratch, shared=True) as engine:
-            wanted = keys.portable(engine).distinct()
+            wanted = portable(keys, engine).distinct() if keys else None
         with self._session(scratch) as session:
-            schema = session.columns(table)
-            key = _part(schema, list(wanted.schema), table)
-            added_columns(table, key, wanted.schema)
-            session.hold_keys(wanted, list(key))
-            joined = f"{self.dialect.name(table)} t JOIN {KEYS} k"
-            select = f"SELECT t.* FROM {joined} ON {session.same(partition or {}, key)}"
+            schema, key = session.columns(table), {}
+            source = f"{self.dialect.name(table)} t"
+            if wanted:
+                key = _part(schema, list(wanted.schema), table)
+                added_columns(table, key, wanted.schema)
+                session.hold_keys(wanted, list(key))
+                source += f", {KEYS} k"
+            select = f"SELECT t.* FROM {source} WHERE {session.same(partition, key)}"
             session.copy_out(select, schema, path := new_file(scratch))
-        return Rows.parquet(path)
+        return scan(path)
+
+
+class _ReceiptFinder:
+    """A build asks for a few receipts among thousands, and the first walk of a run for many."""
+
+    def __init__(self, stored: Callable[[str | None, str | None], list[StoredReceipt]]) -> None:
+        self._stored = stored
+        self._texts: dict[tuple[str, str], str | None] = {}
+        self._has_all = False
+        self._error: EtlError | None = None
+
+    def find(self, table: str, key: str) -> str | None:
+        if self._error:
+            # A server that is down would make each task wait for its timeout.
+            raise self._error
+        if not (self._has_all or (table, key) in self._texts):
+            self._has_all = len(self._texts) >= _MOST_SINGLE_LOOKUPS
+            try:
+                found = self._stored(None, None) if self._has_all else self._stored(table, key)
+            except EtlError as error:
+                self._error = error
+                raise
+            self._texts |= {(table, key): None, **{(name, k): text for name, k, text in found}}
+        return self._texts.get((table, key))
 
 
 def index_name(mark: Mark, key: Schema) -> str:

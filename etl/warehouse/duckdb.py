@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import functools
-import json
 import os
 import re
 import tempfile
@@ -12,19 +11,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from etl.core import disk, duck
+from etl.core import duck
+from etl.core.digests import digest
 from etl.core.errors import EtlError
+from etl.core.log import log
 from etl.core.receipt import Receipt
+from etl.storage import disk
 from etl.warehouse.base import Chunks
-from etl.warehouse.database import KEYS, Database, Session
+from etl.warehouse.database import KEYS, RECEIPTS, Database, Session, StoredReceipt
+from etl.warehouse.duckdb_summary import Summary, SummaryRow
 from etl.warehouse.mark import Mark
-from etl.warehouse.rows import Portable
+from etl.warehouse.portable import Portable
 from etl.warehouse.schema import Schema
 from etl.warehouse.timer import announced
 
 # How long to wait for a program that has opened the file without taking our lock.
 OUTSIDER_SECONDS = 30.0
-SUMMARY_FORMAT = 1
 
 _OWN = "database_name = current_database() AND schema_name = 'main'"
 
@@ -38,6 +40,7 @@ class DuckDB(Database):
                 "or with four slashes as duckdb:////absolute/file.duckdb."
             )
         self.path = Path(url[len("duckdb:///") :]).expanduser().resolve()
+        self._summary = Summary(self._beside(".summary"))
 
     def __str__(self) -> str:
         return disk.shown(self.path)
@@ -47,25 +50,27 @@ class DuckDB(Database):
 
     # What `complete()` asks comes from a summary beside the file, without starting DuckDB.
 
-    def _stored(self) -> Sequence[Sequence[str]]:
-        return list(self._summary()["receipts"])
+    def _stored(self, table: str | None = None, key: str | None = None) -> list[StoredReceipt]:
+        if not self.path.exists():
+            return []
+        found = self._summary.receipts(version := self._version(), table, key)
+        if found is None:
+            _, receipts = _read_from_database(f"duckdb:///{self.path}", version)
+            return [row for row in receipts if table in (None, row[0]) and key in (None, row[1])]
+        return found
+
+    def _all_tables(self) -> list[str]:
+        if not self.path.exists():
+            return []
+        found = self._summary.tables(version := self._version())
+        return _read_from_database(f"duckdb:///{self.path}", version)[0] if found is None else found
 
     def tables(self) -> list[str]:
-        return sorted(name for name in self._summary()["tables"] if not name.startswith("_etl_"))
-
-    def _summary(self) -> dict[str, Any]:
-        if not self.path.exists():
-            return {"tables": [], "receipts": []}
-        version = self._version()
-        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-            summary: dict[str, Any] = json.loads(self._beside(".summary").read_bytes())
-            if summary["version"] == version:
-                return summary
-        return _read_summary(f"duckdb:///{self.path}", version)
+        return sorted(name for name in self._all_tables() if not name.startswith("_etl_"))
 
     def _version(self) -> str:
         """Changes with any write, also an outside program's."""
-        marks = [SUMMARY_FORMAT]
+        marks: list[int] = []
         for path in (self.path, self._beside(".wal")):
             with contextlib.suppress(FileNotFoundError):
                 stat = path.stat()
@@ -78,8 +83,8 @@ class DuckDB(Database):
     def dropped(self) -> list[tuple[str, Receipt]]:
         return super().dropped() if self.path.exists() else []
 
-    def columns(self, table: str) -> Schema:
-        return super().columns(table) if table in self._summary()["tables"] else {}
+    def _columns(self, table: str) -> Schema:
+        return super()._columns(table) if table in self._all_tables() else {}
 
     @contextlib.contextmanager
     def _session(self, scratch: Path | None = None, *, write: bool = False) -> Iterator["_Session"]:
@@ -92,15 +97,15 @@ class DuckDB(Database):
             return
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self._locked():
-            self._beside(".summary").unlink(missing_ok=True)
             self._create()
+            is_current = self._summary.invalidate(self._version())
             with self._opened(self.path, scratch) as session:
                 session.run("BEGIN")
                 yield session
                 session.run("COMMIT")
-                summary = session.summary()
-            text = json.dumps({**summary, "version": self._version()})
-            disk.write_atomically(self._beside(".summary"), text, durable=False)
+                comments = session.comments()
+                changed = session.changed_receipts() if is_current else session.all_receipts()
+            self._summary.update(self._version(), comments, changed)
 
     def _create(self) -> None:
         """A file that was killed before its header was whole could never be opened again."""
@@ -144,7 +149,7 @@ class DuckDB(Database):
                         "Close it there and run again. `etl sql` can query it at any time."
                     )
                 if not has_said:
-                    disk.log.info("waiting   for %s to close %s", holder, self)
+                    log.info("waiting   for %s to close %s", holder, self)
                     has_said = True
                 time.sleep(0.1)
             try:
@@ -171,10 +176,10 @@ def _flock(path: Path) -> Iterator[None]:
 
 
 @functools.lru_cache(maxsize=8)
-def _read_summary(url: str, version: str) -> dict[str, Any]:
-    """From the file itself, once for each version of it."""
+def _read_from_database(url: str, version: str) -> tuple[list[str], list[StoredReceipt]]:
+    """The tables and the receipts, once for each version of the file."""
     with DuckDB(url)._session() as session:
-        return session.summary()
+        return list(session.comments()), session.receipts()
 
 
 class _Session(Session):
@@ -187,9 +192,24 @@ class _Session(Session):
 
     def __init__(self, connection: duck.Connection) -> None:
         self._connection = connection
+        self._touched: set[tuple[str, str]] = set()
 
-    def summary(self) -> dict[str, Any]:
-        return {"tables": list(self.comments()), "receipts": self.receipts()}
+    def forget(self, mark: Mark, partition: str) -> None:
+        super().forget(mark, partition)
+        self._touched.add((mark.id, partition))
+
+    def changed_receipts(self) -> list[SummaryRow]:
+        """Those that this session has written, and with no text those that it has removed."""
+        sql = f"SELECT max(receipt) FROM {RECEIPTS} WHERE id = '{{}}'"
+        return [(*place, self.run(sql.format(digest(place)))[0][0]) for place in self._touched]
+
+    def all_receipts(self) -> list[SummaryRow]:
+        sql = f"SELECT table_id, partition_key, receipt FROM {RECEIPTS}"
+        return list(self.run(sql)) if RECEIPTS in self.comments() else []
+
+    def keeps(self, table: str, schema: Schema) -> bool:
+        """Filling a new table is quicker than emptying the old one."""
+        return False
 
     def run(self, sql: str) -> Sequence[Any]:
         return self._connection.execute(sql).fetchall()

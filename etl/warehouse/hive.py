@@ -7,19 +7,23 @@ import contextlib
 import importlib.util
 import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from etl.core import disk, duck, run
+from etl.core import duck, run
+from etl.core.digests import digest
 from etl.core.errors import EtlError, hide_passwords
-from etl.core.receipt import Receipt, digest
+from etl.core.receipt import Receipt
 from etl.core.settings import data_dir
+from etl.stage.rows import Rows, new_file
+from etl.storage import disk
 from etl.warehouse import hiveserver, lake
 from etl.warehouse.address import Address
-from etl.warehouse.base import Chunks, Load, Receipts, Warehouse, parse_receipt, partition_key
+from etl.warehouse.base import Chunks, Receipts, Warehouse, parse_receipt
+from etl.warehouse.change import Load, PreparedLoad, partition_key
 from etl.warehouse.hiveserver import Description, Session
 from etl.warehouse.mark import Mark
-from etl.warehouse.rows import Portable, Rows, new_file
+from etl.warehouse.portable import Portable
 from etl.warehouse.schema import Schema, added_columns, spelled
 
 _OPTIONS = ("upload", "location", "keep_hours", "ssh_folder", "auth", "ssl", "ssl_ca")
@@ -91,15 +95,15 @@ class Hive(Warehouse):
         """A killed client's switch may land at any time, but rows and receipt land together."""
         disk.write_atomically(self._stamp(table, partition), uuid.uuid4().hex, durable=False)
 
-    def receipts(self) -> Receipts:
+    def receipts(self, table: str | None = None) -> Receipts:
         receipts = {}
         with hiveserver.connect(self._address) as session:
-            for table in session.tables():
-                found = None if table.startswith("_etl_") else session.describe(table, {})
-                if found and (mark := Mark.read(table, found.comment)):
-                    for partition in session.partitions(table) if mark.partitioned_by else [{}]:
-                        if receipt := self._receipt(table, _version(session, table, partition)):
-                            receipts[table, partition_key(receipt.stored["partition"])] = receipt
+            for name in (name for name in session.tables() if table in (None, name)):
+                found = None if name.startswith("_etl_") else session.describe(name, {})
+                if found and (mark := Mark.read(name, found.comment)):
+                    for partition in session.partitions(name) if mark.partitioned_by else [{}]:
+                        if receipt := self._receipt(name, _version(session, name, partition)):
+                            receipts[name, partition_key(receipt.stored["partition"])] = receipt
         return receipts
 
     def forget(self, table: str, partition: Mapping[str, object]) -> None:
@@ -116,12 +120,12 @@ class Hive(Warehouse):
         with hiveserver.connect(self._address) as session:
             return sorted(name for name in session.tables() if not name.startswith("_etl_"))
 
-    def columns(self, table: str) -> Schema:
+    def _columns(self, table: str) -> Schema:
         with hiveserver.connect(self._address) as session:
             return found.columns if (found := session.describe(table, {})) else {}
 
-    def matching(
-        self, table: str, keys: Rows, scratch: Path, partition: Mapping[str, object] | None = None
+    def _matching(
+        self, table: str, keys: Rows | None, scratch: Path, partition: Mapping[str, object]
     ) -> Rows:
         raise self.cannot("merge", table)
 
@@ -131,7 +135,12 @@ class Hive(Warehouse):
 
     # Loading
 
-    def load(self, load: Load) -> int:
+    def _commit(self, loads: Sequence[PreparedLoad]) -> int:
+        """Hive has no transaction that spans tables."""
+        return sum(map(self._load, loads))
+
+    def _load(self, prepared: PreparedLoad) -> int:
+        load, rows = prepared.load, prepared.rows
         if load.mode != "replace":
             raise self.cannot(load.mode, load.table)
         if any(not str(value)[-1:].strip() for value in load.partition.values()):
@@ -139,7 +148,6 @@ class Hive(Warehouse):
                 f"Hive cannot partition {load.table} by a text that is empty or ends in a space: "
                 "its metastore would take it for another. Trim the text, or give it a name."
             )
-        rows, _ = load.prepared()
         with hiveserver.connect(self._address) as session:
             found = session.describe(load.table, {})
         schema = _fitted(load, rows, found)
@@ -152,7 +160,7 @@ class Hive(Warehouse):
                 files.prepare()
             # If this load gets no further, a later one removes its folder.
             note = files.retire(version, load.partition)
-            files.add(version, parquet, load.receipt_json(written))
+            files.add(version, parquet, prepared.receipt_json(written))
             with hiveserver.connect(self._address) as session:
                 self._verify(session, load, version, stored, written)
                 self._publish(session, files, load, version, schema)

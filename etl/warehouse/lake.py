@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from etl.core import disk
 from etl.core.errors import EtlError
 from etl.sources import sftp
+from etl.storage import disk
 
 # Readers of Parquet pass over names that start with an underscore.
 _RECEIPT = "_receipt.json"

@@ -1,31 +1,76 @@
 """Tasks whose output is a table."""
 
+import contextlib
+import heapq
 from collections.abc import Sequence
-from dataclasses import asdict, replace
-from pathlib import Path
-from typing import ClassVar
+from dataclasses import replace
+from typing import Any, ClassVar
 
 from luigi.task import flatten
 
+from etl.core import duck, observation
 from etl.core.errors import EtlError
-from etl.core.raw import Batch, Batches
-from etl.core.receipt import Receipt, Recipe, digest
-from etl.core.targets import File
-from etl.core.task import Task
-from etl.core.walk import label
-from etl.warehouse.base import Load, Mode, Warehouse
-from etl.warehouse.rows import Rows
+from etl.core.receipt import Receipt
+from etl.sources import tables
+from etl.sources.tables.columns import Declaration
+from etl.stage.checked import CheckedTask
+from etl.stage.rows import Rows
+from etl.stage.staging import stage
+from etl.storage.batches import Batch, Batches
+from etl.storage.target import Target
+from etl.warehouse import declared, new_rows, progress
+from etl.warehouse.base import Warehouse
+from etl.warehouse.change import Load, Mode
+from etl.warehouse.declared import NewRows
+from etl.warehouse.portable import portable
 from etl.warehouse.table import Table
 
 
-class LoadTask(Task):
-    """Replaces its table or partition with the staged files that it requires.
+class LoadTask(CheckedTask):
+    """Keeps a table or a partition equal to the files or the batches that it requires.
 
-    Override `build()` to load other rows, or to append or merge. It loads each table once.
+    Override `build()` to load other rows. They are checked and committed once it has returned.
     """
 
-    # What `build()` may do, so that a warehouse that cannot is refused before any work.
+    # The types of these columns. Others stay as they are, under snake_case names.
+    columns: ClassVar[Declaration] = {}
+    spelling: ClassVar[tables.Spelling | None] = None
+    # The table has one row for each value of this column or these columns.
+    primary_key: ClassVar[str | Sequence[str] | None] = None
+    # Of a key's versions, the one with the greatest value here is kept. By default the last.
+    newest_by: ClassVar[str | None] = None
+    # What an own `build()` may do, so that a warehouse that cannot is refused before any work.
     modes: ClassVar[tuple[Mode, ...]] = ("replace",)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # Of the build under way: the receipt of the rows that it adds to, and what it hands over.
+        self._follows: Receipt | None = None
+        self._loads: dict[str, Load] = {}
+
+    # What a pipeline overrides
+
+    def build(self) -> None:
+        sources = self._sources()
+        if all(isinstance(source, Batches) for source in sources):
+            self._apply_batches(sources)
+        elif self._checks_rows():
+            new = new_rows.of_files(sources, self.columns, self.spelling, self.scratch)
+            self._apply(self._only_table(), new)
+        else:
+            for count in ("rows_read", "rows_quarantined"):
+                if all(count in file.facts for file in sources):
+                    self.record(**{count: sum(file.facts[count] for file in sources)})
+            self.replace(Rows.parquet(*sources))
+
+    def read_batches(self, batches: Sequence[Batch]) -> Rows | None:
+        """The rows of batches that are not CSV, JSON or Parquet tables as they stand.
+
+        Give each row's batch as its path in `_file`, and optionally its place as `_row`.
+        """
+        return None
+
+    # What a pipeline calls
 
     def table(self, name: str) -> Table:
         warehouse = Warehouse.of(self.pipeline)
@@ -33,31 +78,14 @@ class LoadTask(Task):
             raise warehouse.cannot(lacking[-1], name)
         return Table(warehouse, name)
 
-    def begin(self, recipe: Recipe, scratch: Path) -> None:
-        super().begin(recipe, scratch)
-        self._follows: Receipt | None = None
-        self._written: dict[str, int] = {}
+    def replace(self, rows: Any, key: Sequence[str] = (), *, into: Table | None = None) -> None:
+        """Make `rows` the whole output: an etl.Rows, a pandas DataFrame or an Arrow table.
 
-    def build(self) -> None:
-        staged = [target for target in flatten(self.input()) if isinstance(target, File)]
-        if not staged or any(file.path.suffix != ".parquet" for file in staged):
-            raise EtlError(
-                f"{self.task_family} has no build(), and so can load only Parquet files. "
-                "Require a task that stages them, such as an etl.SqlTask."
-            )
-        for count in ("rows_read", "rows_quarantined"):
-            if all(count in file.facts for file in staged):
-                self.record(**{count: sum(file.facts[count] for file in staged)})
-        self.replace(Rows.parquet(*staged))
-
-    def replace(self, rows: Rows, key: Sequence[str] = (), *, into: Table | None = None) -> None:
-        """Make `rows` the whole output. Give the `key` if later loads will merge.
-
-        A task with several tables as its output loads `into` each, one after the other.
+        Give the `key` if later loads will merge. With several outputs, say `into` which.
         """
-        self._load("replace", into or self.output(), rows, key)
+        self._hand_over("replace", into or self._only_table(), rows, key)
 
-    def append(self, rows: Rows) -> None:
+    def append(self, rows: Any) -> None:
         """Add the rows of the batches that `new_batches()` found the table to lack."""
         if self._follows is None:
             raise EtlError(
@@ -65,16 +93,16 @@ class LoadTask(Task):
                 "Append only when new_batches() says that the table holds the earlier batches, "
                 "or replace a partition."
             )
-        self._load("append", self.output(), rows)
+        self._hand_over("append", self._only_table(), rows)
 
-    def merge(self, rows: Rows, key: Sequence[str], deletions: Rows | None = None) -> None:
+    def merge(self, rows: Any, key: Sequence[str] = (), deletions: Any = None) -> None:
         """Remove the keys in `deletions`, then put each row in the place of any with its key."""
-        self._load("merge", self.output(), rows, key, deletions)
+        self._hand_over("merge", self._only_table(), rows, key, deletions)
 
-    def matching(self, keys: Rows) -> Rows:
+    def matching(self, keys: Any) -> Rows:
         """The output's present rows for these keys, to work out what a merge should write."""
-        table: Table = self.output()
-        return table.warehouse.matching(table.name, keys, self.scratch, table.values)
+        table = self._only_table()
+        return table.warehouse.matching(table.name, self._rows(keys), self.scratch, table.values)
 
     def new_batches(self, *sources: Batches) -> tuple[list[list[Batch]], bool]:
         """The batches to apply from each source, and whether the table holds the earlier ones.
@@ -82,47 +110,120 @@ class LoadTask(Task):
         If it does, append or merge. If not, these are all the batches: replace. That is so at
         first, and after a change to the code, a setting, another input or the raw layer.
         """
-        receipt = self.output().receipt()
-        applied = self._applied(receipt, sources)
-        self._follows = None if applied is None else receipt
-        pending = [source.after(applied.get(source.key, 0) if applied else 0) for source in sources]
-        reached = {}
-        for source, batches in zip(sources, pending, strict=True):
-            number = batches[-1].number if batches else (applied or {}).get(source.key, 0)
-            if number:
-                reached[source.key] = [number, source[number].digest]
+        with observation.untracked():
+            follows = progress.receipt_to_follow(self, sources)
+        return self._batches_after(follows, sources), follows is not None
+
+    # The declared load
+
+    def _sources(self) -> list[Any]:
+        with observation.untracked():
+            given = self.reads()
+            if given is None:
+                given = [self.input(), [task.output() for task in flatten(self.expand())]]
+        # A required table only has to come first.
+        sources = [target for target in flatten(given) if not isinstance(target, Table)]
+        are_batches = [isinstance(source, Batches) for source in sources]
+        are_files = all(hasattr(type(s), "path") or "path" in vars(s) for s in sources)
+        if not (all(are_batches) or are_files) or not (sources or self.reads() is not None):
+            raise EtlError(
+                f"{self.task_family} has no build(), and so has to require either files or batches."
+            )
+        return sources
+
+    def _apply_batches(self, sources: list[Batches]) -> None:
+        pending, _ = self.new_batches(*sources)
+        table, follows = self._only_table(), self._follows
+        with contextlib.suppress(declared.MustRebuild):
+            if follows and "merge" in table.warehouse.modes and self._come_last(pending, follows):
+                return self._apply_in_order(table, pending)
+        return self._apply_in_order(
+            table, self._batches_after(None, sources) if follows else pending
+        )
+
+    def _come_last(self, pending: list[list[Batch]], follows: Receipt) -> bool:
+        """Whether these batches of several sources are all later than those in the table."""
+        firsts = [batches[0].added_at.isoformat() for batches in pending if batches]
+        return len(pending) == 1 or all(at > follows.facts.get("last_added", "") for at in firsts)
+
+    def _apply_in_order(self, table: Table, pending: list[list[Batch]]) -> None:
+        batches = list(heapq.merge(*pending, key=lambda batch: batch.added_at))
+        times = [batch.added_at.isoformat() for batch in batches]
+        earlier = self._follows.facts if self._follows else {}
+        self.record(last_added=max([earlier.get("last_added", ""), *times]))
+        if complete := [batch for batch in batches if batch.complete]:
+            if len(pending) > 1:
+                raise EtlError(
+                    f"{complete[0].path} is a complete read of its source, which says nothing of "
+                    f"the other sources of {table}. Load each source into a partition of its own."
+                )
+            if not self.primary_key:
+                batches, earlier, self._follows = batches[batches.index(complete[-1]) :], {}, None
+        # With no new batch, the table has the columns already.
+        own = self.read_batches(batches) if batches or not self._follows else None
+        if own is None:
+            is_empty = not earlier.get("totals", {}).get("rows_read")
+            typed = new_rows.of_batches(
+                batches, self.columns, self.spelling, self.scratch, are_the_first=is_empty
+            )
+        else:
+            read = new_rows.of_batch_rows(self._rows(own), batches, self.scratch)
+            typed = [read.typed(self.columns, self.spelling) if self.columns else read]
+        files, whole = (
+            [tables.label(batch.path) for batch in some] for some in (batches, complete)
+        )
+        self._apply(table, NewRows(typed, files, whole, are_batches=True), self._follows)
+
+    def _apply(self, table: Table, new: NewRows, follows: Receipt | None = None) -> None:
+        """Check the rows, and make them the table's or, if it `follows`, add them to it."""
+        key = self._primary_key()
+        if not (key or new.are_batches):
+            published = table.receipt()
+            before = published.stored["rows"] if published else None
+            self._queue("replace", table, stage(self, new.tables, self.checks, before=before))
+            return
+        rules = declared.Rules(self.checks, key, self.newest_by)
+        change = declared.work_out(self, table, new, rules, follows)
+        self.record(**change.facts)
+        mode: Mode = "replace" if not follows else "merge" if key else "append"
+        self._queue(mode, table, change.rows, key, change.removed_keys)
+
+    def _primary_key(self) -> list[str]:
+        if self.newest_by and not self.primary_key:
+            raise EtlError(f"{self.task_family} has a newest_by, and so needs a primary_key.")
+        key = self.primary_key or ()
+        return [key] if isinstance(key, str) else list(key)
+
+    # Handing rows to the engine
+
+    def _batches_after(
+        self, follows: Receipt | None, sources: Sequence[Batches]
+    ) -> list[list[Batch]]:
+        self._follows = follows
+        self._build.inherited = follows.observed if follows else []
+        pending, reached = progress.pending(sources, follows.facts["batches"] if follows else {})
         self.record(batches=reached)
-        return pending, applied is not None
+        return pending
 
-    def _applied(
-        self, receipt: Receipt | None, sources: Sequence[Batches]
-    ) -> dict[str, int] | None:
-        if receipt is None or "batches" not in receipt.facts or self.is_forced:
-            return None
-        batched = self._input_names(sources)
-        if _apart_from(batched, receipt.recipe) != _apart_from(batched, self._recipe):
-            return None
-        # The table commits first, so a kill can leave a quarantine without its last batches.
-        if any(not (r := t.receipt()) or r.recipe != receipt.recipe for t in self.byproducts()):
-            return None
-        by_key = {source.key: source for source in sources}
-        for key, (number, chain) in receipt.facts["batches"].items():
-            source = by_key.get(key)
-            if source is None or source.count() < number or source[number].digest != chain:
-                return None
-        return {key: number for key, (number, _) in receipt.facts["batches"].items()}
+    def _hand_over(
+        self, mode: Mode, table: Table, rows: Any, key: Sequence[str] = (), deletions: Any = None
+    ) -> None:
+        rows, key = self._rows(rows), [key] if isinstance(key, str) else key
+        gone = None if deletions is None else self._rows(deletions)
+        if not self._declares_rules() or self._build.has_staged:
+            self._queue(mode, table, rows, key or self._primary_key(), gone)
+            return
+        new = new_rows.of_rows(rows, self.columns, self.spelling, self.scratch)
+        if mode == "replace":
+            self._apply(table, new)
+            load = self._loads[table.key]
+            self._loads[table.key] = replace(load, key=key or load.key)
+        else:
+            # Only the declared load knows the whole table. These checks see the new rows alone.
+            good = stage(self, new.tables, self.checks, accumulate=self._follows is not None)
+            self._queue(mode, table, good, key or self._primary_key(), gone)
 
-    def _input_names(self, sources: Sequence[Batches]) -> set[str]:
-        """What a recipe may call these sources: their keys, or the tasks that make nothing else."""
-        keys = {source.key for source in sources}
-        names = set(keys)
-        for task in flatten([self.requires(), self.expand()]):
-            outputs = {getattr(target, "key", None) for target in flatten(task.output())}
-            if outputs and outputs <= keys:
-                names.add(label(task))
-        return names
-
-    def _load(
+    def _queue(
         self,
         mode: Mode,
         table: Table,
@@ -130,20 +231,70 @@ class LoadTask(Task):
         key: Sequence[str] = (),
         deletions: Rows | None = None,
     ) -> None:
-        if table.key in self._written:
+        if table.place not in {target.place for target in flatten(self.output())}:
+            raise EtlError(f"{self.task_family} loads {table}, which is not among its outputs.")
+        if table.key in self._loads:
+            raise EtlError(f"{self.task_family} loads {table} twice. Use one load, with UNION ALL.")
+        # A query's files may be gone by the time of the commit, and a key takes several passes.
+        if not (rows.is_stored or (rows.count is not None and not key)):
+            rows = self._stored(rows)
+        self._loads[table.key] = Load(
+            mode,
+            table.name,
+            rows,
+            self.scratch,
+            table.values,
+            key,
+            deletions and self._stored(deletions),
+            follows=None if mode == "replace" else self._follows,
+        )
+
+    def _stored(self, rows: Rows) -> Rows:
+        with duck.connect(self.scratch, shared=True) as engine:
+            return portable(rows, engine).stored(engine, self.scratch)
+
+    def _rows(self, rows: Any) -> Rows:
+        return rows if isinstance(rows, Rows) else Rows.arrow(rows, self.scratch)
+
+    def _only_table(self) -> Table:
+        outputs = [target for target in flatten(self.output()) if isinstance(target, Table)]
+        if len(outputs) != 1:
             raise EtlError(
-                f"{self.task_family} loads {table} twice, but the first load commits the receipt. "
-                "Make it one load, with UNION ALL."
+                f"{self.task_family} has {len(outputs)} tables as its output. Return one from "
+                "output(), as self.table(name), or call replace(rows, into=table) for each."
             )
-        stamp = self.stamp()
-        # Hashing a table would cost more than loading it; equal recipes give equal rows.
-        receipt = replace(stamp, digest=digest(asdict(stamp.recipe)))
-        load = Load(mode, table.name, rows, receipt, self.scratch, table.values, key, deletions)
-        if mode != "replace":
-            load = replace(load, follows=self._follows)
-        self._written[table.key] = table.warehouse.load(load)
-        self.record(rows_loaded=sum(self._written.values()))
+        return outputs[0]
 
+    # The engine's side
 
-def _apart_from(inputs: set[str], recipe: Recipe) -> Recipe:
-    return replace(recipe, inputs={k: v for k, v in recipe.inputs.items() if k not in inputs})
+    def _declares_rules(self) -> bool:
+        return bool(self.checks or self.columns or self.primary_key or self.newest_by)
+
+    def _checks_rows(self) -> bool:
+        if self._declares_rules():
+            return True
+        if type(self).build is not LoadTask.build:
+            return False
+        # `expand()` cannot be called before the required tasks have run.
+        if type(self).expand is not LoadTask.expand:
+            return True
+        sources = self._sources()
+        return not (sources and all(map(new_rows.is_staged, sources)))
+
+    def _compute(self) -> None:
+        self._follows, self._loads = None, {}
+        super()._compute()
+        for table in self._targets():
+            if isinstance(table, Table) and table.key not in self._loads:
+                raise EtlError(
+                    f"build() did not load {table}. Call replace(), append() or merge()."
+                )
+
+    def _publish(self, targets: list[Target], receipt: Receipt) -> None:
+        written = 0
+        loaded = [target for target in targets if isinstance(target, Table)]
+        for warehouse in dict.fromkeys(table.warehouse for table in loaded):
+            loads = [self._loads[table.key] for table in loaded if table.warehouse == warehouse]
+            written += warehouse.load(loads, receipt)
+        super()._publish([target for target in targets if target not in loaded], receipt)
+        self.record(rows_loaded=written)

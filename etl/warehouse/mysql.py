@@ -9,13 +9,14 @@ import pymysql
 from pymysql.constants import FIELD_TYPE
 
 from etl.core import duck
+from etl.core.digests import digest
 from etl.core.errors import EtlError
-from etl.core.receipt import digest
 from etl.warehouse.address import CONNECT_SECONDS, STALLED, Address
-from etl.warehouse.base import Chunks, Load, partition_key
+from etl.warehouse.base import Chunks
+from etl.warehouse.change import PreparedLoad
 from etl.warehouse.database import COPY_PREFIX, KEYS, Database, Session, index_name
 from etl.warehouse.mark import Mark
-from etl.warehouse.rows import Portable
+from etl.warehouse.portable import Portable
 from etl.warehouse.schema import Schema
 from etl.warehouse.statement import Dialect
 from etl.warehouse.timer import announced
@@ -54,6 +55,10 @@ class _Dialect(Dialect):
         "TIMESTAMP": "DATETIME(6)",
     }
     refused = ("#",)
+
+    def row_hash(self, columns: Sequence[str]) -> str:
+        values = ", ".join(f"coalesce(md5({column}), '')" for column in columns)
+        return f"CAST(conv(left(md5(concat_ws(',', {values})), 15), 16, 10) AS UNSIGNED)"
 
 
 class MySQL(Database):
@@ -119,6 +124,7 @@ class MySQL(Database):
 
 class _Session(Session):
     dialect = MySQL.dialect
+    defines_in_transactions = False
     types = {"VARCHAR": "LONGTEXT", "TIMESTAMP": "DATETIME(6)"}
     receipts_definition = (
         "(id VARCHAR(32) PRIMARY KEY, table_name TEXT, table_id TEXT, partition_key TEXT, "
@@ -276,10 +282,9 @@ class _Session(Session):
         self.run(f"RENAME TABLE {f'{name} TO {old}, ' * exists}{copy} TO {name}")
         self.run(f"DROP TABLE IF EXISTS {old}")
 
-    def load(self, load: Load, rows: Portable, gone: Portable | None) -> int:
-        with self.lock(load.table, partition_key(load.partition)):
-            self._drop_abandoned_copies()
-            return super().load(load, rows, gone)
+    def _load_locked(self, loads: Sequence[PreparedLoad]) -> int:
+        self._drop_abandoned_copies()
+        return super()._load_locked(loads)
 
     def _drop_abandoned_copies(self) -> None:
         """MySQL cannot roll back a CREATE, so a load that failed or was killed leaves its copy."""

@@ -10,12 +10,12 @@ from typing import Any
 import psycopg2
 from psycopg2 import extensions
 
-from etl.core.receipt import digest
+from etl.core.digests import digest
 from etl.warehouse.address import CONNECT_SECONDS, STALLED, Address
 from etl.warehouse.base import Chunks
 from etl.warehouse.database import KEYS, Database, Session, index_name
 from etl.warehouse.mark import Mark
-from etl.warehouse.rows import Portable
+from etl.warehouse.portable import Portable
 from etl.warehouse.schema import Schema, spelled
 from etl.warehouse.statement import Dialect, is_report
 from etl.warehouse.timer import after, announced
@@ -56,6 +56,9 @@ _REMEDIES = {
 
 class _Dialect(Dialect):
     casts = {"DOUBLE": "DOUBLE PRECISION"}
+
+    def row_hash(self, columns: Sequence[str]) -> str:
+        return f"hashtextextended(ROW({', '.join(columns)})::text, 0)"
 
 
 class Postgres(Database):
@@ -212,10 +215,6 @@ class _Session(Session):
             return super().fill(mark, partition, rows, schema)
         child = _child(mark, [partition[column] for column in mark.partitioned_by])
         return self.insert(child, rows.only(own), spelled(own, schema, mark.table))
-
-    def keeps(self, table: str, schema: Schema) -> bool:
-        # A new table would lose the grants, indexes and views that users have given this one.
-        return list(self.columns(table).items()) == list(schema.items())
 
     def index(self, table: str, mark: Mark, key: Schema) -> None:
         if not self._exists(index_name(mark, key)):

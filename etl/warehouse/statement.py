@@ -4,8 +4,8 @@ import datetime
 import decimal
 import math
 import re
-from collections.abc import Iterator, Mapping
-from typing import ClassVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import ClassVar, NamedTuple
 
 from etl.core import duck
 from etl.core.errors import EtlError
@@ -44,6 +44,10 @@ class Dialect:
 
     def double(self, value: float) -> str:
         return f"CAST('{float(value)!r}' AS {self.casts.get('DOUBLE', 'DOUBLE')})"
+
+    def row_hash(self, columns: Sequence[str]) -> str:
+        """A whole number that follows these columns' values, and can be summed."""
+        return f"hash(hash({', '.join(columns)}))"
 
     def literal(self, value: object) -> str:
         match value:
@@ -119,3 +123,59 @@ class Dialect:
 def is_report(statement: str) -> bool:
     """Whether it is an EXPLAIN or the like, which no cursor can be declared for."""
     return statement.upper().startswith(tuple(_REPORTS))
+
+
+class TableName(NamedTuple):
+    # In lower case, without quotes.
+    name: str
+    spelled: str
+    # As when the query has a WITH clause that may define it.
+    may_not_exist: bool
+
+    @classmethod
+    def of(cls, table: str) -> "TableName":
+        return cls(table.lower(), duck.name(table), may_not_exist=True)
+
+
+_STARTS_OF_FROM = {"FROM", "JOIN", "STRAIGHT_JOIN", "TABLE", "PIVOT", "UNPIVOT", "SUMMARIZE"}
+_ENDS_OF_FROM = {
+    *("WHERE", "GROUP", "HAVING", "ORDER", "LIMIT", "WINDOW", "QUALIFY", "SELECT", "VALUES"),
+    *("UNION", "EXCEPT", "INTERSECT", "WITH"),
+}
+# A FROM in the brackets of these is a part of their syntax.
+_FUNCTIONS_WITH_FROM = {"EXTRACT", "SUBSTRING", "SUBSTR", "TRIM", "OVERLAY", "POSITION"}
+
+
+def tables_named(sql: str) -> list[TableName]:
+    """The tables and views that a query reads."""
+    matches = [match for match in _TOKEN.finditer(sql) if not match["space"]]
+    words = [match[0].upper() for match in matches]
+    found = []
+    # For each open bracket: whether a FROM clause is under way, or None if there can be none.
+    in_from: list[bool | None] = [False]
+    expects_table = False
+    for place, (match, word) in enumerate(zip(matches, words, strict=True)):
+        before = words[place - 1] if place else ""
+        if word in "([{":
+            in_from.append(None if before in _FUNCTIONS_WITH_FROM else expects_table)
+        elif word in ")]}" and in_from[1:]:
+            in_from.pop()
+        elif word in _STARTS_OF_FROM and in_from[-1] is not None and before != ".":
+            # IS DISTINCT FROM compares two values.
+            expects_table = (before, word) != ("DISTINCT", "FROM")
+            in_from[-1] = in_from[-1] or expects_table
+        elif word in _ENDS_OF_FROM and in_from[-1] and before != ".":
+            in_from[-1] = expects_table = False
+        elif expects_table and word not in ("LATERAL", "ONLY"):
+            end = place + 1
+            while words[end : end + 1] == ["."]:
+                end += 2
+            if (match["word"] or match["name"]) and words[end : end + 1] != ["("]:
+                found.append("".join(part[0] for part in matches[place:end]))
+            expects_table = False
+        elif word == ",":
+            expects_table = bool(in_from[-1])
+    return [
+        TableName(re.sub('["`]', "", name).lower(), name, "WITH" in words and "." not in name)
+        for name in dict.fromkeys(found)
+    ]

@@ -1,15 +1,24 @@
 """A table, or one partition of it, as a Luigi target."""
 
 import datetime
+import json
 import re
-from collections.abc import Mapping
-from typing import Self
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
 
+from etl.core import frames, observation
+from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
-from etl.core.targets import Target
-from etl.core.walk import once_per_walk
+from etl.engine.walk import once_per_look
+from etl.storage.target import Target, is_being_built
 from etl.warehouse.base import Warehouse
+from etl.warehouse.change import partition_key
+
+if TYPE_CHECKING:
+    import pandas
+    import pyarrow
 
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,47}")
 # These lead MySQL's primary key, which holds 3,072 bytes.
@@ -50,11 +59,15 @@ class Table(Target):
     def key(self) -> str:
         return f"table {self}"
 
+    @property
+    def place(self) -> Hashable:
+        return self.warehouse, self.key
+
     def receipt(self) -> Receipt | None:
         return self.warehouse.receipt(self.name, self.values)
 
     def absence(self) -> str:
-        tables = once_per_walk(("tables", self.warehouse), self.warehouse.tables)
+        tables = once_per_look((self.warehouse, "tables"), self.warehouse.tables)
         return "not loaded" if self.name in tables else "table is missing or was dropped"
 
     def columns(self) -> dict[str, str]:
@@ -67,11 +80,28 @@ class Table(Target):
     def settle(self) -> None:
         self.warehouse.settle(self.name, self.values)
 
-    def publish(self, receipt: Receipt) -> None:
-        """The load has committed already; a `build()` that made none is a mistake."""
-        stored = self.receipt()
-        if stored is None or stored.recipe != receipt.recipe:
-            raise EtlError(f"build() did not load {self}. Call replace(), append() or merge().")
+    def to_arrow(self) -> "pyarrow.Table":
+        """All its rows, in the table's own types."""
+        from etl.warehouse.results import arrow_schema
+
+        where = " AND ".join(f'"{column}" = ${column}' for column in self.values) or "TRUE"
+        rows = self.warehouse.query(f'SELECT * FROM "{self.name}" WHERE {where}', self.values)
+        # A query's result has the widest type of each kind.
+        own = {field.name: field for field in arrow_schema(self.columns())}
+        for place, name in enumerate(rows.column_names):
+            if name in own and str(own[name].type) != "string":
+                rows = rows.set_column(place, own[name], rows[name].cast(own[name].type))
+        return rows
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """As `to_arrow()`. The columns keep their Arrow types, so no value is altered."""
+        return frames.to_pandas(self.to_arrow())
+
+    def _note_facts_read(self, facts: dict[str, Any]) -> None:
+        pipeline, key = self.warehouse.pipeline, json.loads(partition_key(self.values) or "{}")
+        if pipeline is not None and not is_being_built(self):
+            read = TableFactsRead(str(self), digest(facts), pipeline, self.name, key)
+            observation.note(read.kind, f"{pipeline}:{self}", lambda: read)
 
     def discard(self) -> None:
         self.warehouse.forget(self.name, self.values)
@@ -79,6 +109,25 @@ class Table(Target):
     def __str__(self) -> str:
         values = ", ".join(f"{column}={value}" for column, value in self.values.items())
         return f"{self.name}[{values}]" if values else self.name
+
+
+@dataclass(frozen=True)
+class TableFactsRead(observation.Observation):
+    """The `facts` of a table or a partition."""
+
+    kind = "table facts"
+    pipeline: str
+    table: str
+    partition: dict[str, object]
+
+    def has_changed(self, reader: observation.Reader) -> bool:
+        receipt = Warehouse.of(self.pipeline).receipt(self.table, self.partition)
+        if receipt and reader.label in receipt.upstream_readers:
+            return False
+        return digest(receipt.facts if receipt else {}) != self.digest
+
+    def __str__(self) -> str:
+        return f"facts of {self.name}"
 
 
 def _fits(item: tuple[str, object]) -> bool:

@@ -4,7 +4,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator
 
-from etl.core.disk import log
+from etl.core.log import log
 
 
 @contextlib.contextmanager

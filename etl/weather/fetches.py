@@ -48,9 +48,9 @@ class _PlaceFetch(etl.Fetch):
     isolated = True
     place = PlaceParameter()
 
-    def folder(self, layer: str, name: str) -> str:
+    def output_folder(self) -> str:
         # By coordinates alone, so that another name for a place fetches nothing.
-        return "/".join([layer, self.pipeline, self.place.id, name])
+        return str(self.place.id)
 
     def keep(self, body: bytes, cursor: dict[str, object]) -> None:
         """Add a batch, unless the cursor says that the last one has the same content."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from etl.core import code
+from etl.core import code, source
 
 FILES = {
     "shop/__init__.py": "",
@@ -22,7 +22,7 @@ class ShopStage(etl.Task):
 
     def build(self):
         from shop.lazy import heavy as work
-        return shop.prices.net(1) + starred() + work() + RATE, self.sql("stage.sql")
+        return shop.prices.net(1) + starred() + work() + RATE
 
     def helper(self):
         return 29
@@ -32,9 +32,8 @@ class ShopReport(etl.Task):
         return ShopStage()
 
     def build(self):
-        return report.render(), self.requires().helper(), open(HERE / "sql" / "deep.sql"), RULES
+        return report.render(), self.requires().helper(), RULES
 
-HERE = "shop"
 RULES = []
 
 def rule(function):
@@ -52,27 +51,25 @@ def make(factor):
 
 ShopMade = make(37)
 ''',
-    "shop/sql/deep.sql": "SELECT 41",
     "shop/prices.py": "TAX = {}\nTAX['food'] = 7\ndef net(x):\n    return _cut(x)\n"
     "def _cut(x):\n    return x - TAX['food']\ndef unused():\n    return 11\n",
     "shop/report.py": "def render():\n    return '# Title'\n",
     "shop/tools.py": "def starred():\n    return 13\n",
     "shop/lazy.py": "def heavy():\n    return 17\n",
-    "shop/stage.sql": "SELECT 19",
     "common.py": "RATE = 23\n",
 }
 
 
 def fingerprints():
-    for cached in (code.code_of, code._parse):
-        cached.cache_clear()
+    # As in a new process.
+    source._sources.clear()
     importlib.invalidate_caches()
     try:
         tasks = importlib.import_module("shop.tasks")
         made = {"stage": tasks.ShopStage, "report": tasks.ShopReport, "made": tasks.ShopMade}
         for task in made.values():
             task._visible_in_registry = False
-        return {name: task().fingerprint() for name, task in made.items()}
+        return {name: code.code_of(task).digest for name, task in made.items()}
     finally:
         for name in [name for name in sys.modules if name.partition(".")[0] in ("shop", "common")]:
             del sys.modules[name]
@@ -86,19 +83,17 @@ def fingerprints():
         ("shop/prices.py", "= 7", "= 0", {"stage"}),
         ("shop/tools.py", "13", "14", {"stage"}),
         ("shop/lazy.py", "17", "18", {"stage"}),
-        ("shop/stage.sql", "19", "200", {"stage"}),
         ("common.py", "23", "24", {"stage"}),
         ("shop/report.py", "# Title", "# Heading", {"report"}),
         ("shop/tasks.py", "29", "30", {"stage", "report"}),
         ("shop/tasks.py", "31", "32", {"report"}),
         ("shop/tasks.py", "37", "38", {"made"}),
-        ("shop/sql/deep.sql", "41", "400", {"report"}),
         ("shop/prices.py", "11", "12", set()),
         ("shop/tasks.py", '"""Stages."""', '"""Other words."""  # and a comment\n\n', set()),
     ],
 )
 def test_an_edit_changes_only_the_tasks_that_reach_it(file, old, new, changed, monkeypatch):
-    Path("shop/sql").mkdir(parents=True)
+    Path("shop").mkdir()
     for name, text in FILES.items():
         Path(name).write_text(text)
     monkeypatch.syspath_prepend(Path.cwd())
@@ -112,6 +107,6 @@ def test_a_class_with_no_source_file_is_known_by_its_bytecode():
     def typed_in(result):
         scope = {"__name__": "notebook"}
         exec(f"class Cell:\n    def build(self):\n        return {result}", scope)
-        return code.code_of(scope["Cell"])
+        return code.code_of(scope["Cell"]).digest
 
     assert typed_in(1) == typed_in(1) != typed_in(2)

@@ -134,12 +134,12 @@ def test_a_second_run_waits_and_then_finds_the_task_complete():
 def test_what_a_killed_run_left_is_cleared_by_any_next_run():
     with holding() as process:
         process.kill()
-    assert list(Path("data").rglob("*.tmp")) and list(Path("data").rglob("spill"))
+    assert list(Path("data").rglob("*.tmp*")) and list(Path("data").rglob("spill"))
     [run] = past_runs()
     assert (run.status, run.tasks[0].status) == ("killed", "killed")
 
     command(*LUIGI, "Total")
-    assert not list(Path("data").rglob("*.tmp")) + list(Path("data").rglob("spill"))
+    assert not list(Path("data").rglob("*.tmp*")) + list(Path("data").rglob("spill"))
     assert not Path("data/staged/mine/a/slow.txt").exists()
 
 
@@ -149,7 +149,7 @@ def test_ctrl_c():
         output = process.communicate()[0]
     assert process.returncode != 0
     assert output == "Interrupted. Finished tasks are kept: run again to go on.\n"
-    assert not list(Path("data").rglob("*.tmp"))
+    assert not list(Path("data").rglob("*.tmp*"))
     assert next(past_runs()).status == "stopped"
 
 

@@ -9,7 +9,8 @@ import pytest
 import time_machine
 
 import etl
-from etl.core.walk import State, Walk
+from etl.engine.verdict import State
+from etl.engine.walk import Walk
 from tests.support.running import build
 
 
@@ -106,7 +107,7 @@ def test_only_needed_work_runs_and_the_plan_foretells_it(seed, monkeypatch):
                 model.fetched[node] = model.remote[node]
             needed = {n for n in model.reachable(root) if built_from.get(n) != model.made_from(n)}
 
-            plan = Walk(thorough=True)
+            plan = Walk(explain=True)
             plan.judge(task_of(root))
             built = [task.node for task in build(task_of(root)).tasks]
 

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import etl
-from etl.core import disk
-from etl.core.walk import Walk
+from etl.engine.walk import Walk
+from etl.storage import disk
 from tests.support.running import attempt, build
 
 
@@ -110,7 +110,7 @@ def test_a_failed_build_leaves_the_last_good_output_and_no_draft():
     Path("a.txt").write_text("fail")
     assert attempt(Shout()).error == "A check failed."
     assert Shout().output().read_text() == "ONE"
-    assert not list(Path("data").rglob("*.tmp"))
+    assert not list(Path("data").rglob("*.tmp*"))
 
 
 def test_offline_the_raw_layer_is_enough(monkeypatch):
@@ -136,8 +136,8 @@ def test_a_newer_receipt_is_refused():
     Path("a.txt").write_text("one")
     build(Shout())
     path = Shout().output().receipt_path
-    path.write_text(json.dumps({**json.loads(path.read_text()), "format": 2}))
-    assert "has format 2" in attempt(Shout()).error
+    path.write_text(json.dumps({**json.loads(path.read_text()), "format": 3}))
+    assert "has format 3" in attempt(Shout()).error
 
 
 def test_a_receipt_from_a_wrong_clock_does_not_stay_fresh():

@@ -135,7 +135,7 @@ def test_a_kill_at_any_moment_loses_and_doubles_nothing(site, warehouse_url, kil
     per_batch = Counter(row["_batch"] for row in rows("sfgov_cases_raw"))
     assert per_batch == {1: 300} | dict.fromkeys(range(2, turn + 2), 153)
     assert (len(batches()), len(quarantine())) == (turn + 1, turn)
-    assert not [*Path("data").rglob("*.tmp"), *Path("data/state/sfgov/cases").glob("pages")]
+    assert not [*Path("data").rglob("*.tmp*"), *Path("data/state/sfgov/cases").glob("pages")]
 
 
 def test_pages_that_a_kill_left_half_cleared_are_not_taken_for_all(site, monkeypatch):

@@ -70,7 +70,7 @@ def test_bad_rows_keep_their_values_place_and_reason(pipeline, query):
         (7, "the header has 3 fields and this row has 2", {"_text": "3,4"}),
     ]
     [(label, file)] = quarantined("DISTINCT task, source_file")
-    assert (label, Path("data", file).read_text()) == (task.label, Path("orders.csv").read_text())
+    assert (label, Path("data", file).read_text()) == (str(task), Path("orders.csv").read_text())
     assert staged(task, "order_id, amount")[:2] == [(1, 2), (1000, 1.5)]
     assert len(staged(task)[0]) == 3
     facts = task.output().facts

@@ -12,8 +12,8 @@ from pathlib import Path
 import luigi
 import pytest
 
-from etl.core.build import FINISHED
-from etl.core.task import REFUSED
+import etl
+from etl.core import events
 
 BIN = Path(sys.executable).parent
 REPOSITORY = Path(__file__).parents[2]
@@ -39,20 +39,31 @@ def attempt(*tasks, **options):
     """One run through `luigi.build`, in this process."""
     result = Result()
 
-    def finished(task, outcome):
-        if outcome.status in ("built", "unchanged"):
-            result.tasks.append(task)
+    def listen(event):
+        if isinstance(event, events.TaskFinished) and isinstance(event.task, etl.Task):
+            result.tasks += [event.task] if event.status != "skipped" else []
 
     def failed(task, error):
         result.errors.append(error)
 
-    handlers = {FINISHED: finished, REFUSED: failed, luigi.Event.FAILURE: failed}
+    def refused(task):
+        try:
+            task.complete()
+        except Exception as error:
+            result.errors += [] if error in result.errors else [error]
+
+    handlers = {
+        luigi.Event.DEPENDENCY_MISSING: refused,
+        luigi.Event.BROKEN_TASK: failed,
+        luigi.Event.FAILURE: failed,
+    }
     for event, handler in handlers.items():
         luigi.Task.event_handler(event)(handler)
     try:
-        summary = luigi.build(
-            tasks, local_scheduler=True, detailed_summary=True, log_level="CRITICAL", **options
-        )
+        with events.listening(listen):
+            summary = luigi.build(
+                tasks, local_scheduler=True, detailed_summary=True, log_level="CRITICAL", **options
+            )
     finally:
         for event, handler in handlers.items():
             luigi.Task.remove_event_handler(event, handler)

@@ -9,7 +9,7 @@ import pyarrow
 
 from etl import Rows, Table
 from etl.core.receipt import Receipt, Recipe
-from etl.warehouse.base import Load
+from etl.warehouse.change import Load
 
 
 def load(table: Table, rows, mode="replace", **options):
@@ -18,8 +18,8 @@ def load(table: Table, rows, mode="replace", **options):
         scratch = Path(folder)
         rows = Rows(rows) if isinstance(rows, str) else Rows.arrow(pyarrow.table(rows), scratch)
         receipt = Receipt(Recipe(uuid.uuid4().hex), datetime.now(UTC))
-        change = Load(mode, table.name, rows, receipt, scratch, table.values, **options)
-        return table.warehouse.load(change)
+        change = Load(mode, table.name, rows, scratch, table.values, **options)
+        return table.warehouse.load([change], receipt)
 
 
 def tuples(result):

@@ -4,6 +4,7 @@ import pytest
 
 from etl import EtlError, Rows
 from etl.core import duck
+from etl.warehouse.portable import portable
 from tests.warehouse.loading import held, load
 from tests.warehouse.test_contract import VALUES, numbers
 
@@ -54,7 +55,7 @@ def test_matching_copies_rows_in_their_own_types(table, tmp_path):
     def matching(keys):
         rows = table.warehouse.matching("things", Rows(keys), tmp_path, {"p": 1})
         with duck.connect() as engine:
-            assert rows.portable(engine).schema == table.columns()
+            assert portable(rows, engine).schema == table.columns()
             return engine.execute(rows.sql).fetchall()
 
     first = tuple(values[0].as_py() for values in VALUES.values())

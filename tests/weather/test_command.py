@@ -82,4 +82,4 @@ def test_killed_runs_land_every_row_once(service, warehouse_url, sql, monkeypatc
         assert figures("weather_current", "count(*)", "max(temperature_c)") == {
             city: (turn + 1 if city == "Bern" else 1, value) for city, value in towns.items()
         }
-        assert list(Path("data").rglob("*.tmp")) == []
+        assert list(Path("data").rglob("*.tmp*")) == []

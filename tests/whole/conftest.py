@@ -84,7 +84,7 @@ def heals(clean, contents):
     def heals():
         output = command("etl", "run")
         assert contents() == clean["contents"]
-        assert not list(Path("data").rglob("*.tmp")) + list(Path("data").glob("state/scratch/*"))
+        assert not list(Path("data").rglob("*.tmp*")) + list(Path("data").glob("state/scratch/*"))
         command("etl", "verify")
         return output
 

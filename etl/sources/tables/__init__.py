@@ -1,8 +1,21 @@
 """The one reader of users' tables: CSV, JSON and Parquet, as people really save them."""
 
-from etl.sources.tables.columns import Column, names, snake_case
-from etl.sources.tables.reading import header, read
+from etl.sources.tables.arrow import to_arrow
+from etl.sources.tables.columns import DELETED, Column, names, snake_case
+from etl.sources.tables.reading import header, label, read, read_each
 from etl.sources.tables.spelling import Spelling
 from etl.sources.tables.table import Table
 
-__all__ = ["Column", "Spelling", "Table", "header", "names", "read", "snake_case"]
+__all__ = [
+    "DELETED",
+    "Column",
+    "Spelling",
+    "Table",
+    "header",
+    "label",
+    "names",
+    "read",
+    "read_each",
+    "snake_case",
+    "to_arrow",
+]

@@ -2,7 +2,8 @@
 
 import re
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import Protocol
 
 from etl.core import duck
 from etl.core.errors import EtlError
@@ -11,15 +12,25 @@ from etl.sources.tables.columns import Column
 from etl.sources.tables.spelling import Spelling, let
 from etl.sources.tables.survey import Survey
 
-if TYPE_CHECKING:
-    from etl.sources.tables.table import Table
-
 _INTEGER = re.compile(r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT)")
 _DECIMAL = re.compile(r"DECIMAL\((\d+),(\d+)\)")
 _MOMENT = re.compile(r"DATE|TIMESTAMP[\w ]*")
 _FLOATS = ("FLOAT", "DOUBLE")
 # Past this many columns, planning a query for each costs more than a copy of them.
 _WIDE = 150
+
+
+class _Source(Protocol):
+    """What is needed of the table."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def relation(self) -> str: ...
+    @property
+    def scratch(self) -> Path: ...
+    @property
+    def is_json(self) -> bool: ...
 
 
 @dataclass
@@ -47,13 +58,14 @@ class _Cast:
 
 
 def apply(
-    table: "Table",
+    table: _Source,
     wanted: dict[str, Column],
     found: dict[str, str | None],
     others: dict[str, str],
     stated: Spelling,
-) -> tuple[dict[str, str], str]:
-    """The types of the wanted columns, and a SELECT of them and the untouched `others`."""
+) -> tuple[dict[str, str], str, bool]:
+    """The wanted columns' types, a SELECT of them and the `others`, and `is_spelling_inferred`."""
+    inferred: set[str] = set()
     picks = "".join(
         f"{_pick(found[name], column)} AS r{number}, "
         for number, (name, column) in enumerate(wanted.items())
@@ -80,7 +92,7 @@ def apply(
                 narrow = ", ".join(cast.raw for cast in texts)
                 db.execute(f"CREATE TABLE t AS SELECT {narrow}, _row FROM ({rows})")
                 surveyed = "FROM t"
-            survey = Survey(db, surveyed, table.name, stated)
+            survey = Survey(db, surveyed, table.name, stated, inferred)
             _from_text(texts, survey, is_json=table.is_json)
             # Column by column, DuckDB casts each distinct text once. Row by row it would not.
             faulty = survey.any([f"{c.value} IS NULL AND {c.raw} IS NOT NULL" for c in texts])
@@ -99,7 +111,7 @@ def apply(
         f"SELECT {names}_file, _row, CASE WHEN _fault IS NOT NULL THEN _fault{faults} END AS _fault"
         f"\nFROM (SELECT *{values} FROM (\n{rows}\n))"
     )
-    return {name: cast.kind for name, cast in zip(wanted, casts, strict=True)}, sql
+    return {name: cast.kind for name, cast in zip(wanted, casts, strict=True)}, sql, bool(inferred)
 
 
 def _pick(name: str | None, column: Column) -> str:

@@ -10,6 +10,8 @@ from etl.core.errors import EtlError
 MAX_COLUMNS = 2000
 # What the reader adds to each row. `_text` is the text of a row that could not be split.
 OWN = ("_file", "_row", "_fault", "_text")
+# In a batch, this column is true for a key that its source has deleted.
+DELETED = "_deleted"
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ def names(columns: Declaration) -> list[str]:
 
 def key(name: str) -> str:
     """A name without its case, spacing and punctuation."""
+    if name == DELETED:
+        return name
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold()) or name
 
 

@@ -4,13 +4,14 @@ import contextlib
 import itertools
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from etl.core import duck
 from etl.core.errors import EtlError
-from etl.core.fetch import within_limit
+from etl.core.limits import within_limit
 from etl.core.settings import data_dir
 from etl.sources.tables import columns, layout, objects, text
 from etl.sources.tables.table import Table
@@ -40,14 +41,38 @@ def read(paths: Location | Iterable[Location], scratch: Path, expect: Sequence[s
     paths = [paths] if isinstance(paths, str | os.PathLike) else paths
     with duck.connect(scratch, shared=True) as db:
         parts = [_part(db, Path(path).absolute(), scratch, expect) for path in paths]
-        if not parts:
-            return Table("The empty list of files", {}, 0, _NO_ROWS, _NO_ROWS, (), scratch)
-        names: dict[str, str] = {}
-        for name in (name for part in parts for name in part.columns):
-            names.setdefault(columns.key(name), name)
-        runs = itertools.groupby(parts, lambda part: (part.format, *part.columns.items()))
-        sql = "\nUNION ALL BY NAME\n".join(_select(list(run), names) for _, run in runs)
-        found = parts[0].columns if len(parts) == 1 else _described(db, sql)
+        return _table(db, parts, scratch)
+
+
+def read_each(
+    paths: Sequence[Path], scratch: Path, expect: Sequence[str], typed: Callable[[Table], Table]
+) -> list[Table]:
+    """The files, each `typed` as it would be by itself, in as few tables as that allows."""
+    with duck.connect(scratch, shared=True) as db:
+        layouts: dict[object, list[_Part]] = defaultdict(list)
+        for part in (_part(db, path.absolute(), scratch, expect) for path in paths):
+            if part.columns or part.rows:
+                layouts[part.format, *part.columns.items()].append(part)
+
+        def together(parts: list[_Part]) -> list[Table]:
+            if parts[1:]:
+                with contextlib.suppress(EtlError):
+                    if not (table := typed(_table(db, parts, scratch))).is_spelling_inferred:
+                        return [table]
+            return [typed(_table(db, [part], scratch)) for part in parts]
+
+        return [table for parts in layouts.values() for table in together(parts)]
+
+
+def _table(db: duck.Connection, parts: list[_Part], scratch: Path) -> Table:
+    if not parts:
+        return Table("The empty list of files", {}, 0, _NO_ROWS, _NO_ROWS, (), scratch)
+    names: dict[str, str] = {}
+    for name in (name for part in parts for name in part.columns):
+        names.setdefault(columns.key(name), name)
+    runs = itertools.groupby(parts, lambda part: (part.format, *part.columns.items()))
+    sql = "\nUNION ALL BY NAME\n".join(_select(list(run), names) for _, run in runs)
+    found = parts[0].columns if len(parts) == 1 else _described(db, sql)
     return Table(
         name=parts[0].file + (f" and {len(parts) - 1:,} more" if parts[1:] else ""),
         columns={name: kind for name, kind in found.items() if name not in columns.OWN},
@@ -65,7 +90,7 @@ def read(paths: Location | Iterable[Location], scratch: Path, expect: Sequence[s
 def header(path: Location, expect: Sequence[str] = ()) -> list[str]:
     """A file's column names. Only JSON is read to the end for them."""
     path = Path(path).absolute()
-    file = _label(path)
+    file = label(path)
     if not _is_parquet(path):
         with contextlib.closing(text.chunks(path, file)) as chunks:
             start = _start(chunks)
@@ -76,7 +101,7 @@ def header(path: Location, expect: Sequence[str] = ()) -> list[str]:
 
 
 def _part(db: duck.Connection, path: Path, scratch: Path, expect: Sequence[str]) -> _Part:
-    file = _label(path)
+    file = label(path)
     if _is_parquet(path):
         return _parquet(db, path, file)
     parsed = Path(tempfile.mkdtemp(dir=scratch)) / "text.parquet"
@@ -97,9 +122,9 @@ def _start(chunks: Iterator[str]) -> str:
     return "".join(itertools.islice(chunks, 2))
 
 
-def _label(path: Path) -> str:
+def label(path: Path) -> str:
     """A path that stays true when the data folder moves."""
-    if path.name.startswith(".") and path.suffix == ".tmp":
+    if ".tmp" in path.name and path.is_relative_to(data_dir()):
         return "the new file"
     return str(path.relative_to(data_dir()) if path.is_relative_to(data_dir()) else path)
 

@@ -32,6 +32,8 @@ class Survey:
     rows: str
     file: str
     stated: Spelling
+    # Gets the columns that might be read in another way beside other rows.
+    inferred: set[str]
 
     def text(self, column: str) -> str:
         """SQL for a column's tidied text, NULL if it stands for no value."""
@@ -73,6 +75,8 @@ class Survey:
                 f"{point} <> {comma} AND regexp_matches(v, '[.,].*[.,]')",
             )
             votes: dict[Mark, _Seen] = {".": points, ",": commas}
+            if commas.count or either.count > either_with_point.count:
+                self.inferred.add(column)
             mark = self._winner(label, votes, "decimal marks")
             # One mistyped 1,46 must not turn a column of 1.459 into thousands.
             thousands = either_with_point.count
@@ -148,6 +152,7 @@ class Survey:
             )
         if self.stated.dates or not numeric.count:
             return self.stated.dates, numeric
+        self.inferred.add(column)
         readings = {order: spelling.moment("v", order, first_year) for order in ("mdy", "dmy")}
         likely = {o: spelling.let("value", o, usually or "false") for o in readings}
         by_month, by_day, either, likely_months, likely_days = self._count(

@@ -27,6 +27,8 @@ class Table:
     is_json: bool = False
     # Roughly, the bytes of its values.
     size: int = 0
+    # Whether its values decided how its dates or numbers are read.
+    is_spelling_inferred: bool = False
 
     @property
     def sql(self) -> str:
@@ -69,16 +71,16 @@ class Table:
         """The declared columns in their types, then any `others` under snake_case names."""
         wanted = declared(columns)
         found = {name: self.find(name, *column.aliases) for name, column in wanted.items()}
-        self._require([name for name in wanted if wanted[name].required and not found[name]])
+        self.require([name for name in wanted if wanted[name].required and not found[name]])
         kept: dict[str, str] = {}
         for number, column in enumerate(self.columns if others else (), 1):
             if column not in found.values():
                 kept[unused(snake_case(column) or f"column_{number}", [*wanted, *kept])] = column
-        types, relation = casts.apply(self, wanted, found, kept, spelling or Spelling())
+        types, relation, inferred = casts.apply(self, wanted, found, kept, spelling or Spelling())
         types |= {name: self.columns[column] for name, column in kept.items()}
-        return replace(self, columns=types, relation=relation)
+        return replace(self, columns=types, relation=relation, is_spelling_inferred=inferred)
 
-    def _require(self, missing: list[str]) -> None:
+    def require(self, missing: list[str]) -> None:
         # JSON with no rows has no names either.
         if missing and (self.columns or self.rows):
             has = ", ".join(list(self.columns)[:40]) or "none"

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from etl.core.errors import EtlError
-from etl.core.fetch import MAX_LOCAL_BYTES
+from etl.core.limits import MAX_LOCAL_BYTES
 
 # Real tables shrink 5 to 50 times. Past the allowance, more than this is a decompression bomb.
 MAX_EXPANSION = 200

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from etl.core import disk
 from etl.core.receipt import require_format
+from etl.storage import disk
 
 
 @dataclass(frozen=True)

@@ -1,110 +1,53 @@
-"""Targets that carry receipts, and the plain file among them."""
+"""A file in the data folder, as a Luigi target."""
 
-import abc
 import contextlib
 import functools
 import json
 import math
 import os
+import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
-import luigi
-
-from etl.core import disk
+from etl.core.digests import digest, file_digest
 from etl.core.errors import EtlError
-from etl.core.receipt import Receipt, file_digest
-from etl.core.settings import data_dir
+from etl.core.receipt import Receipt
+from etl.storage import disk
+from etl.storage.tabular import Tabular
+from etl.storage.target import OnDisk, is_being_built
 
 _SMALL_BYTES = 4096
 
 
-class Target(luigi.Target):
-    """An output that knows what it was built from."""
-
-    @property
-    @abc.abstractmethod
-    def key(self) -> str:
-        """Names the target's lock. It does not change when the data folder moves."""
-
-    @abc.abstractmethod
-    def receipt(self) -> Receipt | None:
-        """The receipt, if the data it describes is still there. Changes nothing."""
-
-    @abc.abstractmethod
-    def publish(self, receipt: Receipt) -> None:
-        """Make what the task wrote current. Called once `build()` has succeeded."""
-
-    def settle(self) -> None:
-        """Wait for a write that a killed run left under way. Called with the lock held."""
-
-    def discard(self) -> None:
-        """Void the receipt, so that the next run builds this again. The data stays until then."""
-
-    def drafts(self) -> list[Path]:
-        """The temporary files that a killed build may leave."""
-        return []
-
-    def absence(self) -> str:
-        """Why there is no receipt, in a few words."""
-        return "missing"
-
-    def exists(self) -> bool:
-        return self.receipt() is not None
-
-    @property
-    def digest(self) -> str:
-        """Changes whenever its content does. Empty if it is not built."""
-        return receipt.digest if (receipt := self.receipt()) else ""
-
-    @property
-    def facts(self) -> dict[str, Any]:
-        """What the task that built it recorded. Empty if it is not built."""
-        return receipt.facts if (receipt := self.receipt()) else {}
-
-
-class OnDisk(Target):
-    """A target in the data folder, with its receipt in a hidden file beside it."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self.location = data_dir() / name
-
-    @property
-    def key(self) -> str:
-        return self._name
-
-    @functools.cached_property
-    def draft(self) -> Path:
-        """Where `build()` writes. The file takes its real name only if the build succeeds."""
-        return disk.draft_of(self.location)
-
-    @functools.cached_property
-    def receipt_path(self) -> Path:
-        return self.location.with_name(f".{self.location.name}.receipt")
-
-    def drafts(self) -> list[Path]:
-        return [self.draft, disk.draft_of(self.receipt_path)]
-
-    def stored_receipt(self) -> Receipt | None:
-        """The receipt as written, whatever has become of the data."""
-        try:
-            return Receipt.from_json(self.receipt_path.read_bytes(), self.key)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-
-    def __str__(self) -> str:
-        return disk.shown(self.location)
-
-
-class File(OnDisk):
+class File(OnDisk, Tabular):
     """A file that can be rebuilt from the raw layer: staged data, a quarantine, a report."""
 
     @property
     def path(self) -> Path:
+        """The file. While its task builds it, the draft, so nothing can harm the last good one."""
+        return self.draft if is_being_built(self) else self.published_path
+
+    @property
+    def published_path(self) -> Path:
+        """The last good file, even while its task builds the next."""
         return self.location
+
+    @functools.cached_property
+    def draft(self) -> Path:
+        # It ends as the real name does, since libraries choose a format by that.
+        return disk.scratch_folder() / f"{digest(self.key)[:16]}.tmp.{self.location.name}"
+
+    def drafts(self) -> list[Path]:
+        return [*super().drafts(), disk.draft_of(self.location)]
+
+    def files(self) -> list[Path]:
+        return [self._readable]
+
+    @property
+    def _readable(self) -> Path:
+        return self.draft if is_being_built(self) and self.draft.exists() else self.published_path
 
     @property
     def is_report(self) -> bool:
@@ -112,7 +55,7 @@ class File(OnDisk):
 
     def receipt(self) -> Receipt | None:
         receipt = self.stored_receipt()
-        if receipt and (receipt.stored.get("pruned") or is_intact(self.path, receipt.stored)):
+        if receipt and (receipt.stored.get("pruned") or is_intact(self.location, receipt.stored)):
             return receipt
         return None
 
@@ -122,12 +65,14 @@ class File(OnDisk):
         return "file was altered" if self.stored_receipt() else "receipt is missing or damaged"
 
     def publish(self, receipt: Receipt) -> None:
-        stored = describe(self._written())
+        # The scratch folder may be on another disk.
+        moved = Path(shutil.move(self.draft, disk.draft_of(self.location)))
+        stored = describe(moved)
         # Flushing costs more than the rest of a small task. Should a power cut damage a small
         # staged file, the next look at it finds that out.
         if stored["size"] > _SMALL_BYTES or not self.key.startswith("staged/"):
-            disk.flush(self.draft)
-        self.draft.replace(self.path)
+            disk.flush(moved)
+        moved.replace(self.location)
         # A receipt lost to a power cut costs one rebuild, which is cheaper than flushing each.
         text = replace(receipt, digest=stored["sha256"], stored=stored).to_json()
         disk.write_atomically(self.receipt_path, text, durable=False)
@@ -139,6 +84,10 @@ class File(OnDisk):
         """Exempt the file from pruning."""
         if self.is_prunable:
             self._kept.touch()
+
+    @property
+    def is_pruned(self) -> bool:
+        return not self.location.exists() and self.exists()
 
     @property
     def is_prunable(self) -> bool:
@@ -155,23 +104,22 @@ class File(OnDisk):
         if receipt := self.receipt():
             pruned = replace(receipt, stored={**receipt.stored, "pruned": True})
             disk.write_atomically(self.receipt_path, pruned.to_json())
-            self.path.unlink(missing_ok=True)
+            self.location.unlink(missing_ok=True)
 
-    def _written(self) -> Path:
-        if not self.draft.exists():
-            raise EtlError(f"build() did not write {self}. Write to the output's `draft` path.")
-        return self.draft
+    def require_written(self) -> None:
+        if not self.draft.is_file():
+            raise EtlError(f"build() did not write {self}. Write to the output's `path`.")
 
     def open(self, mode: str = "r") -> IO[Any]:
         """As `luigi.LocalTarget.open`, in UTF-8."""
-        path = self.path if mode.startswith("r") else self.draft
+        path = self._readable if mode.startswith("r") else self.draft
         return path.open(mode) if "b" in mode else path.open(mode, encoding="utf-8", newline="")
 
     def read_text(self) -> str:
-        return self.path.read_text(encoding="utf-8")
+        return self._readable.read_text(encoding="utf-8")
 
     def read_json(self) -> Any:
-        return json.loads(self.path.read_bytes())
+        return json.loads(self._readable.read_bytes())
 
     def write_text(self, text: str) -> None:
         self.draft.write_text(text, encoding="utf-8", newline="")

@@ -1,13 +1,11 @@
 """Tasks whose output is a report, for people and for programs."""
 
-from dataclasses import replace
 from typing import Any, ClassVar
 
 from etl.core.errors import EtlError
-from etl.core.receipt import Recipe
 from etl.core.settings import Settings
-from etl.core.targets import File, plain
-from etl.core.task import Task
+from etl.engine.task import Task
+from etl.storage.files import File, plain
 
 _INVENTED = "INVENTED DATA: nothing in this report is real."
 
@@ -40,8 +38,3 @@ class Report(Task):
         parts = label, self.as_text(content).rstrip(), credit
         self.output()["json"].write_json({"invented": invented, "credit": credit, **content})
         self.output()["text"].write_text("\n\n".join(filter(None, parts)) + "\n")
-
-    def recipe(self, inputs: dict[str, str]) -> Recipe:
-        recipe = super().recipe(inputs)
-        invented = {"setting invented": str(Settings.load().invented)}
-        return replace(recipe, settings=recipe.settings | invented)

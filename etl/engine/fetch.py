@@ -5,19 +5,15 @@ import shutil
 from pathlib import Path
 
 from etl.core import run
+from etl.core.digests import digest, file_digest
 from etl.core.errors import EtlError
-from etl.core.raw import Batches, Raw
-from etl.core.receipt import Recipe, digest, file_digest
-from etl.core.task import SourceParameter, Task
-
-MAX_LOCAL_BYTES = 64 << 30
-
-
-def within_limit(path: Path) -> Path:
-    """Refuses a local file that is too large, before it is hashed or copied."""
-    if path.stat().st_size > MAX_LOCAL_BYTES:
-        raise EtlError(f"{path} is larger than {MAX_LOCAL_BYTES >> 30} GiB. Split it.")
-    return path
+from etl.core.limits import within_limit
+from etl.core.receipt import Recipe
+from etl.core.settings import data_dir
+from etl.engine.definition import SourceParameter
+from etl.engine.task import Task
+from etl.storage.batches import Batches
+from etl.storage.raw import Raw
 
 
 class Fetch(Task):
@@ -25,6 +21,8 @@ class Fetch(Task):
 
     If it has a `SourceParameter` and a `raw()` output, that file is imported in place of a fetch.
     """
+
+    _is_observed = False
 
     def request(self) -> object:
         """What is asked of the source, such as a URL. Only its digest is stored."""
@@ -43,13 +41,22 @@ class Fetch(Task):
 
     def raw(self, name: str) -> Raw:
         """The editions of a file such as `roster.json`."""
-        stem, dot, suffix = name.partition(".")
-        return Raw(self.folder("raw", stem), dot + suffix, self.content_digest)
+        return Raw(self._raw_folder(name), _suffix(name), self.content_digest)
 
     def batches(self, name: str, version: int = 1) -> Batches:
         """The batches of an incremental source, each a file like `cases.csv.gz`."""
-        stem, dot, suffix = name.partition(".")
-        return Batches(self.folder("raw", stem), dot + suffix, version)
+        return Batches(self._raw_folder(name), _suffix(name), version)
+
+    def _raw_folder(self, name: str) -> str:
+        """`orders` for `orders.csv`. If `orders.json` has that folder already, `orders.csv`."""
+
+        def choose() -> str:
+            short, full = self._key("raw", name.partition(".")[0]), self._key("raw", name)
+            if (data_dir() / full).exists() or _is_anothers(short, name, self.task_family):
+                return full
+            return short if run.current().once(("claim", short), lambda: name) == name else full
+
+        return run.current().once((self, "raw", name), choose)
 
     def source_file(self) -> Path | None:
         """The local file that the task's `SourceParameter` names, if it is given."""
@@ -69,15 +76,12 @@ class Fetch(Task):
             raise EtlError("This is not in the raw layer, and the run is offline.")
         else:
             self.fetch()
-        for target in self.targets():
+        for target in self._targets():
             if isinstance(target, Raw) and target.draft.exists():
                 self.verify(target.draft)
 
-    def fingerprint(self) -> str:
-        return ""
-
-    def recipe(self, inputs: dict[str, str]) -> Recipe:
-        if run.is_offline() and (kept := self.targets()[0].receipt()):
+    def _recipe(self, inputs: dict[str, str]) -> Recipe:
+        if run.is_offline() and (kept := self._targets()[0].receipt()):
             return kept.recipe
         if source := self._edition_to_import():
             return Recipe(settings={"imported file": file_digest(source)})
@@ -91,3 +95,22 @@ class Fetch(Task):
 
     def _edition_to_import(self) -> Path | None:
         return self.source_file() if isinstance(self.output(), Raw) else None
+
+
+def _suffix(name: str) -> str:
+    return "".join(name.partition(".")[1:])
+
+
+def _is_anothers(folder: str, name: str, family: str) -> bool:
+    """Whether a raw folder holds what another task fetched under another suffix."""
+    receipt = Raw(folder, "").stored_receipt()
+    if receipt and receipt.builder[1:2] == [family]:
+        return False
+    if receipt and (known := receipt.stored.get("suffix")) is not None:
+        return bool(known != _suffix(name))
+    if receipt and "imported" in receipt.facts:
+        return False
+    # The name of each edition and batch is a number or a time, a dash, a mark and the suffix.
+    names = (path.name for path in (data_dir() / folder).glob("[0-9]*-*"))
+    suffixes = {re.sub(r"^\d+(T[\d.]+Z-\w+|-[\dT.]+Z)", "", held) for held in names}
+    return bool(suffixes) and _suffix(name) not in suffixes

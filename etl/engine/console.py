@@ -13,17 +13,17 @@ from typing import NoReturn
 import luigi
 from luigi.task_register import TaskClassException
 
-from etl.core import history
-from etl.core.build import FINISHED, Outcome
-from etl.core.disk import log
+from etl.core import events, luigi_internals
 from etl.core.errors import EtlError, explained, printable
-from etl.core.targets import File
-from etl.core.task import PROGRESS, REFUSED, Task
+from etl.core.log import log
+from etl.engine import journal
+from etl.engine.definition import TaskDefinition, label
+from etl.storage.files import File
 
 _ERASE_LINE = "\r\x1b[K"
 _EXPECTED = (EtlError, TaskClassException, luigi.parameter.ParameterException, luigi.RPCError)
 
-_HELD_ELSEWHERE = (
+HELD_ELSEWHERE = (
     "Not finished: luigid has given some of these tasks to another worker. Run again when that "
     "one is done. If it was killed, luigid frees its tasks within two minutes."
 )
@@ -45,60 +45,59 @@ def _write(text: str) -> None:
 class Console(logging.Handler):
     """Takes the place of Luigi's log, which has a dozen lines for each task."""
 
-    def __init__(self, *, quiet: bool = False, owns_exit_code: bool = False) -> None:
+    def __init__(self, *, quiet: bool = False) -> None:
         """A `quiet` console shows only progress, warnings and errors."""
         super().__init__(logging.WARNING if quiet else logging.INFO)
-        self._owns_exit_code = owns_exit_code
+        self._quiet = quiet
         self._errors: set[str] = set()
         self._root: luigi.Task | None = None
-        self._had_work = False
 
     def install(self) -> None:
         logger = logging.getLogger("luigi-interface")
-        logger.setLevel(logging.INFO)
+        logger.setLevel(logging.WARNING)
         logger.addHandler(self)
         logger.propagate = False
-        luigi.Task.event_handler(FINISHED)(self._finished)
-        luigi.Task.event_handler(REFUSED)(self._failed)
-        luigi.Task.event_handler(luigi.Event.FAILURE)(self._failed)
-        luigi.Task.event_handler(luigi.Event.PROCESS_FAILURE)(self._failed)
-        luigi.Task.event_handler(luigi.Event.DEPENDENCY_PRESENT)(self._present)
-        luigi.Task.event_handler(luigi.Event.DEPENDENCY_DISCOVERED)(self._discovered)
-        if sys.stderr.isatty():
-            luigi.Task.event_handler(PROGRESS)(self._progress)
+        log.setLevel(logging.INFO)
+        events.subscribe(self.show)
         sys.excepthook = self._uncaught
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.name == log.name:
             prefix = "warning   " if record.levelno >= logging.WARNING else ""
             self._say(prefix + record.getMessage())
-        elif "Luigi Execution Summary" in str(record.msg):
-            self._conclude(record.getMessage())
+        elif luigi_internals.repeats_an_event(record):
+            return
         elif record.exc_info and record.exc_info[1]:
-            # A task's own failure arrives as an event too.
-            if "failed    " not in str(record.msg):
-                self._failed(None, record.exc_info[1])
-        elif record.levelno >= logging.WARNING:
-            text = record.getMessage()
-            if not any(error in text for error in self._errors):
-                self._say(text)
-
-    def _finished(self, task: Task, outcome: Outcome) -> None:
-        if outcome.error:
-            self._failed(task, outcome.error)
-        elif self.level > logging.INFO or (
-            outcome.status == "skipped" and not self._is_wanted(task)
-        ):
-            _write("")
+            self._failed(None, record.exc_info[1])
         else:
-            counts = [
-                counted(count, name.removeprefix("rows").lstrip("_"))
-                for name, count in outcome.facts.items()
-                if name.startswith("rows")
-            ]
-            details = ", ".join([*counts, f"{outcome.seconds:.1f} s"])
-            self._say(f"{outcome.status:<9} {task.label}  {details}")
-            self._list_reports(task)
+            self._say(record.getMessage())
+
+    def show(self, event: events.Event) -> None:
+        self._root = self._root or event.task
+        match event:
+            case events.TaskFinished() if isinstance(event.task, TaskDefinition):
+                self._finished(event)
+            case events.TaskFailed(task, error):
+                self._failed(task, error)
+            case events.TaskProgressed(task, fraction, message) if sys.stderr.isatty():
+                self._progress(task, fraction, message)
+            case events.RunEnded():
+                self._conclude(event)
+
+    def _finished(self, event: events.TaskFinished) -> None:
+        # Whoever asks for a report should learn where it is, even if it was up to date.
+        is_wanted = event.task == self._root and event.task.output()
+        if self._quiet or (event.status == "skipped" and not is_wanted):
+            _write("")
+            return
+        counts = [
+            counted(count, name.removeprefix("rows").lstrip("_"))
+            for name, count in event.facts.items()
+            if name.startswith("rows")
+        ]
+        details = ", ".join([*counts, f"{event.seconds:.1f} s"])
+        self._say(f"{event.status:<9} {label(event.task)}  {details}")
+        self._list_reports(event.task)
 
     def _failed(self, task: luigi.Task | None, error: BaseException | str) -> None:
         text = describe_error(error)
@@ -106,37 +105,23 @@ class Console(logging.Handler):
             self._errors.add(text)
             self._say(f"failed    {task}\n{text}" if task else text)
 
-    def _present(self, task: luigi.Task) -> None:
-        self._root = self._root or task
-
-    def _discovered(self, task: luigi.Task, needed: luigi.Task) -> None:
-        self._root, self._had_work = self._root or task, True
-
-    def _conclude(self, summary: str) -> None:
-        if "another worker" in summary or "not granted run permission" in summary:
-            if not history.finished_its_root():
-                self._say(_HELD_ELSEWHERE)
-            elif self._owns_exit_code:
-                # Luigi would exit non-zero because another worker did some of the tasks.
-                sys.exit(0)
-        elif "Did not run any tasks" in summary and self._root and not self._had_work:
-            self._say(f"Nothing to do: {self._root} is up to date.")
-            self._list_reports(self._root)
+    def _conclude(self, ended: events.RunEnded) -> None:
+        if ended.status == "unfinished" and not self._errors:
+            self._say(HELD_ELSEWHERE)
+        elif ended.status == "succeeded" and not (ended.had_work or self._quiet):
+            self._say(f"Nothing to do: {ended.task} is up to date.")
+            self._list_reports(ended.task)
         self._errors.clear()
-        self._root, self._had_work = None, False
-
-    def _is_wanted(self, task: Task) -> bool:
-        """Whoever asks for a report should learn where it is, even if it was up to date."""
-        return task == self._root and bool(task.targets())
+        self._root = None
 
     def _list_reports(self, task: luigi.Task) -> None:
         for target in luigi.task.flatten(task.output()):
             if isinstance(target, File) and target.is_report:
                 self._say(f"          {target}")
 
-    def _progress(self, task: Task, fraction: float | None, message: str) -> None:
+    def _progress(self, task: luigi.Task, fraction: float | None, message: str) -> None:
         bar = "" if fraction is None else f"[{'#' * round(20 * fraction):<20}] {fraction:4.0%} "
-        _write(printable(f"{bar}{task.label} {message}")[: shutil.get_terminal_size().columns - 1])
+        _write(printable(f"{bar}{label(task)} {message}")[: shutil.get_terminal_size().columns - 1])
 
     def _say(self, text: str) -> None:
         _write(f"{printable(text)}\n")
@@ -151,7 +136,7 @@ class Console(logging.Handler):
 
 def exit_interrupted() -> NoReturn:
     """Leave at once: after Ctrl-C, Python may wait for ever for the thread of Luigi's queue."""
-    history.settle(2)
+    journal.settle(2)
     print("Interrupted. Finished tasks are kept: run again to go on.", file=sys.stderr, flush=True)
     os._exit(128 + signal.SIGINT)
 
@@ -160,9 +145,9 @@ def describe_error(error: BaseException | str) -> str:
     """A sentence for a user's mistake or a source's fault; a traceback for a bug."""
     if isinstance(error, str) or isinstance(error := explained(error), _EXPECTED):
         return str(error)
-    if str(error).startswith(("Unfulfilled dependenc", "Task finished running, but complete()")):
-        return f"{error}\n{_WENT_STALE}" if "Unfulfilled" in str(error) else str(error)
-    frames = traceback.extract_tb(error.__traceback__)
-    if any(frame.name == "_get_task_kwargs" for frame in frames):
+    if luigi_internals.is_failed_check(error):
+        # A requirement was not complete, or else the task itself.
+        return f"{error}\n{_WENT_STALE}" if isinstance(error, RuntimeError) else str(error)
+    if luigi_internals.is_bad_option(error):
         return f"An option has a bad value: {error}. See --help."
     return "".join(traceback.format_exception(error)).rstrip()

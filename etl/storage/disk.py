@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import logging
 import os
 import re
 import shutil
@@ -10,10 +9,9 @@ import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from etl.core.receipt import digest
+from etl.core.digests import digest
+from etl.core.log import log
 from etl.core.settings import data_dir
-
-log = logging.getLogger("luigi-interface.etl")
 
 _PLAIN = re.compile(r"[a-z0-9][a-z0-9 .-]{0,47}")
 
@@ -34,6 +32,11 @@ def shown(path: Path) -> str:
 def draft_of(path: Path) -> Path:
     """Where `path` is written first: on the same disk, and outside any reader's pattern."""
     return path.with_name(f".{path.name}.tmp")
+
+
+def scratch_folder() -> Path:
+    """Holds what builds under way have written so far."""
+    return data_dir() / "state/scratch"
 
 
 def flush(path: Path) -> None:
@@ -107,7 +110,7 @@ def _lock_file(name: str) -> Iterator[int]:
 def workspace(key: str, drafts: Sequence[Path]) -> Iterator[Path]:
     """Note the drafts of `key`'s holder and name its scratch folder. Both go, even if killed."""
     root = data_dir()
-    listing = root / "state/scratch" / f"{digest(key)}.drafts"
+    listing = scratch_folder() / f"{digest(key)}.drafts"
     _clear(listing, drafts)
     for folder in {listing.parent, *(draft.parent for draft in drafts)}:
         folder.mkdir(parents=True, exist_ok=True)
@@ -120,7 +123,7 @@ def workspace(key: str, drafts: Sequence[Path]) -> Iterator[Path]:
 
 def clear_abandoned() -> None:
     """Remove what killed runs left behind: any workspace whose lock nobody holds."""
-    for listing in (data_dir() / "state/scratch").glob("*.drafts"):
+    for listing in scratch_folder().glob("*.drafts"):
         with contextlib.suppress(OSError), _lock_file(listing.stem) as descriptor:
             if _try_flock(descriptor):
                 names = filter(None, os.fsdecode(listing.read_bytes()).split("\0"))

@@ -3,8 +3,10 @@
 Luigi imports the module before it reads its settings. Whatever the user has set is left alone.
 """
 
+import atexit
 import gc
 import multiprocessing
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -12,8 +14,10 @@ from pathlib import Path
 
 from luigi.configuration import get_config
 
-from etl.core.console import Console
-from etl.core.disk import log
+from etl.core import run
+from etl.core.log import log
+from etl.engine import outcome
+from etl.engine.console import Console
 
 LUIGID_PORT = 8082
 
@@ -55,7 +59,9 @@ def configure(argv: Sequence[str] = (), *, quiet: bool = False) -> None:
                 config.set(section, option, value)
     if not _chosen(argv, "log-level", "logging-conf-file", "no-configure-logging"):
         config.set("core", "no_configure_logging", "true")
-        Console(quiet=quiet, owns_exit_code=bool(argv)).install()
+        Console(quiet=quiet).install()
+    if argv:
+        atexit.register(_conclude)
     is_worker = multiprocessing.current_process().name != "MainProcess"
     if is_worker or _given(argv, "help") or _chosen(argv, *_SCHEDULER):
         return
@@ -67,6 +73,16 @@ def configure(argv: Sequence[str] = (), *, quiet: bool = False) -> None:
         config.set("core", "local_scheduler", "true")
         if sys.stderr.isatty():
             log.info("Running without luigid. `etl ui` starts it, to show the graph.")
+
+
+def _conclude() -> None:
+    """Luigi has no hook between the end of a run and the end of its command."""
+    last = run.latest()
+    ended = outcome.conclude(last) if last and last.is_scheduling else None
+    if last and ended and ended.status == "succeeded" and outcome.shared_its_tasks(last):
+        # Luigi exits non-zero if another worker did some of the tasks, even when all are done.
+        sys.stdout.flush()
+        os._exit(0)
 
 
 def luigid_answers(port: int = LUIGID_PORT) -> bool:

@@ -1,15 +1,16 @@
-"""Rows on their way into a table."""
+"""Rows in the types that every warehouse holds unchanged."""
 
 import contextlib
 import os
-import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from etl.core import duck
+from etl.core.digests import digest
 from etl.core.errors import EtlError
+from etl.stage.rows import Rows
 from etl.warehouse.schema import Schema, check_names, portable_type, spelled
 
 # PostgreSQL cannot index much more.
@@ -27,58 +28,6 @@ _UNFIT = {
 
 
 @dataclass(frozen=True)
-class Rows:
-    """A DuckDB SELECT that reads only files, so that any connection can stream it."""
-
-    sql: str
-
-    @staticmethod
-    def of(query: str, values: Mapping[str, object] | None = None, **views: "Rows") -> "Rows":
-        """The result of a query that names `views` as tables, and `values` as `$name`."""
-        selects = {name: rows.subquery for name, rows in views.items()}
-        return Rows(duck.over(duck.bound(query, values or {}), selects))
-
-    @staticmethod
-    def parquet(*paths: str | os.PathLike[str]) -> "Rows":
-        return Rows(f"SELECT * FROM {duck.parquet(*paths)}")
-
-    @staticmethod
-    def arrow(table: Any, scratch: Path) -> "Rows":
-        """A pyarrow table, such as a query's result."""
-        import pyarrow.parquet
-
-        pyarrow.parquet.write_table(table, path := new_file(scratch))
-        return Rows.parquet(path)
-
-    @property
-    def subquery(self) -> str:
-        return f"(\n{self.sql.rstrip().removesuffix(';')}\n)"
-
-    def portable(
-        self, engine: duck.Connection, constants: Mapping[str, object] | None = None
-    ) -> "Portable":
-        """These rows in types that every warehouse has, led by a partition's `constants`."""
-        # A number's own size must not decide its column's type.
-        fixed = {
-            column: duck.literal(value) + "::BIGINT" * (type(value) is int)
-            for column, value in (constants or {}).items()
-        }
-        own = _describe(engine, self.sql)
-        own = [
-            (column, kind) for column, kind in own if column.lower() not in map(str.lower, fixed)
-        ]
-        lead = ", ".join(f"{value} AS {duck.name(column)}" for column, value in fixed.items())
-        found = [*(_describe(engine, f"SELECT {lead}") if fixed else []), *own]
-        check_names([column for column, _ in found])
-        schema = {column: portable_type(column, kind) for column, kind in found}
-        values = ", ".join(
-            f"{fixed.get(column) or _guarded(column, kind, schema[column])} AS {duck.name(column)}"
-            for column, kind in found
-        )
-        return Portable(f"SELECT {values} FROM {self.subquery} AS given", schema)
-
-
-@dataclass(frozen=True)
 class Portable(Rows):
     """Rows that any warehouse holds unchanged. Reading them raises at a value that is not so."""
 
@@ -92,11 +41,14 @@ class Portable(Rows):
     def distinct(self) -> "Portable":
         return Portable(f"SELECT DISTINCT * FROM {self.subquery}", self.schema)
 
-    def keyed(self, engine: duck.Connection, key: Sequence[str], scratch: Path) -> "Portable":
-        """A copy, as a keyed load reads its rows several times. Raises unless `key` is a key."""
-        path = new_file(scratch)
-        engine.execute(f"COPY {self.subquery} TO {duck.literal(str(path))} (ROW_GROUP_SIZE 30000)")
-        copy = Portable(Rows.parquet(path).sql, self.schema)
+    def digest(self, engine: duck.Connection) -> str:
+        """Equal for equal rows, in whatever order."""
+        # One hash of several columns is too regular to be summed.
+        row = f"hash(hash({', '.join(map(duck.name, self.schema))}))"
+        totals = engine.execute(f"SELECT count(*), sum({row}) FROM {self.subquery}").fetchall()
+        return digest([list(self.schema.items()), totals])
+
+    def require_key(self, engine: duck.Connection, key: Sequence[str]) -> None:
         names = [duck.name(column) for column in key]
         fault = engine.execute(
             f"""
@@ -106,7 +58,7 @@ class Portable(Rows):
                     THEN 'is longer than {MAX_KEY_BYTES} bytes'
                 WHEN count(*) > 1 THEN 'repeats'
             END AS _etl_fault, left(concat_ws(', ', {", ".join(names)}), 80)
-            FROM {copy.only(key).subquery} GROUP BY {", ".join(names)}
+            FROM {self.only(key).subquery} GROUP BY {", ".join(names)}
             HAVING _etl_fault IS NOT NULL ORDER BY ALL LIMIT 1
             """
         ).fetchone()
@@ -115,7 +67,6 @@ class Portable(Rows):
                 f"The key ({', '.join(key)}) {fault[0]} in the new rows, at ({fault[1]}). "
                 "Nothing was loaded. Quarantine such rows, or choose another key."
             )
-        return copy
 
     @contextlib.contextmanager
     def tab_separated(self, scratch: Path | None) -> Iterator[BinaryIO]:
@@ -149,8 +100,33 @@ class Portable(Rows):
         written.result()
 
 
-def new_file(scratch: Path) -> Path:
-    return scratch / f"{uuid.uuid4().hex}.parquet"
+def portable(
+    rows: Rows,
+    engine: duck.Connection,
+    constants: Mapping[str, object] | None = None,
+    *,
+    guard: bool = True,
+) -> Portable:
+    """The rows in types that every warehouse has, led by a partition's `constants`.
+
+    Without the `guard`, values such as NaN pass, for rows that have yet to be checked.
+    """
+    # A number's own size must not decide its column's type.
+    fixed = {
+        column: duck.literal(value) + "::BIGINT" * (type(value) is int)
+        for column, value in (constants or {}).items()
+    }
+    own = _describe(engine, rows.sql)
+    own = [(column, kind) for column, kind in own if column.lower() not in map(str.lower, fixed)]
+    lead = ", ".join(f"{value} AS {duck.name(column)}" for column, value in fixed.items())
+    found = [*(_describe(engine, f"SELECT {lead}") if fixed else []), *own]
+    check_names([column for column, _ in found])
+    schema = {column: portable_type(column, kind) for column, kind in found}
+    values = ", ".join(
+        f"{fixed.get(name) or _converted(name, kind, schema[name], guard)} AS {duck.name(name)}"
+        for name, kind in found
+    )
+    return Portable(f"SELECT {values} FROM {rows.subquery} AS given", schema)
 
 
 def _as_field(column: str, kind: str) -> str:
@@ -165,13 +141,13 @@ def _describe(engine: duck.Connection, sql: str) -> list[tuple[str, str]]:
     return list(zip(relation.columns, map(str, relation.types), strict=True))
 
 
-def _guarded(column: str, found: str, kind: str) -> str:
+def _converted(column: str, found: str, kind: str, guard: bool) -> str:
     value = f"given.{duck.name(column)}"
     if found.endswith("]") or found.startswith(("STRUCT", "MAP")):
         value = f"to_json({value})"
     if found != kind:
         value = f"CAST({value} AS {kind})"
-    if kind not in _UNFIT:
+    if kind not in _UNFIT or not guard:
         return value
     test, what, remedy = _UNFIT[kind]
     message = (

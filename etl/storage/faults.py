@@ -4,9 +4,10 @@ import json
 from datetime import datetime
 from pathlib import Path
 
-from etl.core import disk, run
-from etl.core.receipt import digest
+from etl.core import run
+from etl.core.digests import digest
 from etl.core.settings import data_dir
+from etl.storage import disk
 
 
 def record(key: str, messages: list[str]) -> None:

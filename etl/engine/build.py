@@ -1,0 +1,213 @@
+"""Builds one task: lock, judge again, compute, check, and publish only what is still right."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Iterable
+from datetime import date
+
+import luigi
+from luigi.task import flatten
+
+from etl.core import duck, events, observation, run
+from etl.core.code import code_of
+from etl.core.errors import EtlError
+from etl.core.observation import BuildScope, Observation, Recording
+from etl.core.receipt import Receipt
+from etl.engine import mistakes, project_files
+from etl.engine.definition import Build, TaskDefinition, label, reader
+from etl.engine.luigi_events import report_failure
+from etl.engine.verdict import State, Verdict
+from etl.engine.walk import Walk, one_look
+from etl.storage import disk, faults
+from etl.storage.files import File
+from etl.storage.target import OnDisk, Target, building
+
+
+def execute(task: TaskDefinition) -> None:
+    """Build a task whose turn has come, unless it turns out to be up to date."""
+    began = time.perf_counter()
+    events.emit(events.TaskStarted(task))
+    try:
+        status, failures = _bring_up_to_date(task)
+    except Exception as error:
+        cause = mistakes.explain(task, error)
+        report_failure(task, cause, time.perf_counter() - began)
+        if not (task.isolated and run.current().collecting):
+            raise cause from cause.__cause__
+        faults.record(task.task_id, [f"{label(task)}: {cause}"])
+        return
+    events.emit(events.TaskFinished(task, status, time.perf_counter() - began, task.facts))
+    if failures and task.collects_failures:
+        lines = "".join(f"\n  {failure}" for failure in failures)
+        raise EtlError(
+            f"The rest is up to date, but this failed and is tried again next run:{lines}"
+        )
+    if failures and task.isolated:
+        faults.record(task.task_id, failures)
+
+
+def catch_up(root: luigi.Task) -> bool:
+    """Rebuild what has gone out of date since its turn in this run. False if that cannot be done.
+
+    A report may read a whole table, and a partition that it does not require be loaded after it.
+    Luigi gives no task a second turn.
+    """
+    walk = Walk.of_run()
+    walk.recheck_tables(root)
+    stack, tried = [root], set()
+    while stack:
+        task = stack[-1]
+        verdict = walk.judge(task)
+        is_ours = isinstance(task, TaskDefinition | luigi.WrapperTask)
+        if verdict.settled or task in tried or not is_ours or walk.error_of(task):
+            tried.add(stack.pop())
+            continue
+        waiting = [needed for needed in verdict.inputs if not walk.judge(needed).settled]
+        if waiting and tried.isdisjoint(waiting):
+            stack += waiting
+            continue
+        tried.add(stack.pop())
+        if not waiting and isinstance(task, TaskDefinition):
+            execute(task)
+    return walk.judge(root).settled
+
+
+def _bring_up_to_date(task: TaskDefinition) -> tuple[events.Status, list[str]]:
+    task._facts = {}
+    walk, targets = Walk.of_run(), task._targets()
+    with _locked(targets):
+        # Another process may have built it while this one waited, or its inputs came out the same.
+        walk.forget(task)
+        verdict = walk.judge(task)
+        walk.recheck_outputs(verdict.inputs)
+        verdict = _runnable(walk, task)
+        if verdict.state is not State.WILL_RUN or (verdict.failures and task.isolated):
+            return "skipped", verdict.failures
+        before = _digests(verdict)
+        _build(task, targets, walk)
+        is_same = _digests(walk.accept(task)) == before
+        return "unchanged" if is_same else "built", verdict.failures
+
+
+def _digests(verdict: Verdict) -> list[str | None]:
+    return [receipt.digest if receipt else None for receipt in verdict.receipts]
+
+
+def _locked(targets: list[Target]) -> contextlib.ExitStack:
+    with contextlib.ExitStack() as stack:
+        for target in sorted(targets, key=lambda target: target.key):
+            stack.enter_context(disk.lock(target.key))
+            target.settle()
+        return stack.pop_all()
+
+
+def _runnable(walk: Walk, task: TaskDefinition) -> Verdict:
+    verdict = walk.judge(task)
+    if error := walk.error_of(task):
+        raise error
+    for needed in verdict.inputs:
+        if not (found := walk.judge(needed)).settled:
+            raise walk.error_of(needed) or EtlError(
+                f"{label(needed)} went out of date during this run ({found.reason}), "
+                "by an edit or another run. Run again."
+            )
+    return verdict
+
+
+def _build(task: TaskDefinition, targets: list[Target], walk: Walk) -> None:
+    _restore_pruned(walk, walk.judge(task).inputs)
+    verdict = walk.judge(task)
+    drafts = [draft for target in targets for draft in target.drafts()]
+    with disk.workspace(min(target.key for target in targets), drafts) as scratch:
+        with one_look():
+            task._build = Build(task._recipe(walk.digests(verdict.inputs)), scratch)
+        with duck.reusing(scratch):
+            reads = _compute(task, targets, walk, verdict.inputs)
+            walk.recheck_outputs(verdict.inputs)
+            with one_look():
+                recipe = task._recipe(walk.digests(verdict.inputs))
+                if change := recipe.change_since(task._build.recipe):
+                    raise EtlError(f"Its {change} while it was building. Run again.")
+                receipt = _receipt(task, reads, verdict)
+            task._publish(targets, receipt)
+
+
+def _compute(
+    task: TaskDefinition, targets: list[Target], walk: Walk, inputs: list[luigi.Task]
+) -> list[Observation]:
+    """Run `build()` and the checks, and return the inputs that they were seen to read."""
+    if not task._is_observed:
+        _call_build(task, targets, None)
+        return []
+    code = code_of(type(task))
+    versions = project_files.versions(project_files.named_in_code(code.texts))
+    recording = Recording(functools.partial(_scope, task, targets, walk, inputs))
+    _call_build(task, targets, recording)
+
+    def kept(reads: Iterable[Observation]) -> list[Observation]:
+        return [as_input for read in reads if (as_input := read.as_input_of(recording.scope))]
+
+    # A file that the code names, and that has changed, is one that a library wrote for it.
+    named = [
+        read for read, now in project_files.versions(versions).items() if now == versions[read]
+    ]
+    direct = kept(recording.read.values())
+    # Not tables: other loads may go on for as long as the run does, and `catch_up()` follows them.
+    files = [read.stored() for read in direct if read.kind == "file"]
+    if files and (change := observation.first_change(files, reader(task))):
+        raise EtlError(f"Its {change} while it was building. Run again.")
+    return [*kept([*named, *observation.remembered_by(code.statements)]), *direct]
+
+
+def _call_build(task: TaskDefinition, targets: list[Target], recording: Recording | None) -> None:
+    with building(targets), observation.recording(recording):
+        task._compute()
+    for target in targets:
+        if isinstance(target, OnDisk):
+            target.require_written()
+
+
+def _scope(
+    task: TaskDefinition,
+    targets: list[Target],
+    walk: Walk,
+    inputs: list[luigi.Task],
+    written: set[str],
+) -> BuildScope:
+    dates = [value for name in task.identity if isinstance(value := getattr(task, name), date)]
+    required = flatten([needed.output() for needed in walk.producers(inputs)])
+    period = dates[0] if len(dates) == 1 else None
+    return BuildScope(reader(task), [*targets], required, written, period)
+
+
+def _receipt(task: TaskDefinition, reads: list[Observation], verdict: Verdict) -> Receipt:
+    reads = [*map(Observation.of, task._build.inherited), *reads]
+    latest = {str(read): read for read in reads}.values()
+    readers = verdict.upstream_readers.union(*(read.upstream_readers() for read in latest))
+    if any(read.kind == "table" for read in latest):
+        readers |= {label(task)}
+    return Receipt(
+        task._build.recipe,
+        run.current().now(),
+        task.facts,
+        builder=[task.task_module, task.task_family, task.to_str_params(True, True)],
+        observed=[read.stored() for read in latest],
+        upstream_readers=sorted(readers),
+    )
+
+
+def _restore_pruned(walk: Walk, inputs: list[luigi.Task]) -> None:
+    """A pruned file counts as complete until now, when a consumer needs to read it."""
+
+    def is_pruned(task: luigi.Task) -> bool:
+        return any(type(file) is File and file.is_pruned for file in flatten(task.output()))
+
+    for needed in list(walk.producers(inputs)):
+        receipts = walk.judge(needed).receipts
+        if isinstance(needed, TaskDefinition) and any(r and "pruned" in r.stored for r in receipts):
+            with _locked(targets := needed._targets()):
+                if is_pruned(needed):
+                    needed._facts = {}
+                    _build(needed, targets, walk)
+                walk.accept(needed)

@@ -1,0 +1,242 @@
+"""What the author of a task overrides and calls. `etl.engine.task` connects it to Luigi."""
+
+import functools
+import inspect
+import sys
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, ClassVar
+
+import luigi
+from luigi.task import flatten
+
+from etl.core import events, observation, run
+from etl.core.code import code_of, users_classes
+from etl.core.digests import input_digest, is_secret
+from etl.core.errors import EtlError, hide_passwords
+from etl.core.receipt import Receipt, Recipe
+from etl.core.settings import Section
+from etl.engine import project_files
+from etl.engine.declared import declared_inputs
+from etl.storage import disk, faults
+from etl.storage.files import File
+from etl.storage.target import OnDisk, Target
+
+
+class SourceParameter(luigi.OptionalStrParameter):
+    """Says where data comes from, not which data it is: it is in no path and no receipt."""
+
+    def __init__(self, description: str = "Import this local file instead of fetching.") -> None:
+        super().__init__(default=None, positional=False, description=description)
+
+
+@dataclass
+class Build:
+    """What one call of `build()` works with."""
+
+    recipe: Recipe
+    scratch: Path
+    next_progress: float = field(default_factory=lambda: time.monotonic() + 0.5)
+    # What earlier builds read, if this one adds to their output.
+    inherited: list[dict[str, Any]] = field(default_factory=list)
+    # Whether `build()` has run the checks itself, through `stage()`.
+    has_staged: bool = False
+
+
+class TaskDefinition(luigi.Task):
+    # A parameter with no default takes the setting of the same name from this section.
+    settings: ClassVar[type[Section] | None] = None
+    # Names the task's folders and its warehouse setting. By default, its package.
+    pipeline: ClassVar[str]
+    # This task's failure holds back only other isolated tasks, if a later task collects it.
+    isolated: ClassVar[bool] = False
+    # After publishing, fail with the messages of the isolated tasks that failed upstream.
+    collects_failures: ClassVar[bool] = False
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._build: Build
+        self._facts: dict[str, Any] = {}
+
+    # What a pipeline overrides
+
+    def build(self) -> None:
+        """Compute the outputs. They are published once this has returned and the checks pass."""
+        raise NotImplementedError(f"{self.task_family} has an output and no build()")
+
+    def expand(self) -> Any:
+        """More tasks to require, derived from the outputs of `requires()`."""
+        return []
+
+    def depends_on(self) -> Mapping[str, object]:
+        """Values that shape the output and cannot be observed, by name. A change rebuilds it."""
+        return {}
+
+    def max_age(self) -> timedelta | None:
+        """Build again once the output is this old, unless it was recorded as `final`.
+
+        Zero means once per run, and None never.
+        """
+        return None
+
+    def byproducts(self) -> list[Target]:
+        """Outputs that no other task reads."""
+        return []
+
+    def reads(self) -> Any:
+        """Depend on these targets instead of on the required tasks.
+
+        Use it to load the last good download when today's fetch fails.
+        """
+        return None
+
+    def output_folder(self) -> str:
+        """Its folder within the pipeline's, so tasks with other parameters never share a file."""
+        values = "_".join(disk.safe_name(value) for value in self.identity.values())
+        return disk.safe_name(values) if len(values) > 160 else values
+
+    # What a pipeline calls
+
+    def staged(self, name: str) -> File:
+        return self._file("staged", name)
+
+    def report(self, name: str) -> File:
+        return self._file("reports", name)
+
+    @property
+    def scratch(self) -> Path:
+        """A temporary folder, for the length of `build()`."""
+        self._build.scratch.mkdir(parents=True, exist_ok=True)
+        return self._build.scratch
+
+    def sql(self, name: str) -> str:
+        """The text of a .sql file beside this task's module, or in a folder below that."""
+        files = filter(None, (_file_of(cls) for cls in users_classes(type(self))))
+        with observation.untracked():
+            places = [f"{'*/' * depth}{name}" for depth in range(3)]
+            found = (path for file in files for at in places for path in file.parent.glob(at))
+            path = next(found, None)
+        if path is None:
+            raise EtlError(f"{self.task_family} has no {name} beside it.")
+        return read_query(path)
+
+    def record(self, **facts: Any) -> None:
+        """Keep JSON values in the receipt. Counts named `rows...` are also printed."""
+        self.facts.update(facts)
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What its last build in this process has recorded."""
+        return self._facts
+
+    def progress(self, done: float, total: float | None = None, message: str = "") -> None:
+        """Show progress in luigid and on a terminal. Cheap enough for any loop."""
+        if time.monotonic() < self._build.next_progress:
+            return
+        self._build.next_progress = time.monotonic() + 0.5
+        fraction = min(done / total, 1.0) if total else None
+        events.emit(events.TaskProgressed(self, fraction, message))
+        if fraction is not None and self.set_progress_percentage:
+            self.set_progress_percentage(round(100 * fraction))
+        if message and self.set_status_message:
+            self.set_status_message(message)
+
+    @property
+    def is_forced(self) -> bool:
+        """Whether this run was told to build the task again, whatever it has."""
+        return self.task_family in run.current().options.force
+
+    def failures(self) -> list[str]:
+        """Why this isolated task has no new output in this run. Empty if all went well."""
+        return faults.recall(self.task_id) if run.current().collecting and self.isolated else []
+
+    @property
+    def identity(self) -> dict[str, str]:
+        """The parameters that say which data this is."""
+        return self._identity
+
+    # The engine's side. Only etl's own kinds of task override these.
+
+    # Whether what `build()` reads counts as its input.
+    _is_observed: ClassVar[bool] = True
+
+    @functools.cached_property
+    def _identity(self) -> dict[str, str]:
+        return {
+            name: parameter.serialize(getattr(self, name))
+            for name, parameter in self.get_params()
+            if parameter.significant and not isinstance(parameter, SourceParameter)
+        }
+
+    @functools.cached_property
+    def _label(self) -> str:
+        values = ", ".join(f"{name}={value}" for name, value in self._identity.items() if value)
+        return hide_passwords(f"{self.task_family}({values})")
+
+    def _key(self, layer: str, name: str) -> str:
+        return "/".join(filter(None, [layer, self.pipeline, self.output_folder(), name]))
+
+    def _file(self, layer: str, name: str) -> File:
+        # Luigi and the walk ask for an output many times, and paths are slow to make.
+        return run.current().once((self, layer, name), lambda: File(self._key(layer, name)))
+
+    def _targets(self) -> list[Target]:
+        """Its outputs, and then its by-products."""
+        return [*flatten(self.output()), *self.byproducts()]
+
+    def _recipe(self, inputs: dict[str, str]) -> Recipe:
+        """Given the digests of the tasks that it requires."""
+        settings = declared_inputs(type(self)) | named_digests("setting", self.depends_on())
+        if (read := self.reads()) is not None:
+            inputs = {target.key: content for target in flatten(read) if (content := target.digest)}
+        return Recipe(self._label, code_of(type(self)).digest, settings, inputs)
+
+    def _compute(self) -> None:
+        """Run `build()` and the checks."""
+        self.build()
+
+    def _publish(self, targets: list[Target], receipt: Receipt) -> None:
+        # The output goes last: whoever sees it can rely on the by-products too.
+        for target in reversed(targets):
+            if not isinstance(target, OnDisk):
+                raise EtlError(f"{self.task_family} outputs {target}. Make it an etl.LoadTask.")
+            target.publish(receipt)
+
+    def __repr__(self) -> str:
+        return self._label
+
+
+def label(task: luigi.Task) -> str:
+    """How messages, receipts and the history name a task."""
+    return task._label if isinstance(task, TaskDefinition) else str(task)
+
+
+def reader(task: TaskDefinition) -> observation.Reader:
+    return observation.Reader(label(task), code_of(type(task)).project)
+
+
+def named_digests(kind: str, values: Mapping[str, object]) -> dict[str, str]:
+    return {
+        f"{kind} {name}": input_digest(v) for name, v in values.items() if not is_secret(name, v)
+    }
+
+
+def read_query(path: Path) -> str:
+    text = path.read_text(encoding="utf-8-sig")
+    project_files.note_files_in_query(text)
+    return text
+
+
+def pipeline_of(module: str) -> str:
+    """`etl.mlb.tasks` belongs to mlb, and a user's `orders.tasks` or `orders.py` to orders."""
+    if module in ("__main__", "__mp_main__"):
+        return Path(getattr(sys.modules[module], "__file__", "main")).stem
+    return module.removeprefix("etl.").partition(".")[0]
+
+
+def _file_of(cls: type) -> Path | None:
+    file = getattr(inspect.getmodule(cls), "__file__", None)
+    return Path(file) if file else None

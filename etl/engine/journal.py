@@ -1,0 +1,149 @@
+"""Keeps a journal of each run, however it was started: a file of JSON lines per run.
+
+The scheduling process holds a lock on the file, so one with no last line and no lock was killed.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import socket
+import threading
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import luigi
+
+from etl.core import events, run
+from etl.core.errors import hide_passwords
+from etl.core.settings import data_dir, section_values
+from etl.engine.definition import TaskDefinition, label, pipeline_of
+from etl.engine.fetch import Fetch
+from etl.storage import disk
+
+FORMAT = 1
+# Beside a pipeline's journals: when a fetch last brought something new.
+NEW_DATA = "new-data"
+
+_closers: list[threading.Thread] = []
+
+
+def folder(pipeline: str) -> Path:
+    return data_dir() / "history" / disk.safe_name(pipeline)
+
+
+def name_of(package: str, family: str) -> str:
+    """The `[pipelines.NAME]` that runs this task with no options; else the task's own package."""
+    for name, entry in section_values("pipelines").items():
+        module, _, task = str(entry.get("task") if isinstance(entry, dict) else "").partition(":")
+        if (pipeline_of(module), task) == (package, family) and not entry.get("options"):
+            return name
+    return package
+
+
+def journal_name(started: datetime, pid: int) -> str:
+    return f"{started:%Y%m%dT%H%M%S.%fZ}-{pid}.jsonl"
+
+
+def header(pipeline: str, task: str, started: datetime) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "pipeline": pipeline,
+        "root": task,
+        "started": started.isoformat(),
+        "host": socket.gethostname(),
+    }
+
+
+def append(path: Path | str, **entry: Any) -> None:
+    # One write in append mode, so that the lines of several workers never mix.
+    with open(path, "ab", buffering=0) as file:  # noqa: PTH123
+        file.write(_line(**entry))
+
+
+def _line(**entry: Any) -> bytes:
+    return json.dumps(entry, default=str).encode() + b"\n"
+
+
+def settle(seconds: float | None = None) -> None:
+    """Wait until the journals of this process's finished runs have their last line."""
+    while _closers:
+        _closers.pop().join(seconds)
+
+
+def lines(path: Path) -> list[dict[str, Any]]:
+    """The entries of a journal of this process, once its run is over."""
+    settle()
+    try:
+        return list(entries(path.read_bytes()))
+    except OSError:
+        return []
+
+
+def entries(content: bytes) -> Iterator[dict[str, Any]]:
+    for line in content.splitlines():
+        # A full disk or a power cut can leave half a line.
+        with contextlib.suppress(ValueError, TypeError):
+            yield dict(json.loads(line))
+
+
+def keep(event: events.Event) -> None:
+    """Write an event to the journal of the run under way."""
+    this_run = run.current()
+    if this_run.is_scheduling and not this_run.journal:
+        _open(this_run, event.task)
+    if not (this_run.journal and (entry := _entry(event))):
+        return
+    # A read-only data folder can still answer that there is nothing to do.
+    with contextlib.suppress(OSError):
+        append(this_run.journal, **entry)
+        if isinstance(event.task, Fetch) and entry.get("status") == "built":
+            Path(this_run.journal).with_name(NEW_DATA).write_text(datetime.now(UTC).isoformat())
+
+
+def _entry(event: events.Event) -> dict[str, Any] | None:
+    task = label(event.task)
+    match event:
+        case events.TaskStarted():
+            return {"task": task, "status": "running", "started": datetime.now(UTC).isoformat()}
+        case events.TaskFinished(_, status, seconds, facts):
+            shown = {k: v for k, v in facts.items() if k.startswith("rows") or k == "checks"}
+            return {"task": task, "status": status, "seconds": round(seconds, 3), **shown}
+        case events.TaskFailed(_, error, seconds):
+            took = {} if seconds is None else {"seconds": round(seconds, 3)}
+            message = hide_passwords(str(error)) or repr(error)
+            return {"task": task, "status": "failed", "error": message, **took}
+        case events.TaskCompleted():
+            return {"done": task}
+    return None
+
+
+def _open(this_run: run.Run, task: luigi.Task) -> None:
+    """Start the journal at the first sight of one of our tasks."""
+    root = this_run.once("root", lambda: task)
+    pipeline = this_run.options.pipeline
+    if not pipeline and isinstance(task, TaskDefinition):
+        pipeline = name_of(task.pipeline, root.task_family)
+    if not pipeline:
+        return
+    path = folder(pipeline) / journal_name(this_run.started, os.getpid())
+    this_run.journal = str(path)
+    this_run.hand_over()
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        holder = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        fcntl.flock(holder, fcntl.LOCK_EX)
+        closer = threading.Thread(target=_close, args=[this_run.heartbeat, holder])
+        _closers[:] = [*filter(threading.Thread.is_alive, _closers), closer]
+        closer.start()
+        append(path, **header(pipeline, label(root), this_run.started))
+
+
+def _close(heartbeat: threading.Thread, holder: int) -> None:
+    heartbeat.join()
+    # Not by its path: `luigi.build()` has returned, and its caller may be removing the folder.
+    with contextlib.suppress(OSError):
+        os.write(holder, _line(ended=datetime.now(UTC).isoformat()))
+    os.close(holder)

@@ -1,0 +1,79 @@
+"""Turns Luigi's events, which cover plain Luigi tasks too, into etl's."""
+
+import functools
+from typing import Any
+
+import luigi
+
+from etl.core import events, run
+from etl.core.errors import EtlError
+from etl.engine import mistakes, plain
+from etl.engine.definition import TaskDefinition, label
+from etl.storage import disk
+
+_last_reported: list[tuple[luigi.Task, object]] = []
+
+
+def report_failure(task: luigi.Task, error: Any, seconds: float | None = None) -> None:
+    """Once, although the engine and then Luigi may each see the same error."""
+    if (task, error) not in _last_reported:
+        _last_reported[:] = [(task, error)]
+        cause = error if isinstance(error, str) else mistakes.explain(task, error)
+        events.emit(events.TaskFailed(task, cause, seconds))
+
+
+def _discovered(task: luigi.Task, needed: luigi.Task) -> None:
+    events.emit(events.TaskScheduled(task))
+    events.emit(events.TaskScheduled(needed))
+
+
+def _present(task: luigi.Task) -> None:
+    _clear_abandoned(task)
+    events.emit(events.TaskScheduled(task))
+    events.emit(events.TaskCompleted(task))
+
+
+def _missing(task: luigi.Task) -> None:
+    """An external task is not complete, or some task's `complete()` has raised."""
+    try:
+        if not task.complete():
+            raise EtlError(f"{label(task)} is an outside input that does not exist.")
+    # Luigi's event does not carry the error.
+    except Exception as error:
+        report_failure(task, error)
+
+
+def _started(task: luigi.Task) -> None:
+    _clear_abandoned(task)
+    if not isinstance(task, TaskDefinition):
+        events.emit(events.TaskStarted(task))
+        plain.note_run(task)
+
+
+def _timed(task: luigi.Task, seconds: float) -> None:
+    if not isinstance(task, TaskDefinition):
+        plain.note_run(task)
+        events.emit(events.TaskFinished(task, "built", seconds))
+
+
+def _clear_abandoned(task: luigi.Task) -> None:
+    if isinstance(task, TaskDefinition):
+        run.current().once("cleared", disk.clear_abandoned)
+
+
+@functools.cache
+def listen() -> None:
+    handlers: dict[str, Any] = {
+        luigi.Event.DEPENDENCY_DISCOVERED: _discovered,
+        luigi.Event.DEPENDENCY_PRESENT: _present,
+        luigi.Event.DEPENDENCY_MISSING: _missing,
+        luigi.Event.START: _started,
+        luigi.Event.PROCESSING_TIME: _timed,
+        luigi.Event.SUCCESS: lambda task: events.emit(events.TaskCompleted(task)),
+        luigi.Event.FAILURE: report_failure,
+        luigi.Event.PROCESS_FAILURE: report_failure,
+        luigi.Event.TIMEOUT: report_failure,
+        luigi.Event.BROKEN_TASK: report_failure,
+    }
+    for event, handler in handlers.items():
+        luigi.Task.event_handler(event)(handler)

@@ -1,0 +1,240 @@
+"""Notices which of the user's files and folders a task reads.
+
+Python reports each file that it opens to an audit hook. DuckDB and Arrow open files in C++, out of
+its sight, so a file also counts as read when a query or the task's code names it.
+"""
+
+import contextlib
+import functools
+import glob
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from etl.core import observation, source
+from etl.core.digests import digest, file_digest, file_version, is_secret_variable
+from etl.core.observation import BuildScope, Observation, Reader
+from etl.core.settings import config_path, data_dir
+
+_MISSING = "missing"
+# A file up to this size is hashed in every run. A larger one only if its size or times differ.
+_SMALL_BYTES = 1 << 20
+_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/run/", "/System/", "/Library/")
+_CODE = (".py", ".pyc", ".so")
+_SECRETS = (".pem", ".key", ".env", ".crt", ".p12")
+_QUOTED = re.compile(r"'([^'\n]{1,1000})'")
+_FILE_NAME = re.compile(r"[^\n\0']{1,1000}\.[A-Za-z]\w{0,9}")
+
+
+@dataclass(frozen=True)
+class _PathRead(Observation):
+    # Whether the name starts at the task's project, and not at the working directory.
+    in_project: bool = False
+
+    def path(self, reader: Reader) -> Path:
+        return reader.project / self.name if self.in_project else Path(self.name)
+
+    def as_input_of(self, build: BuildScope) -> Self | None:
+        path, project = Path(os.path.abspath(self.name)), build.reader.project  # noqa: PTH100
+        if self._is_output(path, build) or not _may_be_input(path, project):
+            return None
+        if Path(self.name).is_absolute() and path.is_relative_to(project):
+            return replace(self, name=str(path.relative_to(project)), in_project=True)
+        return self
+
+    def _is_output(self, path: Path, build: BuildScope) -> bool:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class FileRead(_PathRead):
+    kind = "file"
+    # Of a large file, which is not read again while this stays the same.
+    version: str = ""
+
+    @classmethod
+    def at(cls, name: str) -> Self | None:
+        path = Path(name).absolute()
+        if not path.exists():
+            return cls(name, _MISSING)
+        if not (path.is_file() and os.access(path, os.R_OK)):
+            return None
+        is_large = path.stat().st_size > _SMALL_BYTES
+        return cls(name, file_digest(path), version=digest(file_version(path)) if is_large else "")
+
+    def has_changed(self, reader: Reader) -> bool:
+        path = self.path(reader).absolute()
+        if not path.is_file():
+            return self.digest != _MISSING
+        return digest(file_version(path)) != self.version and file_digest(path) != self.digest
+
+    def _is_output(self, path: Path, build: BuildScope) -> bool:
+        # One that has gone since was temporary.
+        return str(path) in build.written or (self.digest != _MISSING and not path.exists())
+
+
+@dataclass(frozen=True)
+class FolderRead(_PathRead):
+    """The names in a folder, or those that match a pattern."""
+
+    kind = "folder"
+
+    @classmethod
+    def at(cls, pattern: str) -> Self:
+        return cls(pattern, _listing(Path(pattern)))
+
+    def has_changed(self, reader: Reader) -> bool:
+        return _listing(self.path(reader)) != self.digest
+
+    def _is_output(self, path: Path, build: BuildScope) -> bool:
+        return any(Path(written).parent == path.parent for written in build.written)
+
+    def __str__(self) -> str:
+        return f"list of files {self.name}"
+
+
+def _listing(pattern: Path) -> str:
+    names = (os.path.basename(path) for path in _matches(str(pattern)))  # noqa: PTH119
+    return digest([name for name in names if name not in ("__pycache__", data_dir().name)])
+
+
+def _matches(pattern: str) -> list[str]:
+    return sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207
+
+
+def _may_be_input(path: Path, project: Path) -> bool:
+    """Not the data folder, a settings file, a secret, or a part of the system or of a library."""
+    text = str(path)
+    if path.resolve().is_relative_to(data_dir()) or path == config_path().absolute():
+        return False
+    if text.endswith(_SECRETS) or (path.suffix != ".sql" and _names_a_secret(path)):
+        return False
+    homes = [home for home in (project, Path.cwd()) if home.name and path.is_relative_to(home)]
+    if homes and source.is_installed(text) == source.is_installed(f"{homes[0]}/"):
+        path = path.relative_to(homes[0])
+    elif text.startswith(_SYSTEM) or source.is_installed(text):
+        return False
+    return not any(part.startswith(".") for part in path.parts)
+
+
+def _names_a_secret(path: Path) -> bool:
+    """As in `token.txt`. A table such as `sort_keys.csv` is data, whatever its name."""
+    return path.suffix not in (".csv", ".tsv", ".parquet") and is_secret_variable(path.stem)
+
+
+def note_file(path: str | os.PathLike[str]) -> None:
+    """Say that a file is being read."""
+    name = os.path.normpath(path)
+    if not (observation.is_recording() and name.startswith(f"{data_dir()}/")):
+        observation.note(FileRead.kind, name, functools.partial(_observe, FileRead, name))
+
+
+def _observe(kind: type[FileRead | FolderRead], name: str) -> Observation | None:
+    # A build reads much of the data folder, and hashing that would be wasted.
+    if observation.is_recording() and Path(name).resolve().is_relative_to(data_dir()):
+        return None
+    return kind.at(name)
+
+
+def note_files_in_query(sql: str) -> None:
+    """Say that the files whose names a query quotes are being read."""
+    if not observation.is_recording():
+        return
+    inside = f"{data_dir()}/"
+    for text in set(_QUOTED.findall(sql)):
+        if not text.startswith(inside):
+            for read in _reads_of(text, Path()):
+                observation.note(read.kind, read.name, functools.partial(replace, read))
+
+
+def named_in_code(texts: Iterable[tuple[Path, str]]) -> list[Observation]:
+    """The files that these texts of a module name, beside it or in the working directory."""
+    return [
+        read
+        for folder, text in texts
+        for name in {text, *_QUOTED.findall(f"'{text}'"), *_QUOTED.findall(text)}
+        # After an f-string's placeholder, a name starts with a slash.
+        for read in _reads_of(name, Path()) or _reads_of(name.lstrip("/"), folder)
+    ]
+
+
+def versions(reads: Iterable[Observation]) -> dict[Observation, object]:
+    """For each of these files or lists of files, a value that changes when it is written."""
+    paths = {read: Path(read.name) for read in reads}
+    return {r: file_version(p) if p.is_file() else _listing(p) for r, p in paths.items()}
+
+
+def _reads_of(text: str, folder: Path) -> list[Observation]:
+    if not _FILE_NAME.fullmatch(text) or text.endswith(_CODE) or "://" in text:
+        return []
+    reads: list[Observation | None] = []
+    with observation.untracked(), contextlib.suppress(OSError):
+        if Path(name := os.path.normpath(folder / text)).is_file():
+            reads = [_observe(FileRead, name)]
+        # A bare `*.csv` is meant for some other folder.
+        elif re.match(r"[^*?\[]*\w[^*?\[]*[*?\[]", text) and (found := _matches(name)):
+            reads = [_observe(FolderRead, name), *(_observe(FileRead, path) for path in found)]
+    return [read for read in reads if read]
+
+
+@functools.cache
+def watch() -> None:
+    """From now on, hear of each file that this process opens."""
+    source.keep_imported()
+    sys.addaudithook(_hear)
+
+
+def _hear(event: str, arguments: tuple[Any, ...]) -> None:
+    if (handle := _HANDLERS.get(event)) and observation.is_tracking():
+        # An error here would be raised by the call that is being reported.
+        with contextlib.suppress(OSError, ValueError, SyntaxError):
+            handle(*arguments)
+
+
+def _opened(path: object, mode: object = None, flags: int = os.O_RDONLY) -> None:
+    if flags & (os.O_WRONLY | os.O_RDWR):
+        _changed(path)
+    else:
+        for name in _names(path):
+            note_file(name)
+
+
+def _listed(folder: object) -> None:
+    for name in _names("." if folder is None else folder):
+        pattern = os.path.normpath(f"{glob.escape(name)}/*")
+        observation.note(FolderRead.kind, pattern, functools.partial(_observe, FolderRead, pattern))
+
+
+def _changed(*paths: object) -> None:
+    observation.note_written(os.path.abspath(name) for name in _names(*paths))  # noqa: PTH100
+
+
+def _executed(code: Any) -> None:
+    file = getattr(code, "co_filename", "")
+    if file.endswith(".py") and not source.is_installed(file):
+        with observation.untracked():
+            source.keep(file)
+
+
+def _names(*paths: object) -> Iterator[str]:
+    for path in paths:
+        if isinstance(path, str | bytes | os.PathLike):
+            name = os.fsdecode(path)
+            if not name.endswith(_CODE) and not name.startswith(_SYSTEM[:3]):
+                yield name
+
+
+_HANDLERS: dict[str, Any] = {
+    "open": _opened,
+    "etl.file_digest": _opened,
+    "sqlite3.connect": _opened,
+    "os.listdir": _listed,
+    "os.scandir": _listed,
+    "os.rename": _changed,
+    "os.remove": _changed,
+    "exec": _executed,
+}

@@ -1,0 +1,130 @@
+"""The base class of every task: where Luigi's calls reach the engine."""
+
+import functools
+import re
+from collections.abc import Generator
+from typing import Any
+
+import luigi
+from luigi.task import flatten
+
+from etl.core import events, luigi_internals, observation, run
+from etl.core.digests import digest
+from etl.core.errors import EtlError, hide_passwords
+from etl.core.settings import data_dir, warehouse_url
+from etl.engine import build, mistakes
+from etl.engine.definition import TaskDefinition, pipeline_of
+from etl.engine.luigi_events import report_failure
+from etl.engine.walk import Walk
+from etl.storage import faults
+from etl.storage.files import File
+
+
+class Task(TaskDefinition):
+    """A Luigi task that is complete while its code and all that it read are unchanged.
+
+    Declare `requires()` and `output()` as in Luigi, and do the work in `build()`. A task with no
+    output just groups the tasks that it requires.
+    """
+
+    _has_chosen_pipeline = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls._has_chosen_pipeline = "pipeline" in vars(cls) or cls._has_chosen_pipeline
+        if not cls._has_chosen_pipeline:
+            cls.pipeline = pipeline_of(cls.__module__)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.task_id = f"{self.task_id}_{_place(self.pipeline)}"
+
+    @classmethod
+    @functools.cache
+    def get_params(cls) -> list[tuple[str, luigi.Parameter[Any]]]:
+        # Luigi scans the whole class for these, several times for each instance.
+        return list(super().get_params())
+
+    @classmethod
+    def get_param_values(cls, params: Any, args: Any, kwargs: Any) -> Any:
+        mistakes.require_free_names(cls)
+        if cls.settings is not None and (names := cls.settings.model_fields.keys() & dict(params)):
+            positional = [name for name, parameter in params if parameter.positional]
+            if len(args) <= len(positional) and not kwargs.keys() & positional[: len(args)]:
+                args, kwargs = (), {**dict(zip(positional, args, strict=False)), **kwargs}
+            options = {name: kwargs[name] for name in names & kwargs.keys()}
+            for name, parameter in params:
+                if name in names - options.keys() and parameter.has_task_value(
+                    cls.task_family, name
+                ):
+                    options[name] = parameter.task_value(cls.task_family, name)
+            # They count as parameters, and not as settings that a build read.
+            with observation.untracked():
+                chosen = cls.settings.load().overridden(options)
+                kwargs = {**kwargs, **{name: getattr(chosen, name) for name in names}}
+        return super().get_param_values(params, args, kwargs)
+
+    def input(self) -> Any:
+        # Whatever decides which tasks are required counts through their outputs.
+        with observation.untracked():
+            return super().input()
+
+    def complete(self) -> bool:
+        walk = Walk.of_run()
+        if not (luigi_internals.is_checking_around_a_task() and build.catch_up(self)):
+            walk.judge(self)
+            if error := walk.error_of(self):
+                report_failure(self, error)
+                raise error
+        return walk.judge(self).settled
+
+    def deps(self) -> Any:
+        this_run = run.current()
+        if self.collects_failures and this_run.pid and not this_run.collecting:
+            this_run.collecting = True
+            this_run.hand_over()
+        events.emit(events.TaskScheduled(self))
+        return super().deps()
+
+    def process_resources(self) -> Any:
+        if luigi_internals.is_collecting_a_result():
+            # Workers that are forked from here on inherit the verdict, and need not work it out.
+            Walk.of_run().judge(self)
+        return super().process_resources()
+
+    def run(self) -> Generator[Any, Any, None]:
+        if type(self).expand is not Task.expand:
+            # `expand()` may read these whenever the graph is looked at.
+            for target in flatten(self.input()):
+                if type(target) is File:
+                    target.keep()
+        if children := flatten(self.expand()):
+            yield luigi.DynamicRequirements(children, lambda _: self._are_complete(children))
+        build.execute(self)
+
+    def _are_complete(self, children: list[luigi.Task]) -> bool:
+        """If not, Luigi schedules them, and calls `run()` again once they have had their turn."""
+        this_run, walk = run.current(), Walk.of_run()
+        key = f"expansion of {self.task_id}"
+        asked = [digest([this_run.started, [child.task_id for child in children]])]
+        if all(walk.judge(child).settled for child in children) or faults.recall(key) == asked:
+            # Asking Luigi twice for the same tasks would go on for ever.
+            for child in children:
+                build.catch_up(child)
+            return True
+        faults.record(key, asked)
+        return False
+
+    def on_failure(self, exception: BaseException) -> str:
+        if isinstance(exception, EtlError):
+            return str(exception)
+        return hide_passwords(super().on_failure(exception))
+
+
+def _place(pipeline: str) -> str:
+    """One luigid may serve several data folders and warehouses, whose tasks are not the same."""
+
+    def compute() -> str:
+        return digest([data_dir(), re.sub(r"//.*@|\?.*", "", warehouse_url(pipeline))])[:8]
+
+    return run.current().once(("place", pipeline), compute)

@@ -1,0 +1,37 @@
+"""Users' files as an Arrow table."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from etl.core import duck
+from etl.core.errors import EtlError, one_line
+from etl.sources.tables.columns import Declaration, names
+from etl.sources.tables.reading import read
+from etl.sources.tables.spelling import Spelling
+
+if TYPE_CHECKING:
+    import pyarrow
+
+
+def to_arrow(
+    paths: Sequence[Path], columns: Declaration | None = None, spelling: Spelling | None = None
+) -> "pyarrow.Table":
+    """All their rows. One that cannot be read or typed is an error, as there is no quarantine."""
+    import pyarrow
+
+    with tempfile.TemporaryDirectory() as folder, duck.connect(Path(folder)) as db:
+        table = read(paths, Path(folder), names(columns or {}))
+        if columns:
+            table = table.typed(columns, spelling)
+        if not table.columns:
+            return pyarrow.table({})
+        faulty = f"SELECT _file, _row, _fault FROM ({table.sql}) WHERE _fault IS NOT NULL"
+        for file, row, fault in db.execute(f"{faulty} ORDER BY ALL LIMIT 1").fetchall():
+            raise EtlError(
+                f"In {file}, row {row:,}: {one_line(fault)}. To set such rows aside, read the "
+                "file through an etl.SqlTask or an etl.LoadTask."
+            )
+        picks = ", ".join(map(duck.name, table.columns))
+        return db.sql(f"SELECT {picks} FROM ({table.sql})").to_arrow_table()

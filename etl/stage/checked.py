@@ -1,0 +1,33 @@
+"""What the tasks that produce rows share: their checks and their quarantine."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from etl.core.receipt import Receipt
+from etl.engine.task import Task
+from etl.sources.tables import snake_case
+from etl.stage.checks import Check
+from etl.storage.files import File
+from etl.storage.target import Target
+
+
+class CheckedTask(Task):
+    checks: ClassVar[Sequence[Check]] = ()
+
+    @property
+    def quarantine(self) -> File:
+        """The file of the rows that it has set aside."""
+        return self._file("quarantine", f"{snake_case(self.task_family)}.parquet")
+
+    def _checks_rows(self) -> bool:
+        return True
+
+    def _targets(self) -> list[Target]:
+        return [*super()._targets(), *([self.quarantine] if self._checks_rows() else [])]
+
+    def _publish(self, targets: list[Target], receipt: Receipt) -> None:
+        super()._publish(targets, receipt)
+        if not self._checks_rows():
+            # The rows that checks since removed had set aside are in the table now.
+            self.quarantine.discard()
+            self.quarantine.location.unlink(missing_ok=True)

@@ -1,0 +1,217 @@
+"""Runs checks on rows, and gathers those that are set aside with their places and reasons."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from etl.core import duck
+from etl.core.errors import EtlError, one_line
+from etl.core.log import log
+from etl.engine.definition import label
+from etl.engine.task import Task
+from etl.sources.tables import Table
+from etl.sources.tables.table import as_json
+from etl.sources.tables.text import row_group
+from etl.stage import quarantine
+from etl.stage.checks import QUARANTINED_SHARE, Check, Counts, quarantined_at_most
+from etl.stage.rows import new_file
+
+_SAMPLES = 3
+# A batch of at least this many rows is refused if most of them are bad.
+_LARGE_BATCH = 100
+
+
+class Checker:
+    """Its methods take and give rows as SELECTs with the columns `_file` and `_row`."""
+
+    def __init__(
+        self, db: duck.Connection, task: Task, tables: Iterable[Table], checks: Sequence[Check]
+    ) -> None:
+        if not any(check.name.startswith(QUARANTINED_SHARE) for check in checks):
+            checks = [*checks, quarantined_at_most()]
+        self.checks = list(dict.fromkeys(checks))
+        self._db, self._task = db, task
+        self._tables = list({id(table): table for table in tables}.values())
+        # SELECTs of the `_file`, `_row`, `reason` and `original` of the rows set aside.
+        self._rejects: list[str] = []
+        # A SELECT of them in the quarantine's layout, once `gather()` has been called.
+        self.quarantined = quarantine.NO_ROWS
+
+    def set_aside_faults(self) -> bool:
+        """Set aside the rows that could not be read or typed. False if there is none."""
+        faulty = " UNION ALL ".join(
+            f"SELECT _file, _row, _fault AS reason FROM ({table.sql}) WHERE _fault IS NOT NULL"
+            for table in self._tables
+        )
+        [(count,)] = self._rows(f"CREATE TABLE faults AS {faulty}")
+        if count:
+            self._rejects.append("SELECT *, NULL AS original FROM faults")
+        return bool(count)
+
+    def require_columns(self, columns: Sequence[str]) -> None:
+        present = {name.lower() for name in columns}
+        for check in self.checks:
+            for name in check.columns:
+                if name.lower() not in present:
+                    raise EtlError(
+                        f"The check {check.name} needs a column {name}, "
+                        f"and the columns are: {', '.join(columns)}."
+                    )
+
+    def write(self, rows: str, to: Path) -> str:
+        """Write the rows as Parquet, and return a SELECT of that file."""
+        longest = max(self._tables, key=lambda table: table.size / max(table.rows, 1))
+        options = f"FORMAT parquet, USE_TMP_FILE false, {row_group(longest.size, longest.rows)}"
+        # Threads would shuffle groups, reorder sums and move the bounds of row groups, and equal
+        # inputs must give equal files.
+        self._db.execute("SET threads = 1")
+        self._db.execute(f"COPY (\n{rows}\n) TO {duck.literal(str(to))} ({options})")
+        self._db.execute("RESET threads")
+        return f"SELECT * FROM {duck.parquet(to)}"
+
+    def numbered(self, rows: str) -> str:
+        """The rows in a file of their own, with `_n` for each one's number."""
+        self.write(rows, path := new_file(self._task.scratch))
+        return f"SELECT *, file_row_number AS _n FROM {duck.parquet(path)}"
+
+    def audit(self, rows: str, checks: Iterable[Check]) -> tuple[int, dict[Check, int]]:
+        """The number of rows, and of those that break each check, in one pass."""
+        import duckdb
+
+        measures = {check: _breaches(check) for check in checks if not check.judge}
+        try:
+            [(count, *failed)] = self._rows(
+                f"SELECT {', '.join(['count(*)', *measures.values()])} FROM (\n{rows}\n)"
+            )
+        except duckdb.Error:
+            for check, measure in measures.items():
+                try:
+                    self._rows(f"SELECT {measure} FROM (\n{rows}\n)")
+                except duckdb.Error as error:
+                    cause = str(error).partition("\n\nLINE")[0]
+                    raise EtlError(f"The check {check.name} cannot be run. {cause}") from None
+            raise
+        return count, dict(zip(measures, failed, strict=True))
+
+    def sift(
+        self, numbered: str, columns: Sequence[str], checks: Iterable[Check]
+    ) -> tuple[str, dict[Check, int]]:
+        """Set aside the rows that break these checks, each for the first that it breaks."""
+        sifted, counts = f"sifted_{len(self._rejects)}", {}
+        self._db.execute(f"CREATE TABLE {sifted} (_n BIGINT, reason VARCHAR)")
+        # A row that is bad in itself must not displace a good one with the same key.
+        for check in sorted(checks, key=lambda check: check.is_key):
+            left = f"FROM ({numbered}) ANTI JOIN {sifted} USING (_n)"
+            [(counts[check],)] = self._rows(
+                f"INSERT INTO {sifted} SELECT _n, reason FROM ({_breaking(check, left)})"
+            )
+        self._rejects.append(
+            f"SELECT _file, _row, s.reason, {as_json(tuple(columns), 'r')} AS original "
+            f"FROM ({numbered}) r JOIN {sifted} s USING (_n)"
+        )
+        bad = self.write(f"FROM {sifted}", new_file(self._task.scratch))
+        return f"FROM ({numbered}) WHERE _n NOT IN (SELECT _n FROM ({bad}))", counts
+
+    def gather(self) -> int:
+        """Give the rows set aside their original values, and count them."""
+        nothing = "SELECT '' AS _file, 0 AS _row, '' AS reason, '' AS original WHERE false"
+        rejects = " UNION ALL ".join([nothing, *self._rejects])
+        [(count,)] = self._rows(f"CREATE TABLE rejects AS {rejects}")
+        if count:
+            originals = " UNION ALL ".join(table.originals("rejects") for table in self._tables)
+            self.quarantined = f"""
+                SELECT {duck.literal(label(self._task))} AS task, _file AS source_file,
+                    _row AS source_row, reason, coalesce(o.original, r.original) AS original
+                FROM rejects r
+                LEFT JOIN (SELECT DISTINCT ON (_file, _row) * FROM ({originals})) o
+                    USING (_file, _row)
+            """
+        return int(count)
+
+    def require_mostly_good_files(self, good: str) -> None:
+        """One broken batch would hardly show in the share of a large table."""
+        [check] = [check for check in self.checks if check.name.startswith(QUARANTINED_SHARE)][:1]
+        found = self._rows(f"""
+            SELECT _file, sum(bad), count(*)
+            FROM (SELECT _file, 1 AS bad FROM rejects UNION ALL SELECT _file, 0 FROM ({good}))
+            GROUP BY _file HAVING count(*) >= {_LARGE_BATCH} AND 2 * sum(bad) > count(*)
+            ORDER BY _file""")
+        for file, bad, read in found:
+            counts = Counts(self._task, read - bad, bad, read, None)
+            if check.judge and check.action == "fail" and (complaint := check.judge(counts)):
+                samples = self._samples(f"FROM rejects WHERE _file = {duck.literal(file)}")
+                raise _failure([f"{check.name}: in {file}, {complaint}{samples}"])
+
+    def judge(
+        self, counts: Counts, failed: Mapping[Check, int], numbered: Callable[[], str]
+    ) -> list[dict[str, Any]]:
+        """Each check's result. Raises if one fails, with examples from the `numbered` rows."""
+        results, complaints = [], []
+        for check in self.checks:
+            complaint = check.judge(counts) if check.judge else None
+            number = failed.get(check, 0)
+            if check.name.startswith(QUARANTINED_SHARE):
+                number = counts.quarantined
+                complaint = complaint and complaint + self._samples("FROM rejects")
+            elif number and check.action != "quarantine":
+                complaint = f"broken by {number:,} of {counts.staged:,} rows"
+                if check.action == "fail":
+                    complaint += self._samples(_breaking(check, numbered()))
+            passed = not complaint and (bool(check.judge) or not number)
+            results.append(
+                {"check": check.name, "action": check.action, "failed": number, "passed": passed}
+            )
+            if complaint and check.action == "warn":
+                log.warning("%s: %s: %s", label(self._task), check.name, complaint)
+            elif complaint:
+                complaints.append(f"{check.name}: {complaint}")
+        if complaints:
+            raise _failure(complaints)
+        return results
+
+    def _samples(self, rows: str) -> str:
+        found = self._rows(
+            f"SELECT _file, _row, reason FROM (\n{rows}\n) ORDER BY ALL LIMIT {_SAMPLES}"
+        )
+        return "".join(
+            f"\n    {f'{file}, row {row}: ' if row else ''}{one_line(reason)}"
+            for file, row, reason in found
+        )
+
+    def _rows(self, sql: str) -> list[Any]:
+        return self._db.execute(sql).fetchall()
+
+
+def _failure(complaints: list[str]) -> EtlError:
+    return EtlError("\n  ".join(["A check failed, so nothing was published.", *complaints]))
+
+
+def _breaches(check: Check) -> str:
+    """An aggregate for the number of rows that break a check."""
+    if not check.is_key:
+        return f"count(CASE WHEN {check.broken} THEN 1 END)"
+    names = list(map(duck.name, check.columns))
+    key = f"CASE WHEN {_has_key(check)} THEN ({', '.join(names)}) END" if names[1:] else names[0]
+    return f"count({key}) - count(DISTINCT {key})"
+
+
+def _has_key(check: Check) -> str:
+    return " AND ".join(f"{duck.name(name)} IS NOT NULL" for name in check.columns)
+
+
+def _breaking(check: Check, rows: str) -> str:
+    """A SELECT of the `_n`, `_file`, `_row` and `reason` of each row that breaks a check."""
+    values = (
+        f"{duck.literal(f'{name} is ')} || "
+        f"coalesce('''' || left({duck.name(name)}::VARCHAR, 80) || '''', 'NULL')"
+        for name in check.columns
+    )
+    reason = duck.literal(f"the row breaks {check.name}")
+    if check.columns:
+        tail = duck.literal(f", which breaks {check.name}")
+        reason = f"concat_ws(' and ', {', '.join(values)}) || {tail}"
+    where = check.broken
+    if check.is_key:
+        key = ", ".join(map(duck.name, check.columns))
+        where = f"{_has_key(check)} QUALIFY _n > min(_n) OVER (PARTITION BY {key})"
+    return f"SELECT _n, _file, _row, {reason} AS reason FROM ({rows}) WHERE {where}"

@@ -1,0 +1,1 @@
+"""The data folder: files with receipts, raw editions and batches, and locks."""

@@ -1,0 +1,158 @@
+"""The batches of an incremental source in the raw layer: as received, and only ever added to."""
+
+import fnmatch
+import functools
+import json
+import os
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from etl.core import run
+from etl.core.digests import digest, file_digest
+from etl.core.errors import EtlError
+from etl.core.receipt import Receipt, require_format
+from etl.storage import disk
+from etl.storage.raw import timestamp
+from etl.storage.tabular import Tabular
+from etl.storage.target import OnDisk
+
+FORMAT = 2
+
+
+@dataclass(frozen=True)
+class Batch:
+    number: int
+    path: Path
+    added_at: datetime
+    # Where the source had got to, and whatever else the fetch wants to know next time.
+    cursor: dict[str, Any]
+    # Covers this batch and all before it.
+    digest: str
+    sha256: str
+    # Of its own format, as `Batches` had it when the batch was added.
+    version: int
+    # Whether it holds all that the source had, so that what it lacks is gone.
+    complete: bool = False
+
+
+class Batches(OnDisk, Tabular):
+    """A folder of immutable batches, numbered from 1, each with the cursor that follows it.
+
+    A batch exists once its manifest does, so data and cursor appear in one step. `version` is that
+    of the batches' own format: it is stored with each, and a later one is refused. None reads any.
+    """
+
+    # Luigi takes whatever it can iterate over for a list of targets.
+    __iter__ = None
+    is_folder = True
+
+    def __init__(self, name: str, suffix: str, version: int | None = None) -> None:
+        super().__init__(name)
+        self._suffix = suffix
+        self._version = version
+
+    @property
+    def digest(self) -> str:
+        # Not the receipt's: a fetch that failed may have added batches.
+        return last.digest if (last := self.last()) else ""
+
+    @functools.cached_property
+    def draft(self) -> Path:
+        """Where the next batch is written, before `add()`."""
+        return self.location / ".batch.tmp"
+
+    def add(self, cursor: dict[str, Any], *, complete: bool = False) -> Batch:
+        """Commit the draft as the next batch. It stays, even if the task fails later.
+
+        A `complete` batch is a read of the whole source, and not only of what is new.
+        """
+        if "format" in cursor:
+            raise EtlError('A cursor cannot have the key "format", which holds its version.')
+        cursor = {"format": self._version or 1, **cursor}
+        names = self._names()
+        last = self[held] if (held := _highest_number(names)) else None
+        number = held + 1
+        added_at = run.current().now()
+        # A run killed before the manifest leaves a data file that is no batch.
+        for orphan in fnmatch.filter(names, f"{number:08}-*"):
+            (self.location / orphan).unlink()
+        name = f"{number:08}-{timestamp(added_at)}{self._suffix}"
+        sha256 = file_digest(self.draft)
+        disk.flush(self.draft)
+        self.draft.replace(self.location / name)
+        manifest = {
+            "format": FORMAT,
+            "file": name,
+            "added_at": added_at.isoformat(),
+            "sha256": sha256,
+            "digest": digest([last and last.digest, sha256, cursor, complete]),
+            "complete": complete,
+            "cursor": cursor,
+        }
+        disk.write_atomically(self._manifest(number), json.dumps(manifest))
+        return self[number]
+
+    def count(self) -> int:
+        # Listing the folder would cost as much as there are batches.
+        receipt = self.stored_receipt()
+        number: int = receipt.stored.get("batches", 0) if receipt else 0
+        if number and self._manifest(number).exists() and not self._manifest(number + 1).exists():
+            return number
+        return _highest_number(self._names())
+
+    def _names(self) -> list[str]:
+        try:
+            return os.listdir(self.location)  # noqa: PTH208
+        except FileNotFoundError:
+            return []
+
+    def files(self) -> list[Path]:
+        return [batch.path for batch in self.after()]
+
+    def last(self) -> Batch | None:
+        return self[number] if (number := self.count()) else None
+
+    def after(self, number: int = 0) -> list[Batch]:
+        """The batches that follow batch `number`, oldest first."""
+        return [self[later] for later in range(number + 1, self.count() + 1)]
+
+    def __getitem__(self, number: int) -> Batch:
+        path = self._manifest(number)
+        try:
+            manifest = json.loads(path.read_bytes())
+            require_format(manifest["format"], FORMAT, path)
+            version = manifest["cursor"].pop("format", 1)
+            require_format(version, self._version or version, path)
+            added_at = datetime.fromisoformat(manifest["added_at"])
+            data = (self.location / manifest["file"]).resolve(strict=True)
+            cursor, chain, sha256 = (manifest[key] for key in ("cursor", "digest", "sha256"))
+            complete = manifest.get("complete", False)
+            return Batch(number, data, added_at, cursor, chain, sha256, version, complete)
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            raise EtlError(
+                f"Batch {number} in {self} is missing or damaged. Restore it from a backup, "
+                "or move the folder away to fetch again all that the source still has."
+            ) from None
+
+    def receipt(self) -> Receipt | None:
+        receipt = self.stored_receipt()
+        if receipt is None:
+            return None
+        count = receipt.stored.get("batches", 0)
+        grown = self._manifest(count + 1).exists()
+        return None if grown or (count and not self._manifest(count).exists()) else receipt
+
+    def publish(self, receipt: Receipt) -> None:
+        last = self.last()
+        stored = {"batches": last.number if last else 0, "suffix": self._suffix}
+        text = replace(receipt, digest=last.digest if last else "empty", stored=stored).to_json()
+        disk.write_atomically(self.receipt_path, text, durable=False)
+
+    def _manifest(self, number: int) -> Path:
+        return self.location / f"{number:08}.batch"
+
+
+def _highest_number(names: list[str]) -> int:
+    return int(max(fnmatch.filter(names, f"{'[0-9]' * 8}.batch"), default="0")[:8])

@@ -1,0 +1,106 @@
+"""The editions of a source's file in the raw layer: as received, and only ever added to."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from etl.core.digests import file_digest
+from etl.core.errors import EtlError
+from etl.core.receipt import Receipt
+from etl.storage import disk
+from etl.storage.files import File, describe, is_intact
+
+
+def timestamp(moment: datetime) -> str:
+    return moment.strftime("%Y%m%dT%H%M%S.%fZ")
+
+
+class Raw(File):
+    """A folder with every edition of one source file. `path` is the current edition."""
+
+    is_folder = True
+
+    def __init__(
+        self, name: str, suffix: str, content_digest: Callable[[Path], str] = file_digest
+    ) -> None:
+        super().__init__(name)
+        self._suffix = suffix
+        self._content_digest = content_digest
+
+    @property
+    def published_path(self) -> Path:
+        receipt = self.stored_receipt()
+        if receipt is None:
+            raise EtlError(f"{self} has not been fetched yet.")
+        return self._edition(receipt)
+
+    @functools.cached_property
+    def draft(self) -> Path:
+        return self.location / ".edition.tmp"
+
+    @property
+    def partial(self) -> Path:
+        """Where a download may rest between runs, to be resumed."""
+        return self.location / ".partial"
+
+    def receipt(self) -> Receipt | None:
+        receipt = self.stored_receipt()
+        return receipt if receipt and is_intact(self._edition(receipt), receipt.stored) else None
+
+    def editions(self) -> list[Path]:
+        """Every edition, oldest first."""
+        return sorted(self.location.glob("[0-9]*Z-*"))
+
+    @staticmethod
+    def added_at(edition: Path) -> datetime:
+        return datetime.fromisoformat(edition.name.partition("-")[0])
+
+    def absence(self) -> str:
+        return "edition is missing or was altered" if self.stored_receipt() else "missing"
+
+    def require_written(self) -> None:
+        if not self.exists():
+            super().require_written()
+
+    def publish(self, receipt: Receipt) -> None:
+        """Add the draft as an edition if its content is new. With no draft, the current stands."""
+        current = self.receipt()
+        if current and not self.draft.exists():
+            content = current.digest
+        else:
+            content = self._content_digest(self.draft)
+            current = self._unless_damaged()
+        if current and current.digest == content:
+            stored = current.stored
+        else:
+            stored = self._add_edition(receipt)
+        text = replace(receipt, digest=content, stored={**stored, "suffix": self._suffix}).to_json()
+        disk.write_atomically(self.receipt_path, text)
+
+    def _unless_damaged(self) -> Receipt | None:
+        """The current receipt. An edition that no longer matches it is set aside, not deleted."""
+        receipt = self.stored_receipt()
+        if receipt is None or not (edition := self._edition(receipt)).is_file():
+            return None
+        if file_digest(edition) == receipt.stored.get("sha256"):
+            return receipt
+        edition.replace(edition.with_name(f"damaged-{edition.name}"))
+        return None
+
+    def _add_edition(self, receipt: Receipt) -> dict[str, Any]:
+        stored = describe(self.draft)
+        # The very same bytes are here already if a run was killed before it wrote the receipt.
+        for path in self.editions()[-1:]:
+            if file_digest(path) == stored["sha256"]:
+                return {**describe(path), "edition": path.name}
+        suffix = receipt.facts.get("suffix", self._suffix)
+        name = f"{timestamp(receipt.built_at)}-{stored['sha256'][:12]}{suffix}"
+        disk.flush(self.draft)
+        self.draft.replace(self.location / name)
+        return {**stored, "edition": name}
+
+    def _edition(self, receipt: Receipt) -> Path:
+        return self.location / str(receipt.stored.get("edition"))

@@ -1,0 +1,160 @@
+"""Targets that carry receipts."""
+
+import abc
+import contextlib
+import functools
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import luigi
+
+from etl.core import observation
+from etl.core.digests import digest
+from etl.core.receipt import Receipt
+from etl.core.settings import data_dir
+from etl.storage import disk
+
+_being_built: set[Hashable] = set()
+
+
+class Target(luigi.Target):
+    """An output that knows what it was built from."""
+
+    @property
+    @abc.abstractmethod
+    def key(self) -> str:
+        """Names the target's lock. It does not change when the data folder moves."""
+
+    @abc.abstractmethod
+    def receipt(self) -> Receipt | None:
+        """The receipt, if the data it describes is still there. Changes nothing."""
+
+    @property
+    def place(self) -> Hashable:
+        """Equal for two targets if writing one would overwrite the other."""
+        return self.key
+
+    def settle(self) -> None:
+        """Wait for a write that a killed run left under way. Called with the lock held."""
+
+    def discard(self) -> None:
+        """Void the receipt, so that the next run builds this again. The data stays until then."""
+
+    def drafts(self) -> list[Path]:
+        """The temporary files that a killed build may leave."""
+        return []
+
+    def absence(self) -> str:
+        """Why there is no receipt, in a few words."""
+        return "missing"
+
+    def exists(self) -> bool:
+        return self.receipt() is not None
+
+    @property
+    def digest(self) -> str:
+        """Changes whenever its content does. Empty if it is not built."""
+        return receipt.digest if (receipt := self.receipt()) else ""
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What the task that built it recorded. Empty if it is not built."""
+        facts = receipt.facts if (receipt := self.receipt()) else {}
+        self._note_facts_read(facts)
+        return facts
+
+    @abc.abstractmethod
+    def _note_facts_read(self, facts: dict[str, Any]) -> None:
+        """Facts can change while the content stays the same, so they are an input of their own."""
+
+
+class OnDisk(Target):
+    """A target in the data folder, with its receipt in a hidden file beside it or in it."""
+
+    is_folder: ClassVar[bool] = False
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self.location = data_dir() / name
+
+    @property
+    def key(self) -> str:
+        return self._name
+
+    @property
+    @abc.abstractmethod
+    def draft(self) -> Path:
+        """Where `build()` writes. What is there is published only if the build succeeds."""
+
+    @functools.cached_property
+    def receipt_path(self) -> Path:
+        return _receipt_path(self.location, is_folder=self.is_folder)
+
+    def drafts(self) -> list[Path]:
+        return [self.draft, disk.draft_of(self.receipt_path)]
+
+    def require_written(self) -> None:
+        """Raise unless `build()` has written all that `publish()` needs."""
+
+    @abc.abstractmethod
+    def publish(self, receipt: Receipt) -> None:
+        """Make what the task wrote current. Called once `build()` and its checks have passed."""
+
+    def _note_facts_read(self, facts: dict[str, Any]) -> None:
+        def observe() -> FactsRead:
+            return FactsRead(self.key, digest(facts), self.is_folder)
+
+        if not is_being_built(self):
+            observation.note(FactsRead.kind, self.key, observe)
+
+    def stored_receipt(self) -> Receipt | None:
+        """The receipt as written, whatever has become of the data."""
+        return _read_receipt(self.receipt_path, self.key)
+
+    def __str__(self) -> str:
+        return disk.shown(self.location)
+
+
+@dataclass(frozen=True)
+class FactsRead(observation.Observation):
+    """The `facts` of a target in the data folder, whose key is the name."""
+
+    kind = "facts"
+    is_folder: bool
+
+    def has_changed(self, reader: observation.Reader) -> bool:
+        path = _receipt_path(data_dir() / self.name, is_folder=self.is_folder)
+        receipt = _read_receipt(path, self.name)
+        return digest(receipt.facts if receipt else {}) != self.digest
+
+    def __str__(self) -> str:
+        return f"facts of {self.name}"
+
+
+def _receipt_path(location: Path, *, is_folder: bool) -> Path:
+    return location / ".receipt" if is_folder else location.with_name(f".{location.name}.receipt")
+
+
+def _read_receipt(path: Path, key: str) -> Receipt | None:
+    try:
+        with observation.untracked():
+            return Receipt.from_json(path.read_bytes(), key)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+@contextlib.contextmanager
+def building(targets: Iterable[Target]) -> Iterator[None]:
+    """For the length of a block, the paths of these targets are their drafts."""
+    places = {target.place for target in targets}
+    _being_built.update(places)
+    try:
+        yield
+    finally:
+        _being_built.difference_update(places)
+
+
+def is_being_built(target: Target) -> bool:
+    return target.place in _being_built

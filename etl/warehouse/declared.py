@@ -1,0 +1,276 @@
+"""Works out what new rows do to a table, from a load's checks, key and `newest_by`.
+
+Applying batches in several steps gives the same table as applying them all at once. Where the rows
+that a table holds are not enough to make sure of that, `MustRebuild` is raised.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from etl.core import duck
+from etl.core.errors import EtlError
+from etl.core.receipt import Receipt
+from etl.sources import tables
+from etl.stage import quarantine
+from etl.stage.checked import CheckedTask
+from etl.stage.checker import Checker
+from etl.stage.checks import Check, Counts, not_null, satisfies
+from etl.stage.rows import Rows
+from etl.warehouse import versions
+from etl.warehouse.portable import MAX_KEY_BYTES, portable
+from etl.warehouse.schema import Schema, spelled
+from etl.warehouse.table import Table
+
+DELETED = tables.DELETED
+
+
+class MustRebuild(Exception):
+    """The new rows cannot be applied to the table as it is. Apply all batches again."""
+
+
+@dataclass(frozen=True)
+class NewRows:
+    tables: Sequence[tables.Table]
+    # Their `_file`s, oldest first.
+    files: Sequence[str]
+    # Those of them that hold the whole source.
+    complete: Collection[str] = ()
+    are_batches: bool = False
+
+
+@dataclass(frozen=True)
+class Rules:
+    checks: Sequence[Check]
+    key: Sequence[str] = ()
+    newest_by: str | None = None
+
+
+@dataclass(frozen=True)
+class Change:
+    rows: Rows
+    # The keys of the rows that they replace, and of those that were deleted.
+    removed_keys: Rows | None = None
+    facts: dict[str, Any] = field(default_factory=dict)
+
+
+def work_out(
+    task: CheckedTask, table: Table, new: NewRows, rules: Rules, follows: Receipt | None
+) -> Change:
+    """Check the rows and write the quarantine. The table keeps its rows if this load `follows`."""
+    with duck.connect(task.scratch, shared=True) as db:
+        return _Load(db, task, table, new, rules, follows).change()
+
+
+class _Load:
+    def __init__(
+        self,
+        db: duck.Connection,
+        task: CheckedTask,
+        table: Table,
+        new: NewRows,
+        rules: Rules,
+        follows: Receipt | None,
+    ) -> None:
+        self._db, self._task, self._table, self._new, self._follows = db, task, table, new, follows
+        self._schema = self._new_schema()
+        columns = f"the rows for {table.name}"
+        # A partition's own columns are the same in each of its rows.
+        own_key = [name for name in rules.key if name not in table.values]
+        self._key = spelled(own_key, self._schema, columns)
+        self._newest_by = rules.newest_by and spelled([rules.newest_by], self._schema, columns)[0]
+        if rules.key and not own_key:
+            raise EtlError(
+                f"The primary_key of {table} needs a column that is not the partition's."
+            )
+        checks = [*_key_checks(self._key, self._schema), *rules.checks]
+        self._checker = Checker(db, task, map(self._without_deletions, new.tables), checks)
+        self._checker.require_columns(list(self._schema))
+        earlier = follows.facts.get("checks", []) if follows else []
+        failed_before = {result["check"]: result["failed"] for result in earlier}
+        self._failed = Counter({c: failed_before.get(c.name, 0) for c in self._checker.checks})
+
+    def change(self) -> Change:
+        checker = self._checker
+        good, read = self._good_versions()
+        rows, removed = self._newest_versions(good) if self._key else (good, None)
+        rows = self._unique(rows, removed)
+        quarantined = checker.gather()
+        if quarantined and self._new.are_batches:
+            checker.require_mostly_good_files(good)
+
+        whole = [check for check in checker.checks if check.action != "quarantine"]
+        added, failed = checker.audit(rows, whole)
+        taken_out, no_longer_failed = checker.audit(removed, whole) if removed else (0, {})
+        self._failed.update(failed)
+        self._failed.subtract(no_longer_failed)
+        totals: Counter[str] = Counter(self._follows.facts.get("totals") if self._follows else None)
+        totals.update(rows_read=read, rows_quarantined=quarantined)
+        published = self._follows or self._table.receipt()
+        counts = Counts(
+            self._task,
+            staged=(self._follows.stored["rows"] if self._follows else 0) + added - taken_out,
+            quarantined=totals["rows_quarantined"],
+            read=totals["rows_read"],
+            before=published.stored["rows"] if published else None,
+        )
+        results = checker.judge(counts, +self._failed, lambda: rows)
+        accumulate = self._follows is not None
+        quarantine.write(
+            self._db, self._task.quarantine, checker.quarantined, accumulate=accumulate
+        )
+        facts = {"rows_read": read, "rows_quarantined": quarantined, "checks": results}
+        return self._change(rows, removed, {**facts, "totals": dict(totals)})
+
+    def _change(self, rows: str, removed: str | None, facts: dict[str, Any]) -> Change:
+        names = versions.listed(self._schema)
+        rows = f"SELECT {names} FROM ({rows})"
+        if removed and self._held_schema() == self._schema:
+            # A row that comes again as it is leaves the table, and so its digest, as they are.
+            removed = f"SELECT {names} FROM ({removed})"
+            rows, removed = f"({rows}) EXCEPT ({removed})", f"({removed}) EXCEPT ({rows})"
+        keys = removed and Rows(f"SELECT {versions.listed(self._key)} FROM ({removed})")
+        return Change(Rows(rows), keys or None, facts)
+
+    # The columns
+
+    def _held_schema(self) -> Schema:
+        columns: Schema = self._follows.stored["columns"] if self._follows else {}
+        return {name: kind for name, kind in columns.items() if name not in self._table.values}
+
+    def _new_schema(self) -> Schema:
+        """The table's columns, then any that are new."""
+        held = self._held_schema()
+        found = portable(Rows(self._all(lambda table: table.sql, held)), self._db).schema
+        if any(found.get(name) != kind for name, kind in held.items()):
+            raise MustRebuild
+        apart = {"_file", "_row", "_fault", DELETED, *self._table.values}
+        if not (schema := {name: kind for name, kind in found.items() if name not in apart}):
+            raise EtlError(
+                f"There is no row for {self._table} yet, and so no columns. Declare them."
+            )
+        return schema
+
+    def _all(self, select: Callable[[tables.Table], str], schema: Schema) -> str:
+        """What `select` gives of each table, in the types that a warehouse stores."""
+        blank = "".join(f"NULL::{kind} AS {duck.name(name)}, " for name, kind in schema.items())
+        parts = (portable(Rows(select(t)), self._db, guard=False) for t in self._new.tables)
+        first = f"SELECT {blank}'' AS _file, 0::BIGINT AS _row WHERE false"
+        return " UNION ALL BY NAME ".join([first, *(part.subquery for part in parts)])
+
+    # Deletions
+
+    def _is_deletion(self, table: tables.Table) -> str:
+        if DELETED not in table.columns:
+            return "false"
+        if not self._key:
+            raise EtlError(
+                f"{table.name} marks rows as {DELETED}, and {self._task.task_family} has no "
+                "primary_key to find them by. Give it one."
+            )
+        # One with no key is left among the rows, to be quarantined.
+        known = (f"{duck.name(name)} IS NOT NULL" for name in self._key)
+        has_key = set(map(str.lower, self._key)) <= set(map(str.lower, table.columns))
+        return " AND ".join([f"{DELETED} IS TRUE", *known]) if has_key else "false"
+
+    def _without_deletions(self, table: tables.Table) -> tables.Table:
+        rows = f"SELECT * FROM (\n{table.relation}\n) WHERE NOT ({self._is_deletion(table)})"
+        return replace(table, relation=rows)
+
+    # The steps
+
+    def _good_versions(self) -> tuple[str, int]:
+        """The rows that pass the quarantining checks of single rows, and how many were read."""
+        checker = self._checker
+        checker.set_aside_faults()
+        rows = self._all(lambda table: self._without_deletions(table).good, self._schema)
+        good = checker.numbered(
+            f"SELECT {versions.listed(self._schema)}, _file, _row FROM ({rows})"
+        )
+        checks = [c for c in checker.checks if c.action == "quarantine" and not c.is_key]
+        count, failed = checker.audit(good, checks)
+        if any(failed.values()):
+            good, failed = checker.sift(good, list(self._schema), checks)
+            self._failed.update(failed)
+        [(faults,)] = self._db.execute("SELECT count(*) FROM faults").fetchall()
+        return versions.with_arrival(good, self._new.files), count + faults
+
+    def _newest_versions(self, good: str) -> tuple[str, str | None]:
+        """The new rows that win, and the table's rows that lose."""
+        keys, files = versions.listed(self._key), self._new.files
+
+        def marked(table: tables.Table) -> str:
+            return f"SELECT *, {self._is_deletion(table)} AS _is_deletion FROM ({table.sql})"
+
+        mentions = None
+        if self._new.complete or any(DELETED in table.columns for table in self._new.tables):
+            rows = (
+                f"SELECT {keys}, _file, _row, _is_deletion FROM ({self._all(marked, self._schema)})"
+            )
+            mentions = self._stored(versions.with_arrival(rows, files))
+        held = None
+        if self._follows and self._new.complete:
+            held = self._matching(None)
+        elif self._follows:
+            wanted = [good, f"FROM ({mentions}) WHERE _is_deletion"] if mentions else [good]
+            held = self._matching(" UNION ALL ".join(f"SELECT {keys} FROM ({w})" for w in wanted))
+        held = held and self._in_schema(held)
+        complete = [arrival for arrival, file in enumerate(files, 1) if file in self._new.complete]
+        winners = self._stored(
+            versions.winners(good, held, mentions, complete, self._key, self._newest_by)
+        )
+        rows = f"FROM ({good}) SEMI JOIN (FROM ({winners}) WHERE _arrival > 0) USING (_n)"
+        lost = f"FROM ({held}) ANTI JOIN (FROM ({winners}) WHERE _arrival = 0) USING ({keys})"
+        return rows, held and lost
+
+    def _unique(self, rows: str, removed: str | None) -> str:
+        """Set aside the rows that break a quarantining `unique` check, which spans the table."""
+        checks = [c for c in self._checker.checks if c.is_key and not self._is_implied(c)]
+        for check in checks if self._follows else ():
+            others = self._matching(f"SELECT {versions.listed(check.columns)} FROM ({rows})")
+            if removed:
+                others = (
+                    f"FROM ({others}) ANTI JOIN ({removed}) USING ({versions.listed(self._key)})"
+                )
+            if self._failed[check] or self._db.execute(f"{others} LIMIT 1").fetchall():
+                raise MustRebuild
+        checks = [check for check in checks if check.action == "quarantine"]
+        if checks and any(self._checker.audit(rows, checks)[1].values()):
+            ordered = f"SELECT * EXCLUDE (_n) FROM ({rows}) ORDER BY _arrival, _row, _n"
+            numbered = self._checker.numbered(ordered)
+            rows, failed = self._checker.sift(numbered, list(self._schema), checks)
+            self._failed.update(failed)
+        return rows
+
+    def _is_implied(self, unique: Check) -> bool:
+        columns = set(map(str.lower, unique.columns))
+        return bool(self._key) and columns >= set(map(str.lower, self._key))
+
+    def _matching(self, keys: str | None) -> str:
+        """The table's rows that have these values, or all of them."""
+        table, scratch = self._table, self._task.scratch
+        wanted = Rows(keys).stored(self._db, scratch) if keys else None
+        if wanted and not set(self._db.sql(wanted.sql).columns) <= self._held_schema().keys():
+            raise MustRebuild
+        return table.warehouse.matching(table.name, wanted, scratch, table.values).sql
+
+    def _in_schema(self, held: str) -> str:
+        has = self._held_schema()
+        picks = (
+            f"{duck.name(name) if name in has else 'NULL'}::{kind} AS {duck.name(name)}"
+            for name, kind in self._schema.items()
+        )
+        return f"SELECT {', '.join(picks)} FROM ({held})"
+
+    def _stored(self, rows: str) -> str:
+        return Rows(rows).stored(self._db, self._task.scratch).sql
+
+
+def _key_checks(key: Sequence[str], schema: Schema) -> list[Check]:
+    """A batch is for ever, so a row whose key no warehouse takes must not block its table."""
+    checks = [not_null(*key).quarantine()] if key else []
+    if any(schema[name] == "VARCHAR" for name in key):
+        fits = f"strlen(concat({versions.listed(key)})) <= {MAX_KEY_BYTES}"
+        checks.append(satisfies(fits, "key_fits_an_index").quarantine())
+    return checks

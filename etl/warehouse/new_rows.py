@@ -1,0 +1,109 @@
+"""Reads what a load is given, whether files, batches or a query's result, as typed tables."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from etl.core import duck
+from etl.core.errors import EtlError
+from etl.sources import tables
+from etl.sources.tables.columns import OWN, Declaration, declared
+from etl.stage.rows import Rows, new_file
+from etl.storage.batches import Batch
+from etl.storage.files import File
+from etl.storage.raw import Raw
+from etl.warehouse.declared import NewRows
+from etl.warehouse.portable import portable
+
+_HANDED_OVER = "the new rows"
+
+
+def is_staged(target: Any) -> bool:
+    """Whether it is a Parquet file that a task has made, and so has its names and types."""
+    is_ours = isinstance(target, File) and not isinstance(target, Raw)
+    return is_ours and target.location.suffix == ".parquet"
+
+
+def of_files(
+    targets: Sequence[Any], columns: Declaration, spelling: tables.Spelling | None, scratch: Path
+) -> NewRows:
+    read = [tables.read(target.path, scratch, tables.names(columns)) for target in targets]
+    typed = [
+        table if is_staged(target) and not columns else table.typed(columns, spelling)
+        for target, table in zip(targets, read, strict=True)
+    ]
+    return NewRows(typed, list(dict.fromkeys(table.name for table in read)))
+
+
+def of_batches(
+    batches: Sequence[Batch],
+    columns: Declaration,
+    spelling: tables.Spelling | None,
+    scratch: Path,
+    *,
+    are_the_first: bool,
+) -> list[tables.Table]:
+    """Each batch is typed as it would be by itself, so it does not matter which come together."""
+    optional = {name: replace(column, required=False) for name, column in declared(columns).items()}
+    untyped: list[tables.Table] = []
+
+    def typed(table: tables.Table) -> tables.Table:
+        untyped.append(table)
+        deletions = {tables.DELETED: "BOOLEAN"} if tables.DELETED in table.columns else {}
+        # JSON leaves out what it has no value for, and a deletion has only its key.
+        wanted = optional if table.is_json or deletions else columns
+        return table.typed({**wanted, **deletions}, spelling)
+
+    paths = [batch.path for batch in batches]
+    found = tables.read_each(paths, scratch, tables.names(columns), typed)
+    if are_the_first and (filled := [table for table in untyped if table.rows]):
+        # A name that no batch has is more likely a typing mistake than a field that is always NULL.
+        everything = {name: kind for table in filled for name, kind in table.columns.items()}
+        for name, column in declared(columns).items():
+            if column.required and not any(t.find(name, *column.aliases) for t in filled):
+                replace(filled[0], columns=everything).require([name])
+    return found or [tables.read([], scratch).typed(columns, spelling)]
+
+
+def of_batch_rows(rows: Rows, batches: Sequence[Batch], scratch: Path) -> tables.Table:
+    """Rows whose `_file` is the path or the name of their batch, and `_row` their place in it."""
+    names = duck.literal([batch.path.name for batch in batches])
+    labels = duck.literal([tables.label(batch.path) for batch in batches])
+    with duck.connect(scratch, shared=True) as db:
+        has = db.sql(rows.sql).columns
+        if "_file" not in has:
+            raise EtlError("read_batches() must give each row's batch, in the column _file.")
+        label = """
+            coalesce(f.label, error('read_batches() gave a _file that is no batch: ' || r._file))"""
+        known = f"SELECT unnest({names}::TEXT[]) AS name, unnest({labels}::TEXT[]) AS label"
+        numbered = "" if "_row" in has else ", row_number() OVER () AS _row"
+        placed = f"""
+            SELECT r.* REPLACE ({label} AS _file) FROM (SELECT *{numbered} FROM {rows.subquery}) r
+            LEFT JOIN ({known}) f ON f.name = parse_filename(r._file)"""
+        return _table(db, Rows(placed), "", scratch)
+
+
+def of_rows(
+    rows: Rows, columns: Declaration, spelling: tables.Spelling | None, scratch: Path
+) -> NewRows:
+    """Rows that `build()` has handed over, which come from no one file."""
+    with duck.connect(scratch, shared=True) as db:
+        if taken := sorted(set(OWN) & set(db.sql(rows.sql).columns)):
+            raise EtlError(f"Rows that are checked cannot have a column {taken[0]}. Rename it.")
+        places = f", {duck.literal(_HANDED_OVER)} AS _file, file_row_number + 1 AS _row"
+        table = _table(db, rows, places, scratch)
+    return NewRows([table.typed(columns, spelling) if columns else table], [_HANDED_OVER])
+
+
+def _table(db: duck.Connection, rows: Rows, places: str, scratch: Path) -> tables.Table:
+    converted, path = portable(rows, db, guard=False), new_file(scratch)
+    copy = f"COPY {converted.subquery} TO {duck.literal(str(path))} (ROW_GROUP_SIZE 30000)"
+    [(count,)] = db.execute(copy).fetchall()
+    blank = "".join(
+        f", NULL::TEXT AS {n}" for n in ("_fault", "_text") if n not in converted.schema
+    )
+    sql = f"SELECT *{places}{blank} FROM {duck.parquet(path)}"
+    columns = {name: kind for name, kind in converted.schema.items() if name not in OWN}
+    size = 3 * path.stat().st_size
+    return tables.Table(_HANDED_OVER, columns, count, sql, sql, tuple(columns), scratch, size=size)

@@ -1,0 +1,58 @@
+"""Which of its sources' batches a table holds already."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from luigi.task import flatten
+
+from etl.core import observation
+from etl.core.receipt import Receipt, Recipe
+from etl.engine.definition import label, reader
+from etl.engine.task import Task
+from etl.storage.batches import Batch, Batches
+
+# For each source's key, the number and the chained digest of the last batch that was applied.
+Reached = dict[str, tuple[int, str]]
+
+
+def receipt_to_follow(task: Task, sources: Sequence[Batches]) -> Receipt | None:
+    """The output's receipt, if nothing has changed since but that the sources have new batches."""
+    receipt, *others = (target.receipt() for target in task._targets())
+    if receipt is None or "batches" not in receipt.facts or task.is_forced:
+        return None
+    batched = _input_names(task, sources)
+    if _apart_from(batched, receipt.recipe) != _apart_from(batched, task._build.recipe):
+        return None
+    # The table commits first, so a kill can leave a quarantine without its last batches.
+    if any(other is None or other.built_at != receipt.built_at for other in others):
+        return None
+    if observation.first_change(receipt.observed, reader(task)):
+        return None
+    by_key = {source.key: source for source in sources}
+    for key, (number, chain) in receipt.facts["batches"].items():
+        source = by_key.get(key)
+        if source is None or source.count() < number or source[number].digest != chain:
+            return None
+    return receipt
+
+
+def pending(sources: Sequence[Batches], held: Reached) -> tuple[list[list[Batch]], Reached]:
+    """Each source's batches after those `held`, and how far the table gets with them."""
+    new = [source.after(held[source.key][0] if source.key in held else 0) for source in sources]
+    lasts = {s.key: batches[-1] for s, batches in zip(sources, new, strict=True) if batches}
+    return new, held | {key: (last.number, last.digest) for key, last in lasts.items()}
+
+
+def _input_names(task: Task, sources: Sequence[Batches]) -> set[str]:
+    """What a recipe may call these sources: their keys, or the tasks that make nothing else."""
+    keys = {source.key for source in sources}
+    names = set(keys)
+    for needed in flatten([task.requires(), task.expand()]):
+        outputs = {getattr(target, "key", None) for target in flatten(needed.output())}
+        if outputs and outputs <= keys:
+            names.add(label(needed))
+    return names
+
+
+def _apart_from(inputs: set[str], recipe: Recipe) -> Recipe:
+    return replace(recipe, inputs={k: v for k, v in recipe.inputs.items() if k not in inputs})

@@ -1,0 +1,54 @@
+"""The SQL that picks each key's newest version. All rows here are given as SELECTs."""
+
+from collections.abc import Iterable, Sequence
+
+from etl.core import duck
+
+
+def listed(columns: Iterable[str]) -> str:
+    return ", ".join(map(duck.name, columns))
+
+
+def with_arrival(rows: str, files: Sequence[str]) -> str:
+    """The rows with `_arrival`: the position of their file among `files`, from 1."""
+    names = f"unnest({duck.literal(list(files))}::VARCHAR[]) WITH ORDINALITY f(_file, _arrival)"
+    return f"SELECT r.*, f._arrival FROM ({rows}) r JOIN {names} USING (_file)"
+
+
+def winners(
+    new: str,
+    held: str | None,
+    mentions: str | None,
+    complete: Sequence[int],
+    key: Sequence[str],
+    newest_by: str | None,
+) -> str:
+    """The key, `_arrival` and `_n` of each key's newest version that has not been deleted.
+
+    The rows that the table `held` have arrival 0. `mentions` has the key of every new row, good or
+    bad, with `_is_deletion`. A deletion removes each version that arrived before it, and so does a
+    `complete` batch that does not mention the key.
+    """
+    keys = listed(key)
+    version = duck.name(newest_by) if newest_by else "0"
+    candidates = f"SELECT {keys}, {version} AS _version, _arrival, _row, _n FROM ({new})"
+    if held:
+        candidates += f" UNION ALL SELECT {keys}, {version}, 0, 0, NULL FROM ({held})"
+    if mentions:
+        ends = f"SELECT {keys}, _arrival, _row FROM ({mentions}) WHERE _is_deletion"
+        if complete:
+            ends += f"""
+                UNION ALL
+                SELECT {keys}, _arrival, 0 FROM (
+                    FROM (SELECT DISTINCT {keys} FROM ({candidates})),
+                        unnest({duck.literal(list(complete))}) batch(_arrival)
+                ) ANTI JOIN ({mentions}) USING ({keys}, _arrival)"""
+        last_ends = f"SELECT {keys}, max([_arrival, _row]) AS _end FROM ({ends}) GROUP BY ALL"
+        candidates = f"""
+            FROM ({candidates}) LEFT JOIN ({last_ends}) USING ({keys})
+            WHERE _end IS NULL OR [_arrival, _row] > _end"""
+    return f"""
+        SELECT {keys}, _arrival, _n FROM ({candidates})
+        QUALIFY 1 = row_number() OVER (
+            PARTITION BY {keys} ORDER BY _version DESC NULLS LAST, _arrival DESC, _row DESC, _n DESC
+        )"""
