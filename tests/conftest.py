@@ -5,7 +5,12 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-pytest_plugins = ["tests.support.databases", "tests.support.smtp", "tests.support.sshd"]
+pytest_plugins = [
+    "tests.support.databases",
+    "tests.support.projects",
+    "tests.support.smtp",
+    "tests.support.sshd",
+]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

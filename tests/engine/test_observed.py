@@ -1,0 +1,457 @@
+"""Whatever a build reads is an input: a change rebuilds it, and the plan names the change."""
+
+import json
+import os
+from datetime import date
+from pathlib import Path
+
+import pytest
+
+from tests.support.projects import reason
+from tests.support.running import attempt, build, command
+
+SETTINGS = """
+class ShopSettings(etl.PipelineSettings):
+    section = "shop"
+    vat: int = 1
+    unused: int = 1
+    login: SecretStr = SecretStr("")
+    api_token: str = ""
+    database: str = ""
+"""
+PRICE = """
+{top}
+
+class Price(etl.Task):
+    {attribute}
+
+    def output(self):
+        return self.staged("price.txt")
+
+    def build(self):
+        self.output().write_text(str({value}))
+"""
+
+
+def price(value, top="", attribute=""):
+    return SETTINGS, PRICE.format(value=value, top=top, attribute=attribute)
+
+
+def provide(number, monkeypatch):
+    Path("lookup").mkdir(exist_ok=True)
+    Path("rate.json").write_text(str(number))
+    Path("lookup/rate.csv").write_text(f"rate\n{number}\n")
+    for name in ("ETL_SHOP__VAT", "RATE", "RATE_EUR", "lower_rate"):
+        monkeypatch.setenv(name, str(number))
+
+
+DUCK = "import duckdb\ndef ask(sql):\n    return duckdb.connect().execute(sql).fetchall()[0][0]"
+CACHED = "@functools.cache\ndef rate():\n    return Path('rate' + '.json').read_text()"
+
+
+@pytest.mark.parametrize(
+    ("code", "named"),
+    [
+        (price("ShopSettings.load().vat"), "setting shop.vat"),
+        (price("ShopSettings.load().model_dump(include={'vat'})['vat']"), "setting shop.vat"),
+        (price("VAT", "VAT = ShopSettings.load().vat"), "setting shop.vat"),
+        (price("Path('rate' + '.json').read_text()"), "file rate.json"),
+        (price("Path(__file__).with_name('rate' + '.json').read_text()"), "file rate.json"),
+        (price("RATE", "with open('rate' + '.json') as f:\n    RATE = f.read()"), "file rate.json"),
+        (price("rate()", f"{CACHED}\nrate()"), "file rate.json"),
+        (price("ask(\"FROM 'lookup/rate.csv'\")", DUCK), "file lookup/rate.csv"),
+        (price("ask(\"FROM 'lookup/*.csv'\")", DUCK), "file lookup/rate.csv"),
+        (
+            price("ask(f\"FROM '{Path(__file__).parent}/lookup/rate.csv'\")", DUCK),
+            "lookup/rate.csv",
+        ),
+        (price("os.environ['RATE']"), "environment variable RATE"),
+        (price("os.getenv('lower_rate')"), "environment variable lower_rate"),
+        (price("os.environ.get(NAME)", "NAME = 'RATE'"), "environment variable RATE"),
+        (price("os.environ[f'RATE_{\"eur\".upper()}']"), "environment variable RATE_EUR"),
+        (price("self.rate", "", "rate = eval('os.environ[\"RATE\"]')"), "attribute rate"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_change_is_named_and_rebuilds_once(shop, monkeypatch, code, named):
+    provide(1, monkeypatch)
+    build(shop(*code).Price())
+    monkeypatch.setenv("ETL_SHOP__UNUSED", "2")
+    assert build(shop().Price()).built == []
+
+    provide(2, monkeypatch)
+    assert reason(task := shop().Price()).endswith(f"{named} changed")
+    assert build(task).built == ["Price"]
+    assert task.output().read_text() == "2"
+    assert build(shop().Price()).built == []
+
+
+def test_a_file_that_a_memoising_function_read_for_another_task_counts(shop, monkeypatch):
+    code = *price("rate()", CACHED), "class Other(Price):\n    output = lambda s: s.staged('o')"
+    for number in (1, 2):
+        provide(number, monkeypatch)
+        module = shop(*code)
+        assert build(module.Price(), module.Other()).built == ["Other", "Price"]
+
+
+def test_a_file_read_at_import_counts_only_for_the_tasks_that_use_it(shop, monkeypatch):
+    code = price("7", "RATE = open('rate.json').read()")
+    provide(1, monkeypatch)
+    build(shop(*code).Price())
+    provide(2, monkeypatch)
+    assert build(shop().Price()).built == []
+
+
+def test_a_file_read_before_etl_is_imported_counts(monkeypatch):
+    Path("rates.py").write_text("RATE = open('rate.json').read()")
+    Path("shop.py").write_text("from rates import RATE\nimport etl\n" + price("RATE")[1])
+    for number in (1, 2):
+        provide(number, monkeypatch)
+        command("python", "-m", "luigi", "--module", "shop", "Price")
+        assert Path("data/staged/shop/price.txt").read_text() == str(number)
+    assert "1 complete" in command("etl", "plan", "shop:Price")
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "len(list(Path('in').glob('*.txt')))",
+        "len(os.listdir('in'))",
+        "ask(\"SELECT count(*) FROM glob('in/*.txt')\")",
+    ],
+)
+def test_a_new_file_in_a_listed_folder_counts(shop, value):
+    Path("in").mkdir()
+    for number in (1, 2):
+        Path(f"in/{number}.txt").touch()
+        build(task := shop(*price(value, DUCK)).Price())
+        assert task.output().read_text() == str(number)
+
+
+def test_a_file_that_was_looked_for_in_vain_counts(shop):
+    read = "def rate():\n    try:\n        return open('own.txt').read()\n    except OSError: pass"
+    build(shop(*price("rate()", read)).Price())
+    Path("own.txt").write_text("5")
+    assert reason(shop().Price()) == "file own.txt changed"
+
+
+def test_files_that_the_build_writes_are_no_inputs(shop):
+    work = """
+def work():
+    import duckdb, tempfile
+    with open("log.txt", "a") as log:
+        log.write("x")
+    duckdb.connect().execute("COPY (SELECT random()) TO 'copy.csv'")
+    with tempfile.TemporaryDirectory() as folder:
+        duckdb.connect().execute(f"COPY (SELECT 1) TO '{folder}/t.csv'")
+        Path(folder, "t.csv").read_text()
+    return Path("log.txt").read_text(), os.listdir(".")
+"""
+    Path("copy.csv").touch()
+    build(task := shop(*price("work()", work)).Price())
+    assert task.output().receipt().observed == []
+
+
+def test_a_file_edited_during_the_build_publishes_nothing(shop):
+    Path("rate.txt").write_text("1")
+    edit = "[open('rate.txt').read(), os.system('echo 2 > rate.txt')]"
+    task = shop(*price(edit)).Price()
+    assert attempt(task).error == "Its file rate.txt changed while it was building. Run again."
+    assert not task.output().exists()
+
+
+def test_what_is_untracked_does_not_count(shop, monkeypatch):
+    read = "def rate():\n    with etl.untracked():\n        return ShopSettings.load().vat"
+    build(shop(*price("rate()", read)).Price())
+    provide(2, monkeypatch)
+    assert reason(shop().Price()) == ""
+
+
+def test_no_secret_is_in_a_receipt_and_rotating_them_rebuilds_nothing(shop, monkeypatch):
+    uses = (
+        "[dict(ShopSettings.load()), os.environ['SHOP_TOKEN'], os.environ['PGPASSWORD'], "
+        "os.environ['DATABASE_URL'], open('token.txt').read(), open('.env').read()][:0]"
+    )
+    attribute = "headers = {'X-Shop': 'Bearer ' + os.environ['SHOP_TOKEN']}"
+    receipts = []
+    for secret in ("first-secret", "second-secret"):
+        for name in ("ETL_SHOP__LOGIN", "ETL_SHOP__API_TOKEN", "SHOP_TOKEN", "PGPASSWORD"):
+            monkeypatch.setenv(name, secret)
+        for name in ("ETL_SHOP__DATABASE", "DATABASE_URL"):
+            monkeypatch.setenv(name, f"postgresql://me:{secret[::-1]}@db/shop")
+        for name in ("token.txt", ".env"):
+            Path(name).write_text(secret)
+        build(task := shop(*price(uses, "", attribute)).Price())
+        receipts.append(task.output().receipt_path.read_text())
+    assert receipts[0] == receipts[1]
+    assert "first-secret" not in receipts[0] and "shop.vat" in receipts[0]
+
+
+def test_the_project_can_move(monkeypatch):
+    Path("a").mkdir()
+    monkeypatch.chdir("a")
+    provide(1, monkeypatch)
+    code = price("Path(__file__).with_name('rate.json').read_text()")[1]
+    Path("shop.py").write_text(f"import etl\nfrom pathlib import Path\n{code}")
+    command("etl", "run", "shop:Price")
+    monkeypatch.chdir(Path.cwd().rename(Path.cwd().with_name("b")))
+    assert "1 complete" in command("etl", "plan", "shop:Price")
+
+
+def test_code_counts_as_it_was_imported(shop):
+    Path("helper.py").write_text("def rate():\n    return 1\n")
+    task = shop(*price("helper.rate()", "import helper")).Price()
+    Path("helper.py").write_text("def rate():\n    return 2\n")
+    build(task)
+    assert task.output().read_text() == "1"
+    assert reason(task := shop().Price()) == "code changed"
+    build(task)
+    assert task.output().read_text() == "2"
+
+
+def test_classes_made_in_a_loop_follow_their_attributes(shop):
+    code = """
+    class Base(etl.LoadTask):
+        def output(self):
+            return self.table(self.task_family.lower())
+
+        def build(self):
+            self.replace(etl.Rows(self.query))
+
+    for name, query in json.loads(os.popen("cat queries").read()).items():
+        globals()[name] = type(name, (Base,), {"query": query, "__module__": __name__})
+    """
+    for number, rebuilt in ((1, ["A", "B"]), (2, ["B"])):
+        Path("queries").write_text(json.dumps({"A": "SELECT 1 AS v", "B": f"SELECT {number} AS v"}))
+        module = shop(code)
+        assert build(module.A(), module.B()).built == rebuilt
+
+
+STAGED = """
+class Get(etl.Download):
+    def address(self):
+        return "orders.csv"
+
+    def max_age(self):
+        return timedelta(0)
+
+    def output(self):
+        return self.raw("orders.csv")
+
+class Stage(etl.SqlTask):
+    columns = {"amount": "INTEGER"}
+
+    def requires(self):
+        return Get()
+
+    def parameters(self):
+        return {"vat": ShopSettings.load().vat}
+"""
+
+
+def test_a_querys_parameters_and_files_count_even_behind_a_fetch_that_is_due(shop, monkeypatch):
+    provide(1, monkeypatch)
+    Path("orders.csv").write_text("amount\n10\n")
+    Path("stage.sql").write_text("SELECT amount * $vat * rate AS a FROM source, 'lookup/rate.csv'")
+    build(task := shop(SETTINGS, STAGED).Stage())
+    for change, named, total in [
+        (lambda: monkeypatch.setenv("ETL_SHOP__VAT", "2"), "query parameter vat", 20),
+        (lambda: Path("lookup/rate.csv").write_text("rate\n3\n"), "file lookup/rate.csv", 60),
+        (lambda: Path("stage.sql").write_text("SELECT 5 AS a"), "file stage.sql", 5),
+    ]:
+        change()
+        assert reason(task) == f"{named} changed"
+        build(task)
+        assert task.output().to_arrow().to_pydict() == {"a": [total]}
+
+
+def test_facts_count_apart_from_content(shop, monkeypatch):
+    code = """
+    class Count(etl.Task):
+        def output(self):
+            return self.staged("same.txt")
+
+        def build(self):
+            self.output().write_text("same")
+            self.record(skipped=os.environ["RATE"])
+
+    class Tell(etl.Report):
+        def requires(self):
+            return Count()
+
+        def compose(self):
+            return self.input().facts
+    """
+    for number in (1, 2):
+        provide(number, monkeypatch)
+        build(task := shop(code).Tell())
+        assert task.output()["json"].read_json()["skipped"] == str(number)
+
+
+DAYS = """
+class LoadDay(etl.LoadTask):
+    day = luigi.DateParameter()
+
+    def output(self):
+        return self.table("sales").partition(day=self.day)
+
+    def build(self):
+        self.replace(etl.Rows(f"SELECT {Path(f'{self.day.day}.txt').read_text()} AS amount"))
+
+def total(table="sales"):
+    return etl.Warehouse.of("shop").query(f"SELECT sum(amount) AS n FROM {table}").to_pylist()[0]
+
+class Total(etl.Report):
+    def requires(self):
+        return LoadDay(date(2026, 1, 2))
+
+    def compose(self):
+        return total()
+
+class DayTotal(Total):
+    day = luigi.DateParameter()
+
+    def requires(self):
+        return LoadDay(self.day)
+
+class Later(etl.Task):
+    priority = -1
+
+    def requires(self):
+        return Slow()
+
+class Slow(LoadDay):
+    priority = -1
+    day = luigi.DateParameter(default=date(2026, 1, 3))
+
+class Both(etl.Task):
+    def requires(self):
+        return Total(), Later()
+
+class PlainBoth(luigi.WrapperTask):
+    requires = Both.requires
+"""
+
+
+def sell(**amounts):
+    for day, amount in amounts.items():
+        Path(f"{day[1:]}.txt").write_text(str(amount))
+
+
+def reported(task):
+    return task.output()["json"].read_json()["n"]
+
+
+def test_a_table_counts_whole_but_a_task_for_one_day_reads_that_day(shop, warehouse_url):
+    sell(d1=1, d2=20)
+    module = shop(DAYS)
+    first, whole, one = module.LoadDay(date(2026, 1, 1)), module.Total(), date(2026, 1, 2)
+    build(whole, module.DayTotal(one))
+    build(first)
+    assert (reason(whole), reason(module.DayTotal(one))) == ("table sales changed", "")
+    assert (build(whole).built, reported(whole)) == (["Total"], 21)
+    assert build(whole, first).built == []
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("root", ["Both", "PlainBoth"])
+def test_a_report_follows_a_partition_that_is_loaded_after_its_turn(shop, root, workers):
+    module = shop(DAYS)
+    for later in (300, 400):
+        sell(d2=20, d3=later)
+        command("etl", "run", f"shop:{root}", "--workers", workers)
+        assert reported(module.Total()) == later + 20
+    assert "Nothing to do" in command("etl", "run", f"shop:{root}")
+
+
+def test_a_table_made_from_a_task_is_no_input_of_it(shop):
+    code = """
+    class Next(etl.Task):
+        def output(self):
+            return self.staged("next.txt")
+
+        def build(self):
+            known = etl.Warehouse.of("shop").columns("counted")
+            self.output().write_text(str(total("counted")["n"] + 1 if known else 1))
+
+    class Keep(etl.LoadTask):
+        def requires(self):
+            return Next()
+
+        def output(self):
+            return self.table("counted")
+
+        def build(self):
+            self.replace(etl.Rows(f"SELECT {self.input().read_text()} AS amount"))
+    """
+    task = shop(DAYS, code).Keep()
+    assert (build(task).built, build(task).built) == (["Keep", "Next"], [])
+
+
+@pytest.mark.parametrize("name", ["theirs", "seen"])
+def test_someone_elses_table_or_view_counts_by_its_rows(shop, outsider, name):
+    outsider("CREATE TABLE theirs (amount INTEGER, note VARCHAR(9))")
+    outsider("CREATE VIEW seen AS SELECT * FROM theirs")
+    outsider("INSERT INTO theirs VALUES (1, NULL)")
+    code = f"class Theirs(etl.Report):\n    def compose(self):\n        return total('{name}')"
+    task = shop(DAYS, code).Theirs()
+    assert (build(task).built, build(task).built) == (["Theirs"], [])
+    outsider("UPDATE theirs SET amount = 2")
+    assert reason(task) == f"table {name} changed"
+    assert (build(task).built, reported(task)) == (["Theirs"], 2)
+
+
+def test_a_forced_load_rebuilds_its_readers_only_if_its_rows_differ(shop, monkeypatch):
+    code = """
+    class Load(etl.LoadTask):
+        def output(self):
+            return self.table("sales")
+
+        def build(self):
+            self.replace(etl.Rows(f"SELECT {os.popen('cat hidden').read()} AS amount"))
+
+    class Sum(Total):
+        def requires(self):
+            return Load()
+    """
+    task = shop(DAYS, code).Sum()
+    monkeypatch.setenv("ETL_FORCE", "Load")
+    for amount, built in [(1, ["Load", "Sum"]), (1, ["Load"]), (2, ["Load", "Sum"])]:
+        Path("hidden").write_text(str(amount))
+        assert (build(task).built, reported(task)) == (built, amount)
+
+
+def test_a_plain_task_that_has_run_again_rebuilds_what_requires_it(shop, postgres_url, monkeypatch):
+    code = """
+    import psycopg2
+    from urllib.parse import urlsplit
+    from luigi.contrib.postgres import CopyToTable
+
+    URL = urlsplit(os.environ["PLAIN_URL"])
+
+    class Copy(CopyToTable):
+        host, port, database = URL.hostname, URL.port, URL.path[1:]
+        user, password = URL.username, URL.password
+        table, columns = "copied", [("amount", "INT")]
+
+        def rows(self):
+            yield [1]
+
+    class After(etl.Task):
+        def requires(self):
+            return Copy()
+
+        def output(self):
+            return self.staged("after.txt")
+
+        def build(self):
+            self.output().write_text("x")
+    """
+    monkeypatch.setenv("PLAIN_URL", postgres_url)
+    module = shop(code)
+    assert (build(module.After()).built, build(module.After()).built) == (["After"], [])
+    for redo in (module.After(), module.Copy()):
+        with module.psycopg2.connect(os.environ["PLAIN_URL"]) as db:
+            db.cursor().execute("DELETE FROM table_updates")
+        db.close()
+        assert build(redo).built + build(module.After()).built == ["After"]
