@@ -65,7 +65,7 @@ __all__ = [  # noqa: RUF022
 # fmt: on
 
 # A pipeline with no tables should not pay for these at start-up.
-_IMPORTED_ON_USE = ("etl.sources.tables", "etl.stage", "etl.warehouse.load")
+_IMPORTED_ON_USE = ("etl.warehouse.load", "etl.sources.tables", "etl.stage")
 
 
 def _import_on_use(name: str) -> Any:

@@ -80,7 +80,8 @@ def test_a_change_is_named_and_rebuilds_once(shop, monkeypatch, code, named):
     assert build(shop().Price()).built == []
 
     provide(2, monkeypatch)
-    assert reason(task := shop().Price()).endswith(f"{named} changed")
+    task = shop().Price()
+    assert reason(task).endswith(f"{named} changed")
     assert build(task).built == ["Price"]
     assert task.output().read_text() == "2"
     assert build(shop().Price()).built == []
@@ -204,7 +205,8 @@ def test_code_counts_as_it_was_imported(shop):
     Path("helper.py").write_text("def rate():\n    return 2\n")
     build(task)
     assert task.output().read_text() == "1"
-    assert reason(task := shop().Price()) == "code changed"
+    task = shop().Price()
+    assert reason(task) == "code changed"
     build(task)
     assert task.output().read_text() == "2"
 

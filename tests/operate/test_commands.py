@@ -60,7 +60,7 @@ def test_run_plan_force_and_history(shop, monkeypatch):
     assert "unchanged StageOrders" in command("etl", "run", "--force", "StageOrders")
     query = Path("orders/stage_orders.sql")
     query.write_text(query.read_text().replace("lower(", "no_such_function("))
-    assert plan()["StageOrders()"] == ("will run", "code changed")
+    assert plan()["StageOrders()"] == ("will run", "file orders/stage_orders.sql changed")
     command("etl", "run", "--force", "LoadOrders", code=1)
     assert count() == 29
 

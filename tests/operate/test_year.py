@@ -95,7 +95,7 @@ def test_a_year_with_outages_clock_changes_and_downtime(sent, monkeypatch):
         Path("source.txt").write_text("down" if is_down else str(content))
         launched.append(now)
         result = attempt(StageToday())
-        runs.history.settle()
+        runs.journal.settle()
         return None if result.ok else "It failed."
 
     with time_machine.travel(START) as clock:

@@ -241,7 +241,7 @@ def test_batches_of_another_shape_are_read_by_a_hook(declare):
     task = declare(
         'primary_key = "id"',
         "def read_batches(self, batches):",
-        "    query = 'SELECT unnest(data, max_depth := 2), filename AS _file FROM read_json($paths)'",
+        "    query = 'SELECT unnest(data, max_depth := 2), filename _file FROM read_json($paths)'",
         "    return etl.Rows.of(query, {'paths': [str(batch.path) for batch in batches]})",
     )
     for rows in (amounts((1, 1), (2, 2)), amounts((1, 3))):
@@ -255,7 +255,7 @@ def test_a_lookup_that_only_earlier_batches_read_still_counts(declare):
         "def read_batches(self, batches):",
         "    rates = [Path(batch.path.read_text()).read_text() for batch in batches]",
         "    rows = zip(batches, rates)",
-        "    sql = (f\"SELECT 1 AS id, {rate} AS amount, '{b.path}' AS _file\" for b, rate in rows)",
+        "    sql = (f\"SELECT 1 AS id, {rate} amount, '{b.path}' _file\" for b, rate in rows)",
         "    return etl.Rows(' UNION ALL '.join(sql))",
     )
     for name in "ab":

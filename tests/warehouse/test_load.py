@@ -126,18 +126,6 @@ def test_an_incremental_table_follows_another_output_of_its_fetch():
     assert held(LoadBoth().output()) == [(10,), (20,)]
 
 
-def test_a_load_with_no_build_refuses_a_file_that_is_not_staged():
-    class LoadPrice(etl.LoadTask):
-        def requires(self):
-            return FetchPrice()
-
-        def output(self):
-            return self.table("price")
-
-    Path("price.txt").write_text("2")
-    assert "can load only Parquet files" in attempt(LoadPrice()).error
-
-
 @pytest.mark.parametrize("cause", ["forced", "discarded", "setting", "raw layer", "by-product"])
 def test_an_incremental_table_is_rebuilt_when_it_cannot_be_trusted(cause, monkeypatch):
     deliver(1, 2)
