@@ -8,7 +8,7 @@ import etl
 from benchmarks.measure import BIN, Bench, Job, luigi
 from etl.dashboard.reading import FRESH_FOR
 from etl.demo.server import Server
-from etl.demo.taxi import Host
+from etl.taxi.demo import Host
 from tests.dashboard.viewing import PAGES, dashboard, drawn, go_to
 from tests.support.browser import browser_page
 

@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 
 from benchmarks.measure import Bench, Job, luigi
-from etl.demo.mlb import stats_api
 from etl.demo.server import Server
+from etl.mlb.demo import stats_api
 
 DAGSTER = ("dagster==1.13.35", "requests")
 RIVALS = Path(__file__).with_name("rivals")

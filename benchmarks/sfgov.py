@@ -14,9 +14,9 @@ from pathlib import Path
 
 import etl
 from benchmarks.measure import DLT, Bench, Job, luigi
-from etl.demo import sfgov as demo
 from etl.demo.server import Request, Response, Server
-from etl.demo.sfgov_portal import Dataset, row_id, row_number, timestamp
+from etl.sfgov import demo
+from etl.sfgov.demo_portal import Dataset, row_id, row_number, timestamp
 from tests.support.databases import MariaDB
 
 MERGED, LARGE, SMALL, CHANGED, BATCHES = 200_000, 2_000_000, 2_000, 1_000, 1_000

@@ -9,7 +9,7 @@ import etl
 from benchmarks.measure import DLT, Bench, Cost, Job, luigi
 from etl.core import duck
 from etl.demo.server import Server
-from etl.demo.taxi import Host, write_trips
+from etl.taxi.demo import Host, write_trips
 from tests.support.databases import MariaDB, Postgres
 
 MONTH = date(2024, 1, 1)

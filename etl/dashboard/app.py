@@ -6,7 +6,12 @@ import streamlit as st
 
 from etl.core import run
 from etl.core.errors import EtlError
-from etl.dashboard import cases, errors, layout, mlb, runs, taxi, weather
+from etl.dashboard import layout, runs
+from etl.logs import page as errors
+from etl.mlb import page as mlb
+from etl.sfgov import page as cases
+from etl.taxi import page as taxi
+from etl.weather import page as weather
 
 REDRAW_SECONDS = 60
 

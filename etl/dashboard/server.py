@@ -9,7 +9,10 @@ from pathlib import Path
 from streamlit.web import cli
 
 from etl.core.errors import EtlError
-from etl.dashboard import cases, errors, taxi, weather
+from etl.logs import page as errors
+from etl.sfgov import page as cases
+from etl.taxi import page as taxi
+from etl.weather import page as weather
 
 # Given as options, which outrank any Streamlit settings that the user has.
 _STREAMLIT = {

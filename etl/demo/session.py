@@ -37,7 +37,7 @@ def services(pipelines: Iterable[str], folder: Path = FOLDER) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for name in pipelines:
             (sources / name).mkdir(parents=True, exist_ok=True)
-            module = importlib.import_module(f"etl.demo.{name}")
+            module = importlib.import_module(f"etl.{name}.demo")
             settings[name] = stack.enter_context(module.serve(sources / name))
         heading = (
             "# Written by `etl demo`. Every source here is invented, and served on loopback.\n"
@@ -47,4 +47,4 @@ def services(pipelines: Iterable[str], folder: Path = FOLDER) -> Iterator[None]:
 
 
 def results(pipeline: str) -> str:
-    return str(importlib.import_module(f"etl.demo.{pipeline}").results())
+    return str(importlib.import_module(f"etl.{pipeline}.demo").results())

@@ -9,9 +9,9 @@ import pytest
 import requests
 
 from etl.cli.ui import SCHEDULER_SETTINGS
-from etl.demo.mlb import stats_api
 from etl.demo.server import Server
 from etl.engine.command import LUIGID_PORT
+from etl.mlb.demo import stats_api
 from tests.support.browser import browser_page
 from tests.support.running import REPOSITORY, command, free_port, is_listening, start, wait_until
 

@@ -4,7 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from etl.dashboard import cases, errors, reading, taxi, weather
+from etl.dashboard import reading
+from etl.logs import page as errors
+from etl.sfgov import page as cases
+from etl.taxi import page as taxi
+from etl.weather import page as weather
 from tests.support.running import command
 
 

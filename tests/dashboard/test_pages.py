@@ -13,17 +13,22 @@ from streamlit.testing.v1 import AppTest
 
 import etl
 from etl.cli.dashboard import dashboard
-from etl.dashboard import cases, errors, reading, taxi, weather
-from etl.demo import weather as weather_demo
+from etl.dashboard import reading
 from etl.logs import LoadErrorGroups
+from etl.logs import page as errors
 from etl.sfgov import LoadDataset
+from etl.sfgov import page as cases
 from etl.taxi import TaxiReport
+from etl.taxi import page as taxi
 from etl.weather import WeatherReport
+from etl.weather import demo as weather_demo
+from etl.weather import page as weather
 from tests.support.running import attempt, build, wait_until
 
 
 def opened(module):
-    script = f"from etl.dashboard import {module}\n{module}.draw()"
+    path = "etl.dashboard.runs" if module == "runs" else f"etl.{module}.page"
+    script = f"import {path}\n{path}.draw()"
     return checked(AppTest.from_string(script, default_timeout=60))
 
 
@@ -48,8 +53,8 @@ def one(sql):
         ("weather", "etl run weather"),
         ("mlb", "etl run mlb"),
         ("taxi", "etl run taxi"),
-        ("cases", "etl run sfgov"),
-        ("errors", "etl run logs --source FOLDER"),
+        ("sfgov", "etl run sfgov"),
+        ("logs", "etl run logs --source FOLDER"),
         ("runs", "etl run mlb"),
     ],
 )
@@ -70,7 +75,7 @@ def test_the_taxi_page_counts_the_unflagged_trips_of_the_chosen_months(demo):
 
 
 def test_the_311_page_counts_the_chosen_category_and_shows_the_checks(demo):
-    app = opened("cases")
+    app = opened("sfgov")
     assert tiles(app)["Cases"] == f"{one('SELECT count(*) FROM sfgov_cases'):,}"
     assert "quarantined" in set(app.dataframe[1].value["outcome"])
     app.selectbox[0].select("Graffiti")
@@ -81,7 +86,7 @@ def test_the_311_page_counts_the_chosen_category_and_shows_the_checks(demo):
 
 
 def test_the_errors_page_leads_from_a_group_to_its_trace(demo):
-    app = opened("errors")
+    app = opened("logs")
     assert tiles(app)["Errors"] == f"{one('SELECT count(*) FROM log_errors'):,}"
     group = one("SELECT fingerprint FROM log_errors WHERE trace LIKE 'Traceback%'")
     app.selectbox[0].select(group)
@@ -161,7 +166,7 @@ def import_cases(text):
 
 def test_the_311_chart_leaves_a_gap_where_nothing_was_loaded():
     import_cases("CaseID,Opened,Category\n1,2020-01-01,Tree\n2,2020-01-02,Noise\n3,2020-01-04,Tree")
-    app = opened("cases")
+    app = opened("sfgov")
     app.selectbox[0].select("Tree")
     [rows] = checked(app).get("vega_lite_chart")[0].proto.datasets
     assert pyarrow.ipc.open_stream(rows.data.data).read_all()["value"].to_pylist() == [
@@ -174,7 +179,7 @@ def test_the_311_chart_leaves_a_gap_where_nothing_was_loaded():
 
 def test_the_311_page_draws_cases_that_have_nothing_but_a_key():
     import_cases("CaseID\n1\n2\n")
-    assert tiles(opened("cases"))["Cases"] == "2"
+    assert tiles(opened("sfgov"))["Cases"] == "2"
 
 
 def test_two_places_of_one_name_differ_in_the_hottest_days(monkeypatch):

@@ -6,8 +6,8 @@ import random
 import pytest
 
 from etl import EtlError
-from etl.demo.logs_sftp import serving
 from etl.logs import rotation
+from etl.logs.demo_sftp import serving
 from etl.sources import sftp
 from tests.logs.support import append, line, load
 from tests.support.sshd import SshRelay

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 import time_machine
 
-from etl.demo.mlb import stats_api
 from etl.demo.server import Response, Server
 from etl.mlb import FetchRoster, WriteReport, api
+from etl.mlb.demo import stats_api
 from tests.support.kills import KILLS, Killer
 from tests.support.running import REPOSITORY, attempt, build, command
 

@@ -5,9 +5,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import etl
-from etl.demo import sfgov as demo
-from etl.demo.sfgov_portal import Dataset, Portal, timestamp
-from etl.sfgov import LoadDataset
+from etl.sfgov import LoadDataset, demo
+from etl.sfgov.demo_portal import Dataset, Portal, timestamp
 from tests.support.running import attempt, build
 
 KEY = "service_request_id"

@@ -10,8 +10,8 @@ from urllib.parse import urlencode
 import pytest
 
 from etl.demo.server import Response, Server
-from etl.demo.sfgov_portal import timestamp
 from etl.sfgov import FetchDataset, probes
+from etl.sfgov.demo_portal import timestamp
 from tests.sfgov.site import KEY, NOW, batches, cases, load, refusal, rows
 from tests.support.running import build
 

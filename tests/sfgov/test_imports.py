@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from etl.demo.server import Response
-from etl.demo.sfgov_portal import Dataset
 from etl.sfgov import SfgovReport
+from etl.sfgov.demo_portal import Dataset
 from tests.sfgov.site import KEY, batches, cases, load, quarantine, refusal, rows
 from tests.support.running import build
 

@@ -4,8 +4,8 @@ import csv
 from datetime import datetime
 from decimal import Decimal
 
-from etl.demo.sfgov_portal import Dataset
 from etl.sfgov import SfgovReport
+from etl.sfgov.demo_portal import Dataset
 from tests.sfgov.site import KEY, batches, cases, load, quarantine, refusal, rows
 from tests.support.running import build
 

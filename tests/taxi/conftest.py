@@ -1,7 +1,7 @@
 import pytest
 
 from etl.demo.server import Server
-from etl.demo.taxi import Host
+from etl.taxi.demo import Host
 from tests.support.running import free_port
 
 

@@ -8,8 +8,8 @@ import time_machine
 
 import etl
 from etl.demo.server import Response
-from etl.demo.taxi import write_trips
 from etl.taxi import CatchUpTrips, FetchTrips, LoadTrips, TaxiReport, probes
+from etl.taxi.demo import write_trips
 from tests.support.running import attempt, build, command
 from tests.taxi.support import DECEMBER, NOVEMBER, csv_file, loaded, published, rows, trip
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from etl.demo.taxi import write_trips
 from etl.taxi import FetchTrips, TaxiReport
+from etl.taxi.demo import write_trips
 from tests.support.databases import KINDS
 from tests.support.kills import FEW, MANY, Killer, polling
 from tests.support.running import build

@@ -11,9 +11,9 @@ import pyarrow.parquet
 import pytest
 
 from etl.core import duck
-from etl.demo.taxi import write_trips
 from etl.stage import quarantined_rows
 from etl.taxi import FetchTrips, LoadTrips, LoadZones
+from etl.taxi.demo import write_trips
 from tests.support.running import attempt, build
 from tests.taxi.support import DECEMBER, csv_file, loaded, published, rows, trip
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import etl
 from etl.demo.server import Response
-from etl.demo.taxi import write_trips
 from etl.taxi import LoadTrips, LoadZones, TaxiReport
+from etl.taxi.demo import write_trips
 from etl.taxi.tlc import months
 from tests.support.running import attempt, build, command
 from tests.taxi.support import DECEMBER, NOVEMBER, OCTOBER, csv_file, loaded, rows, trip

@@ -9,7 +9,7 @@ import pytest
 
 from etl import Table, Warehouse
 from etl.demo.server import Server
-from etl.demo.taxi import Host
+from etl.taxi.demo import Host
 from tests.support.running import command, free_port, is_listening, start, wait_until
 from tests.taxi.support import published
 from tests.warehouse.loading import tuples

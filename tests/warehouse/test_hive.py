@@ -11,8 +11,8 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from etl import EtlError, Table, Warehouse
 from etl.demo.server import Server
-from etl.demo.taxi import Host, write_trips
 from etl.taxi import LoadTrips, TaxiReport
+from etl.taxi.demo import Host, write_trips
 from etl.warehouse import hiveserver, lake
 from tests.support.kills import Killer, polling
 from tests.support.running import attempt, build, command, free_port
@@ -174,7 +174,8 @@ def test_real_months_give_their_sums_and_duckdbs_report(
 
 @hive
 def test_the_dashboard_and_verify_read_it(hive_url, tlc, monkeypatch):
-    from etl.dashboard import reading, taxi
+    from etl.dashboard import reading
+    from etl.taxi import page as taxi
     from tests.dashboard.test_pages import opened, tiles
 
     monkeypatch.setenv("ETL_WAREHOUSE", hive_url)

@@ -4,8 +4,8 @@ import pytest
 import time_machine
 
 import etl
-from etl.demo import weather
 from etl.demo.server import Server
+from etl.weather import demo as weather
 from tests.weather.service import OpenMeteo
 
 

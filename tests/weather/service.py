@@ -6,8 +6,8 @@ import time
 from collections import Counter
 from datetime import date
 
-from etl.demo import weather
 from etl.demo.server import Response
+from etl.weather import demo as weather
 from etl.weather.allowance import SECONDS
 
 LIMITS = {"minute": ("Minutely", 600), "hour": ("Hourly", 5_000), "day": ("Daily", 10_000)}

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from etl.demo import weather
 from etl.weather import LoadHistory, WeatherReport
+from etl.weather import demo as weather
 from etl.weather.places import Place
 from tests.support.running import build
 

@@ -9,8 +9,8 @@ import pytest
 
 import etl
 from etl.demo.server import Response
-from etl.demo.weather import refusal
 from etl.weather import FetchCurrent, FetchHistory, WeatherReport, allowance, api, probes
+from etl.weather.demo import refusal
 from etl.weather.places import Place
 from tests.support.running import attempt, build
 

@@ -15,9 +15,10 @@ from email.message import Message
 from pathlib import Path
 
 import etl
-from etl.demo import session, taxi
+from etl.demo import session
 from etl.demo.server import Request
 from etl.operate.pipelines import BUILT_IN
+from etl.taxi import demo as taxi
 from tests.support.running import command
 
 SMALL = {

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from etl.demo.server import Response, Server
-from etl.demo.sfgov import CASE_COLUMNS
-from etl.demo.sfgov_portal import Dataset
+from etl.sfgov.demo import CASE_COLUMNS
+from etl.sfgov.demo_portal import Dataset
 from tests.support.running import command
 
 pytestmark = pytest.mark.fault

@@ -99,7 +99,7 @@ def write_trips(path: Path, color: str, month: date, count: int, edition: int = 
         "$demand": str(_hourly_demand(start)),
         "$seed": f"{color} {month} {edition}",
     }
-    query = Path(__file__).with_name("taxi_trips.sql").read_text()
+    query = Path(__file__).with_name("demo_trips.sql").read_text()
     query = re.sub(r"--.*", "", query)
     query = re.sub(r"\$\w+", lambda name: f"({duck.literal(values[name[0]])})", query)
     columns = ", ".join(f'{value} AS "{name}"' for name, value in _layout(color, month).items())

@@ -8,10 +8,11 @@ import altair as alt
 import pandas as pd
 import streamlit as st
 
-from etl.dashboard import charts, layout, world
+from etl.dashboard import charts, layout
 from etl.dashboard.reading import Frames, Reader, Tables
 from etl.dashboard.settings import DashboardSettings
 from etl.operate.status import ago
+from etl.weather import page_map
 from etl.weather.report import LATEST_OBSERVATIONS, compass
 
 COMMAND = "etl run weather"
@@ -87,7 +88,7 @@ def _cities(
             f"{name_of[place]}  {_figure(latest.get(place, {}).get('temperature_c'), '{:.0f} °C')}"
             for place in places["place_id"]
         ]
-        world.show(places.assign(label=labels), chosen)
+        page_map.show(places.assign(label=labels), chosen)
 
 
 def _figure(value: Any, form: str) -> str:

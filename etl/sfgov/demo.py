@@ -8,8 +8,8 @@ from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 
 from etl.demo.server import serving
-from etl.demo.sfgov_portal import Dataset, Portal, Row, timestamp
 from etl.sfgov import SfgovReport
+from etl.sfgov.demo_portal import Dataset, Portal, Row, timestamp
 
 CASES, CONTRACTS = "vw6y-z8j6", "pv99-gzft"
 CASE_COLUMNS = {

@@ -22,7 +22,7 @@ Writer = Callable[[random.Random, datetime, bool], str]
 
 @contextlib.contextmanager
 def serve(folder: Path) -> Iterator[dict[str, object]]:
-    from etl.demo.logs_sftp import serving
+    from etl.logs.demo_sftp import serving
 
     root, ssh = folder / "server", folder / "ssh"
     if not root.exists():
