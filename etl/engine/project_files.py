@@ -13,10 +13,12 @@ import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import FrameType
 from typing import Any, Self
 
 from etl.core import observation, source
 from etl.core.digests import digest, file_digest, file_version, is_secret_variable
+from etl.core.errors import EtlError
 from etl.core.observation import BuildScope, Observation, Reader
 from etl.core.settings import config_path, data_dir
 
@@ -25,6 +27,7 @@ _MISSING = "missing"
 _SMALL_BYTES = 1 << 20
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/run/", "/System/", "/Library/")
 _CODE = (".py", ".pyc", ".so")
+_IMPORTERS = ("importlib._bootstrap", "importlib.metadata", "importlib_metadata")
 _SECRETS = (".pem", ".key", ".env", ".crt", ".p12")
 _QUOTED = re.compile(r"'([^'\n]{1,1000})'")
 _FILE_NAME = re.compile(r"[^\n\0']{1,1000}\.[A-Za-z]\w{0,9}")
@@ -99,7 +102,11 @@ class FolderRead(_PathRead):
 
 def _listing(pattern: Path) -> str:
     names = (os.path.basename(path) for path in _matches(str(pattern)))  # noqa: PTH119
-    return digest([name for name in names if name not in ("__pycache__", data_dir().name)])
+    ours = {"__pycache__"}
+    # At import, the settings may not be readable yet.
+    with contextlib.suppress(EtlError):
+        ours.add(data_dir().name)
+    return digest([name for name in names if name not in ours])
 
 
 def _matches(pattern: str) -> list[str]:
@@ -190,9 +197,23 @@ def watch() -> None:
 
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
     if (handle := _HANDLERS.get(event)) and observation.is_tracking():
+        if handle is not _executed and _is_import_machinery(sys._getframe(1)):
+            return
         # An error here would be raised by the call that is being reported.
         with contextlib.suppress(OSError, ValueError, SyntaxError):
             handle(*arguments)
+
+
+def _is_import_machinery(frame: FrameType | None) -> bool:
+    """Whether Python is looking for modules, or a library is reading its own files at import."""
+    while frame:
+        name = frame.f_globals.get("__name__") or ""
+        if name.startswith(_IMPORTERS):
+            return True
+        if name.startswith("etl.") or source.is_users(name, frame.f_code.co_filename):
+            return False
+        frame = frame.f_back
+    return False
 
 
 def _opened(path: object, mode: object = None, flags: int = os.O_RDONLY) -> None:

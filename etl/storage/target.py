@@ -3,7 +3,7 @@
 import abc
 import contextlib
 import functools
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -62,12 +62,58 @@ class Target(luigi.Target):
     def facts(self) -> dict[str, Any]:
         """What the task that built it recorded. Empty if it is not built."""
         facts = receipt.facts if (receipt := self.receipt()) else {}
-        self._note_facts_read(facts)
-        return facts
+        if is_being_built(self) or not observation.is_recording():
+            return facts
+        # Facts can change while the content stays the same, so they are inputs of their own.
+        return _WatchedFacts(facts, lambda key: self._note_fact_read(key, fact_digest(facts, key)))
 
     @abc.abstractmethod
-    def _note_facts_read(self, facts: dict[str, Any]) -> None:
-        """Facts can change while the content stays the same, so they are an input of their own."""
+    def _note_fact_read(self, key: str | None, found: str) -> None:
+        """The key is None if they were all read."""
+
+
+class _WatchedFacts(dict[str, Any]):
+    def __init__(self, facts: dict[str, Any], note: Callable[[str | None], None]) -> None:
+        super().__init__(facts)
+        self._note = note
+
+    def __getitem__(self, key: str) -> Any:
+        self._note(key)
+        return super().__getitem__(key)
+
+    def __contains__(self, key: object) -> bool:
+        self._note(str(key))
+        return super().__contains__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def _whole(self) -> dict[str, Any]:
+        self._note(None)
+        return dict(super().items())
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._whole())
+
+    def __repr__(self) -> str:
+        return repr(self._whole())
+
+    def keys(self) -> Any:
+        return self._whole().keys()
+
+    def values(self) -> Any:
+        return self._whole().values()
+
+    def items(self) -> Any:
+        return self._whole().items()
+
+
+def fact_digest(facts: dict[str, Any], key: str | None) -> str:
+    return digest(facts if key is None else [key in facts, facts.get(key)])
+
+
+def describe_fact(key: str | None, target: str) -> str:
+    return f"facts of {target}" if key is None else f"fact {key} of {target}"
 
 
 class OnDisk(Target):
@@ -102,12 +148,9 @@ class OnDisk(Target):
     def publish(self, receipt: Receipt) -> None:
         """Make what the task wrote current. Called once `build()` and its checks have passed."""
 
-    def _note_facts_read(self, facts: dict[str, Any]) -> None:
-        def observe() -> FactsRead:
-            return FactsRead(self.key, digest(facts), self.is_folder)
-
-        if not is_being_built(self):
-            observation.note(FactsRead.kind, self.key, observe)
+    def _note_fact_read(self, key: str | None, found: str) -> None:
+        read = FactsRead(self.key, found, key, self.is_folder)
+        observation.note(read.kind, str(read), lambda: read)
 
     def stored_receipt(self) -> Receipt | None:
         """The receipt as written, whatever has become of the data."""
@@ -119,18 +162,19 @@ class OnDisk(Target):
 
 @dataclass(frozen=True)
 class FactsRead(observation.Observation):
-    """The `facts` of a target in the data folder, whose key is the name."""
+    """One or all of the `facts` of a target in the data folder."""
 
     kind = "facts"
+    key: str | None
     is_folder: bool
 
     def has_changed(self, reader: observation.Reader) -> bool:
         path = _receipt_path(data_dir() / self.name, is_folder=self.is_folder)
         receipt = _read_receipt(path, self.name)
-        return digest(receipt.facts if receipt else {}) != self.digest
+        return fact_digest(receipt.facts if receipt else {}, self.key) != self.digest
 
     def __str__(self) -> str:
-        return f"facts of {self.name}"
+        return describe_fact(self.key, self.name)
 
 
 def _receipt_path(location: Path, *, is_folder: bool) -> Path:

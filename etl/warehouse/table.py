@@ -5,14 +5,13 @@ import json
 import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from etl.core import frames, observation
-from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
 from etl.engine.walk import once_per_look
-from etl.storage.target import Target, is_being_built
+from etl.storage.target import Target, describe_fact, fact_digest
 from etl.warehouse.base import Warehouse
 from etl.warehouse.change import partition_key
 
@@ -97,11 +96,11 @@ class Table(Target):
         """As `to_arrow()`. The columns keep their Arrow types, so no value is altered."""
         return frames.to_pandas(self.to_arrow())
 
-    def _note_facts_read(self, facts: dict[str, Any]) -> None:
-        pipeline, key = self.warehouse.pipeline, json.loads(partition_key(self.values) or "{}")
-        if pipeline is not None and not is_being_built(self):
-            read = TableFactsRead(str(self), digest(facts), pipeline, self.name, key)
-            observation.note(read.kind, f"{pipeline}:{self}", lambda: read)
+    def _note_fact_read(self, key: str | None, found: str) -> None:
+        if (pipeline := self.warehouse.pipeline) is not None:
+            partition = json.loads(partition_key(self.values) or "{}")
+            read = TableFactsRead(str(self), found, key, pipeline, self.name, partition)
+            observation.note(read.kind, f"{pipeline}:{read}", lambda: read)
 
     def discard(self) -> None:
         self.warehouse.forget(self.name, self.values)
@@ -113,9 +112,10 @@ class Table(Target):
 
 @dataclass(frozen=True)
 class TableFactsRead(observation.Observation):
-    """The `facts` of a table or a partition."""
+    """One or all of the `facts` of a table or a partition."""
 
     kind = "table facts"
+    key: str | None
     pipeline: str
     table: str
     partition: dict[str, object]
@@ -124,10 +124,10 @@ class TableFactsRead(observation.Observation):
         receipt = Warehouse.of(self.pipeline).receipt(self.table, self.partition)
         if receipt and reader.label in receipt.upstream_readers:
             return False
-        return digest(receipt.facts if receipt else {}) != self.digest
+        return fact_digest(receipt.facts if receipt else {}, self.key) != self.digest
 
     def __str__(self) -> str:
-        return f"facts of {self.name}"
+        return describe_fact(self.key, self.name)
 
 
 def _fits(item: tuple[str, object]) -> bool:

@@ -153,6 +153,12 @@ def work():
     assert task.output().receipt().observed == []
 
 
+def test_looking_for_modules_reads_nothing(shop):
+    Path("late.py").write_text("import importlib.metadata\nimportlib.metadata.version('luigi')")
+    build(task := shop(*price("__import__('late').__name__")).Price())
+    assert task.output().receipt().observed == []
+
+
 def test_a_file_edited_during_the_build_publishes_nothing(shop):
     Path("rate.txt").write_text("1")
     edit = "[open('rate.txt').read(), os.system('echo 2 > rate.txt')]"
@@ -283,10 +289,15 @@ def test_facts_count_apart_from_content(shop, monkeypatch):
 
         def compose(self):
             return self.input().facts
+
+    class TellOne(Tell):
+        def compose(self):
+            return {"other": self.input().facts.get("other")}
     """
     for number in (1, 2):
         provide(number, monkeypatch)
-        build(task := shop(code).Tell())
+        module = shop(code)
+        assert ("TellOne" in build(task := module.Tell(), module.TellOne()).built) == (number == 1)
         assert task.output()["json"].read_json()["skipped"] == str(number)
 
 
