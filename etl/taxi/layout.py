@@ -62,12 +62,7 @@ _ZONES = {
     "zone": Column("VARCHAR", sql=_TRIMMED),
     "service_zone": _optional("VARCHAR", sql=_TRIMMED),
 }
-ZONE_CHECKS = [
-    not_null("location_id"),
-    unique("location_id"),
-    # A count of the rows, below them, would pass for a zone.
-    satisfies("coalesce(borough, zone) IS NOT NULL", "has a name").quarantine(),
-]
+ZONE_CHECKS = [not_null("location_id"), unique("location_id")]
 # A spreadsheet's row of totals would pass for a trip, and double the takings.
 _NO_TOTAL_ROW = satisfies("coalesce(pickup_at, dropoff_at) IS NOT NULL", "has a time").quarantine()
 

@@ -290,6 +290,32 @@ def test_a_total_among_the_data_is_data(body):
     assert originals(read(f"name,value\n{body}\n")) == {}
 
 
+@pytest.mark.parametrize(
+    "footer", ["2,,", "2,,\nSource: us,,", "(2 rows),,", "Count,2,", "Total records: 2,,"]
+)
+def test_a_count_of_the_rows_is_set_aside(footer):
+    table = read(f"id,a,b\n1,x,y\n2,x,\n{footer}\n")
+    assert rows(table, "id, _fault")[:3] == [
+        ("1", None),
+        ("2", None),
+        (None, "it is a count of the rows"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id,a,b\n0,x,y\n1,x,y\n2,,",
+        "id,a,b\n7,x,y\n8,x,y\n3,,",
+        "id,a,b\n7,x,y\n8,x,y\n2,,\n9,x,y",
+        "id,a\n7,x\n8,y\n2,",
+        "size\n5 rows\n9 rows",
+    ],
+)
+def test_a_number_that_is_no_count_is_data(content):
+    assert originals(read(content)) == {}
+
+
 def test_a_row_that_shares_values_with_the_header_is_data():
     assert rows(read("a,b\na,1\n,b\na,\n")) == [("a", "1"), (None, "b"), ("a", None)]
     assert rows(read("a\nb\na\n")) == [("b",), ("a",)]

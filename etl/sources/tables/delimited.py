@@ -17,16 +17,13 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from etl.core.errors import EtlError
-from etl.sources.tables import text
-from etl.sources.tables.layout import Layout, is_figure, split, trimmed
+from etl.sources.tables import footer, text
+from etl.sources.tables.layout import Layout, split, trimmed
 
 # Arrow lets a quote run to the end of the file. This last line is then no row of its own.
 _END = "\x04\x03\x04"
 _MAX_MISFITS_IN_A_ROW = 1_000_000
 _ROW_GROUP_BYTES = 16 << 20
-_TOTAL = r"(?i)^\s*(grand )?(totals?|sum)[\s:]*$"
-# Notes may follow a row of totals.
-_FOOTER_ROWS = 10
 
 
 def convert(chunks: Iterator[str], layout: Layout, file: str, to: Path) -> int:
@@ -74,28 +71,38 @@ class _Parser:
         self.schema = pa.schema([*texts, ("_row", pa.int64())])
 
     def groups(self, data: Path) -> Iterator[pa.Table]:
-        group = [self._no_rows()]
+        group, written = [self._no_rows()], 0
         for table in self._tables(data):
             group.append(table)
             # The last two stay, so that the file's end is seen together with rows before it.
             if sum(part.nbytes for part in group[:-2]) > _ROW_GROUP_BYTES:
-                yield pa.concat_tables(group[:-2])
+                yield (full := pa.concat_tables(group[:-2]))
+                written += len(full)
                 del group[:-2]
-        yield self._without_totals(pa.concat_tables(group))
+        yield self._without_footer(pa.concat_tables(group), written)
 
-    def _without_totals(self, end: pa.Table) -> pa.Table:
-        """Fault a `Total` with figures below the data. One that recurs is a category."""
-        labelled = pc.indices_nonzero(pc.match_substring_regex(end[0].combine_chunks(), _TOTAL))
-        if len(labelled) != 1 or (at := labelled[0].as_py()) < max(len(end) - _FOOTER_ROWS, 1):
-            return end
-        row, *below = end.slice(at).to_pylist()
-        cells = tuple(row[name] for name in self._layout.names)
-        figures = [cell for cell in cells[1:] if cell and cell.strip()]
-        is_last = not any(note[name] for note in below for name in self._layout.names[1:])
-        if not (figures and all(map(is_figure, figures)) and is_last):
-            return end
-        row = {"_fault": "it is a row of totals", "_text": self._join(cells), "_row": row["_row"]}
-        return pa.concat_tables([end[:at], pa.Table.from_pylist([row, *below], self.schema)])
+    def _without_footer(self, end: pa.Table, rows_before: int) -> pa.Table:
+        """Fault the last row of data if it is a total or a count. Notes may follow it."""
+        first = max(len(end) - footer.MAX_ROWS - 1, 0)
+        last_rows = end.slice(first).to_pylist()
+        cells = [tuple(row[name] for name in self._layout.names) for row in last_rows]
+        # A `Total` that recurs is a category.
+        totals = pc.match_substring_regex(end[0].combine_chunks(), footer.TOTAL)
+        for n in range(len(cells) - 1, 0, -1):
+            at = first + n
+            if totals.true_count == 1 and totals[at].as_py() and footer.is_total(cells[n]):
+                fault = "it is a row of totals"
+            elif footer.is_count(cells[n], rows_before + at, cells[n - 1]):
+                fault = "it is a count of the rows"
+            elif footer.is_note(cells[n]):
+                continue
+            else:
+                break
+            row = {"_fault": fault, "_text": self._join(cells[n]), "_row": last_rows[n]["_row"]}
+            return pa.concat_tables(
+                [end[:at], pa.Table.from_pylist([row], self.schema), end[at + 1 :]]
+            )
+        return end
 
     def _tables(self, data: Path) -> Iterator[pa.Table]:
         fields = [str(number) for number in range(self._layout.width)]
