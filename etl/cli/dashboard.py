@@ -8,8 +8,6 @@ import typer
 
 from etl.core.errors import EtlError
 from etl.core.settings import Settings
-from etl.dashboard.settings import DashboardSettings
-from etl.demo import session
 
 
 def dashboard(
@@ -25,6 +23,9 @@ def dashboard(
         raise EtlError(
             "The dashboard needs its extra. In the checkout, run: pip install '.[dashboard]'"
         )
+    from etl.dashboard import DashboardSettings, server
+    from etl.demo import session
+
     if demo:
         if not session.config_file().exists():
             raise EtlError(f"There is no demo in {session.FOLDER} yet. Run `etl demo` first.")
@@ -34,7 +35,4 @@ def dashboard(
     # A mistake in the settings is reported here, not in the browser.
     Settings.load()
     DashboardSettings.load()
-
-    from etl.dashboard import server
-
     server.serve(port)

@@ -11,10 +11,8 @@ from typing import Annotated
 import typer
 
 from etl.cli.run import heading, run_job
-from etl.core.errors import EtlError
-from etl.demo import session
 from etl.engine import command
-from etl.operate.pipelines import BUILT_IN, Job
+from etl.operate.pipelines import Job
 from etl.storage import disk
 
 _NEXT = """\
@@ -39,22 +37,21 @@ def demo(
 
     Example: etl demo mlb
     """
-    names = pipelines or list(BUILT_IN)
-    if unknown := [name for name in names if name not in BUILT_IN]:
-        raise EtlError(f"The demo has no {unknown[0]}. It has {', '.join(BUILT_IN)}.")
-    with session.services(names):
+    from etl.demo import session
+
+    with session.services(pipelines or []) as demos:
         if serve:
             print(_SERVING.format(config=shlex.quote(str(session.config_file()))), flush=True)
             with contextlib.suppress(KeyboardInterrupt):
                 threading.Event().wait()
             return
         command.configure(quiet=True)
-        for name in names:
+        for name, module in demos.items():
             summary = run_job(Job(name))
             print(f"== {heading(summary)} ==\n", flush=True)
             if summary["status"] != "succeeded":
                 raise typer.Exit(1)
-            print(f"{session.results(name).strip()}\n", flush=True)
+            print(f"{module.results().strip()}\n", flush=True)
     print(_NEXT.format(folder=session.FOLDER, activate=_activation()))
 
 

@@ -11,8 +11,8 @@ from typing import Annotated
 import typer
 
 from etl.core.errors import EtlError
+from etl.core.registry import installed_pipelines
 from etl.core.settings import RESERVED_SECTIONS, config_path, section_values
-from etl.operate.pipelines import BUILT_IN
 
 _FILES = {
     "__init__.py": "pipeline.template",
@@ -42,7 +42,14 @@ def new(name: Annotated[str, typer.Argument(help="Names the package and its tabl
     """
     if not re.fullmatch(r"[a-z][a-z0-9]*(_[a-z0-9]+)*", name) or len(name) > 40:
         raise EtlError("A name is up to 40 lower-case letters, digits and _, such as web_orders.")
-    taken = {*BUILT_IN, *RESERVED_SECTIONS, "config", "data", "warehouse", *keyword.kwlist}
+    taken = {
+        *installed_pipelines(),
+        *RESERVED_SECTIONS,
+        "config",
+        "data",
+        "warehouse",
+        *keyword.kwlist,
+    }
     is_module = importlib.util.find_spec(name) or Path(f"{name}.py").exists()
     is_configured = name in section_values("pipelines") or section_values(name)
     if name in taken or is_module or is_configured or Path(name).exists():

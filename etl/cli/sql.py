@@ -14,8 +14,8 @@ import typer
 from etl.cli.output import print_table, spell
 from etl.core import duck, run
 from etl.core.errors import EtlError
+from etl.core.registry import installed_pipelines
 from etl.core.settings import data_dir
-from etl.operate.pipelines import BUILT_IN
 from etl.operate.status import known_pipelines
 from etl.stage import quarantined_rows
 from etl.stage.export import inert
@@ -46,7 +46,7 @@ def sql(
     Example: etl sql "SELECT day, trips FROM taxi_daily ORDER BY day" --format csv
     """
     with run.pinned():
-        if pipeline and pipeline not in {*BUILT_IN, *known_pipelines()}:
+        if pipeline and pipeline not in {*installed_pipelines(), *known_pipelines()}:
             raise EtlError(f"There is no pipeline {pipeline}. `etl status` lists them.")
         if quarantine:
             chunks = _ask_quarantine(query or "SELECT * FROM quarantine")

@@ -11,11 +11,12 @@ import typer
 from etl.cli.output import Json, print_json
 from etl.core import run
 from etl.core.errors import printable
+from etl.core.registry import installed_pipelines
 from etl.engine import command
 from etl.operate import doctor as doctoring
 from etl.operate import prune as pruning
 from etl.operate import verify as verifying
-from etl.operate.pipelines import BUILT_IN, Job, configured
+from etl.operate.pipelines import Job, configured
 from etl.storage import disk
 
 
@@ -32,7 +33,9 @@ def doctor(
     os.environ.setdefault("ETL_HTTP__ATTEMPTS", "1")
     found = []
     with run.pinned():
-        for diagnosis in doctoring.examine(Job.named(pipelines or list(configured() or BUILT_IN))):
+        for diagnosis in doctoring.examine(
+            Job.named(pipelines or list(configured() or installed_pipelines()))
+        ):
             found.append(diagnosis)
             if not as_json:
                 subject = f"{diagnosis.pipeline} {diagnosis.subject}".strip()

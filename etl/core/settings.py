@@ -27,12 +27,13 @@ from pydantic import (
 from etl.core import observation, run
 from etl.core.digests import input_digest, is_secret
 from etl.core.errors import EtlError
+from etl.core.registry import installed_pipelines
 
 DEFAULT_FILE = Path("config/etl.toml")
 MAX_FILE_BYTES = 1 << 20
 
 # Sections that only the `etl` command reads must be known to the `luigi` command too.
-RESERVED_SECTIONS = ("alerts", "http", "pipelines", "prune")
+RESERVED_SECTIONS = ("alerts", "dashboard", "http", "pipelines", "prune")
 _declared = set(RESERVED_SECTIONS)
 # These say where outputs go, not what they hold.
 _PLACES = ("data_dir", "warehouse")
@@ -215,7 +216,7 @@ class Settings(Section):
                 )
             if not isinstance(value, dict) or key in cls.model_fields or not _is_section(key):
                 values[key] = value
-            elif "data_dir" in value and _is_ours(key):
+            elif "data_dir" in value and (key in RESERVED_SECTIONS or key in installed_pipelines()):
                 raise EtlError(
                     f"In {config_path()}, data_dir is under [{key}]. "
                     "Move it above the first section."
@@ -308,16 +309,11 @@ def _read_file() -> dict[str, Any]:
         raise EtlError(f"Cannot read the settings file {path}: {cause}") from None
 
 
-def _is_ours(name: str) -> bool:
-    return name in RESERVED_SECTIONS or (
-        name.isidentifier() and bool(importlib.util.find_spec(f"etl.{name}"))
-    )
-
-
 def _is_section(name: str) -> bool:
-    """A run imports one pipeline only, so the others' sections are known by their modules."""
-    if name in _declared or _is_ours(name):
+    """A run imports one pipeline only, so the others are known by their modules or entry points."""
+    if name in _declared:
         return True
-    return name.isidentifier() and bool(
+    is_module = name.isidentifier() and bool(
         importlib.util.find_spec(name) or Path(name).is_dir() or Path(f"{name}.py").is_file()
     )
+    return is_module or name in installed_pipelines()

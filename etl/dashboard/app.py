@@ -1,41 +1,27 @@
 """The script that Streamlit runs for each view of a page."""
 
-from collections.abc import Callable
-
 import streamlit as st
 
 from etl.core import run
 from etl.core.errors import EtlError
-from etl.dashboard import layout, runs
-from etl.logs import page as errors
-from etl.mlb import page as mlb
-from etl.sfgov import page as cases
-from etl.taxi import page as taxi
-from etl.weather import page as weather
+from etl.dashboard import layout
+from etl.dashboard.pages import Page, all_pages
 
 REDRAW_SECONDS = 60
 
 
-def page(draw: Callable[[], None], title: str, icon: str, path: str) -> st.Page:
+def tab(page: Page) -> st.Page:
     @st.fragment(run_every=REDRAW_SECONDS)
     def show() -> None:
         with run.pinned():
             try:
-                draw()
+                page.draw()
             except EtlError as error:
                 layout.fault(str(error))
 
-    return st.Page(show, title=title, icon=f":material/{icon}:", url_path=path)
+    return st.Page(show, title=page.title, icon=f":material/{page.icon}:", url_path=page.path)
 
 
 st.set_page_config(page_icon="📊", layout="wide")
 st.html(layout.STYLE)
-pages = [
-    page(weather.draw, "Weather", "thermostat", "weather"),
-    page(mlb.draw, "Baseball", "sports_baseball", "mlb"),
-    page(taxi.draw, "Taxis", "local_taxi", "taxi"),
-    page(cases.draw, "311 cases", "location_city", "sfgov"),
-    page(errors.draw, "Errors", "bug_report", "logs"),
-    page(runs.draw, "Runs", "history", "runs"),
-]
-st.navigation(pages, position="top").run()
+st.navigation([tab(page) for page in all_pages()], position="top").run()

@@ -36,7 +36,7 @@ def draw() -> None:
     # The newest of each pipeline, so that a frequent one does not crowd out the rest.
     runs = [run for name in pipelines for run in islice(past_runs(name), RUNS_EACH)]
     if not runs:
-        layout.no_data("etl run mlb")
+        layout.no_data("etl run PIPELINE")
         return
     runs.sort(key=lambda run: run.started, reverse=True)
     rows = pd.DataFrame(map(_summary, runs))

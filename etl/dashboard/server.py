@@ -9,10 +9,7 @@ from pathlib import Path
 from streamlit.web import cli
 
 from etl.core.errors import EtlError
-from etl.logs import page as errors
-from etl.sfgov import page as cases
-from etl.taxi import page as taxi
-from etl.weather import page as weather
+from etl.dashboard.pages import all_pages
 
 # Given as options, which outrank any Streamlit settings that the user has.
 _STREAMLIT = {
@@ -43,8 +40,9 @@ def serve(port: int) -> None:
         raise EtlError(
             f"Port {port}: {os.strerror(error.errno or 0)}. Give another --port."
         ) from None
-    for page in (weather, taxi, cases, errors):
-        page.READER.prepare()
+    for page in all_pages():
+        if page.reader:
+            page.reader.prepare()
     # Scanning all that has been imported would hold up the first view.
     gc.freeze()
     options = [f"--{key}={value}" for key, value in {**_STREAMLIT, "server.port": port}.items()]

@@ -1,14 +1,23 @@
-"""Starts the invented services and points this process's settings at them."""
+"""Starts the invented services and points this process's settings at them.
+
+A demo is a module `demo` in a pipeline's package. Its `serve(folder)` is a context manager that
+yields the pipeline's settings, and its `results()` is the text to show after a run. It may have an
+`ORDER` among the demos.
+"""
 
 import contextlib
-import importlib
+import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from types import ModuleType
 
 import tomli_w
 
 from etl.core.errors import EtlError
+from etl.core.log import log
+from etl.core.registry import installed_pipelines
+from etl.operate import pipelines
 
 FOLDER = Path("data/demo")
 
@@ -27,24 +36,47 @@ def use_settings(folder: Path = FOLDER) -> None:
 
 
 @contextlib.contextmanager
-def services(pipelines: Iterable[str], folder: Path = FOLDER) -> Iterator[None]:
-    """Each pipeline's module here has `serve(folder)`, yielding its settings, and `results()`."""
+def services(names: Sequence[str], folder: Path = FOLDER) -> Iterator[dict[str, ModuleType]]:
+    """Serve the named pipelines' sources, or with no name every one's. Yields their demos."""
     sources = folder.absolute() / "invented-sources"
     if folder.exists() and any(folder.iterdir()) and not sources.exists():
         raise EtlError(f"{folder} holds files that the demo did not make. Move them away.")
+    own_tasks = _configured_tasks()
+    demos = _demos(names, {**installed_pipelines(), **own_tasks})
     use_settings(folder)
     settings: dict[str, object] = {"data_dir": str(folder.absolute()), "invented": True}
+    if own_tasks.keys() & demos.keys():
+        settings["pipelines"] = {
+            name: {"task": own_tasks[name]} if name in own_tasks else {} for name in demos
+        }
     with contextlib.ExitStack() as stack:
-        for name in pipelines:
+        for name, demo in demos.items():
             (sources / name).mkdir(parents=True, exist_ok=True)
-            module = importlib.import_module(f"etl.{name}.demo")
-            settings[name] = stack.enter_context(module.serve(sources / name))
+            settings[name] = stack.enter_context(demo.serve(sources / name))
         heading = (
             "# Written by `etl demo`. Every source here is invented, and served on loopback.\n"
         )
         config_file(folder).write_text(heading + tomli_w.dumps(settings), encoding="utf-8")
-        yield
+        yield demos
 
 
-def results(pipeline: str) -> str:
-    return str(importlib.import_module(f"etl.{pipeline}.demo").results())
+def _configured_tasks() -> dict[str, str]:
+    """The user's own pipelines. Nothing else of the settings reaches the demo."""
+    try:
+        tasks = pipelines.last_tasks()
+    except EtlError as error:
+        log.warning("The demo leaves out the configured pipelines. %s", error)
+        return {}
+    return {name: task for name, task in tasks.items() if name not in installed_pipelines()}
+
+
+def _demos(names: Sequence[str], tasks: Mapping[str, str]) -> dict[str, ModuleType]:
+    """Those named, in the order given, or else all."""
+    chosen = {name: tasks[name] for name in names or tasks if name in tasks}
+    modules = pipelines.submodules("demo", chosen)
+    imported = {name: pipelines.import_module(module) for name, module in modules.items()}
+    demos = {name: module for name, module in imported.items() if hasattr(module, "serve")}
+    if unknown := [name for name in names if name not in demos]:
+        raise EtlError(f"The demo has no {unknown[0]}. It has {', '.join(_demos([], tasks))}.")
+    order = names or sorted(demos, key=lambda name: getattr(demos[name], "ORDER", math.inf))
+    return {name: demos[name] for name in order}

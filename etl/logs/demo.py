@@ -12,6 +12,8 @@ from pathlib import Path
 
 from etl.logs import DayErrors, reports
 
+ORDER = 4
+
 DAYS = 7
 # A name that can never be a real host's. The demo's own ssh config leads it to loopback.
 _HOST = "shop.invalid"

@@ -6,8 +6,11 @@ import altair as alt
 import pandas as pd
 import streamlit as st
 
-from etl.dashboard import charts, layout
-from etl.dashboard.reading import Frames, Reader, Tables
+from etl.dashboard import Frames, Reader, Tables, charts, layout
+
+TITLE = "Errors"
+ICON = "bug_report"
+ORDER = 5
 
 DAYS = 30
 MOST_GROUPS = 200

@@ -8,8 +8,10 @@ from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
-from etl.demo.server import Request, Response, serving
+from etl.demo import Request, Response, serving
 from etl.mlb import WriteReport
+
+ORDER = 1
 
 CLUBS = {
     901: ("Alder Bay", "Herons", "ABH"),

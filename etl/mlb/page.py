@@ -7,11 +7,12 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from etl.core.errors import EtlError
-from etl.core.settings import data_dir
-from etl.dashboard import layout
-from etl.operate.status import ago
-from etl.storage import disk
+from etl import EtlError, data_dir, disk
+from etl.dashboard import ago, layout
+
+TITLE = "Baseball"
+ICON = "sports_baseball"
+ORDER = 2
 
 _CREDIT = "MLB Stats API. Copyright MLB Advanced Media, for individual, non-commercial use."
 

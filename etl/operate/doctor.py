@@ -1,7 +1,6 @@
 """Tries each source and warehouse with one small request that changes nothing."""
 
 import os
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -49,8 +48,8 @@ def examine(jobs: list[Job]) -> Iterator[Diagnosis]:
 
 
 def _source_probes(job: Job) -> Probes:
-    """The module's own `probes()`, or else one for each kind of Download in the graph."""
-    if own := getattr(sys.modules[job.module], "probes", None):
+    """The pipeline's own `probes()`, or else one for each kind of Download in the graph."""
+    if own := job.provided("probes"):
         return dict(own())
     # Not a Walk, which needs the warehouse to be up.
     tasks = [job.task()]

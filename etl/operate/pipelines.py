@@ -1,6 +1,12 @@
-"""From a pipeline's name, or `MODULE:Task`, to the Luigi task that it stands for."""
+"""From a pipeline's name, or `MODULE:Task`, to the Luigi task that it stands for.
 
+A pipeline is known by an entry point or by a `[pipelines.NAME]` table. All else is found by name in
+its package: `probes()`, `UNATTENDED_TASK`, and the modules `demo` and `page`.
+"""
+
+import contextlib
 import importlib
+import importlib.util
 import json
 import re
 import sys
@@ -14,19 +20,11 @@ import luigi
 from pydantic import ConfigDict, Field, field_validator
 
 from etl.core.errors import EtlError
+from etl.core.registry import installed_pipelines
 from etl.core.settings import Options, Section, config_path, flag, section_values
 from etl.engine import journal
 from etl.engine.definition import pipeline_of
 
-BUILT_IN = {
-    "mlb": "etl.mlb:WriteReport",
-    "taxi": "etl.taxi:TaxiReport",
-    "sfgov": "etl.sfgov:SfgovReport",
-    "logs": "etl.logs:ErrorReport",
-    "weather": "etl.weather:WeatherReport",
-}
-# On a schedule there is nobody to name the newest month.
-_UNATTENDED = {"taxi": "etl.taxi:CatchUpTrips"}
 _TASK = r"\w[\w.]*:\w+"
 
 
@@ -77,18 +75,55 @@ class Pipelines(Section):
 
 
 def configured() -> dict[str, Pipeline]:
-    """The `[pipelines.NAME]` tables; if there are none, the built-ins that have any setting."""
+    """The `[pipelines.NAME]` tables; without any, the installed pipelines that have a setting."""
     listed = Pipelines.load().model_extra
-    return listed or {name: Pipeline() for name in BUILT_IN if section_values(name)}
+    return listed or {name: Pipeline() for name in installed_pipelines() if section_values(name)}
+
+
+def last_tasks() -> dict[str, str]:
+    """`MODULE:Task` for each pipeline that is installed, or configured with a task."""
+    given = {name: pipeline.task for name, pipeline in configured().items() if pipeline.task}
+    return {**installed_pipelines(), **given}
+
+
+def submodules(kind: str, tasks: Mapping[str, str] | None = None) -> dict[str, str]:
+    """The full name of each pipeline's module `kind`, such as `page`, for those that have one.
+
+    A module that several pipelines share goes to the first of them.
+    """
+    owners: dict[str, str] = {}
+    for name, task in (last_tasks() if tasks is None else tasks).items():
+        candidates = (f"{package}.{kind}" for package in _lineage(task.partition(":")[0]))
+        if found := next(filter(_exists, candidates), None):
+            owners.setdefault(found, name)
+    return {name: module for module, name in owners.items()}
+
+
+def _lineage(module: str) -> list[str]:
+    """A module, and the packages around it, nearest first."""
+    parts = module.split(".")
+    names = [".".join(parts[:length]) for length in range(len(parts), 0, -1)]
+    return [name for name in names if name != "etl"]
+
+
+def _exists(module: str) -> bool:
+    _make_importable(module)
+    # This imports the packages around it. If that fails, running the pipeline says why.
+    with contextlib.suppress(Exception):
+        return importlib.util.find_spec(module) is not None
+    return False
 
 
 def stands_for(name: str, pipeline: Pipeline, root: str) -> bool:
     """Whether a run of the task `root` speaks for the pipeline, and not for a part of it."""
-    if not (pipeline.task or pipeline.cron):
-        return True
-    targets = [pipeline.task] if pipeline.task else [BUILT_IN.get(name), _UNATTENDED.get(name)]
+    family = root.partition("(")[0]
     # A run that could not even begin is recorded under the pipeline's name.
-    return root.partition("(")[0] in {name, *(t.partition(":")[2] for t in targets if t)}
+    if family == name or not (pipeline.task or pipeline.cron):
+        return True
+    try:
+        return any(Job(name, unattended=mode).family == family for mode in (False, True))
+    except EtlError:
+        return False
 
 
 class Job:
@@ -96,10 +131,9 @@ class Job:
 
     def __init__(self, given: str, *, unattended: bool = False) -> None:
         self.settings = configured().get(given, Pipeline())
-        built_in = BUILT_IN | _UNATTENDED if unattended else BUILT_IN
-        target = given if ":" in given else self.settings.task or built_in.get(given)
+        target = given if ":" in given else last_tasks().get(given)
         if target is None:
-            known = ", ".join({**BUILT_IN, **configured()})
+            known = ", ".join({**installed_pipelines(), **configured()})
             raise EtlError(
                 f"There is no pipeline {given} with a task. Give one of {known} or MODULE:Task, or "
                 f'put task = "MODULE:Task" under [pipelines.{given}] in {config_path()}.'
@@ -107,21 +141,34 @@ class Job:
         if not re.fullmatch(_TASK, target):
             raise EtlError(f"{target} is not MODULE:Task, such as orders:LoadOrders for orders.py.")
         self.module, _, self._family = target.partition(":")
-        self.name = (
-            journal.name_of(pipeline_of(self.module), self._family) if ":" in given else given
-        )
+        package = pipeline_of(self.module)
+        self.name = journal.name_of(package, self._family) if ":" in given else given
+        # A task that the settings pick out of another pipeline, or put in place of an installed
+        # pipeline's own, is meant as it stands.
+        is_own = not self.settings.task or (given == package and given not in installed_pipelines())
+        self._is_unattended = unattended and ":" not in given and is_own
+
+    @property
+    def family(self) -> str:
+        return self.task_class().get_task_family() if self._is_unattended else self._family
+
+    def provided(self, name: str) -> Any:
+        """What the task's module, or else a package around it, has under this name, or None."""
+        modules = map(import_module, _lineage(self.module))
+        return next((getattr(module, name) for module in modules if hasattr(module, name)), None)
 
     @classmethod
     def named(cls, names: Sequence[str], *, unattended: bool = False) -> list[Self]:
         if not (names or configured()):
             raise EtlError(
-                f"Name a pipeline ({', '.join(BUILT_IN)}) or MODULE:Task, "
+                f"Name a pipeline ({', '.join(installed_pipelines())}) or MODULE:Task, "
                 f"or add a [pipelines.NAME] section to {config_path()}."
             )
         return [cls(name, unattended=unattended) for name in names or configured()]
 
     def task_class(self) -> type[luigi.Task]:
-        found = getattr(import_module(self.module), self._family, None)
+        found = self.provided("UNATTENDED_TASK") if self._is_unattended else None
+        found = found or getattr(import_module(self.module), self._family, None)
         if not (isinstance(found, type) and issubclass(found, luigi.Task)):
             raise EtlError(f"{self.module} has no task {self._family}.")
         return found
@@ -133,7 +180,7 @@ class Job:
         """The task, given those of the command line's `options` that it takes."""
         parameters = self.parameters()
         if unknown := self.settings.options.keys() - parameters.keys():
-            raise EtlError(f"pipelines.{self.name}.options: {self._family} has no {min(unknown)}.")
+            raise EtlError(f"pipelines.{self.name}.options: {self.family} has no {min(unknown)}.")
         texts = {
             name: json.dumps(value) if isinstance(value, list | dict) else str(value)
             for name, value in {**self.settings.options, **(options or {})}.items()
@@ -145,7 +192,7 @@ class Job:
         except (ValueError, luigi.parameter.ParameterException) as error:
             lacking = re.search(r"requires the '(\w+)' parameter", str(error))
             cause = f"needs {flag(lacking[1])}." if lacking else f"has a bad option: {error}"
-            raise EtlError(f"{self._family} {cause}") from None
+            raise EtlError(f"{self.family} {cause}") from None
 
 
 def _parsed(name: str, parameter: luigi.Parameter[Any], text: str) -> object:
@@ -160,9 +207,13 @@ def _parsed(name: str, parameter: luigi.Parameter[Any], text: str) -> object:
 
 def import_module(name: str) -> Any:
     """Import a pipeline's module, which may be the user's own, in the working directory."""
-    if not name.startswith("etl.") and str(Path.cwd()) not in sys.path:
-        sys.path.insert(0, str(Path.cwd()))
+    _make_importable(name)
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         raise EtlError(f"Cannot import {name} from {Path.cwd()}: {error}.") from None
+
+
+def _make_importable(module: str) -> None:
+    if not module.startswith("etl.") and str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))

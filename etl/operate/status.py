@@ -5,10 +5,11 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
+from etl.core.registry import installed_pipelines
 from etl.core.settings import data_dir
 from etl.engine import journal
 from etl.engine.definition import pipeline_of
-from etl.operate.pipelines import BUILT_IN, Pipeline, configured, stands_for
+from etl.operate.pipelines import Pipeline, configured, stands_for
 from etl.operate.runs import past_runs, recorded_pipelines
 
 Health = Literal["ok", "failing", "overdue", "paused", "never run"]
@@ -91,7 +92,7 @@ def _new_data(name: str) -> datetime | None:
 
 
 def quarantined_rows(name: str, pipeline: Pipeline) -> int:
-    target = pipeline.task or BUILT_IN.get(name, name)
+    target = pipeline.task or installed_pipelines().get(name, name)
     return sum(map(_row_count, quarantine_files(pipeline_of(target.partition(":")[0]))))
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from etl.core.receipt import Receipt
+from etl.core.registry import installed_pipelines
 from etl.core.settings import data_dir
-from etl.operate.pipelines import BUILT_IN
 from etl.operate.status import known_pipelines
 from etl.storage.batches import Batches
 from etl.storage.files import File
@@ -31,7 +31,11 @@ def raw_folders() -> Iterator[Raw | Batches]:
 
 def warehouses() -> dict[str, Warehouse]:
     """Each warehouse that a pipeline is set to use, by where it is."""
-    names = {*BUILT_IN, *known_pipelines(), *(p.name for p in (data_dir() / "raw").glob("*"))}
+    names = {
+        *installed_pipelines(),
+        *known_pipelines(),
+        *(p.name for p in (data_dir() / "raw").glob("*")),
+    }
     return {str(warehouse): warehouse for warehouse in map(Warehouse.of, sorted(names))}
 
 

@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 
-from etl.demo.server import serving
+from etl.demo import serving
 from etl.sfgov import SfgovReport
 from etl.sfgov.demo_portal import Dataset, Portal, Row, timestamp
+
+ORDER = 3
 
 CASES, CONTRACTS = "vw6y-z8j6", "pv99-gzft"
 CASE_COLUMNS = {

@@ -16,7 +16,7 @@ from datetime import UTC, datetime
 from email.utils import format_datetime
 from typing import Any
 
-from etl.demo.server import Request, Response
+from etl.demo import Request, Response
 
 Row = dict[str, Any]
 

@@ -3,9 +3,12 @@
 import pandas as pd
 import streamlit as st
 
-from etl.dashboard import charts, layout
-from etl.dashboard.reading import Frames, Reader, Tables
+from etl.dashboard import Frames, Reader, Tables, charts, layout
 from etl.sfgov.report import NEIGHBOURHOODS
+
+TITLE = "311 cases"
+ICON = "location_city"
+ORDER = 4
 
 _CREDIT = "City and County of San Francisco, DataSF (Open Data Commons PDDL)."
 _NOT_GIVEN = "(not given)"

@@ -4,6 +4,9 @@ from etl.taxi.fetches import FetchNewestMonth, FetchTrips, FetchZones
 from etl.taxi.tasks import CatchUpTrips, LoadTrips, LoadZones, SummarizeTrips, TaxiReport
 from etl.taxi.tlc import probes
 
+# On a schedule there is nobody to name the newest month.
+UNATTENDED_TASK = CatchUpTrips
+
 __all__ = [
     "CatchUpTrips",
     "FetchNewestMonth",

@@ -8,10 +8,11 @@ from datetime import date, datetime, timedelta
 from email.utils import formatdate
 from pathlib import Path
 
-from etl.core import duck
-from etl.core.digests import file_digest
-from etl.demo.server import Request, Response, serving
+from etl import duck, file_digest
+from etl.demo import Request, Response, serving
 from etl.taxi import TaxiReport, tlc
+
+ORDER = 2
 
 # By the last zone of each. Low numbers are the busiest.
 _BOROUGHS = {

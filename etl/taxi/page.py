@@ -4,8 +4,11 @@ import altair as alt
 import pandas as pd
 import streamlit as st
 
-from etl.dashboard import charts, layout
-from etl.dashboard.reading import Frames, Reader, Tables
+from etl.dashboard import Frames, Reader, Tables, charts, layout
+
+TITLE = "Taxis"
+ICON = "local_taxi"
+ORDER = 3
 
 _MEASURES = {"Trips": "trips", "Takings, $": "takings"}
 _COLORS = {"yellow": "#f7c948", "green": charts.GREEN}

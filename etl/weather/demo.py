@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from etl.demo.server import Request, Response, serving
+from etl.demo import Request, Response, serving
 from etl.weather import WeatherReport
+
+ORDER = 5
 
 # Real places with rough coordinates, so that the map makes sense. Their weather is made up.
 _COLUMNS = ("name", "latitude", "longitude", "admin1", "country", "country_code", "timezone")

@@ -8,12 +8,13 @@ import altair as alt
 import pandas as pd
 import streamlit as st
 
-from etl.dashboard import charts, layout
-from etl.dashboard.reading import Frames, Reader, Tables
-from etl.dashboard.settings import DashboardSettings
-from etl.operate.status import ago
+from etl.dashboard import DashboardSettings, Frames, Reader, Tables, ago, charts, layout
 from etl.weather import page_map
 from etl.weather.report import LATEST_OBSERVATIONS, compass
+
+TITLE = "Weather"
+ICON = "thermostat"
+ORDER = 1
 
 COMMAND = "etl run weather"
 

@@ -55,7 +55,7 @@ def one(sql):
         ("taxi", "etl run taxi"),
         ("sfgov", "etl run sfgov"),
         ("logs", "etl run logs --source FOLDER"),
-        ("runs", "etl run mlb"),
+        ("runs", "etl run PIPELINE"),
     ],
 )
 def test_a_page_with_no_data_gives_the_command_and_writes_nothing(module, command):

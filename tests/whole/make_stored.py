@@ -15,9 +15,9 @@ from email.message import Message
 from pathlib import Path
 
 import etl
+from etl.core.registry import installed_pipelines
 from etl.demo import session
 from etl.demo.server import Request
-from etl.operate.pipelines import BUILT_IN
 from etl.taxi import demo as taxi
 from tests.support.running import command
 
@@ -45,12 +45,12 @@ if __name__ == "__main__":
     archive = Path(__file__).absolute().with_name("stored") / f"{sys.argv[1]}.tar.xz"
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        with session.services(BUILT_IN, Path("sources")):
+        with session.services([], Path("sources")):
             os.environ.update(SMALL)
             few_trips = taxi.Host(Path("sources/invented-sources/taxi"), trips=200)
             few_trips(Request("GET", "/trip-data/yellow_tripdata_2020-12.parquet", {}, Message()))
             command("etl", "schedule", "--once")
-            command("etl", "run", *BUILT_IN)
+            command("etl", "run", *installed_pipelines())
             Path("data/made.json").write_text(json.dumps({"env": SMALL, "rows": row_counts()}))
         shutil.rmtree("data/state/locks")
         for journal in Path("data/history").rglob("*.jsonl"):

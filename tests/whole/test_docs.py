@@ -14,9 +14,10 @@ from luigi.task_register import Register
 
 import etl
 from etl.cli.main import app
+from etl.core.registry import installed_pipelines
 from etl.core.settings import Section
 from etl.demo.server import Response, Server
-from etl.operate.pipelines import BUILT_IN, Pipeline
+from etl.operate.pipelines import Pipeline
 from tests.support.running import REPOSITORY, command
 
 PAGES = {
@@ -24,7 +25,7 @@ PAGES = {
 }
 MANUAL = "\n".join(PAGES.values())
 COMMANDS = typer.main.get_command(app).commands
-for name in [*BUILT_IN, "dashboard.settings"]:
+for name in [*installed_pipelines(), "dashboard.settings"]:
     importlib.import_module(f"etl.{name}")
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 import time_machine
 
-from etl.operate.pipelines import BUILT_IN, Job
+from etl.core.registry import installed_pipelines
+from etl.operate.pipelines import Job
 from etl.operate.runs import past_runs
 from tests.support.running import build, command
 from tests.whole.make_stored import row_counts
@@ -27,11 +28,13 @@ def test_its_tables_history_and_raw_layer_are_read(archive, monkeypatch):
     assert row_counts() == made["rows"]
     assert " 0 differed" in command("etl", "verify")
     runs = list(past_runs())
-    assert {(run.pipeline, run.status) for run in runs} == {(p, "succeeded") for p in BUILT_IN}
+    assert {(run.pipeline, run.status) for run in runs} == {
+        (p, "succeeded") for p in installed_pipelines()
+    }
 
     Path("data/warehouse.duckdb").unlink()
     with time_machine.travel(runs[0].ended):
-        for name in BUILT_IN:
+        for name in installed_pipelines():
             build(Job(name).task())
     rebuilt = row_counts()
     assert {table: rebuilt[table] for table in made["rows"]} == made["rows"]

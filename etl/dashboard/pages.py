@@ -1,0 +1,52 @@
+"""Finds the pages of the installed and the configured pipelines.
+
+A page is a module `page` in a pipeline's package, with a function `draw()`. It may also have a
+`TITLE`, an `ICON` (a Material symbol), an `ORDER` among the pages, and a `READER` to start early.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from etl.core.errors import EtlError
+from etl.dashboard import layout, runs
+from etl.dashboard.reading import Reader
+from etl.operate import pipelines
+
+
+@dataclass(frozen=True)
+class Page:
+    path: str
+    draw: Callable[[], None]
+    title: str
+    icon: str = "table_chart"
+    order: float = math.inf
+    reader: Reader | None = None
+
+
+@functools.cache
+def all_pages() -> list[Page]:
+    """Found once, when the dashboard starts."""
+    found = (_page(name, module) for name, module in pipelines.submodules("page").items())
+    pages = sorted(filter(None, found), key=lambda page: page.order)
+    return [*pages, Page("runs", runs.draw, "Runs", "history")]
+
+
+def _page(name: str, module_name: str) -> Page | None:
+    try:
+        module = pipelines.import_module(module_name)
+    except Exception as error:
+        # One pipeline's mistake should not take the other pages away.
+        cause = str(error) if isinstance(error, EtlError) else f"{module_name}: {error!r}"
+        return Page(name, functools.partial(layout.fault, cause), name, "error")
+    if not hasattr(module, "draw"):
+        return None
+    return Page(
+        name,
+        module.draw,
+        title=getattr(module, "TITLE", name),
+        icon=getattr(module, "ICON", Page.icon),
+        order=getattr(module, "ORDER", Page.order),
+        reader=getattr(module, "READER", None),
+    )
