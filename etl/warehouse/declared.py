@@ -38,6 +38,8 @@ class NewRows:
     # Those of them that hold the whole source.
     complete: Collection[str] = ()
     are_batches: bool = False
+    # See `LoadTask.combine_versions()`.
+    combine_versions: Callable[[Rows], Rows | None] = lambda versions: None
 
 
 @dataclass(frozen=True)
@@ -217,9 +219,11 @@ class _Load:
             held = self._matching(" UNION ALL ".join(f"SELECT {keys} FROM ({w})" for w in wanted))
         held = held and self._in_schema(held)
         complete = [arrival for arrival, file in enumerate(files, 1) if file in self._new.complete]
-        winners = self._stored(
-            versions.winners(good, held, mentions, complete, self._key, self._newest_by)
-        )
+        live = versions.not_deleted(good, held, mentions, complete, self._key, self._newest_by)
+        every_version = Rows(versions.with_values(live, good, held, self._key))
+        if combined := self._new.combine_versions(every_version):
+            return self._stored(combined.sql), held
+        winners = self._stored(versions.winners(live, self._key))
         rows = f"FROM ({good}) SEMI JOIN (FROM ({winners}) WHERE _arrival > 0) USING (_n)"
         lost = f"FROM ({held}) ANTI JOIN (FROM ({winners}) WHERE _arrival = 0) USING ({keys})"
         return rows, held and lost

@@ -1,6 +1,7 @@
 """Tasks whose output is a table."""
 
 import contextlib
+import functools
 import heapq
 from collections.abc import Sequence
 from dataclasses import replace
@@ -63,10 +64,19 @@ class LoadTask(CheckedTask):
                     self.record(**{count: sum(file.facts[count] for file in sources)})
             self.replace(Rows.parquet(*sources))
 
-    def read_batches(self, batches: Sequence[Batch]) -> Rows | None:
+    def read_batches(self, batches: Sequence[Batch]) -> Rows | list[tables.Table] | None:
         """The rows of batches that are not CSV, JSON or Parquet tables as they stand.
 
         Give each row's batch as its path in `_file`, and optionally its place as `_row`.
+        Or give tables that are typed already, whose `_file` is the batch's `tables.label()`.
+        """
+        return None
+
+    def combine_versions(self, versions: Rows, batches: Sequence[Batch]) -> Rows | None:
+        """One row for each key of `versions`, with the same columns. By default the newest.
+
+        They are the good rows of the new `batches`, in the order of `_arrival` and `_row`, and
+        before those the table's own row for the key, whose `_file` is NULL.
         """
         return None
 
@@ -166,13 +176,17 @@ class LoadTask(CheckedTask):
             typed = new_rows.of_batches(
                 batches, self.columns, self.spelling, self.scratch, are_the_first=is_empty
             )
+        elif isinstance(own, list):
+            typed = own
         else:
             read = new_rows.of_batch_rows(self._rows(own), batches, self.scratch)
             typed = [read.typed(self.columns, self.spelling) if self.columns else read]
         files, whole = (
             [tables.label(batch.path) for batch in some] for some in (batches, complete)
         )
-        self._apply(table, NewRows(typed, files, whole, are_batches=True), self._follows)
+        combine = functools.partial(self.combine_versions, batches=batches)
+        new = NewRows(typed, files, whole, are_batches=True, combine_versions=combine)
+        self._apply(table, new, self._follows)
 
     def _apply(self, table: Table, new: NewRows, follows: Receipt | None = None) -> None:
         """Check the rows, and make them the table's or, if it `follows`, add them to it."""

@@ -15,7 +15,7 @@ def with_arrival(rows: str, files: Sequence[str]) -> str:
     return f"SELECT r.*, f._arrival FROM ({rows}) r JOIN {names} USING (_file)"
 
 
-def winners(
+def not_deleted(
     new: str,
     held: str | None,
     mentions: str | None,
@@ -23,7 +23,7 @@ def winners(
     key: Sequence[str],
     newest_by: str | None,
 ) -> str:
-    """The key, `_arrival` and `_n` of each key's newest version that has not been deleted.
+    """The key, `_version`, `_arrival`, `_row` and `_n` of each version that is not deleted.
 
     The rows that the table `held` have arrival 0. `mentions` has the key of every new row, good or
     bad, with `_is_deletion`. A deletion removes each version that arrived before it, and so does a
@@ -47,6 +47,23 @@ def winners(
         candidates = f"""
             FROM ({candidates}) LEFT JOIN ({last_ends}) USING ({keys})
             WHERE _end IS NULL OR [_arrival, _row] > _end"""
+    return candidates
+
+
+def with_values(candidates: str, new: str, held: str | None, key: Sequence[str]) -> str:
+    """The whole rows of the versions that `not_deleted()` gives."""
+    rows = f"FROM ({new}) SEMI JOIN ({candidates}) USING (_n)"
+    if held:
+        rows += f"""
+            UNION ALL BY NAME
+            SELECT *, 0 AS _arrival, 0 AS _row FROM ({held})
+            SEMI JOIN (FROM ({candidates}) WHERE _arrival = 0) USING ({listed(key)})"""
+    return rows
+
+
+def winners(candidates: str, key: Sequence[str]) -> str:
+    """The key, `_arrival` and `_n` of each key's newest version."""
+    keys = listed(key)
     return f"""
         SELECT {keys}, _arrival, _n FROM ({candidates})
         QUALIFY 1 = row_number() OVER (

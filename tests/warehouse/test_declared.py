@@ -250,6 +250,26 @@ def test_batches_of_another_shape_are_read_by_a_hook(declare):
     assert held(task.output()) == [(1, 3), (2, 2)]
 
 
+@pytest.mark.parametrize("together", [False, True])
+def test_a_hook_combines_the_versions_that_no_deletion_has_removed(declare, together):
+    task = declare(
+        'primary_key = "id"',
+        "def combine_versions(self, versions, batches):",
+        "    total = 'SELECT * REPLACE (sum(amount) OVER (PARTITION BY id)::INTEGER AS amount)'",
+        "    query = f'SELECT DISTINCT ON (id) * FROM ({total} FROM versions)'",
+        "    return etl.Rows.of(query, versions=versions)",
+    )
+    for rows in (
+        amounts((1, 1), (2, 2), (3, 3), (1, 10)),
+        [{"id": 2, "_deleted": True}, *amounts((2, 20)), {"id": 3, "_deleted": True}],
+        amounts((1, 100)),
+    ):
+        deliver(rows)
+        build(task.requires() if together else task)
+    build(task)
+    assert held(task.output()) == [(1, 111), (2, 20)]
+
+
 def test_a_lookup_that_only_earlier_batches_read_still_counts(declare):
     task = declare(
         "def read_batches(self, batches):",
