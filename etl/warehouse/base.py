@@ -121,6 +121,24 @@ class Warehouse(abc.ABC):
         self.loads_committed += 1
         return self._commit([load.prepared(receipt) for load in loads])
 
+    def rebuild(self, loads: Sequence[PreparedLoad]) -> int:
+        """Make these partitions all that their table holds, in one step. Returns the rows written.
+
+        The table gets their columns in place of those that it had, and keeps what users added.
+        """
+        raise EtlError(
+            f"The columns of {loads[0].load.table} have changed, and {self} cannot rebuild a table "
+            "in one step. Drop the table, and fill it again with `etl verify --repair`."
+        )
+
+    def keep_copy(self, table: str, name: str) -> None:
+        """Copy a table's rows to a new table, which etl does not own."""
+        raise EtlError(f"{self} cannot keep a copy of {table}. Copy it yourself, and drop it.")
+
+    def last_receipts(self, table: str) -> list[Receipt]:
+        """The last receipt of each partition that the table holds, even one that was voided."""
+        return list(self.receipts(table).values())
+
     def columns(self, table: str) -> Schema:
         """A table's columns. Empty if there is no such table."""
         self._note_read(TableName.of(table))
@@ -138,7 +156,7 @@ class Warehouse(abc.ABC):
         return self._matching(table, keys, scratch, partition or {})
 
     def dropped(self) -> list[tuple[str, Receipt]]:
-        """The receipts of rows that went with a dropped table and are not back, with its name."""
+        """The receipts of rows that went with a dropped or emptied table, with its name."""
         return []
 
     def give_up(self, table: str, partition: Mapping[str, object]) -> None:  # noqa: B027

@@ -2,7 +2,6 @@
 
 import abc
 import contextlib
-import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -17,19 +16,16 @@ from etl.warehouse.base import Chunks, Receipts, Warehouse, parse_receipt
 from etl.warehouse.change import Load, PreparedLoad, partition_key
 from etl.warehouse.mark import Mark
 from etl.warehouse.portable import Portable, portable
-from etl.warehouse.schema import Schema, added_columns, spelled
+from etl.warehouse.receipt_table import RECEIPTS, ReceiptTable, StoredReceipt
+from etl.warehouse.schema import Schema, added_columns, spelled, union
 from etl.warehouse.statement import Dialect
 
-RECEIPTS = "_etl_loads"
 KEYS = "_etl_keys"
 COPY_PREFIX = "_etl_new_"
 # Stands for a partition key in the lock that is held while a table's definition changes.
 _DEFINITION = "definition"
 # After this many, one query for all the receipts is quicker than a query for each.
 _MOST_SINGLE_LOOKUPS = 5
-
-# Its table, its partition's key, and its text.
-StoredReceipt = tuple[str, str, str]
 
 
 class Session(abc.ABC):
@@ -41,6 +37,11 @@ class Session(abc.ABC):
     receipts_definition: ClassVar[str]
     # If not, a CREATE or a RENAME commits the transaction that it is in.
     defines_in_transactions: ClassVar[bool] = True
+
+    def __init__(self) -> None:
+        self.receipts = ReceiptTable(self)
+        # The table and the partition's key of each.
+        self.changed_receipts: set[tuple[str, str]] = set()
 
     @abc.abstractmethod
     def run(self, sql: str) -> Sequence[Any]:
@@ -82,7 +83,7 @@ class Session(abc.ABC):
     def hold_keys(self, keys: Portable, columns: Sequence[str]) -> None:
         """Put `keys` in the temporary table KEYS."""
 
-    def add_partition(self, mark: Mark, partition: Mapping[str, object]) -> None:  # noqa: B027
+    def add_partition(self, table: str, mark: Mark, partition: Mapping[str, object]) -> None:  # noqa: B027
         """Make room for a partition, in a database that stores each apart."""
 
     def fill(
@@ -128,43 +129,40 @@ class Session(abc.ABC):
         tests = [f"t.{name} = k.{name}" for name in map(self.dialect.name, key)]
         return " AND ".join([self.dialect.within(partition), *tests])
 
-    # Receipts
+    def is_empty(self, table: str, partition: Mapping[str, object]) -> bool:
+        name, within = self.dialect.name(table), self.dialect.within(partition)
+        return not self.run(f"SELECT 1 FROM {name} t WHERE {within} LIMIT 1")
 
-    def receipts(self, table: str | None = None, key: str | None = None) -> list[StoredReceipt]:
-        """Those that are not void: all, a table's, or the one of a partition `key` of it."""
-        comments = self.comments()
-        marks = (Mark.read(name, comments[name]) for name in comments if table in (None, name))
-        if not (ids := [mark.id for mark in marks if mark]) or RECEIPTS not in comments:
-            return []
-        wanted = f"table_id IN {self.dialect.literal(ids)}"
-        if key is not None:
-            wanted = f"id = '{digest([ids[0], key])}'"
-        rows = self.run(f"SELECT table_name, partition_key, receipt FROM {RECEIPTS} WHERE {wanted}")
-        return list(map(tuple, rows))
-
-    def forget(self, mark: Mark, partition: str) -> None:
-        self.run(f"DELETE FROM {RECEIPTS} WHERE id = '{digest([mark.id, partition])}'")
-
-    def _receipt(self, mark: Mark, partition: str) -> Receipt | None:
-        rows = self.run(
-            f"SELECT receipt FROM {RECEIPTS} WHERE id = '{digest([mark.id, partition])}'"
+    def keep_copy(self, table: str, name: str) -> None:
+        self.run(
+            f"CREATE TABLE {self.dialect.name(name)} AS SELECT * FROM {self.dialect.name(table)}"
         )
-        return parse_receipt(rows[0][0], mark.table) if rows else None
 
     def _record(self, mark: Mark, prepared: PreparedLoad, rows_held: int) -> None:
-        partition = partition_key(prepared.load.partition)
-        self.forget(mark, partition)
-        row = [digest([mark.id, partition]), mark.table, mark.id, partition]
-        values = self.dialect.literal([*row, prepared.receipt_json(rows_held)])
-        self.run(f"INSERT INTO {RECEIPTS} VALUES {values}")
+        key = partition_key(prepared.load.partition)
+        self.receipts.record(mark, key, prepared.receipt_json(rows_held))
 
-    def drop_void_receipts(self, mark: Mark, partition: Mapping[str, object]) -> None:
-        """Those of a dropped table's other partitions stay, to tell what is still missing."""
-        void = f"table_name = '{mark.table}' AND table_id <> '{mark.id}'"
-        for receipt_id, key in self.run(f"SELECT id, partition_key FROM {RECEIPTS} WHERE {void}"):
-            # By id, so that MySQL locks no row of another table's load.
-            if key == partition_key(partition) or {*json.loads(key or "{}")} != {*partition}:
-                self.run(f"DELETE FROM {RECEIPTS} WHERE id = {self.dialect.literal(receipt_id)}")
+    def rebuild(self, loads: Sequence[PreparedLoad]) -> int:
+        first = loads[0].load
+        table, copy = first.table, COPY_PREFIX + first.table
+        schema = union(table, (each.rows.schema for each in loads))
+        with self.lock(table, ""), self.lock(table, _DEFINITION), self.transaction():
+            if RECEIPTS not in (comments := self.comments()):
+                self.run(f"CREATE TABLE {RECEIPTS} {self.receipts_definition}")
+            old, mark = Mark.claim(table, comments), Mark(table, list(first.partition))
+            self.run(f"DROP TABLE IF EXISTS {copy}")
+            self.create(copy, schema, mark)
+            written = 0
+            for each in loads:
+                self.add_partition(copy, mark, each.load.partition)
+                count = self.insert(copy, each.rows, spelled(list(each.rows.schema), schema, table))
+                self._record(mark, each, count)
+                written += count
+            self.swap(copy, table, old is not None)
+            if old:
+                self.receipts.erase(old)
+            self.receipts.erase_lost(mark, [each.load.partition for each in loads])
+        return written
 
     # Loading
 
@@ -199,9 +197,11 @@ class Session(abc.ABC):
             with contextlib.nullcontext() if self.defines_in_transactions else self.transaction():
                 written = sum(self._change(*change) for change in changes)
             for mark, count in copies:
-                exists = Mark.claim(mark.table, self.comments()) is not None
-                self.swap(COPY_PREFIX + mark.table, mark.table, exists)
-                self.drop_void_receipts(mark, {})
+                old = Mark.claim(mark.table, self.comments())
+                self.swap(COPY_PREFIX + mark.table, mark.table, old is not None)
+                if old:
+                    self.receipts.erase(old)
+                self.receipts.erase_lost(mark, [{}])
                 written += count
         return written
 
@@ -220,6 +220,7 @@ class Session(abc.ABC):
         """Create or widen the table."""
         if mark := Mark.claim(load.table, self.comments()):
             mark.require_partitioning(load.partition)
+            self.receipts.note_if_emptied(mark)
             schema = self.columns(load.table)
             added = added_columns(load.table, schema, rows.schema)
             for definition in self.definitions(added):
@@ -229,7 +230,7 @@ class Session(abc.ABC):
             load.require_following(None)
             mark, schema = Mark(load.table, list(load.partition)), rows.schema
             self.create(load.table, schema, mark)
-        self.add_partition(mark, load.partition)
+        self.add_partition(load.table, mark, load.partition)
         if load.key:
             self.index(load.table, mark, _part(schema, load.key, load.table))
         return mark, schema
@@ -239,7 +240,7 @@ class Session(abc.ABC):
         if load.mode == "replace":
             self.delete(mark, load.partition, {})
         else:
-            previous = self._receipt(mark, partition_key(load.partition))
+            previous = next(iter(self.receipts.of(mark, partition_key(load.partition))), None)
             load.require_following(previous)
             # Counting would cost as much as the table is long.
             held = previous.stored["rows"] if previous else self._count(load)
@@ -250,7 +251,7 @@ class Session(abc.ABC):
             held -= self.delete(mark, load.partition, key)
         written = self.fill(mark, load.partition, rows, schema)
         self._record(mark, prepared, held + written)
-        self.drop_void_receipts(mark, load.partition)
+        self.receipts.erase_lost(mark, [load.partition])
         return written
 
     def _count(self, load: Load) -> int:
@@ -287,6 +288,17 @@ class Database(Warehouse):
         with self._session(loads[0].load.scratch, write=True) as session:
             return session.load(loads)
 
+    def rebuild(self, loads: Sequence[PreparedLoad]) -> int:
+        self.loads_committed += 1
+        with self._session(loads[0].load.scratch, write=True) as session:
+            return session.rebuild(loads)
+
+    def keep_copy(self, table: str, name: str) -> None:
+        with self._session(write=True) as session, session.transaction():
+            if name in session.comments():
+                raise EtlError(f"{self} has a table {name} already. Rename or drop it.")
+            session.keep_copy(table, name)
+
     def settle(self, table: str, partition: Mapping[str, object]) -> None:
         with self._session() as session, session.lock(table, partition_key(partition)):
             pass
@@ -300,32 +312,36 @@ class Database(Warehouse):
         text = finder.find(table, partition_key(partition))
         return parse_receipt(text, table) if text else None
 
+    def last_receipts(self, table: str) -> list[Receipt]:
+        if table not in self.tables():
+            return []
+        with self._session() as session:
+            rows = session.receipts.current(table, with_void=True)
+        return [receipt for _, _, text in sorted(rows) if (receipt := parse_receipt(text, table))]
+
     def dropped(self) -> list[tuple[str, Receipt]]:
         with self._session() as session:
-            if RECEIPTS not in session.comments():
-                return []
-            held = {(name, key) for name, key, _ in session.receipts()}
-            rows = session.run(f"SELECT table_name, partition_key, receipt FROM {RECEIPTS}")
-        lost = {(name, key): text for name, key, text in rows if (name, key) not in held}
-        orphans = [(name, parse_receipt(lost[name, key], name)) for name, key in sorted(lost)]
-        return [(name, receipt) for name, receipt in orphans if receipt]
+            lost = [(name, parse_receipt(text, name)) for name, _, text in session.receipts.lost()]
+        return [(name, receipt) for name, receipt in lost if receipt]
 
     def give_up(self, table: str, partition: Mapping[str, object]) -> None:
         key = partition_key(partition)
         with self._session(write=True) as session, session.lock(table, key):
             mark = Mark.read(table, session.comments().get(table, ""))
-            session.drop_void_receipts(mark or Mark(table, []), partition)
+            if mark:
+                session.receipts.note_if_emptied(mark)
+            session.receipts.erase_lost(mark or Mark(table, []), [partition])
 
     def _stored(self, table: str | None = None, key: str | None = None) -> list[StoredReceipt]:
         with self._session() as session:
-            return session.receipts(table, key)
+            return session.receipts.current(table, key)
 
     def forget(self, table: str, partition: Mapping[str, object]) -> None:
         key = partition_key(partition)
         with self._session(write=True) as session, session.lock(table, key):
             comments = session.comments()
             if RECEIPTS in comments and (mark := Mark.read(table, comments.get(table, ""))):
-                session.forget(mark, key)
+                session.receipts.void(mark, key)
 
     def tables(self) -> list[str]:
         with self._session() as session:

@@ -12,16 +12,16 @@ from pathlib import Path
 from typing import Any
 
 from etl.core import duck
-from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.core.log import log
 from etl.core.receipt import Receipt
 from etl.storage import disk
 from etl.warehouse.base import Chunks
-from etl.warehouse.database import KEYS, RECEIPTS, Database, Session, StoredReceipt
-from etl.warehouse.duckdb_summary import Summary, SummaryRow
+from etl.warehouse.database import KEYS, Database, Session
+from etl.warehouse.duckdb_summary import Summary
 from etl.warehouse.mark import Mark
 from etl.warehouse.portable import Portable
+from etl.warehouse.receipt_table import StoredReceipt
 from etl.warehouse.schema import Schema
 from etl.warehouse.timer import announced
 
@@ -103,9 +103,12 @@ class DuckDB(Database):
                 session.run("BEGIN")
                 yield session
                 session.run("COMMIT")
-                comments = session.comments()
-                changed = session.changed_receipts() if is_current else session.all_receipts()
-            self._summary.update(self._version(), comments, changed)
+                tables = list(session.comments())
+                changed = session.changed_receipts if is_current else set()
+                receipts = (
+                    _receipts_at(session, changed) if is_current else session.receipts.current()
+                )
+            self._summary.update(self._version(), tables, changed, receipts)
 
     def _create(self) -> None:
         """A file that was killed before its header was whole could never be opened again."""
@@ -179,7 +182,16 @@ def _flock(path: Path) -> Iterator[None]:
 def _read_from_database(url: str, version: str) -> tuple[list[str], list[StoredReceipt]]:
     """The tables and the receipts, once for each version of the file."""
     with DuckDB(url)._session() as session:
-        return list(session.comments()), session.receipts()
+        return list(session.comments()), session.receipts.current()
+
+
+def _receipts_at(session: Session, places: set[tuple[str, str]]) -> list[StoredReceipt]:
+    """The receipts that count, of at least these tables and partitions."""
+    found = []
+    for table in {table for table, _ in places}:
+        keys = [key for name, key in places if name == table]
+        found += session.receipts.current(table, keys[0] if len(keys) == 1 else None)
+    return found
 
 
 class _Session(Session):
@@ -191,21 +203,8 @@ class _Session(Session):
     )
 
     def __init__(self, connection: duck.Connection) -> None:
+        super().__init__()
         self._connection = connection
-        self._touched: set[tuple[str, str]] = set()
-
-    def forget(self, mark: Mark, partition: str) -> None:
-        super().forget(mark, partition)
-        self._touched.add((mark.id, partition))
-
-    def changed_receipts(self) -> list[SummaryRow]:
-        """Those that this session has written, and with no text those that it has removed."""
-        sql = f"SELECT max(receipt) FROM {RECEIPTS} WHERE id = '{{}}'"
-        return [(*place, self.run(sql.format(digest(place)))[0][0]) for place in self._touched]
-
-    def all_receipts(self) -> list[SummaryRow]:
-        sql = f"SELECT table_id, partition_key, receipt FROM {RECEIPTS}"
-        return list(self.run(sql)) if RECEIPTS in self.comments() else []
 
     def keeps(self, table: str, schema: Schema) -> bool:
         """Filling a new table is quicker than emptying the old one."""

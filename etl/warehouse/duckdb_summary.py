@@ -6,22 +6,18 @@ only while the database has the version that it records, and its loss costs only
 
 import contextlib
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from etl.core import observation
-from etl.warehouse.database import StoredReceipt
-from etl.warehouse.mark import Mark
+from etl.warehouse.receipt_table import StoredReceipt
 
-# The id of a receipt's table, its partition's key, and its text or None if it is gone.
-SummaryRow = tuple[str, str, str | None]
-
-_FORMAT = 2
+_FORMAT = 3
 _DEFINITION = """
     CREATE TABLE IF NOT EXISTS version (version TEXT);
-    CREATE TABLE IF NOT EXISTS tables (name TEXT PRIMARY KEY, id TEXT);
-    CREATE TABLE IF NOT EXISTS receipts (id TEXT, key TEXT, receipt TEXT, PRIMARY KEY (id, key));
+    CREATE TABLE IF NOT EXISTS tables (name TEXT PRIMARY KEY);
+    CREATE TABLE IF NOT EXISTS receipts (name TEXT, key TEXT, receipt TEXT, UNIQUE (name, key));
 """
 
 
@@ -39,7 +35,7 @@ class Summary:
     ) -> list[StoredReceipt] | None:
         wanted = {name: v for name, v in (("name", table), ("key", key)) if v is not None}
         where = "".join(f" AND {name} = ?" for name in wanted)
-        sql = f"SELECT name, key, receipt FROM tables JOIN receipts USING (id) WHERE 1{where}"
+        sql = f"SELECT name, key, receipt FROM receipts WHERE 1{where}"
         return self._read(version, sql, *wanted.values())
 
     def invalidate(self, version: str) -> bool:
@@ -51,20 +47,21 @@ class Summary:
             path.unlink(missing_ok=True)
         return False
 
-    def update(self, version: str, comments: Mapping[str, str], rows: Iterable[SummaryRow]) -> None:
-        marks = {name: Mark.read(name, comment) for name, comment in comments.items()}
-        ids = {name: mark.id if mark else None for name, mark in marks.items()}
+    def update(
+        self,
+        version: str,
+        tables: Iterable[str],
+        changed: Iterable[tuple[str, str]],
+        receipts: Iterable[StoredReceipt],
+    ) -> None:
+        """Remove the receipts of the `changed` tables and partitions, and put these in."""
         # The load has committed, and a full disk must not make it look as if it had not.
         with contextlib.suppress(sqlite3.Error), self._opened("rwc") as db, db:
             db.executescript(f"BEGIN; {_DEFINITION}")
-            dropped = {id_ for (id_,) in db.execute("SELECT id FROM tables")} - {*ids.values()}
             db.execute("DELETE FROM tables")
-            db.executemany("INSERT INTO tables VALUES (?, ?)", ids.items())
-            db.executemany("DELETE FROM receipts WHERE id = ?", ([id_] for id_ in dropped))
-            for table_id, key, text in rows:
-                db.execute("DELETE FROM receipts WHERE id = ? AND key = ?", [table_id, key])
-                if text:
-                    db.execute("INSERT INTO receipts VALUES (?, ?, ?)", [table_id, key, text])
+            db.executemany("INSERT INTO tables VALUES (?)", zip(tables))
+            db.executemany("DELETE FROM receipts WHERE name = ? AND key = ?", changed)
+            db.executemany("REPLACE INTO receipts VALUES (?, ?, ?)", receipts)
             db.execute("INSERT INTO version VALUES (?)", [_tag(version)])
 
     def _read(self, version: str, sql: str, *values: str) -> list[Any] | None:

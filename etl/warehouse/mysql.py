@@ -134,6 +134,7 @@ class _Session(Session):
     def __init__(
         self, connection: Any, scratch: Path | None, address: Address, may_send_files: bool
     ) -> None:
+        super().__init__()
         self._connection = connection
         self._cursor = connection.cursor()
         self._scratch = scratch
@@ -276,6 +277,17 @@ class _Session(Session):
                 f"{self.run('SHOW WARNINGS LIMIT 1')[0][2]}. If the table was altered, undo that "
                 "or drop it."
             )
+
+    def keep_copy(self, table: str, name: str) -> None:
+        """With a primary key, which some servers require. The comment stays behind."""
+        columns, copy = self.names(self.columns(table)), self.dialect.name(name)
+        draft, source = COPY_PREFIX + table, self.dialect.name(table)
+        with self.lock(table, ""):
+            self.run(f"DROP TABLE IF EXISTS {draft}")
+            self.run(f"CREATE TABLE {draft} LIKE {source}")
+            self.run(f"ALTER TABLE {draft} COMMENT ''")
+            self.run(f"INSERT INTO {draft} ({columns}) SELECT {columns} FROM {source}")
+            self.run(f"RENAME TABLE {draft} TO {copy}")
 
     def swap(self, copy: str, table: str, exists: bool) -> None:
         name, old = self.dialect.name(table), _OLD_PREFIX + table

@@ -108,6 +108,7 @@ class _Session(Session):
     )
 
     def __init__(self, connection: Any, scratch: Path | None, timeout: int) -> None:
+        super().__init__()
         self._connection = connection
         self._cursor = connection.cursor()
         self._scratch = scratch
@@ -190,9 +191,9 @@ class _Session(Session):
     def _divided_by(self, columns: Sequence[str]) -> str:
         return f"PARTITION BY LIST ({self.dialect.name(columns[0])})" if columns else ""
 
-    def add_partition(self, mark: Mark, partition: Mapping[str, object]) -> None:
+    def add_partition(self, table: str, mark: Mark, partition: Mapping[str, object]) -> None:
         """One level for each column. ATTACH, unlike PARTITION OF, waits for no load or reader."""
-        parent = self.dialect.name(mark.table)
+        parent = self.dialect.name(table)
         values = [partition[column] for column in mark.partitioned_by]
         for depth, value in enumerate(values, 1):
             child = _child(mark, values[:depth])

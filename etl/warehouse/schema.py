@@ -1,7 +1,7 @@
 """The column names and types that every warehouse can hold."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from etl.core.errors import EtlError
 
@@ -68,6 +68,30 @@ def added_columns(table: str, existing: Schema, incoming: Schema) -> Schema:
                 f"in the query, or drop {table} and fill it again with `etl verify --repair`."
             )
     return {column: kind for column, kind in incoming.items() if column.lower() not in present}
+
+
+def union(table: str, schemas: Iterable[Schema]) -> Schema:
+    """All these columns, each in a type that holds all its values without loss."""
+    found: dict[str, tuple[str, str]] = {}
+    for schema in schemas:
+        for column, kind in schema.items():
+            name, known = found.get(column.lower(), (column, kind))
+            if not (wider := widest(known, kind)):
+                raise EtlError(
+                    f"The column {name} of {table} is {known} in one partition and {kind} in "
+                    "another. Cast it to one type in the query."
+                )
+            found[column.lower()] = name, wider
+    return dict(found.values())
+
+
+def widest(one: str, other: str) -> str | None:
+    """A type that holds the values of both, if there is one."""
+    candidates = [one, other]
+    if (first := _digits(one)) and (second := _digits(other)):
+        whole, scale = map(max, first, second)
+        candidates += [f"DECIMAL({whole + scale},{scale})"] * (whole + scale <= 38)
+    return next((kind for kind in candidates if _holds(kind, one) and _holds(kind, other)), None)
 
 
 def _holds(column: str, value: str) -> bool:

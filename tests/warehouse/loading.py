@@ -8,18 +8,35 @@ from pathlib import Path
 import pyarrow
 
 from etl import Rows, Table
+from etl.core import duck
 from etl.core.receipt import Receipt, Recipe
 from etl.warehouse.change import Load
 
 
+def _change(table, rows, scratch, mode="replace", **options):
+    rows = Rows(rows) if isinstance(rows, str) else Rows.arrow(pyarrow.table(rows), scratch)
+    return Load(mode, table.name, rows, scratch, table.values, **options)
+
+
+def _receipt():
+    return Receipt(Recipe(uuid.uuid4().hex), datetime.now(UTC))
+
+
 def load(table: Table, rows, mode="replace", **options):
     """`rows` is a SELECT for DuckDB, or columns of values by name."""
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        rows = Rows(rows) if isinstance(rows, str) else Rows.arrow(pyarrow.table(rows), scratch)
-        receipt = Receipt(Recipe(uuid.uuid4().hex), datetime.now(UTC))
-        change = Load(mode, table.name, rows, scratch, table.values, **options)
-        return table.warehouse.load([change], receipt)
+    with tempfile.TemporaryDirectory() as folder, duck.reusing(Path(folder)):
+        change = _change(table, rows, Path(folder), mode, **options)
+        return table.warehouse.load([change], _receipt())
+
+
+def rebuild(table: Table, partitions, **options):
+    """`partitions` has the rows for each value of the column `p`."""
+    with tempfile.TemporaryDirectory() as folder, duck.reusing(Path(folder)):
+        changes = [
+            _change(table.partition(p=p), rows, Path(folder), **options)
+            for p, rows in partitions.items()
+        ]
+        return table.warehouse.rebuild([change.prepared(_receipt()) for change in changes])
 
 
 def tuples(result):

@@ -1,0 +1,143 @@
+"""The table `_etl_loads`, which holds the receipt of each table and partition.
+
+A receipt's `table_id` tells its state:
+
+- the id in its table's mark: it counts;
+- that id after `void:`: its rows are still there, and have to be built again;
+- anything else: its rows went when the table was dropped or emptied.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from etl.core.digests import digest
+from etl.core.receipt import Receipt
+from etl.warehouse.base import parse_receipt
+from etl.warehouse.change import partition_key
+from etl.warehouse.mark import Mark
+
+if TYPE_CHECKING:
+    from etl.warehouse.database import Session
+
+RECEIPTS = "_etl_loads"
+_VOID = "void:"
+_EMPTIED = "emptied"
+
+# Its table, its partition's key, and its text.
+StoredReceipt = tuple[str, str, str]
+
+
+class ReceiptTable:
+    def __init__(self, session: "Session") -> None:
+        self._session = session
+        self._literal = session.dialect.literal
+
+    # Reading
+
+    def current(
+        self, table: str | None = None, key: str | None = None, *, with_void: bool = False
+    ) -> list[StoredReceipt]:
+        """Those that count: all, a table's, or the one of a partition `key` of it."""
+        comments = self._session.comments()
+        marks = [Mark.read(name, comments[name]) for name in comments if table in (None, name)]
+        if not (ours := [mark for mark in marks if mark]) or RECEIPTS not in comments:
+            return []
+        by_table: dict[str, list[StoredReceipt]] = {}
+        for row in self._select(ours, key, with_void=with_void):
+            by_table.setdefault(row[0], []).append(row)
+        found = []
+        for rows in by_table.values():
+            is_emptied = self._is_emptied(rows)
+            found += [row for row in rows if not (is_emptied and _promises_rows(row))]
+        return found
+
+    def lost(self) -> list[StoredReceipt]:
+        """Those whose rows went with a dropped or emptied table, and are not back."""
+        if RECEIPTS not in self._session.comments():
+            return []
+        held = {(name, key) for name, key, _ in self.current(with_void=True)}
+        rows = self._session.run(f"SELECT table_name, partition_key, receipt FROM {RECEIPTS}")
+        lost = {(name, key): text for name, key, text in rows if (name, key) not in held}
+        return [(name, key, lost[name, key]) for name, key in sorted(lost)]
+
+    def of(self, mark: Mark, key: str | None = None, *, with_void: bool = False) -> list[Receipt]:
+        """A table's or a partition's, without a look at the table itself."""
+        rows = self._select([mark], key, with_void=with_void)
+        return [receipt for _, _, text in rows if (receipt := parse_receipt(text, mark.table))]
+
+    def _select(
+        self, marks: Sequence[Mark], key: str | None, *, with_void: bool, limit: str = ""
+    ) -> list[StoredReceipt]:
+        ids = [state + mark.id for mark in marks for state in ["", *[_VOID] * with_void]]
+        wanted = f"table_id IN {self._literal(ids)}"
+        if key is not None:
+            wanted += f" AND id = '{_id(marks[0], key)}'"
+        sql = f"SELECT table_name, partition_key, receipt FROM {RECEIPTS} WHERE {wanted} {limit}"
+        return [(name, key, text) for name, key, text in self._session.run(sql)]
+
+    def _is_emptied(self, rows: Sequence[StoredReceipt]) -> bool:
+        """Whether some of these receipts of one table promise rows, and the table has none."""
+        promise = next(filter(_promises_rows, rows), None)
+        return promise is not None and self._is_empty(promise)
+
+    def _is_empty(self, sample: StoredReceipt) -> bool:
+        # One partition mostly settles it, and spares a server opening thousands.
+        table, key, _ = sample
+        return all(self._session.is_empty(table, part) for part in (json.loads(key or "{}"), {}))
+
+    # Writing
+
+    def record(self, mark: Mark, key: str, text: str) -> None:
+        self._change(mark, key, f"DELETE FROM {RECEIPTS}")
+        values = self._literal([_id(mark, key), mark.table, mark.id, key, text])
+        self._session.run(f"INSERT INTO {RECEIPTS} VALUES {values}")
+
+    def void(self, mark: Mark, key: str) -> None:
+        if self._select([mark], key, with_void=False):
+            self._change(mark, key, f"UPDATE {RECEIPTS} SET table_id = '{_VOID}{mark.id}'")
+
+    def note_if_emptied(self, mark: Mark) -> None:
+        """Call this before a load, whose rows would hide that the table had been emptied."""
+        sample = self._select([mark], None, with_void=True, limit="LIMIT 1")
+        if not (sample and self._is_empty(sample[0])):
+            return
+        rows = self._select([mark], None, with_void=True)
+        # Asked again, since another partition's load may have committed meanwhile.
+        if self._is_emptied(rows):
+            keys = [row[1] for row in rows if _promises_rows(row)]
+            self._change_all(mark, keys, f"UPDATE {RECEIPTS} SET table_id = '{_EMPTIED}'")
+
+    def erase(self, mark: Mark) -> None:
+        """All those of the rows that a table holds, which are about to be replaced."""
+        keys = [key for _, key, _ in self._select([mark], None, with_void=True)]
+        self._change_all(mark, keys, f"DELETE FROM {RECEIPTS}")
+
+    def erase_lost(self, mark: Mark, partitions: Sequence[Mapping[str, object]]) -> None:
+        """Those of these partitions. The others stay, to tell what is still missing."""
+        keys, columns = set(map(partition_key, partitions)), set(partitions[0])
+        lost = self._session.run(
+            f"SELECT id, partition_key FROM {RECEIPTS} WHERE table_name = '{mark.table}' "
+            f"AND table_id NOT IN ('{mark.id}', '{_VOID}{mark.id}')"
+        )
+        ids = [id_ for id_, key in lost if key in keys or set(json.loads(key or "{}")) != columns]
+        if ids:
+            self._session.run(f"DELETE FROM {RECEIPTS} WHERE id IN {self._literal(ids)}")
+
+    def _change(self, mark: Mark, key: str, statement: str) -> None:
+        self._change_all(mark, [key], statement)
+
+    def _change_all(self, mark: Mark, keys: Sequence[str], statement: str) -> None:
+        # By id, so that MySQL locks no row of another table's load.
+        if ids := [_id(mark, key) for key in keys]:
+            self._session.run(f"{statement} WHERE id IN {self._literal(ids)}")
+            self._session.changed_receipts.update((mark.table, key) for key in keys)
+
+
+def _id(mark: Mark, key: str) -> str:
+    return digest([mark.id, key])
+
+
+def _promises_rows(row: StoredReceipt) -> bool:
+    receipt = parse_receipt(row[2], row[0])
+    return bool(receipt and receipt.stored.get("rows"))
