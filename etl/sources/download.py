@@ -1,5 +1,6 @@
 """A task that fetches one file, from the web or from the disk."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from etl.core.digests import digest, file_digest
 from etl.core.errors import EtlError
 from etl.core.limits import within_limit
 from etl.engine.fetch import Fetch
+from etl.sources import urls
 from etl.sources.http import Http
 from etl.storage.raw import Raw
 
@@ -30,7 +32,7 @@ class Download(Fetch):
         if path := self._local():
             shutil.copyfile(path, output.draft)
             return
-        # Validators say nothing about another address, and whoever forces a fetch doubts them.
+        # Skip the conditional request if the URL changed or the fetch is forced.
         address = digest(self.address())
         trusted = output.facts.get("address") == address and not self.is_forced
         known = output.facts.get("validators") if trusted else None
@@ -48,18 +50,22 @@ class Download(Fetch):
         if path := self._local():
             return f"{path} has {path.stat().st_size:,} bytes"
         reply = Http().peek(self.address())
+        url = urls.masked(reply.url)
         if not reply.body or reply.body.lstrip().lower().startswith((b"<!doctype html", b"<html")):
-            raise EtlError(
-                f"{reply.url} is empty or a web page, not a data file. Check the address."
-            )
-        return f"{reply.url} answers"
+            raise EtlError(f"{url} is empty or a web page, not a data file. Check the address.")
+        return f"{url} answers"
 
     def _local(self) -> Path | None:
-        if self.address().lstrip().lower().startswith(("http://", "https://")):
+        address = self.address()
+        if address.lstrip().lower().startswith(("http://", "https://")):
             return None
-        path = Path(self.address()).expanduser()
-        if not path.is_file():
+        # Unlike Path's own test, this one does not fail on a name that is too long.
+        if os.path.isfile(path := Path(address).expanduser()):  # noqa: PTH113
+            return within_limit(path)
+        if urls.may_be_url(address):
             raise EtlError(
-                f"{self.address().partition('?')[0]} is neither a file nor an http(s) address."
+                f"The address of {self.task_family} is neither a file nor an http(s) address. "
+                "Check that it starts with http:// or https://. It may hold a secret, so it is "
+                "not shown."
             )
-        return within_limit(path)
+        raise EtlError(f"{address} is neither a file nor an http(s) address.")

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import ssl
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +14,13 @@ import tenacity
 import urllib3
 from pydantic import Field
 
+from etl.core import run
+from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.core.settings import Section
-from etl.core.version import VERSION
+from etl.sources import http_validators, urls
+from etl.sources.http_session import Session
+from etl.sources.urls import without_secrets as without_secrets
 from etl.storage import faults
 
 T = TypeVar("T")
@@ -24,7 +29,7 @@ Progress = Callable[[float, float | None, str], None]
 
 MIB = 1 << 20
 _CONNECT_SECONDS = 3.05
-# No attempt to reach a silent host starts later than this, so it fails within about 15 s.
+# A host that has never answered gets two attempts, and no more that would start later than this.
 _UNREACHABLE_SECONDS = 10
 _LONGEST_WAIT_SECONDS = 120
 _WORTH_RETRYING = {408, 425, 429, 500, 502, 503, 504}
@@ -87,8 +92,9 @@ class Http:
         self._timeout = (_CONNECT_SECONDS, self._settings.timeout_seconds or timeout_seconds)
         self._inspect = inspect
         self._before = before
-        self._session = _Session(secrets or {})
-        self._has_answered = False
+        self._session = Session(secrets or {})
+        self._secrets = list((secrets or {}).values())
+        self._answered: set[str] = set()
 
     def get(
         self,
@@ -142,22 +148,26 @@ class Http:
         """
         part = partial or path.with_name(f"{path.name}.part")
         version = part.with_name(f"{part.name}.version")
-        conditions = {
-            header: str(known[key])
-            for key, header in (("etag", "If-None-Match"), ("modified", "If-Modified-Since"))
-            if known and key in known
-        }
+        last = {key: str(value) for key, value in (known or {}).items()}
 
         def attempt() -> dict[str, str]:
             # Offsets count the bytes as stored, so the server must not compress them.
-            headers = {"Accept-Encoding": "identity", **conditions, **_resume(part, version, url)}
-            with self._open(url, None, headers) as response:
-                validators = _validators(response.headers)
-                if response.status_code == 304:
-                    return {k: known[k] for k in ("etag", "modified") if known and k in known}
+            headers = {"Accept-Encoding": "identity", **_resume(part, version, url)}
+            response = self._open(url, None, headers | http_validators.conditions(last))
+            if response.status_code == 304:
+                response.close()
+                if "etag" in last:
+                    return last
+                # By date, 304 means only "not newer", which is also true of a file that was
+                # rolled back. The headers of a plain request show its date and size.
+                response = self._open(url, None, headers)
+                if last and http_validators.of(response.headers) == last:
+                    response.close()
+                    return last
+            with response:
                 _receive(response, part, version, url, limit, progress)
             part.replace(path)
-            return validators
+            return http_validators.of(response.headers)
 
         try:
             validators = self._retrying(url, attempt)
@@ -171,48 +181,49 @@ class Http:
 
     def _open(self, url: str, query: Query | None, headers: Mapping[str, str]) -> requests.Response:
         self._before()
-        host = _host(url)
         try:
             response = self._session.get(
                 url, params=query, headers=headers, timeout=self._timeout, stream=True
             )
-        except requests.exceptions.SSLError as error:
-            raise EtlError(f"No secure connection to {host}: {_cause(error)}") from None
-        except (requests.ConnectionError, requests.Timeout) as error:
-            if self._has_answered and isinstance(error, requests.ReadTimeout):
+        except requests.ReadTimeout as error:
+            if self._has_answered(url):
                 # The host is there, and a slow query is often quicker the second time.
-                raise Transient(f"{without_secrets(url)} did not answer in time") from None
-            raise Unreachable(f"Cannot reach {host}: {_cause(error)}") from None
-        except requests.exceptions.InvalidURL:
-            # What looks like its host and port may be the start of a login.
-            raise EtlError(
-                "An address in the settings is not a valid URL. "
-                "In a password, write / as %2F, ? as %3F and # as %23."
-            ) from None
-        except (requests.RequestException, UnicodeError) as error:
-            # Their text may quote a header or the query, and so a secret.
-            raise EtlError(
-                f"Cannot ask {host}: {type(error).__name__}. Check its settings."
-            ) from None
-        status, self._has_answered = response.status_code, True
+                raise Transient(f"{urls.masked(url)} did not answer in time") from None
+            raise _explained(error, url) from None
+        except (OSError, ValueError) as error:
+            raise _explained(error, url) from None
+        self._note_answer(url)
+        status = response.status_code
         if status < 300 or status == 304 or (status == 416 and "Range" in headers):
             return response
         with response:
-            reply = _reply(response, _start_of_body(response))
+            # An error page may quote the request.
+            body = urls.scrubbed(_start_of_body(response), response.url, self._secrets)
+            reply = _reply(response, body)
         self._inspect(reply)
         if status in _WORTH_RETRYING:
             raise Transient(_answer(reply), _retry_after(reply))
         raise Refused(reply)
 
+    def _note_answer(self, url: str) -> None:
+        self._answered.add(host := urls.host(url))
+        key = f"answered {host}"
+        run.current().once(key, lambda: faults.record(key, [host]))
+
+    def _has_answered(self, url: str) -> bool:
+        """Whether the host has answered this client, or any other in any process of the run."""
+        host = urls.host(url)
+        return host in self._answered or bool(faults.recall(f"answered {host}"))
+
     def _retrying(self, url: str, attempt: Callable[[], T]) -> T:
         # A backfill of 120 months should not wait 120 times for a host that is down.
-        down = f"unreachable {_host(url)}"
-        if earlier := faults.recall(down):
+        down = f"unreachable {urls.host(url)}"
+        if (earlier := faults.recall(down)) and not self._has_answered(url):
             raise Unreachable(earlier[0])
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(Transient),
             wait=self._pause,
-            stop=self._should_stop,
+            stop=lambda state: self._should_stop(state, url),
             reraise=True,
         )
         try:
@@ -229,33 +240,48 @@ class Http:
         backoff = min(self._settings.backoff_seconds * 2.0 ** (state.attempt_number - 1), 30)
         return max(backoff, _fault(state).wait)
 
-    def _should_stop(self, state: tenacity.RetryCallState) -> bool:
+    def _should_stop(self, state: tenacity.RetryCallState, url: str) -> bool:
         next_start = (state.seconds_since_start or 0) + self._pause(state)
+        is_overdue = state.attempt_number >= 2 and next_start > _UNREACHABLE_SECONDS
         return (
             state.attempt_number >= self._settings.attempts
             or _fault(state).wait > _LONGEST_WAIT_SECONDS
-            or (isinstance(_fault(state), Unreachable) and next_start > _UNREACHABLE_SECONDS)
+            or (is_overdue and not self._has_answered(url))
         )
 
 
-class _Session(requests.Session):
-    def __init__(self, secrets: Mapping[str, str]) -> None:
-        super().__init__()
-        self._secrets = secrets
-        self.headers.update({"User-Agent": f"luigi-etl/{VERSION}", **secrets})
-
-    def rebuild_auth(self, prepared_request: Any, response: Any) -> None:
-        super().rebuild_auth(prepared_request, response)  # type: ignore[no-untyped-call]
-        if self.should_strip_auth(response.request.url, prepared_request.url):
-            for name in self._secrets:
-                prepared_request.headers.pop(name, None)
+def _explained(error: Exception, url: str) -> EtlError:
+    """Why a request got no reply. The library's own text may quote the URL or a header."""
+    host, cause = urls.host(url), _root_cause(error)
+    reason = getattr(cause, "strerror", None) or str(cause)
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return EtlError(
+            f"The certificate of {host} is not trusted: {cause.verify_message.rstrip('.')}. "
+            "If a private authority signed it, add that to the system's authorities, or name "
+            "its PEM file in REQUESTS_CA_BUNDLE."
+        )
+    if isinstance(error, requests.exceptions.SSLError):
+        return Unreachable(f"No secure connection to {host}: {reason}")
+    if isinstance(error, requests.ConnectionError | requests.Timeout):
+        return Unreachable(f"Cannot reach {host}: {reason}")
+    if isinstance(error, requests.exceptions.InvalidSchema | requests.exceptions.MissingSchema):
+        return EtlError("An address does not start with http:// or https://. Check the settings.")
+    if isinstance(error, requests.exceptions.InvalidURL) or type(error) is ValueError:
+        # What looks like its host and port may be the start of a login.
+        return EtlError(
+            "An address in the settings is not a valid URL. "
+            "In a password, write / as %2F, ? as %3F and # as %23."
+        )
+    if type(error) is OSError:
+        return EtlError(f"{error}. Check REQUESTS_CA_BUNDLE and CURL_CA_BUNDLE.")
+    return EtlError(f"Cannot ask {host}: {type(error).__name__}. Check its settings.")
 
 
 def _resume(part: Path, version: Path, url: str) -> dict[str, str]:
     if not (part.exists() and version.exists()):
         return {}
     origin, _, validator = version.read_text().partition("\n")
-    if origin != without_secrets(url) or not validator:
+    if origin != digest(without_secrets(url)) or not validator:
         return {}
     return {"Range": f"bytes={part.stat().st_size}-", "If-Range": validator}
 
@@ -269,9 +295,7 @@ def _receive(
     progress: Progress | None,
 ) -> None:
     """Add the body to `part`, or start `part` afresh if the server sent the whole file."""
-    validators = _validators(response.headers)
-    strong = [value for value in validators.values() if not value.startswith("W/")]
-    stamp = f"{without_secrets(url)}\n{strong[0] if strong else ''}"
+    stamp = f"{digest(without_secrets(url))}\n{http_validators.for_resuming(response.headers)}"
     span = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
     if response.status_code == 200:
         part.unlink(missing_ok=True)
@@ -286,7 +310,7 @@ def _receive(
     with part.open("ab") as file:
         _copy(response, file, limit, progress)
     if span and part.stat().st_size != int(span[2]):
-        raise Transient(f"The reply from {without_secrets(url)} was cut off")
+        raise Transient(f"The reply from {urls.masked(url)} was cut off")
 
 
 def _copy(
@@ -295,7 +319,7 @@ def _copy(
     length = response.headers.get("Content-Length", "")
     total = sink.tell() + int(length) if length.isdigit() else None
     too_large = EtlError(
-        f"{without_secrets(response.url)} is larger than the limit of {limit:,} bytes."
+        f"{urls.masked(response.url)} is larger than the limit of {limit:,} bytes."
     )
     if total and total > limit:
         raise too_large
@@ -307,7 +331,7 @@ def _copy(
             if progress:
                 progress(sink.tell(), total, f"{sink.tell() / 1e6:,.0f} MB")
     except requests.RequestException:
-        raise Transient(f"The reply from {without_secrets(response.url)} was cut off") from None
+        raise Transient(f"The reply from {urls.masked(response.url)} was cut off") from None
 
 
 def _start_of_body(response: requests.Response) -> bytes:
@@ -319,11 +343,6 @@ def _start_of_body(response: requests.Response) -> bytes:
 
 def _reply(response: requests.Response, body: bytes = b"") -> Reply:
     return Reply(without_secrets(response.url), response.status_code, response.headers, body)
-
-
-def _validators(headers: Mapping[str, str]) -> dict[str, str]:
-    names = {"etag": "ETag", "modified": "Last-Modified"}
-    return {key: headers[name] for key, name in names.items() if name in headers}
 
 
 def _retry_after(reply: Reply) -> float:
@@ -340,24 +359,15 @@ def _fault(state: tenacity.RetryCallState) -> Transient:
 
 
 def _answer(reply: Reply) -> str:
-    text = reply.body[:4000].decode(errors="replace")
+    text = urls.scrubbed(reply.body[:4000], reply.url).decode(errors="replace")
     if re.match(r"\s*<(!doctype|html)", text, re.IGNORECASE):
         title = re.search(r"<title>([^<]+)", text, re.IGNORECASE)
         text = f'a web page, "{title[1]}"' if title else "a web page"
     excerpt = " ".join(text[:200].split())
-    return f"{reply.url} answered {reply.status}" + (f": {excerpt}" if excerpt else "")
+    return f"{urls.masked(reply.url)} answered {reply.status}" + (excerpt and f": {excerpt}")
 
 
-def _host(url: str) -> str:
-    return without_secrets(url).partition("//")[2].partition("/")[0]
-
-
-def without_secrets(url: str) -> str:
-    """The URL without its login and query, either of which may hold a secret."""
-    return re.sub(r"//[^/]*@", "//", re.split(r"[?#]", url)[0])
-
-
-def _cause(error: BaseException) -> str:
+def _root_cause(error: BaseException) -> BaseException:
     while inner := error.__cause__ or error.__context__:
         error = inner
-    return getattr(error, "strerror", None) or str(error)
+    return error
