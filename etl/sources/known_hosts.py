@@ -26,33 +26,40 @@ class KnownHost:
     def __init__(self, host: str, port: int, files: Sequence[Path]) -> None:
         self._host, self._port, self._file = host.lower(), port, shlex.quote(str(files[0]))
         self._name = self._host if port == 22 else f"[{self._host}]:{port}"
-        # Keys in base64 with their types, by marker.
-        self._keys: dict[str | None, dict[str, str]] = {
-            None: {},
-            "@cert-authority": {},
-            "@revoked": {},
-        }
-        for path in filter(Path.is_file, files):
-            for line in path.read_text(encoding="utf-8-sig", errors="replace").splitlines():
-                if (entry := _LINE.match(line)) and _names(entry[2], self._name):
-                    self._keys[entry[1]][entry[4]] = entry[3]
+        entries = [
+            entry
+            for path in filter(Path.is_file, files)
+            for line in path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+            if (entry := _LINE.match(line))
+        ]
+
+        def keys(marker: str | None, *names: str) -> dict[str, str]:
+            """Keys in base64, with their types."""
+            return {e[4]: e[3] for e in entries if e[1] == marker and _matches(e[2], names)}
+
+        # An entry without the port counts if there is none with it. It may be another server's,
+        # so a key that differs from it is unknown and has not "changed".
+        self._is_listed = bool(keys(None, self._name))
+        names = [self._name] if self._is_listed else [self._name, self._host]
+        self._keys, self._authorities = keys(None, *names), keys("@cert-authority", *names)
+        self._revoked = {*keys("@revoked", self._name), *keys("@revoked", self._host)}
 
     def preferred(self, algorithms: Sequence[str]) -> list[str]:
         """A server has several keys: ask first for one that can be verified."""
-        types = self._keys[None].values()
+        types = self._keys.values()
         known = [a for a in algorithms if ("ssh-rsa" if a.startswith("rsa") else a) in types]
-        certified = [a + _CERTIFICATE for a in algorithms if self._keys["@cert-authority"]]
+        certified = [a + _CERTIFICATE for a in algorithms if self._authorities]
         return list(dict.fromkeys([*known, *certified, *algorithms]))
 
     def verify(self, key: "PKey") -> None:
         shown = f"{key.get_name()} {key.fingerprint}"
         authority = self._authority(key)
-        if {key.get_base64(), authority} & self._keys["@revoked"].keys():
+        if {key.get_base64(), authority} & self._revoked:
             raise EtlError(f"The key of {self._name} ({shown}) is revoked. Ask its administrator.")
-        if key.get_base64() in self._keys[None] or authority in self._keys["@cert-authority"]:
+        if key.get_base64() in self._keys or authority in self._authorities:
             return
         add = f"echo '{self._name} {key.get_name()} {key.get_base64()}' >> {self._file}"
-        if self._keys[None]:
+        if self._is_listed:
             raise EtlError(
                 f"The key of {self._name} has changed, to {shown}. Someone may be posing as that "
                 "host. If its administrator confirms the new fingerprint, run:\n"
@@ -89,13 +96,15 @@ class KnownHost:
         return None
 
 
-def _names(patterns: str, name: str) -> bool:
+def _matches(patterns: str, names: Sequence[str]) -> bool:
     if patterns.startswith("|1|"):
         with contextlib.suppress(ValueError):
             salt, hashed = map(base64.b64decode, patterns[3:].split("|"))
-            return hmac.digest(salt, name.encode(), "sha1") == hashed
+            return any(hmac.digest(salt, name.encode(), "sha1") == hashed for name in names)
         return False
     # Brackets enclose a host with a port here, and are no character class.
     globs = patterns.lower().replace("[", "[[]").split(",")
-    matched = [glob for glob in globs if fnmatchcase(name, glob.removeprefix("!"))]
+    matched = [
+        glob for glob in globs for name in names if fnmatchcase(name, glob.removeprefix("!"))
+    ]
     return bool(matched) and not any(glob.startswith("!") for glob in matched)

@@ -1,40 +1,32 @@
 """SFTP connections. The server's key is always verified, before any credential is sent."""
 
 import contextlib
-import getpass
-import glob
-import io
-import itertools
 import logging
 import re
-import shlex
 import socket
-import struct
+import subprocess
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import unquote, urlsplit
 
 from pydantic import Field, SecretStr
 
 from etl.core.errors import EtlError
 from etl.core.settings import Options
+from etl.sources import ssh_config
 from etl.sources.known_hosts import KnownHost
+from etl.sources.ssh_config import HostConfig
 
 if TYPE_CHECKING:
-    from paramiko import PKey, SFTPClient, SFTPFile, SSHConfigDict, Transport
+    from paramiko import PKey, SFTPClient, SFTPFile, Transport
 
 _USUAL_KEYS = ("id_ed25519", "id_ecdsa", "id_rsa")
 _FAST_CIPHERS = ("aes128-gcm@openssh.com", "aes256-gcm@openssh.com")
 _MAX_DEPTH = 8
-# Every server must take the first size of request, and OpenSSH takes the second.
-_SAFE_READ, _LARGE_READ = 32 << 10, 255 << 10
-_IN_FLIGHT = 4 << 20
-# Far above that, so that it seldom has to be renewed.
+# Far above what is ever in flight, so that it seldom has to be renewed.
 _WINDOW = 64 << 20
-# The protocol's numbers: a kind of request and of reply, and three statuses.
-_READ, _DATA, _OK, _END, _FAILURE = 5, 103, 0, 1, 4
 
 
 class SshOptions(Options):
@@ -55,6 +47,8 @@ class Address:
     user: str | None = None
     path: str = "."
     password: str | None = field(default=None, repr=False)
+    # The host with its capitals, which count in an ssh config's `Host` lines.
+    alias: str = field(default="", compare=False)
 
     @classmethod
     def parse(cls, url: str) -> Self:
@@ -67,7 +61,9 @@ class Address:
                     text and unquote(text) for text in (parts.username, parts.password)
                 )
                 path = re.sub(r"^/~(/|$)", "", path) or "."
-                return cls(str(parts.hostname), parts.port, user, path, password)
+                host = str(parts.hostname)
+                alias = parts.netloc.rpartition("@")[2].lstrip("[")[: len(host)]
+                return cls(host, parts.port, user, path, password, alias)
         raise EtlError("An SFTP address should look like sftp://user@host:port/folder.")
 
     def __str__(self) -> str:
@@ -106,88 +102,10 @@ def connect(address: Address, options: SshOptions) -> Iterator["SFTPClient"]:
 
 
 def blocks(file: "SFTPFile", start: int, end: int) -> Iterator[bytes]:
-    """A file's bytes between two offsets, or up to its end, with many requests in flight.
+    """A file's bytes between two offsets, or up to its end, with many requests in flight."""
+    from etl.sources import sftp_prefetch
 
-    paramiko's own prefetch cannot be stopped, and spends more time on a reply than the cipher does.
-    """
-    import paramiko
-
-    channel = file.sftp.get_channel()
-    assert channel and channel.transport
-    size = _LARGE_READ if "OpenSSH" in channel.transport.remote_version else _SAFE_READ
-    # Requests by their id, oldest first, and replies that came before their turn.
-    asked: dict[int, tuple[int, int]] = {}
-    early: dict[int, tuple[int, bytes]] = {}
-    ids = itertools.count(1 << 31)
-    replies = _Buffered(channel)
-
-    def ask(spans: list[tuple[int, int]]) -> dict[int, tuple[int, int]]:
-        handle, numbered = cast(bytes, file.handle), dict(zip(ids, spans, strict=False))
-        layout = struct.Struct(f">IBII{len(handle)}sQI")
-        packets = (
-            layout.pack(layout.size - 4, _READ, number, len(handle), handle, *span)
-            for number, span in numbered.items()
-        )
-        channel.sendall(b"".join(packets))
-        return numbered
-
-    def receive() -> None:
-        length, kind, number, detail = struct.unpack(">IBII", replies.read(13))
-        if not 9 <= length <= 2 * _LARGE_READ or number not in asked:
-            raise paramiko.SFTPError("a reply made no sense")
-        body = replies.read(length - 9)
-        early[number] = (_OK, body[:detail]) if kind == _DATA else (detail or _FAILURE, b"")
-
-    status = _OK
-    try:
-        while status == _OK and (asked or start < end):
-            # Several at a time, as sending one costs about as much as receiving its reply.
-            if start < end and len(asked) * size < _IN_FLIGHT:
-                stop = min(start + _IN_FLIGHT // 2 // size * size, end)
-                asked |= ask([(at, min(size, stop - at)) for at in range(start, stop, size)])
-                start = stop
-            while (number := next(iter(asked))) not in early:
-                receive()
-            (offset, length), (status, data) = asked.pop(number), early.pop(number)
-            if not data:
-                break
-            if len(data) < length:
-                # A server may give less than it is asked for. The rest comes next.
-                asked = ask([(offset + len(data), length - len(data))]) | asked
-            yield data
-    except GeneratorExit:
-        # The caller has failed, and the replies under way would confuse the next reader.
-        channel.close()
-        raise
-    while len(early) < len(asked):
-        receive()
-    if status not in (_OK, _END):
-        raise OSError(paramiko.sftp.SFTP_DESC[min(status, _FAILURE)])
-
-
-class _Buffered:
-    """A socket or channel that is read in large pieces. Each small read would wait for the GIL."""
-
-    def __init__(self, link: Any) -> None:
-        self._link, self._held = link, io.BytesIO()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._link, name)
-
-    def recv(self, length: int) -> bytes:
-        if not (part := self._held.read(length)):
-            self._held = io.BytesIO(self._link.recv(_IN_FLIGHT))
-            part = self._held.read(length)
-        return part
-
-    def read(self, length: int) -> bytes:
-        parts = []
-        while length:
-            if not (part := self.recv(length)):
-                raise EOFError
-            parts.append(part)
-            length -= len(part)
-        return b"".join(parts)
+    return sftp_prefetch.blocks(file, start, end)
 
 
 def _cause(error: Exception, options: SshOptions) -> str:
@@ -202,32 +120,28 @@ def _open(
     import paramiko
 
     folder, timeout = options.folder.expanduser(), options.timeout_seconds
-    config = _config(folder, address.host)
-    host, port = config["hostname"], address.port or int(config.get("port", 22))
+    alias = address.alias or address.host
+    config = ssh_config.resolve(folder, alias, address.port, address.user, timeout)
+    host, port = config.host, config.port
     link: Any
-    if (jumps := config.get("proxyjump", "none")) != "none":
+    if jumps := config.proxy_jump:
         if depth == _MAX_DEPTH or "," in jumps:
             raise EtlError(f"Give each host one ProxyJump in {folder / 'config'}, with no circle.")
         # The password is the final host's, and no jump host's business.
         passwordless = options.model_copy(update={"password": None})
         jump = _open(Address.parse(f"sftp://{jumps}"), passwordless, stack, depth + 1)
         link = jump.open_channel("direct-tcpip", (host, port), ("127.0.0.1", 0), timeout=timeout)
-    elif config.get("proxycommand"):
-        link = paramiko.ProxyCommand(config["proxycommand"])
+    elif config.proxy_command:
+        link = stack.enter_context(_proxy(config.proxy_command))
     else:
         link = socket.create_connection((host, port), timeout)
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        link = _Buffered(link)
     transport = stack.enter_context(paramiko.Transport(link))
     transport.banner_timeout = transport.handshake_timeout = transport.auth_timeout = timeout
 
-    own = [options.known_hosts] if options.known_hosts else None
-    files = [
-        *(own or shlex.split(config.get("userknownhostsfile", "")) or [folder / "known_hosts"]),
-        *shlex.split(config.get("globalknownhostsfile", "/etc/ssh/ssh_known_hosts")),
-    ]
-    name = (config["hostkeyalias"], 22) if "hostkeyalias" in config else (host, port)
-    known = KnownHost(*name, [Path(file).expanduser() for file in files])
+    own = [options.known_hosts.expanduser()] if options.known_hosts else config.user_known_hosts
+    name = (config.host_key_alias, 22) if config.host_key_alias else (host, port)
+    known = KnownHost(*name, [*own, *config.global_known_hosts])
     security = transport.get_security_options()
     security.key_types = known.preferred(security.key_types)
     security.ciphers = sorted(security.ciphers, key=lambda cipher: cipher not in _FAST_CIPHERS)
@@ -237,43 +151,25 @@ def _open(
     return transport
 
 
-def _config(folder: Path, host: str) -> "SSHConfigDict":
-    import paramiko
-
-    try:
-        config = paramiko.SSHConfig.from_text(_with_includes(folder / "config", folder))
-        found = config.lookup(host)
-        int(found.get("port", 22))
-        for key in ("userknownhostsfile", "globalknownhostsfile", "proxycommand"):
-            shlex.split(found.get(key) or "")
-    except (paramiko.SSHException, ValueError) as error:
-        raise EtlError(f"Cannot read {folder / 'config'}: {error}") from None
-    return found
-
-
-def _with_includes(path: Path, folder: Path, depth: int = 0) -> str:
-    """The text of an ssh_config, with the `Include` lines that paramiko ignores filled in."""
-    if not path.is_file() or depth > _MAX_DEPTH:
-        return ""
-    lines, section = [], "Host *"
-    for line in path.read_text(encoding="utf-8-sig", errors="replace").splitlines():
-        if re.match(r"(?i)\s*(host|match)[\s=]", line):
-            section = line
-        if include := re.match(r"(?i)\s*include[\s=]+(.*)", line):
-            for pattern in shlex.split(include[1]):
-                for name in sorted(glob.glob(str(folder / Path(pattern).expanduser()))):  # noqa: PTH207
-                    lines += [_with_includes(Path(name), folder, depth + 1), section]
-        else:
-            lines.append(line)
-    return "\n".join(lines)
+@contextlib.contextmanager
+def _proxy(command: str) -> Iterator[socket.socket]:
+    """A link through a ProxyCommand. paramiko's own uses no shell, and spins when it exits."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        process = subprocess.Popen(f"exec {command}", shell=True, stdin=theirs, stdout=theirs)
+    with process, ours:
+        try:
+            yield ours
+        finally:
+            process.kill()
 
 
 def _log_in(
-    transport: "Transport", address: Address, config: "SSHConfigDict", options: SshOptions
+    transport: "Transport", address: Address, config: HostConfig, options: SshOptions
 ) -> None:
     import paramiko
 
-    user = address.user or config.get("user") or getpass.getuser()
+    user = config.user
     password = address.password or (options.password and options.password.get_secret_value())
     tried: list[str] = []
     with contextlib.closing(_credentials(config, options, password or None, tried)) as credentials:
@@ -293,25 +189,63 @@ def _log_in(
 
 
 def _credentials(
-    config: "SSHConfigDict", options: SshOptions, password: str | None, tried: list[str]
+    config: HostConfig, options: SshOptions, password: str | None, tried: list[str]
 ) -> Generator["PKey | str", None, None]:
     """What was named comes first, as a server allows few attempts. Each is noted in `tried`."""
-    import paramiko
-
     if options.key_file and not options.key_file.expanduser().is_file():
         raise EtlError(f"There is no key file {options.key_file}. Correct ssh.key_file.")
-    named = [options.key_file] if options.key_file else [*map(Path, config.get("identityfile", []))]
-    yield from _read_keys(named, options, tried)
+    named = [options.key_file] if options.key_file else config.key_files
+    yield from _with_certificates(_read_keys(named, options, tried), config)
     if password:
         tried.append("the password")
         yield password
-    if options.agent:
-        with contextlib.closing(paramiko.Agent()) as agent:
-            for key in agent.get_keys():
-                tried.append(f"the agent's {key.fingerprint}")
-                yield key
+    if options.agent and config.agent:
+        yield from _with_certificates(_agent_keys(config.agent, options, tried), config)
     if not named:
-        yield from _read_keys([options.folder / name for name in _USUAL_KEYS], options, tried)
+        usual = [options.folder / name for name in _USUAL_KEYS]
+        yield from _with_certificates(_read_keys(usual, options, tried), config)
+
+
+def _with_certificates(keys: Iterator["PKey"], config: HostConfig) -> Iterator["PKey"]:
+    """Each key with each of its certificates, and then alone."""
+    import paramiko
+
+    named = []
+    for path in filter(Path.is_file, config.certificate_files):
+        try:
+            named.append(paramiko.PublicBlob.from_file(str(path)))
+        except ValueError:
+            raise EtlError(f"{path} is not an SSH certificate. Correct CertificateFile.") from None
+    for key in keys:
+        # A certificate holds its key's public numbers, which follow the name of the key's type.
+        numbers = key.asbytes()[4 + len(key.get_name()) :]
+        matching = [certificate for certificate in named if numbers in certificate.key_blob]
+        # paramiko has read the one that lies beside the key's file.
+        beside = [key.public_blob] if key.public_blob else []
+        for certificate in [*(matching or beside), None]:
+            key.public_blob = certificate
+            yield key
+
+
+def _agent_keys(path: str, options: SshOptions, tried: list[str]) -> Iterator["PKey"]:
+    import paramiko
+
+    # paramiko's Agent knows only SSH_AUTH_SOCK.
+    agent: Any = paramiko.agent.AgentSSH()
+    with socket.socket(socket.AF_UNIX) as link:
+        link.settimeout(options.timeout_seconds)
+        try:
+            link.connect(path)
+        except OSError:
+            tried.append(f"the agent at {path} (not running)")
+            return
+        agent._connect(link)
+        for key in agent.get_keys():
+            tried.append(f"the agent's {key.fingerprint}")
+            if "-cert-" in key.name:
+                # paramiko would send the bare key in place of the certificate.
+                key.inner_key = None
+            yield key
 
 
 def _read_keys(paths: list[Path], options: SshOptions, tried: list[str]) -> Iterator["PKey"]:
