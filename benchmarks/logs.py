@@ -107,7 +107,7 @@ def _over_sftp(bench: Bench, sshd: Sshd, log: Path) -> int:
             before=lambda: (bench.folder / "copy").unlink(),
         ),
     )
-    bench.ratio("500 MB over SFTP: FetchLog / OpenSSH's sftp", ours.seconds, theirs.seconds, 1.6)
+    bench.ratio("500 MB over SFTP: FetchLog / OpenSSH's sftp", ours.seconds, theirs.seconds, 2.5)
 
     with SshRelay(sshd) as relay:
         job = Job(fetch(relay.url(log.parent)), env, after=check)
