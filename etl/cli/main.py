@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from etl.cli import dashboard, demo, new, plan, run, schedule, sql, status, ui, upkeep
+from etl.cli import backfill, dashboard, demo, new, plan, run, schedule, sql, status, ui, upkeep
 from etl.cli.targets import TAKES_TASK_OPTIONS
 from etl.core.errors import EtlError, printable
 
@@ -22,7 +22,7 @@ def about() -> None:
     """Luigi batch pipelines that rebuild only what changed, and land every row once."""
 
 
-for command in (run.run, plan.plan, ui.graph):
+for command in (run.run, plan.plan, backfill.backfill, ui.graph):
     app.command(context_settings=TAKES_TASK_OPTIONS)(command)
 for plain_command in (
     demo.demo,

@@ -1,9 +1,11 @@
 """`etl plan`"""
 
+import sys
 from collections import Counter
 from collections.abc import Iterator
 
 import luigi
+from luigi.task import flatten
 
 from etl.cli.output import Json, print_json
 from etl.cli.targets import Force, Targets, known_tasks, parse
@@ -12,6 +14,9 @@ from etl.core.errors import printable
 from etl.engine.definition import label
 from etl.engine.verdict import State
 from etl.engine.walk import Walk
+from etl.operate import stored
+from etl.warehouse import partitions
+from etl.warehouse.table import Table
 
 
 def plan(targets: Targets = None, force: Force = None, as_json: Json = False) -> None:
@@ -23,6 +28,17 @@ def plan(targets: Targets = None, force: Force = None, as_json: Json = False) ->
     with run.pinned(run.RunOptions.given(force=known_tasks(force, jobs))):
         roots = [job.task(options) for job in jobs]
         walk = Walk.over(*roots)
+        outputs = flatten([task.output() for task in walk.verdicts])
+        tables = {
+            (t.warehouse.pipeline, t.name) for t in outputs if isinstance(t, Table) and t.values
+        }
+        stale = [
+            s for pipeline, name in sorted(tables) for s in partitions.stale(pipeline or "", name)
+        ]
+        # Those in the graph are shown there.
+        notes = stored.describe_stale(each for each in stale if each.task not in walk.verdicts)
+    for note in notes if as_json else ():
+        print(printable(note), file=sys.stderr)
     if as_json:
         print_json(
             [
@@ -40,6 +56,8 @@ def plan(targets: Targets = None, force: Force = None, as_json: Json = False) ->
     counts = Counter(verdict.state for verdict in walk.verdicts.values())
     states = (State.WILL_RUN, State.MAY_RUN, State.COMPLETE)
     print("\n" + ", ".join(f"{counts[state]} {state}" for state in states))
+    for note in notes:
+        print(printable(note))
 
 
 def _tree(walk: Walk, roots: list[luigi.Task]) -> Iterator[str]:

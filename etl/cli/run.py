@@ -34,6 +34,14 @@ def run(
         list[str] | None,
         typer.Option(metavar="TASK", help="Accept a sharp drop in this task's rows, this once."),
     ] = None,
+    same_source: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TASK", help="This fetch's source has only moved: keep its cursor."),
+    ] = None,
+    start_over: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TASK", help="Begin anew. Old batches and tables get dated names."),
+    ] = None,
     offline: Annotated[bool, typer.Option("--offline", help="Use only the raw layer.")] = False,
     workers: Annotated[int | None, typer.Option(min=1, help="Tasks to run at once.")] = None,
     unattended: Annotated[
@@ -49,6 +57,8 @@ def run(
     run_options = RunOptions.given(
         force=known_tasks(force, jobs),
         allow_shrink=known_tasks(allow_shrink, jobs),
+        same_source=known_tasks(same_source, jobs),
+        start_over=known_tasks(start_over, jobs),
         offline=offline,
     )
     if unattended:

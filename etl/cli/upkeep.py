@@ -57,7 +57,7 @@ def verify(
 
     Example: etl verify --repair
     """
-    offline = run.RunOptions.given(offline=True)
+    offline = run.RunOptions.given(offline=True, ignore_imports=True)
     with run.pinned(offline):
         for table in verifying.forget_dropped() if forget else ():
             print(printable(f"forgot    {table}"), file=sys.stderr)
@@ -71,7 +71,7 @@ def verify(
         {
             "target": str(finding.target),
             "problem": finding.problem,
-            "repaired": bool(repair and finding.receipt and finding.target.exists()),
+            "repaired": bool(repair and finding.builder and verifying.is_repaired(finding)),
         }
         for finding in findings
         if finding.problem
@@ -85,9 +85,9 @@ def verify(
         print(f"{len(findings):,} checked, {len(problems):,} differed from their receipts.")
         if any(each["repaired"] for each in problems):
             print("Run the pipelines to refresh what was made from the repaired tables.")
-        elif not repair and any(finding.problem and finding.receipt for finding in findings):
+        elif not repair and any(finding.problem and finding.builder for finding in findings):
             print("`etl verify --repair` rebuilds them from the raw layer.")
-        if any(each["problem"] == verifying.DROPPED and not each["repaired"] for each in problems):
+        if any(each["problem"] in verifying.GONE and not each["repaired"] for each in problems):
             print("If you dropped a table on purpose: `etl verify --forget-dropped`.")
     raise typer.Exit(0 if all(each["repaired"] for each in problems) else 1)
 

@@ -28,6 +28,10 @@ class EtlError(Exception):
         super().__init__(hide_passwords(message))
 
 
+class CheckFailed(EtlError):
+    """The rows are at fault, so older ones might pass."""
+
+
 def explained(error: BaseException) -> BaseException:
     """A full or read-only disk is no bug, and gets no traceback."""
     if isinstance(error, OSError) and error.strerror:

@@ -149,6 +149,17 @@ def untracked() -> Iterator[None]:
         _thread.is_untracked = before
 
 
+@contextlib.contextmanager
+def apart() -> Iterator[None]:
+    """A block for other tasks' builds, in the midst of this one's."""
+    before, _thread.is_untracked = _thread.is_untracked, False
+    try:
+        with recording(None):
+            yield
+    finally:
+        _thread.is_untracked = before
+
+
 def is_tracking() -> bool:
     return not _thread.is_untracked
 

@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Self, TypeVar, cast
 
@@ -37,7 +37,12 @@ class RunOptions:
 
     force: Sequence[str] = ()
     allow_shrink: Sequence[str] = ()
+    # The two answers to a refusal: the source is the one that it was, or its data starts anew.
+    same_source: Sequence[str] = ()
+    start_over: Sequence[str] = ()
     offline: bool = False
+    # For a rebuild: a file that was imported once is in the raw layer, and may be gone since.
+    ignore_imports: bool = False
     # The name under which the history keeps the run. By default, that of its tasks' pipeline.
     pipeline: str = ""
 
@@ -136,6 +141,18 @@ def resumed(run: Run) -> Iterator[Run]:
         yield run
     finally:
         _pinned.reset(token)
+
+
+@contextlib.contextmanager
+def from_raw_layer() -> Iterator[None]:
+    """A block of the run in which no source is asked, and nothing is forced."""
+    with pinned() as run:
+        before = run.options
+        run.options = replace(before, offline=True, ignore_imports=True, force=(), start_over=())
+        try:
+            yield
+        finally:
+            run.options = before
 
 
 def started() -> datetime:

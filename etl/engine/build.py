@@ -3,7 +3,8 @@
 import contextlib
 import functools
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from datetime import date
 
 import luigi
@@ -11,16 +12,18 @@ from luigi.task import flatten
 
 from etl.core import duck, events, observation, run
 from etl.core.code import code_of
-from etl.core.errors import EtlError
+from etl.core.errors import CheckFailed, EtlError
+from etl.core.log import log
 from etl.core.observation import BuildScope, Observation, Recording
 from etl.core.receipt import Receipt
-from etl.engine import mistakes, project_files
-from etl.engine.definition import Build, TaskDefinition, label, reader
+from etl.engine import lineage, mistakes, project_files
+from etl.engine.definition import Build, BuildInstead, TaskDefinition, label, reader
 from etl.engine.luigi_events import report_failure
 from etl.engine.verdict import State, Verdict
 from etl.engine.walk import Walk, one_look
 from etl.storage import disk, faults
 from etl.storage.files import File
+from etl.storage.raw import Raw
 from etl.storage.target import OnDisk, Target, building
 
 
@@ -73,21 +76,69 @@ def catch_up(root: luigi.Task) -> bool:
     return walk.judge(root).settled
 
 
+@contextlib.contextmanager
+def computed(task: TaskDefinition) -> Iterator[Receipt]:
+    """Build a task from the beginning, and leave it to the block to publish the result."""
+    walk, this_run = Walk.of_run(), run.current()
+    # Twice, since `expand()` can be asked only once the required tasks are complete.
+    for _ in range(2):
+        for needed in walk.judge(task).inputs:
+            catch_up(needed)
+    task._facts, options = {}, this_run.options
+    with _locked(targets := task._targets()):
+        _runnable(walk, task)
+        this_run.options = replace(options, force=[task.task_family])
+        try:
+            with _built(task, targets, walk) as receipt:
+                yield receipt
+        finally:
+            this_run.options = options
+
+
 def _bring_up_to_date(task: TaskDefinition) -> tuple[events.Status, list[str]]:
-    task._facts = {}
-    walk, targets = Walk.of_run(), task._targets()
-    with _locked(targets):
-        # Another process may have built it while this one waited, or its inputs came out the same.
-        walk.forget(task)
-        verdict = walk.judge(task)
-        walk.recheck_outputs(verdict.inputs)
-        verdict = _runnable(walk, task)
-        if verdict.state is not State.WILL_RUN or (verdict.failures and task.isolated):
-            return "skipped", verdict.failures
-        before = _digests(verdict)
-        _build(task, targets, walk)
-        is_same = _digests(walk.accept(task)) == before
-        return "unchanged" if is_same else "built", verdict.failures
+    walk = Walk.of_run()
+    try:
+        return _build_if_needed(task, walk)
+    except CheckFailed as failure:
+        if not (run.is_offline() and _fall_back(task, walk, failure)):
+            raise
+    for needed in walk.judge(task).inputs:
+        catch_up(needed)
+    return _build_if_needed(task, walk)
+
+
+def _fall_back(task: TaskDefinition, walk: Walk, failure: CheckFailed) -> bool:
+    """For the rest of an offline run, use the last editions that were loaded. False if it does."""
+    editions = [raw for raw in lineage.raw_targets(task, walk) if isinstance(raw, Raw)]
+    replaced = [raw for raw in editions if raw.use_last_loaded()]
+    for raw in replaced:
+        log.warning(
+            "%s fails on the newest edition of %s. This offline run uses the last good one, %s. %s",
+            *(label(task), raw, raw.path.name, failure),
+        )
+    walk.forget(*filter(lineage.is_source, lineage.feeders(task, walk)))
+    return bool(replaced)
+
+
+def _build_if_needed(task: TaskDefinition, walk: Walk) -> tuple[events.Status, list[str]]:
+    task._facts, targets = {}, task._targets()
+    try:
+        with _locked(targets):
+            # Another process may have built it meanwhile, or its inputs came out the same.
+            walk.forget(task)
+            walk.recheck_outputs(walk.judge(task).inputs)
+            verdict = _runnable(walk, task)
+            if verdict.state is not State.WILL_RUN or (verdict.failures and task.isolated):
+                for receipt in filter(None, verdict.receipts[:1] if verdict.settled else ()):
+                    task._confirm(receipt)
+                return "skipped", verdict.failures
+            with _built(task, targets, walk) as receipt:
+                task._publish(targets, receipt)
+            after = walk.accept(task)
+    except BuildInstead as instead:
+        instead.build()
+        after = walk.accept(task)
+    return "unchanged" if _digests(after) == _digests(verdict) else "built", verdict.failures
 
 
 def _digests(verdict: Verdict) -> list[str | None]:
@@ -115,7 +166,9 @@ def _runnable(walk: Walk, task: TaskDefinition) -> Verdict:
     return verdict
 
 
-def _build(task: TaskDefinition, targets: list[Target], walk: Walk) -> None:
+@contextlib.contextmanager
+def _built(task: TaskDefinition, targets: list[Target], walk: Walk) -> Iterator[Receipt]:
+    """The drafts and the scratch folder last as long as the block, which publishes."""
     _restore_pruned(walk, walk.judge(task).inputs)
     verdict = walk.judge(task)
     drafts = [draft for target in targets for draft in target.drafts()]
@@ -130,7 +183,7 @@ def _build(task: TaskDefinition, targets: list[Target], walk: Walk) -> None:
                 if change := recipe.change_since(task._build.recipe):
                     raise EtlError(f"Its {change} while it was building. Run again.")
                 receipt = _receipt(task, reads, verdict)
-            task._publish(targets, receipt)
+            yield receipt
 
 
 def _compute(
@@ -209,5 +262,6 @@ def _restore_pruned(walk: Walk, inputs: list[luigi.Task]) -> None:
             with _locked(targets := needed._targets()):
                 if is_pruned(needed):
                     needed._facts = {}
-                    _build(needed, targets, walk)
+                    with _built(needed, targets, walk) as receipt:
+                        needed._publish(targets, receipt)
                 walk.accept(needed)

@@ -4,7 +4,7 @@ import functools
 import inspect
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
@@ -44,6 +44,13 @@ class Build:
     inherited: list[dict[str, Any]] = field(default_factory=list)
     # Whether `build()` has run the checks itself, through `stage()`.
     has_staged: bool = False
+
+
+class BuildInstead(Exception):
+    """Raised in the place of publishing. The engine lets go of the task's locks, and calls this."""
+
+    def __init__(self, build: Callable[[], None]) -> None:
+        self.build = build
 
 
 class TaskDefinition(luigi.Task):
@@ -147,7 +154,8 @@ class TaskDefinition(luigi.Task):
     @property
     def is_forced(self) -> bool:
         """Whether this run was told to build the task again, whatever it has."""
-        return self.task_family in run.current().options.force
+        options = run.current().options
+        return self.task_family in options.force or self.task_family in options.start_over
 
     def failures(self) -> list[str]:
         """Why this isolated task has no new output in this run. Empty if all went well."""
@@ -204,6 +212,9 @@ class TaskDefinition(luigi.Task):
             if not isinstance(target, OnDisk):
                 raise EtlError(f"{self.task_family} outputs {target}. Make it an etl.LoadTask.")
             target.publish(receipt)
+
+    def _confirm(self, receipt: Receipt) -> None:
+        """Its inputs were built again and came out the same, so its outputs stand."""
 
     def __repr__(self) -> str:
         return self._label

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from etl.core import run
-from etl.core.digests import digest, file_digest
+from etl.core.digests import digest, file_digest, input_digest
 from etl.core.errors import EtlError
 from etl.core.limits import within_limit
 from etl.core.receipt import Recipe
@@ -31,6 +31,10 @@ class Fetch(Task):
     def fetch(self) -> None:
         """Write the output's draft, or nothing if the source says that it has not changed."""
         raise NotImplementedError(f"{self.task_family} has no fetch()")
+
+    def source_id(self) -> object:
+        """Names the source that its batches come from. A cursor means nothing to another one."""
+        return self.request()
 
     def verify(self, path: Path) -> None:
         """Raise EtlError if a fetched or imported file must not become the current edition."""
@@ -72,16 +76,19 @@ class Fetch(Task):
             shutil.copyfile(source, self.output().draft)
             suffix = re.search(r"(\.[a-z]{1,8})?(\.gz)?$", source.name.lower())
             self.record(imported=source.name, suffix=suffix and suffix[0], final=True)
-        elif run.is_offline():
+        elif run.is_offline() and not self._is_importing():
             raise EtlError("This is not in the raw layer, and the run is offline.")
         else:
+            for target in self._targets():
+                if isinstance(target, Batches):
+                    self._require_same_source(target)
             self.fetch()
         for target in self._targets():
             if isinstance(target, Raw) and target.draft.exists():
                 self.verify(target.draft)
 
     def _recipe(self, inputs: dict[str, str]) -> Recipe:
-        if run.is_offline() and (kept := self._targets()[0].receipt()):
+        if run.is_offline() and not self._is_importing() and (kept := self._targets()[0].receipt()):
             return kept.recipe
         if source := self._edition_to_import():
             return Recipe(settings={"imported file": file_digest(source)})
@@ -94,7 +101,35 @@ class Fetch(Task):
         return Recipe(settings={"request": digest(self.request())})
 
     def _edition_to_import(self) -> Path | None:
-        return self.source_file() if isinstance(self.output(), Raw) else None
+        is_edition = self._is_importing() and isinstance(self.output(), Raw)
+        return self.source_file() if is_edition else None
+
+    def _is_importing(self) -> bool:
+        options = run.current().options
+        given = [getattr(self, n) for n, p in self.get_params() if isinstance(p, SourceParameter)]
+        if options.ignore_imports or not any(given):
+            return False
+        # A fetch of batches may have another use for the parameter, such as a folder to read.
+        is_file = any(Path(str(value)).expanduser().is_file() for value in given if value)
+        return is_file or isinstance(self.output(), Raw)
+
+    def _require_same_source(self, batches: Batches) -> None:
+        options, family = run.current().options, self.task_family
+        if family in options.start_over:
+            batches.set_aside()
+        if self._is_importing():
+            return
+        known, now = batches.source.read().get("id"), input_digest(self.source_id())
+        if known not in (None, now) and batches.count() and family not in options.same_source:
+            raise EtlError(
+                f"The batches in {batches} came from another source than the one that {family} "
+                "asks now, and their cursor would skip or repeat its rows. If it is the same "
+                f"source at a new address, run once with --same-source {family}. If it is another, "
+                f"run once with --start-over {family}, which keeps the old batches and table under "
+                "dated names. If its request changes routinely, define source_id()."
+            )
+        if known != now:
+            batches.source.write(id=now)
 
 
 def _suffix(name: str) -> str:

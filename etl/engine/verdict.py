@@ -62,7 +62,8 @@ def own_reason(task: TaskDefinition, receipts: list[Receipt]) -> str | None:
         return "expired"
     if task._is_observed and receipt.recipe.code != code_of(type(task)).digest:
         return "code changed"
-    if any(other.built_at != receipt.built_at for other in receipts):
+    must_be_of_one_build = task._is_observed or not run.is_offline()
+    if must_be_of_one_build and any(other.built_at != receipt.built_at for other in receipts):
         return "its outputs are from different builds"
     return observation.first_change(receipt.observed, reader(task)) if receipt.observed else None
 

@@ -61,7 +61,9 @@ class Walk:
     def of_run(cls) -> Self:
         this_run = run.current()
         # Outside a run, anything may have changed since the last question.
-        return this_run.once("walk", cls) if this_run.pid else cls()
+        return (
+            this_run.once(("walk", this_run.options.ignore_imports), cls) if this_run.pid else cls()
+        )
 
     @classmethod
     def over(cls, *roots: luigi.Task) -> Self:

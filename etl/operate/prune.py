@@ -104,7 +104,8 @@ def _superseded(before: datetime) -> _Found:
     for raw in stored.raw_folders():
         if isinstance(raw, Raw) and raw.exists():
             for path, successor in itertools.pairwise(raw.editions()):
-                if path != raw.path and Raw.added_at(successor) < before:
+                is_in_use = path == raw.path or path in raw.last_loaded()
+                if not is_in_use and Raw.added_at(successor) < before:
                     yield path, partial(_remove_edition, raw, path)
 
 

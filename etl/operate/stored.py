@@ -1,14 +1,19 @@
 """Finds what the data folder and the warehouses hold, from the receipts alone."""
 
-from collections.abc import Iterator
+import contextlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
+from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
 from etl.core.registry import installed_pipelines
 from etl.core.settings import data_dir
+from etl.engine.definition import pipeline_of
 from etl.operate.status import known_pipelines
 from etl.storage.batches import Batches
 from etl.storage.files import File
 from etl.storage.raw import Raw
+from etl.warehouse import catalog, partitions
 from etl.warehouse.base import Warehouse
 from etl.warehouse.table import Table
 
@@ -43,3 +48,36 @@ def tables() -> Iterator[tuple[Table, Receipt]]:
     for warehouse in warehouses().values():
         for (name, _), receipt in sorted(warehouse.receipts().items()):
             yield Table.of(warehouse, name, receipt), receipt
+
+
+def list_partitions() -> None:
+    """Add to the lists in raw/ what only the receipts know, as after an upgrade."""
+    owners = {(_pipeline_of(receipt), table.name) for table, receipt in tables()}
+    # A read-only data folder can still be verified.
+    with contextlib.suppress(OSError):
+        for pipeline, name in sorted(owners):
+            catalog.complete(pipeline, name)
+
+
+def _pipeline_of(receipt: Receipt) -> str:
+    try:
+        return catalog.task_of(receipt.builder).pipeline
+    except EtlError:
+        return pipeline_of(receipt.builder[0])
+
+
+def stale_partitions(pipeline: str | None = None) -> Iterator[partitions.Stale]:
+    """The partitions that older code built: one pipeline's, or all."""
+    for owner, name in catalog.tables():
+        if pipeline in (None, owner) and catalog.is_partitioned(owner, name):
+            yield from partitions.stale(owner, name)
+
+
+def describe_stale(stale: Iterable[partitions.Stale]) -> list[str]:
+    """A sentence for each table, with the remedy."""
+    counts = Counter((each.entry.name, *each.entry.builder[:2]) for each in stale)
+    return [
+        f"Older code built {count:,} partition{'s' * (count > 1)} of {name}. "
+        f"`etl backfill {module}:{family} --stale` rebuilds {'them' if count > 1 else 'it'}."
+        for (name, module, family), count in counts.items()
+    ]

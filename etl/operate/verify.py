@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import luigi
-from luigi.parameter import ParameterException
 from luigi.task import flatten
-from luigi.task_register import TaskClassException
 
+from etl.core import run
 from etl.core.digests import file_digest
 from etl.core.errors import EtlError
 from etl.core.log import log
@@ -18,15 +18,19 @@ from etl.core.receipt import Receipt
 from etl.engine.definition import TaskDefinition, label
 from etl.engine.walk import Walk
 from etl.operate import stored
-from etl.operate.pipelines import import_module
 from etl.storage import disk
 from etl.storage.batches import Batches
 from etl.storage.files import File
 from etl.storage.raw import Raw
 from etl.storage.target import Target
+from etl.warehouse import catalog, partitions
+from etl.warehouse.contents import Contents
 from etl.warehouse.table import Table
 
-DROPPED = "Its table was dropped."
+DROPPED = "Its table was dropped or emptied."
+MISSING = "The warehouse does not have it."
+GONE = (DROPPED, MISSING)
+STALE = "Older code built it."
 _RESTORE = "Restore it from a backup, or fetch it again with `etl run --force`."
 
 
@@ -37,6 +41,12 @@ class Finding:
     problem: str | None
     # Only of what can be rebuilt.
     receipt: Receipt | None = None
+    entry: catalog.Entry | None = None
+
+    @property
+    def builder(self) -> list[Any] | None:
+        known = self.receipt or self.entry
+        return known.builder if known else None
 
 
 def inspect() -> Iterator[Finding]:
@@ -47,12 +57,27 @@ def inspect() -> Iterator[Finding]:
         for file in stored.files(layer):
             finding = _file(file)
             yield _again(finding) if finding.problem else finding
+    stored.list_partitions()
     for table, receipt in stored.tables():
         finding = _table(table, receipt)
         yield _again(finding) if finding.problem else finding
+    yield from _gone()
+    for each in stored.stale_partitions():
+        yield Finding(each.entry.table, STALE, entry=each.entry)
+
+
+def _gone() -> list[Finding]:
+    """What a warehouse has receipts for, or raw/ lists, and the warehouse does not hold."""
+    found = {}
+    for pipeline, name in catalog.tables():
+        for entry in partitions.missing(pipeline, name):
+            found[entry.table.place] = Finding(entry.table, MISSING, entry=entry)
     for warehouse in stored.warehouses().values():
         for name, receipt in warehouse.dropped():
-            yield Finding(Table.of(warehouse, name, receipt), DROPPED, receipt)
+            table = Table.of(warehouse, name, receipt)
+            listed = found[table.place].entry if table.place in found else None
+            found[table.place] = Finding(table, DROPPED, receipt, listed)
+    return list(found.values())
 
 
 def _again(finding: Finding) -> Finding:
@@ -105,17 +130,39 @@ def _file(file: File) -> Finding:
 
 def _table(table: Table, receipt: Receipt) -> Finding:
     found, loaded = table.count(), receipt.stored["rows"]
-    problem = None if found == loaded else f"It has {found:,} rows, and {loaded:,} were loaded."
-    return Finding(table, problem, receipt)
+    if found != loaded:
+        return Finding(table, f"It has {found:,} rows, and {loaded:,} were loaded.", receipt)
+    if not (expected := Contents.stored_in(receipt.stored)):
+        return Finding(table, None, receipt)
+    try:
+        now = table.contents(receipt.stored["columns"])
+    except EtlError as error:
+        return Finding(table, f"Its columns are not those that were loaded. {error}", receipt)
+    is_same = now.filled == expected.filled and (
+        now.checksum == expected.checksum or now.hash_version != expected.hash_version
+    )
+    return Finding(
+        table, None if is_same else "Its values are not those that were loaded.", receipt
+    )
+
+
+def is_repaired(finding: Finding) -> bool:
+    if finding.problem == STALE and finding.entry:
+        with run.from_raw_layer():
+            return Walk().judge(finding.entry.task()).settled
+    return finding.target.exists()
 
 
 def forget_dropped() -> list[Table]:
     """Accept that the rows of dropped tables are gone, and return what they were."""
     given_up = []
-    for warehouse in stored.warehouses().values():
-        for name, receipt in warehouse.dropped():
-            given_up.append(table := Table.of(warehouse, name, receipt))
-            warehouse.give_up(name, table.values)
+    for finding in _gone():
+        assert isinstance(finding.target, Table)
+        given_up.append(table := finding.target)
+        if finding.receipt:
+            table.warehouse.give_up(table.name, table.values)
+        if finding.entry:
+            finding.entry.remove()
     return given_up
 
 
@@ -126,8 +173,8 @@ def void_damaged(findings: list[Finding]) -> list[luigi.Task]:
     """
     built = [(finding, finding.receipt) for finding in findings if finding.receipt]
     damaged = [(finding, receipt) for finding, receipt in built if finding.problem]
-    builders = {json.dumps(receipt.builder): receipt for _, receipt in damaged}
-    tasks = [task for receipt in builders.values() if (task := _builder(receipt))]
+    builders = {json.dumps(f.builder): f for f in findings if f.problem and f.builder}
+    tasks = [task for finding in builders.values() if (task := _builder(finding))]
     while damaged:
         for finding, _ in damaged:
             with disk.lock(finding.target.key):
@@ -137,18 +184,16 @@ def void_damaged(findings: list[Finding]) -> list[luigi.Task]:
     return tasks
 
 
-def _builder(receipt: Receipt) -> luigi.Task | None:
+def _builder(finding: Finding) -> luigi.Task | None:
     """The task that built it, unless that is gone, or running it would harm a sound table."""
-    module, family, parameters = receipt.builder
     try:
-        import_module(module)
-        task: luigi.Task = luigi.task_register.load_task(None, family, parameters)
+        task = finding.entry.task() if finding.entry else catalog.task_of(finding.builder or [])
         for needed in Walk.over(task).verdicts:
             for table in flatten(needed.output()) if isinstance(needed, TaskDefinition) else ():
                 held = isinstance(table, Table) and table.receipt()
                 if held and held.recipe.task != label(needed):
                     raise EtlError(f"{table} now holds the rows of {held.recipe.task}.")
-    except (EtlError, TaskClassException, ParameterException) as error:
-        log.warning("%s is left for its next run: %s", receipt.recipe.task, error)
+    except EtlError as error:
+        log.warning("%s is left for its next run: %s", finding.target, error)
         return None
     return task

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from etl.core import duck
-from etl.core.errors import EtlError, one_line
+from etl.core.errors import CheckFailed, EtlError, one_line
 from etl.core.log import log
 from etl.engine.definition import label
 from etl.engine.task import Task
@@ -182,8 +182,8 @@ class Checker:
         return self._db.execute(sql).fetchall()
 
 
-def _failure(complaints: list[str]) -> EtlError:
-    return EtlError("\n  ".join(["A check failed, so nothing was published.", *complaints]))
+def _failure(complaints: list[str]) -> CheckFailed:
+    return CheckFailed("\n  ".join(["A check failed, so nothing was published.", *complaints]))
 
 
 def _breaches(check: Check) -> str:

@@ -12,9 +12,11 @@ from typing import Any
 from etl.core import run
 from etl.core.digests import digest, file_digest
 from etl.core.errors import EtlError
+from etl.core.log import log
 from etl.core.receipt import Receipt, require_format
 from etl.storage import disk
 from etl.storage.raw import timestamp
+from etl.storage.state import StateFile
 from etl.storage.tabular import Tabular
 from etl.storage.target import OnDisk
 
@@ -93,6 +95,19 @@ class Batches(OnDisk, Tabular):
         }
         disk.write_atomically(self._manifest(number), json.dumps(manifest))
         return self[number]
+
+    def set_aside(self) -> None:
+        """Keep the batches under a dated name, and go on with none. Once in a run."""
+        kept = self.location.with_name(f"{self.location.name}-before-{timestamp(run.started())}")
+        if self.count() and not kept.exists():
+            self.location.rename(kept)
+            self.location.mkdir()
+            log.info("kept      the earlier batches in %s", disk.shown(kept))
+
+    @property
+    def source(self) -> StateFile:
+        """Holds the digest of the `source_id()` that the batches belong to."""
+        return StateFile(self.location / ".source", 1, durable=True)
 
     def count(self) -> int:
         # Listing the folder would cost as much as there are batches.

@@ -7,10 +7,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from etl.core.digests import file_digest
+from etl.core import run
+from etl.core.digests import digest, file_digest
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
-from etl.storage import disk
+from etl.storage import disk, faults
 from etl.storage.files import File, describe, is_intact
 
 
@@ -49,6 +50,35 @@ class Raw(File):
     def receipt(self) -> Receipt | None:
         receipt = self.stored_receipt()
         return receipt if receipt and is_intact(self._edition(receipt), receipt.stored) else None
+
+    def stored_receipt(self) -> Receipt | None:
+        if run.is_offline() and (chosen := faults.recall(self._fallback_key)):
+            return Receipt.from_json(chosen[0], self.key)
+        return super().stored_receipt()
+
+    def note_loaded(self, table: str, receipt: Receipt) -> None:
+        """Remember that this edition has passed all checks on its way into a table."""
+        with disk.lock(f"loaded {self.key}"):
+            note = self.location / ".loaded" / digest(table)
+            disk.write_atomically(note, receipt.to_json(), durable=False)
+
+    def last_loaded(self) -> dict[Path, Receipt]:
+        """The editions that tables were last loaded from, oldest first."""
+        notes = (self.location / ".loaded").glob("[!.]*")
+        receipts = filter(None, (Receipt.from_json(note.read_bytes(), note) for note in notes))
+        return {self._edition(r): r for r in sorted(receipts, key=lambda r: r.built_at)}
+
+    def use_last_loaded(self) -> bool:
+        """Make the last good edition current for this offline run. False if it is already."""
+        earlier = [receipt for path, receipt in self.last_loaded().items() if path != self.path]
+        if not earlier or faults.recall(self._fallback_key):
+            return False
+        faults.record(self._fallback_key, [earlier[-1].to_json()])
+        return True
+
+    @property
+    def _fallback_key(self) -> str:
+        return f"edition of {self.key} for {run.started()}"
 
     def editions(self) -> list[Path]:
         """Every edition, oldest first."""

@@ -13,7 +13,7 @@ from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
 from etl.core.settings import warehouse_url
 from etl.stage.rows import Rows
-from etl.warehouse.change import Load, Mode, PreparedLoad
+from etl.warehouse.change import Mode, PreparedLoad
 from etl.warehouse.schema import Schema
 from etl.warehouse.statement import Dialect, TableName, tables_named
 
@@ -116,10 +116,10 @@ class Warehouse(abc.ABC):
     def _select(self, statement: str) -> Chunks:
         """Run a query in this warehouse's dialect, where it can change nothing."""
 
-    def load(self, loads: Sequence[Load], receipt: Receipt) -> int:
+    def commit(self, loads: Sequence[PreparedLoad]) -> int:
         """Commit the changes with their receipts, together if it can. Returns the rows written."""
         self.loads_committed += 1
-        return self._commit([load.prepared(receipt) for load in loads])
+        return self._commit(loads)
 
     def rebuild(self, loads: Sequence[PreparedLoad]) -> int:
         """Make these partitions all that their table holds, in one step. Returns the rows written.
@@ -134,6 +134,14 @@ class Warehouse(abc.ABC):
     def keep_copy(self, table: str, name: str) -> None:
         """Copy a table's rows to a new table, which etl does not own."""
         raise EtlError(f"{self} cannot keep a copy of {table}. Copy it yourself, and drop it.")
+
+    def last_receipt(self, table: str, partition: Mapping[str, object]) -> Receipt | None:
+        """Of the rows that a partition holds, even if it was voided."""
+        return self.receipt(table, partition)
+
+    def count_partitions(self, table: str) -> int:
+        """Those that have a receipt."""
+        return len(self.receipts(table))
 
     def last_receipts(self, table: str) -> list[Receipt]:
         """The last receipt of each partition that the table holds, even one that was voided."""

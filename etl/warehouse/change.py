@@ -1,26 +1,35 @@
 """One change to a table, and the digest that the table has afterwards."""
 
 import json
-import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol, Self
 
 from etl.core import duck
+from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
 from etl.stage.rows import Rows
+from etl.warehouse.contents import Contents
 from etl.warehouse.portable import Portable, portable
+from etl.warehouse.schema import Schema, added_columns
 
 Mode = Literal["replace", "append", "merge"]
-
-# Hashing more rows than this would slow a load noticeably. They always count as different.
-_MOST_ROWS_HASHED = 1_000_000
 
 
 def partition_key(partition: Mapping[str, object]) -> str:
     return json.dumps(partition, sort_keys=True, default=str) if partition else ""
+
+
+class Holder(Protocol):
+    """What a load needs to ask of its warehouse."""
+
+    def columns(self, table: str) -> Schema: ...
+
+    def matching(
+        self, table: str, keys: Rows | None, scratch: Path, partition: Mapping[str, object] | None
+    ) -> Rows: ...
 
 
 @dataclass(frozen=True)
@@ -38,12 +47,18 @@ class Load:
     deletions: Rows | None = None
     # For an append or a merge: the receipt of the rows that it was worked out against.
     follows: Receipt | None = None
+    # For a merge: the table's rows that it takes out, if they are at hand.
+    removed: Rows | None = None
+    # Whether it adds to earlier loads, of which the raw layer would otherwise have no record.
+    is_accumulating: bool = False
+    # Whether its batches are one complete read of their source, as a file is.
+    is_snapshot: bool = False
 
     @property
     def is_whole(self) -> bool:
         return self.mode == "replace" and not self.partition
 
-    def prepared(self, receipt: Receipt) -> "PreparedLoad":
+    def prepared(self, receipt: Receipt, holder: Holder) -> "PreparedLoad":
         """Raises unless the key is one."""
         if self.mode == "merge" and not self.key:
             raise EtlError(f"A merge into {self.table} needs a key.")
@@ -57,23 +72,38 @@ class Load:
                     deleted = portable(self.deletions, engine, self.partition).only(self.key)
                     keys = Rows(f"{keys.subquery} UNION {deleted.subquery}")
                 gone = portable(keys, engine)
-            receipt = replace(receipt, digest=self._digest(engine, rows, gone))
-        return PreparedLoad(self, rows, gone, receipt)
+            columns, contents = self._afterwards(engine, rows, gone, holder)
+        summary = [list(columns.items()), contents.rows, contents.checksum]
+        prepared = PreparedLoad(
+            self, rows, gone, replace(receipt, digest=digest(summary)), contents
+        )
+        return prepared.with_stored(columns=columns, contents=vars(contents))
 
-    def _digest(self, engine: duck.Connection, rows: Portable, gone: Portable | None) -> str:
-        count = self.rows.count
-        if gone or count is None:
-            changed = gone or rows
-            [(count,)] = engine.execute(f"SELECT count(*) FROM {changed.subquery}").fetchall()
-        if self.mode == "replace" and count is not None and count <= _MOST_ROWS_HASHED:
-            return rows.digest(engine)
-        if (
-            self.follows
-            and not count
-            and rows.schema.keys() <= self.follows.stored["columns"].keys()
-        ):
-            return self.follows.digest
-        return uuid.uuid4().hex
+    def _afterwards(
+        self, engine: duck.Connection, rows: Portable, gone: Portable | None, holder: Holder
+    ) -> tuple[Schema, Contents]:
+        """The columns that etl will have written, and what they will hold."""
+        held: Schema = {}
+        if self.mode != "replace":
+            held = self.follows.stored["columns"] if self.follows else holder.columns(self.table)
+        columns = held | added_columns(self.table, held, rows.schema)
+        own = {name: kind for name, kind in columns.items() if name not in self.partition}
+        added = Contents.of(engine, rows.subquery, own)
+        if not held:
+            return columns, added
+
+        def present(keys: Rows | None) -> Contents:
+            found = holder.matching(self.table, keys, self.scratch, self.partition)
+            return Contents.of(engine, found.subquery, own)
+
+        before = Contents.stored_in(self.follows.stored) if self.follows else None
+        if not before or columns != held or before.hash_version != added.hash_version:
+            before = present(None)
+        if self.removed:
+            before = before.plus(Contents.of(engine, self.removed.subquery, own), -1)
+        elif gone:
+            before = before.plus(present(gone), -1)
+        return columns, before.plus(added)
 
     def require_following(self, previous: Receipt | None) -> None:
         if self.follows and self.follows != previous:
@@ -92,13 +122,13 @@ class PreparedLoad:
     # For a merge: the keys to take out first.
     gone: Portable | None
     receipt: Receipt
+    # Of the table or partition afterwards.
+    contents: Contents
+
+    def with_stored(self, **values: object) -> Self:
+        return replace(self, receipt=replace(self.receipt, stored=self.receipt.stored | values))
 
     def receipt_json(self, rows_held: int) -> str:
         """The receipt, with the rows that the table or partition holds afterwards."""
-        follows = self.load.follows
-        stored = {
-            "rows": rows_held,
-            "partition": json.loads(partition_key(self.load.partition) or "{}"),
-            "columns": (follows.stored["columns"] if follows else {}) | self.rows.schema,
-        }
-        return replace(self.receipt, stored=stored).to_json()
+        partition = json.loads(partition_key(self.load.partition) or "{}")
+        return self.with_stored(rows=rows_held, partition=partition).receipt.to_json()

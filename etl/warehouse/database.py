@@ -312,6 +312,16 @@ class Database(Warehouse):
         text = finder.find(table, partition_key(partition))
         return parse_receipt(text, table) if text else None
 
+    def last_receipt(self, table: str, partition: Mapping[str, object]) -> Receipt | None:
+        if table not in self.tables():
+            return None
+        with self._session() as session:
+            found = session.receipts.current(table, partition_key(partition), with_void=True)
+        return parse_receipt(found[0][2], table) if found else None
+
+    def count_partitions(self, table: str) -> int:
+        return len(self._stored(table))
+
     def last_receipts(self, table: str) -> list[Receipt]:
         if table not in self.tables():
             return []

@@ -52,8 +52,8 @@ class Rules:
 @dataclass(frozen=True)
 class Change:
     rows: Rows
-    # The keys of the rows that they replace, and of those that were deleted.
-    removed_keys: Rows | None = None
+    # The table's rows that they replace, and those that were deleted.
+    removed: Rows | None = None
     facts: dict[str, Any] = field(default_factory=dict)
 
 
@@ -109,7 +109,7 @@ class _Load:
         self._failed.subtract(no_longer_failed)
         totals: Counter[str] = Counter(self._follows.facts.get("totals") if self._follows else None)
         totals.update(rows_read=read, rows_quarantined=quarantined)
-        published = self._follows or self._table.receipt()
+        published = self._follows or self._table.last_receipt()
         counts = Counts(
             self._task,
             staged=(self._follows.stored["rows"] if self._follows else 0) + added - taken_out,
@@ -132,8 +132,7 @@ class _Load:
             # A row that comes again as it is leaves the table, and so its digest, as they are.
             removed = f"SELECT {names} FROM ({removed})"
             rows, removed = f"({rows}) EXCEPT ({removed})", f"({removed}) EXCEPT ({rows})"
-        keys = removed and Rows(f"SELECT {versions.listed(self._key)} FROM ({removed})")
-        return Change(Rows(rows), keys or None, facts)
+        return Change(Rows(rows), Rows(removed) if removed else None, facts)
 
     # The columns
 

@@ -12,6 +12,7 @@ from luigi.task import flatten
 from etl.core import duck, observation
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
+from etl.engine.definition import BuildInstead, TaskDefinition
 from etl.sources import tables
 from etl.sources.tables.columns import Declaration
 from etl.stage.checked import CheckedTask
@@ -19,7 +20,7 @@ from etl.stage.rows import Rows
 from etl.stage.staging import stage
 from etl.storage.batches import Batch, Batches
 from etl.storage.target import Target
-from etl.warehouse import declared, new_rows, progress
+from etl.warehouse import declared, new_rows, partitions, progress, publishing, reshaping
 from etl.warehouse.base import Warehouse
 from etl.warehouse.change import Load, Mode
 from etl.warehouse.declared import NewRows
@@ -86,6 +87,7 @@ class LoadTask(CheckedTask):
         warehouse = Warehouse.of(self.pipeline)
         if lacking := [mode for mode in self.modes if mode not in warehouse.modes]:
             raise warehouse.cannot(lacking[-1], name)
+        partitions.note_used(self.pipeline, name)
         return Table(warehouse, name)
 
     def replace(self, rows: Any, key: Sequence[str] = (), *, into: Table | None = None) -> None:
@@ -192,7 +194,7 @@ class LoadTask(CheckedTask):
         """Check the rows, and make them the table's or, if it `follows`, add them to it."""
         key = self._primary_key()
         if not (key or new.are_batches):
-            published = table.receipt()
+            published = table.last_receipt()
             before = published.stored["rows"] if published else None
             self._queue("replace", table, stage(self, new.tables, self.checks, before=before))
             return
@@ -200,7 +202,10 @@ class LoadTask(CheckedTask):
         change = declared.work_out(self, table, new, rules, follows)
         self.record(**change.facts)
         mode: Mode = "replace" if not follows else "merge" if key else "append"
-        self._queue(mode, table, change.rows, key, change.removed_keys)
+        self._queue(mode, table, change.rows, key, change.removed)
+        is_snapshot = not key and bool(new.files) and new.files[-1] in new.complete
+        load = self._loads[table.key]
+        self._loads[table.key] = replace(load, removed=load.deletions, is_snapshot=is_snapshot)
 
     def _primary_key(self) -> list[str]:
         if self.newest_by and not self.primary_key:
@@ -224,18 +229,23 @@ class LoadTask(CheckedTask):
     ) -> None:
         rows, key = self._rows(rows), [key] if isinstance(key, str) else key
         gone = None if deletions is None else self._rows(deletions)
+        applies_batches = "batches" in self.facts
+        if mode == "merge" and applies_batches and not self._follows:
+            # These are all the batches. What else the table holds is not made from them.
+            mode, gone = "replace", None
+        key = key or self._primary_key()
         if not self._declares_rules() or self._build.has_staged:
-            self._queue(mode, table, rows, key or self._primary_key(), gone)
-            return
-        new = new_rows.of_rows(rows, self.columns, self.spelling, self.scratch)
-        if mode == "replace":
-            self._apply(table, new)
-            load = self._loads[table.key]
-            self._loads[table.key] = replace(load, key=key or load.key)
+            self._queue(mode, table, rows, key, gone)
+        elif mode == "replace":
+            self._apply(table, new_rows.of_rows(rows, self.columns, self.spelling, self.scratch))
         else:
             # Only the declared load knows the whole table. These checks see the new rows alone.
+            new = new_rows.of_rows(rows, self.columns, self.spelling, self.scratch)
             good = stage(self, new.tables, self.checks, accumulate=self._follows is not None)
-            self._queue(mode, table, good, key or self._primary_key(), gone)
+            self._queue(mode, table, good, key, gone)
+        is_accumulating = not applies_batches and "merge" in (mode, *self.modes)
+        load = self._loads[table.key]
+        self._loads[table.key] = replace(load, key=key, is_accumulating=is_accumulating)
 
     def _queue(
         self,
@@ -298,17 +308,38 @@ class LoadTask(CheckedTask):
     def _compute(self) -> None:
         self._follows, self._loads = None, {}
         super()._compute()
-        for table in self._targets():
-            if isinstance(table, Table) and table.key not in self._loads:
+        for table in self._tables():
+            if table.key not in self._loads:
                 raise EtlError(
                     f"build() did not load {table}. Call replace(), append() or merge()."
                 )
 
     def _publish(self, targets: list[Target], receipt: Receipt) -> None:
-        written = 0
-        loaded = [target for target in targets if isinstance(target, Table)]
-        for warehouse in dict.fromkeys(table.warehouse for table in loaded):
-            loads = [self._loads[table.key] for table in loaded if table.warehouse == warehouse]
-            written += warehouse.load(loads, receipt)
-        super()._publish([target for target in targets if target not in loaded], receipt)
+        cleared = self._cleared(receipt)
+        if reshaped := [each.table for each in cleared if reshaping.has_other_columns(each)]:
+            raise BuildInstead(lambda: reshaping.rebuild(self, reshaped, _for_reshaping))
+        written = publishing.commit(cleared)
+        self._publish_files(receipt)
         self.record(rows_loaded=written)
+
+    def _cleared(self, receipt: Receipt) -> list[publishing.Cleared]:
+        publisher = publishing.Publisher(self, receipt)
+        return [publisher.clear(table, self._loads[table.key]) for table in self._tables()]
+
+    def _publish_files(self, receipt: Receipt) -> None:
+        super()._publish([t for t in self._targets() if not isinstance(t, Table)], receipt)
+
+    def _confirm(self, receipt: Receipt) -> None:
+        publisher = publishing.Publisher(self, receipt)
+        for table in self._tables():
+            publisher.confirm(table)
+
+    def _tables(self) -> list[Table]:
+        return [target for target in self._targets() if isinstance(target, Table)]
+
+
+def _for_reshaping(task: TaskDefinition, receipt: Receipt) -> list[publishing.Cleared]:
+    assert isinstance(task, LoadTask)
+    cleared = task._cleared(receipt)
+    task._publish_files(receipt)
+    return cleared

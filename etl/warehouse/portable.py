@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 from etl.core import duck
-from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.stage.rows import Rows
 from etl.warehouse.schema import Schema, check_names, portable_type, spelled
@@ -40,13 +39,6 @@ class Portable(Rows):
 
     def distinct(self) -> "Portable":
         return Portable(f"SELECT DISTINCT * FROM {self.subquery}", self.schema)
-
-    def digest(self, engine: duck.Connection) -> str:
-        """Equal for equal rows, in whatever order."""
-        # One hash of several columns is too regular to be summed.
-        row = f"hash(hash({', '.join(map(duck.name, self.schema))}))"
-        totals = engine.execute(f"SELECT count(*), sum({row}) FROM {self.subquery}").fetchall()
-        return digest([list(self.schema.items()), totals])
 
     def require_key(self, engine: duck.Connection, key: Sequence[str]) -> None:
         names = [duck.name(column) for column in key]

@@ -13,6 +13,7 @@ from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.core.observation import BuildScope, Observation, Reader
 from etl.engine.walk import once_per_look
+from etl.warehouse import partitions
 from etl.warehouse.base import Receipts, Warehouse
 from etl.warehouse.statement import TableName
 from etl.warehouse.table import Table
@@ -37,6 +38,8 @@ class TableRead(Observation):
             return None
         if pipeline is None:
             return cls(name, run.started().isoformat(), None)
+        if scope and scope.reader.label not in cls(name, "", pipeline).upstream_readers():
+            partitions.refresh(scope.reader.label, pipeline, name)
         if found := _receipts_digest(warehouse, name):
             return cls(name, found, pipeline)
         if table.may_not_exist and name not in map(str.lower, warehouse.tables()):
@@ -50,7 +53,9 @@ class TableRead(Observation):
         if reader.label in self.upstream_readers():
             return False
         if found := _receipts_digest(warehouse, self.name):
-            return found != self.digest
+            return found != self.digest or bool(
+                partitions.stale_for(reader.label, self.pipeline, self.name)
+            )
         if not self.spelled:
             tables = once_per_look((warehouse, "tables"), warehouse.tables)
             return self.digest != _MISSING or self.name in tables

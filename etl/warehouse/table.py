@@ -5,15 +5,19 @@ import json
 import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from etl.core import frames, observation
+from etl.core import duck, frames, observation
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
 from etl.engine.walk import once_per_look
+from etl.stage.rows import Rows
 from etl.storage.target import Target, describe_fact, fact_digest
 from etl.warehouse.base import Warehouse
 from etl.warehouse.change import partition_key
+from etl.warehouse.contents import Contents
+from etl.warehouse.schema import Schema
 
 if TYPE_CHECKING:
     import pandas
@@ -65,6 +69,10 @@ class Table(Target):
     def receipt(self) -> Receipt | None:
         return self.warehouse.receipt(self.name, self.values)
 
+    def last_receipt(self) -> Receipt | None:
+        """Of the rows that it holds, even if they have to be built again."""
+        return self.receipt() or self.warehouse.last_receipt(self.name, self.values)
+
     def absence(self) -> str:
         tables = once_per_look((self.warehouse, "tables"), self.warehouse.tables)
         return "not loaded" if self.name in tables else "table is missing or was dropped"
@@ -83,8 +91,7 @@ class Table(Target):
         """All its rows, in the table's own types."""
         from etl.warehouse.results import arrow_schema
 
-        where = " AND ".join(f'"{column}" = ${column}' for column in self.values) or "TRUE"
-        rows = self.warehouse.query(f'SELECT * FROM "{self.name}" WHERE {where}', self.values)
+        rows = self.warehouse.query(self._select("*"), self.values)
         # A query's result has the widest type of each kind.
         own = {field.name: field for field in arrow_schema(self.columns())}
         for place, name in enumerate(rows.column_names):
@@ -95,6 +102,27 @@ class Table(Target):
     def to_pandas(self) -> "pandas.DataFrame":
         """As `to_arrow()`. The columns keep their Arrow types, so no value is altered."""
         return frames.to_pandas(self.to_arrow())
+
+    def copy(self, scratch: Path) -> Rows:
+        """Its rows, in a file."""
+        if "merge" in self.warehouse.modes:
+            return self.warehouse.matching(self.name, None, scratch, self.values)
+        return Rows.arrow(self.to_arrow(), scratch)
+
+    def contents(self, columns: Schema) -> Contents:
+        """Of the rows that it holds now, in these columns and types. It reads them all."""
+        own = {name: kind for name, kind in columns.items() if name not in self.values}
+        total = Contents()
+        with duck.connect() as engine:
+            select = self._select(", ".join(map(duck.name, columns)))
+            for chunk in self.warehouse.stream(select, self.values):
+                engine.register("chunk", chunk)
+                total = total.plus(Contents.of(engine, "chunk", own))
+        return total
+
+    def _select(self, columns: str) -> str:
+        where = " AND ".join(f'"{column}" = ${column}' for column in self.values) or "TRUE"
+        return f'SELECT {columns} FROM "{self.name}" WHERE {where}'
 
     def _note_fact_read(self, key: str | None, found: str) -> None:
         if (pipeline := self.warehouse.pipeline) is not None:

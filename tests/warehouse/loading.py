@@ -26,7 +26,7 @@ def load(table: Table, rows, mode="replace", **options):
     """`rows` is a SELECT for DuckDB, or columns of values by name."""
     with tempfile.TemporaryDirectory() as folder, duck.reusing(Path(folder)):
         change = _change(table, rows, Path(folder), mode, **options)
-        return table.warehouse.load([change], _receipt())
+        return table.warehouse.commit([change.prepared(_receipt(), table.warehouse)])
 
 
 def rebuild(table: Table, partitions, **options):
@@ -36,7 +36,8 @@ def rebuild(table: Table, partitions, **options):
             _change(table.partition(p=p), rows, Path(folder), **options)
             for p, rows in partitions.items()
         ]
-        return table.warehouse.rebuild([change.prepared(_receipt()) for change in changes])
+        prepared = [change.prepared(_receipt(), table.warehouse) for change in changes]
+        return table.warehouse.rebuild(prepared)
 
 
 def tuples(result):

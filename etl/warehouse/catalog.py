@@ -1,0 +1,171 @@
+"""The list of each table's partitions, with the task that builds each. It is kept in raw/.
+
+So the raw layer alone says what a warehouse should hold. A table with no partitions has one entry.
+"""
+
+import functools
+import importlib
+import json
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import luigi
+from luigi.parameter import ParameterException
+from luigi.task import flatten
+from luigi.task_register import TaskClassException
+
+from etl.core import observation
+from etl.core.digests import digest
+from etl.core.errors import EtlError
+from etl.core.receipt import Receipt
+from etl.core.settings import data_dir
+from etl.engine.definition import TaskDefinition
+from etl.engine.lineage import Definition
+from etl.storage import disk
+from etl.storage.state import StateFile
+from etl.warehouse.base import Warehouse
+from etl.warehouse.change import partition_key
+from etl.warehouse.origin import lacking_from_raw
+from etl.warehouse.table import Table
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Entry:
+    pipeline: str
+    name: str
+    partition: dict[str, Any]
+    # The task's module, family and parameters.
+    builder: list[Any]
+    # Of the last load from this data folder: its time, and its receipt's `stored`.
+    built_at: str = ""
+    stored: dict[str, Any] = field(default_factory=dict)
+    # As of the last time that its task found the rows up to date.
+    definition: Definition = field(default_factory=dict)
+    logic: str = ""
+
+    @property
+    def table(self) -> Table:
+        return Table(Warehouse.of(self.pipeline), self.name, self.partition)
+
+    def task(self) -> TaskDefinition:
+        """The task that builds it. Raises if that is gone, or now builds something else."""
+        task = task_of(self.builder)
+        places = (getattr(target, "place", None) for target in flatten(task.output()))
+        if self.table.place not in places:
+            raise EtlError(f"{task} no longer builds {self.table}.")
+        return task
+
+    def save(self) -> None:
+        # One that a power cut damages is written again from the table's receipt.
+        with disk.lock(f"list of {self.table.key}"):
+            _file(self.pipeline, self.name, self.partition).write(**asdict(self))
+
+    def remove(self) -> None:
+        _file(self.pipeline, self.name, self.partition).path.unlink(missing_ok=True)
+
+
+def entry_of(table: Table) -> Entry | None:
+    return _read(_file(table.warehouse.pipeline or "", table.name, table.values))
+
+
+def entries(pipeline: str, name: str) -> list[Entry]:
+    """A table's partitions. The list is made from its receipts if it has none yet."""
+    paths = _paths(_folder(pipeline, name))
+    found = [entry for path in paths if (entry := _read(StateFile(path, FORMAT)))]
+    return found or _unlisted(pipeline, name, [])
+
+
+def count(pipeline: str, name: str) -> int:
+    return len(_paths(_folder(pipeline, name)))
+
+
+def is_partitioned(pipeline: str, name: str) -> bool:
+    return not _file(pipeline, name, {}).path.exists()
+
+
+def tables() -> Iterator[tuple[str, str]]:
+    """The pipeline and the name of each table that is listed."""
+    for folder in sorted(data_dir().glob("raw/*/_tables/*")):
+        yield folder.parts[-3], folder.name
+
+
+def complete(pipeline: str, name: str) -> None:
+    """List the partitions that the warehouse has, if the raw layer can rebuild them."""
+    paths = _paths(_folder(pipeline, name))
+    listed = [entry for path in paths if (entry := _read(StateFile(path, FORMAT)))]
+    for entry in _unlisted(pipeline, name, listed):
+        entry.save()
+
+
+def start(pipeline: str, name: str) -> None:
+    """Make the list of a table that has none, as after an upgrade."""
+    if not _folder(pipeline, name).exists():
+        complete(pipeline, name)
+
+
+def task_of(builder: list[Any]) -> TaskDefinition:
+    """The task that a receipt names."""
+    module, family, parameters = builder
+    try:
+        if module not in sys.modules:
+            _allow_imports_from(Path.cwd())
+            importlib.import_module(module)
+        # By its module first, since Luigi refuses a name that two modules have.
+        found = getattr(sys.modules[module], family, None)
+        task = (found or luigi.task_register.Register.get_task_cls(family)).from_str_params(
+            parameters
+        )
+    except (ImportError, AttributeError, TaskClassException, ParameterException) as error:
+        raise EtlError(f"Its task, {module}:{family}, cannot be found: {error}") from None
+    if not isinstance(task, TaskDefinition):
+        raise EtlError(f"{module}:{family} is no longer an etl task.")
+    return task
+
+
+@functools.cache
+def _allow_imports_from(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+
+
+def _unlisted(pipeline: str, name: str, listed: list[Entry]) -> list[Entry]:
+    known = {partition_key(entry.partition) for entry in listed}
+    return [
+        _adopted(pipeline, name, receipt)
+        for (_, key), receipt in Warehouse.of(pipeline).receipts(name).items()
+        if key not in known and not lacking_from_raw(receipt)
+    ]
+
+
+def _adopted(pipeline: str, name: str, receipt: Receipt) -> Entry:
+    built_at, stored = receipt.built_at.isoformat(), receipt.stored
+    return Entry(pipeline, name, stored["partition"], receipt.builder, built_at, stored)
+
+
+def _folder(pipeline: str, name: str) -> Path:
+    # No folder of a task's starts with an underscore.
+    return data_dir() / "raw" / pipeline / "_tables" / name
+
+
+def _file(pipeline: str, name: str, partition: dict[str, Any]) -> StateFile:
+    key = partition_key(partition)
+    values = disk.safe_name("-".join(map(str, json.loads(key or "{}").values())) or "all")
+    return StateFile(_folder(pipeline, name) / f"{values}.{digest(key)[:8]}.json", FORMAT)
+
+
+def _paths(folder: Path) -> list[Path]:
+    with observation.untracked():
+        names = os.listdir(folder) if folder.exists() else []  # noqa: PTH208
+    return [folder / name for name in sorted(names) if name.endswith(".json")]
+
+
+def _read(file: StateFile) -> Entry | None:
+    with observation.untracked():
+        values = file.read()
+    return Entry(**values) if values else None

@@ -1,0 +1,51 @@
+"""A summary of a table's rows, which can be added to and taken from as rows come and go."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from etl.core import duck
+from etl.warehouse.schema import Schema
+
+# Its hash changes if DuckDB ever hashes in another way, which makes older checksums useless.
+_SAMPLE = "hash(1::BIGINT, 1.5::DOUBLE, 1.5::DECIMAL(30,2), DATE '2000-01-01', repeat('ab', 20))"
+
+
+@dataclass(frozen=True)
+class Contents:
+    rows: int = 0
+    # The sum of a hash of each row, so it does not depend on their order.
+    checksum: int = 0
+    # For each column, the rows in which it is not NULL.
+    filled: dict[str, int] = field(default_factory=dict)
+    hash_version: int = 0
+
+    @classmethod
+    def of(cls, engine: duck.Connection, rows: str, columns: Schema) -> Self:
+        """Of the rows of a FROM clause, in these types. A column that they lack is NULL."""
+        has = {name.lower() for name in engine.sql(f"FROM {rows}").columns}
+        typed = ", ".join(
+            f"{duck.name(name) if name.lower() in has else 'NULL'}::{kind} AS c{number}"
+            for number, (name, kind) in enumerate(columns.items())
+        )
+        names = [f"c{number}" for number in range(len(columns))]
+        # One hash of several columns is too regular to be summed.
+        measures = ["count(*)", f"sum(hash(hash({', '.join(names) or 0})))", _SAMPLE]
+        measures += [f"count({name})" for name in names]
+        [(count, checksum, version, *filled)] = engine.execute(
+            f"SELECT {', '.join(measures)} FROM (SELECT {typed or 0} FROM {rows})"
+        ).fetchall()
+        return cls(count, checksum or 0, dict(zip(columns, filled, strict=True)), version)
+
+    @classmethod
+    def stored_in(cls, stored: Mapping[str, Any]) -> Self | None:
+        """None for a receipt of format 1, which has only a count."""
+        return cls(**stored["contents"]) if "contents" in stored else None
+
+    def plus(self, other: Self, sign: int = 1) -> Self:
+        return type(self)(
+            self.rows + sign * other.rows,
+            self.checksum + sign * other.checksum,
+            {name: self.filled.get(name, 0) + sign * n for name, n in other.filled.items()},
+            other.hash_version,
+        )

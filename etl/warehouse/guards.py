@@ -1,0 +1,82 @@
+"""Refuses a load that would destroy rows: those that cannot be rebuilt, or suspiciously many."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from etl.core import duck
+from etl.core.errors import CheckFailed, EtlError
+from etl.core.receipt import Receipt
+from etl.core.settings import data_dir
+from etl.warehouse import origin
+from etl.warehouse.change import PreparedLoad
+from etl.warehouse.contents import Contents
+from etl.warehouse.table import Table
+
+_FEWEST_TO_MISS_ALL = 10
+_FEWEST_TO_MISS_HALF = 100
+
+
+def require_nothing_lost(
+    family: str, table: Table, prepared: PreparedLoad, replaced: Sequence[Receipt]
+) -> None:
+    """`replaced` are the receipts of the table or of the partitions that the load replaces."""
+    for receipt in replaced:
+        held = Table.of(table.warehouse, table.name, receipt)
+        # Replacing one file's rows by another's is what a load is for. What it gathered is not.
+        is_same_place = held.place == table.place
+        lacking = (origin.batches_lacking if is_same_place else origin.lacking_from_raw)(receipt)
+        if lacking and (lost := rows_lost(held, prepared)):
+            raise EtlError(
+                f"Loading {table} would remove or change {lost:,} rows that cannot be rebuilt, so "
+                f"nothing was changed. They were loaded from {origin.loaded_by(receipt)}, and "
+                f"{data_dir() / lacking[0]} does not hold what they were made from. Run with that "
+                "data folder (the setting data_dir), or restore its newest backup. To go on from "
+                f"this one and keep a copy of the table, run once with --start-over {family}."
+            )
+
+
+def rows_lost(held: Table, prepared: PreparedLoad) -> int:
+    """How many of the rows that it holds are not among the new ones."""
+    scratch = prepared.load.scratch
+    present = held.copy(scratch)
+    with duck.connect(scratch, shared=True) as engine:
+        names = [name for name in engine.sql(present.sql).columns if name in prepared.rows.schema]
+        # As text, since a column may have changed its type.
+        picks = ", ".join(f"{duck.name(name)}::VARCHAR" for name in names)
+        old, new = (f"SELECT {picks} FROM {rows.subquery}" for rows in (present, prepared.rows))
+        lost = f"({old} EXCEPT ALL {new})" if names else present.subquery
+        return int(engine.execute(f"SELECT count(*) FROM {lost}").fetchall()[0][0])
+
+
+def allowed_share(results: Iterable[dict[str, Any]]) -> float:
+    """The share of rows that the `shrinks_at_most` checks among these results let go."""
+    shares = [
+        float(found[1]) if result["action"] == "fail" else 1
+        for result in results
+        if (found := re.fullmatch(r"shrinks_at_most\((.*)\)", result["check"]))
+    ]
+    return max(shares, default=0)
+
+
+def shrinkage(before: Contents, after: Contents, allowed: float) -> str | None:
+    """What is suspicious about the change, if anything."""
+    lost = before.rows - after.rows
+    is_emptied = before.rows >= _FEWEST_TO_MISS_ALL and not after.rows
+    is_halved = before.rows >= _FEWEST_TO_MISS_HALF and 2 * lost > before.rows
+    if (is_emptied or is_halved) and lost > allowed * before.rows:
+        return f"its {before.rows:,} rows would shrink to {after.rows:,}"
+    if before.rows >= _FEWEST_TO_MISS_HALF and after.rows and allowed < 1:
+        for name, filled in before.filled.items():
+            if 2 * filled > before.rows and not after.filled.get(name):
+                return f"its column {name}, filled in {filled:,} rows, would have no value"
+    return None
+
+
+def refuse_shrinkage(family: str, table: Table, complaint: str) -> CheckFailed:
+    return CheckFailed(
+        f"{table} was left as it is, because {complaint}, though the code and the settings are the "
+        f"same. Look at the source. If it is right, run once with --allow-shrink {family} (for the "
+        f"luigi command, ETL_ALLOW_SHRINK={family}). If it is usual, give the task the check "
+        "etl.shrinks_at_most(1)."
+    )

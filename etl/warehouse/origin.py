@@ -1,0 +1,52 @@
+"""The raw data that a table's rows came from, and whether this data folder has it."""
+
+import socket
+from collections.abc import Iterable
+from typing import Any
+
+from etl.core.errors import EtlError
+from etl.core.receipt import Receipt
+from etl.core.settings import data_dir
+from etl.storage.batches import Batches
+from etl.storage.raw import Raw
+from etl.storage.target import OnDisk
+
+
+def describe(sources: Iterable[OnDisk]) -> dict[str, Any]:
+    """What a table's receipt keeps under `origin`."""
+    batches, editions = {}, []
+    for source in sources:
+        if isinstance(source, Batches) and (last := source.last()):
+            batches[source.key] = [last.number, last.digest]
+        elif isinstance(source, Raw):
+            editions.append(source.key)
+    place = {"host": socket.gethostname(), "folder": str(data_dir())}
+    return {**place, "batches": batches, "editions": editions}
+
+
+def batches_lacking(receipt: Receipt) -> list[str]:
+    """The folders of batches that do not hold all those that went into the table."""
+    # Format 1 knows only those that the load itself applied.
+    applied = receipt.stored.get("origin", receipt.facts).get("batches", {})
+    return [key for key, (number, chain) in applied.items() if not _has(key, number, chain)]
+
+
+def lacking_from_raw(receipt: Receipt) -> list[str]:
+    """The raw folders without which the rows cannot be built again, and which are not here."""
+    editions = receipt.stored.get("origin", {}).get("editions", [])
+    return batches_lacking(receipt) + [key for key in editions if not Raw(key, "").editions()]
+
+
+def loaded_by(receipt: Receipt) -> str:
+    """For a message: where the rows were loaded from."""
+    origin = receipt.stored.get("origin")
+    place = f"the data folder {origin['folder']} on {origin['host']}" if origin else "a data folder"
+    return f"{place}, at {receipt.built_at:%Y-%m-%d %H:%M} UTC"
+
+
+def _has(key: str, number: int, chain: str) -> bool:
+    batches = Batches(key, "")
+    try:
+        return batches.count() >= number and batches[number].digest == chain
+    except EtlError:
+        return False

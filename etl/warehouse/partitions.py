@@ -1,0 +1,138 @@
+"""A partitioned table as one thing: its partitions that are missing, or that older code built."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import luigi
+
+from etl.core import events, observation, run
+from etl.core.digests import digest
+from etl.core.errors import EtlError
+from etl.core.log import log
+from etl.engine import build, lineage
+from etl.engine.definition import TaskDefinition, label
+from etl.engine.walk import Walk, once_per_look, one_look
+from etl.warehouse import catalog
+from etl.warehouse.base import Warehouse
+from etl.warehouse.change import partition_key
+
+# The tables being looked at. One of their tasks may read a table that leads back to them.
+_under_way: set[tuple[str, str]] = set()
+
+
+@dataclass(frozen=True)
+class Stale:
+    entry: catalog.Entry
+    task: TaskDefinition
+    # Whether the raw layer has all that its task needs.
+    is_buildable: bool
+
+
+def missing(pipeline: str, name: str) -> list[catalog.Entry]:
+    """The listed partitions that the warehouse lacks."""
+    held = {key for _, key in Warehouse.of(pipeline).receipts(name)}
+    return [e for e in catalog.entries(pipeline, name) if partition_key(e.partition) not in held]
+
+
+def stale(pipeline: str, name: str) -> list[Stale]:
+    """The partitions that the present code and settings would have to build again."""
+    if (pipeline, name) in _under_way:
+        return []
+    _under_way.add((pipeline, name))
+    try:
+        with run.pinned(), observation.untracked():
+            return once_per_look(("stale", pipeline, name), lambda: list(_stale(pipeline, name)))
+    finally:
+        _under_way.discard((pipeline, name))
+
+
+def _stale(pipeline: str, name: str) -> Iterator[Stale]:
+    warehouse = Warehouse.of(pipeline)
+    receipts = once_per_look((warehouse, "receipts", name), lambda: warehouse.receipts(name))
+    if not any(key for _, key in receipts):
+        return
+    suspects, verdicts = [], dict[str, bool]()
+    for entry in catalog.entries(pipeline, name):
+        receipt = receipts.get((name, partition_key(entry.partition)))
+        kind = digest(entry.definition)
+        is_as_listed = receipt and receipt.built_at.isoformat() == entry.built_at
+        if not receipt or (is_as_listed and verdicts.get(kind) is False):
+            continue
+        # One whose task is gone is not rebuilt by anyone.
+        with contextlib.suppress(EtlError):
+            task = entry.task()
+            if is_as_listed and kind not in verdicts:
+                verdicts[kind] = lineage.may_be_redefined(task, entry.definition)
+            if not is_as_listed or verdicts[kind]:
+                suspects.append((entry, task))
+    if suspects:
+        with run.from_raw_layer(), one_look():
+            walk = Walk()
+            found = [(entry, task) for entry, task in suspects if not walk.judge(task).settled]
+            yield from [Stale(entry, task, is_buildable(task, walk)) for entry, task in found]
+
+
+def is_buildable(task: luigi.Task, walk: Walk) -> bool:
+    """Whether the raw layer has all that the task needs."""
+    return all(
+        not walk.error_of(needed) and (walk.judge(needed).settled or not lineage.is_source(needed))
+        for needed in walk.graph(task)
+    )
+
+
+def stale_for(reader: str, pipeline: str, name: str) -> list[TaskDefinition]:
+    """The tasks to run before the task with this label reads the whole table."""
+    tasks = [each.task for each in stale(pipeline, name) if each.is_buildable]
+    if not tasks:
+        return []
+    with run.from_raw_layer(), _looking_at(pipeline, name):
+        walk = Walk()
+        return [task for task in tasks if reader not in map(label, walk.graph(task))]
+
+
+@contextlib.contextmanager
+def _looking_at(pipeline: str, name: str) -> Iterator[None]:
+    _under_way.add((pipeline, name))
+    try:
+        yield
+    finally:
+        _under_way.discard((pipeline, name))
+
+
+def refresh(reader: str, pipeline: str, name: str) -> None:
+    """Rebuild the stale partitions of a table that a build is about to read whole."""
+    if tasks := stale_for(reader, pipeline, name):
+        log.info("rebuilding %d partitions of %s, which older code built", len(tasks), name)
+        with run.from_raw_layer(), observation.apart(), _looking_at(pipeline, name):
+            for task in tasks:
+                if not build.catch_up(task):
+                    raise EtlError(f"{name} cannot be read: older code built the rows of {task}.")
+
+
+def note_used(pipeline: str, name: str) -> None:
+    """When the run ends, it will say whether this table lacks partitions."""
+    _tables_used(run.current()).add((pipeline, name))
+
+
+def _tables_used(of: run.Run) -> set[tuple[str, str]]:
+    return of.once("tables used", set)
+
+
+def _say_what_is_missing(event: events.Event) -> None:
+    if not (isinstance(event, events.RunEnded) and event.status == "succeeded"):
+        return
+    if not (ended := run.latest()):
+        return
+    with run.resumed(ended), contextlib.suppress(EtlError, OSError):
+        for pipeline, name in sorted(_tables_used(ended)):
+            listed = catalog.count(pipeline, name)
+            if listed > 1 and (held := Warehouse.of(pipeline).count_partitions(name)) < listed:
+                log.warning(
+                    "%s lacks %d of its %d partitions. `etl verify --repair` loads them from the "
+                    "raw layer.",
+                    *(name, listed - held, listed),
+                )
+
+
+events.subscribe(_say_what_is_missing)

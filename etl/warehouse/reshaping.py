@@ -1,0 +1,117 @@
+"""Rebuilds a whole partitioned table when a change of code renames, drops or retypes columns."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from etl.core import duck, run
+from etl.core.errors import EtlError
+from etl.core.log import log
+from etl.core.receipt import Receipt
+from etl.engine import build, lineage
+from etl.engine.definition import TaskDefinition
+from etl.engine.walk import Walk
+from etl.storage import disk
+from etl.warehouse import catalog, origin, partitions
+from etl.warehouse.change import partition_key
+from etl.warehouse.portable import Portable
+from etl.warehouse.publishing import Cleared, commit, keep_copy
+from etl.warehouse.table import Table
+
+# Runs a task's build and its guards, publishes its files, and gives its loads uncommitted.
+Clear = Callable[[TaskDefinition, Receipt], Sequence[Cleared]]
+
+
+def has_other_columns(cleared: Cleared) -> bool:
+    """Whether the load lacks or retypes a column of partitions that older code built.
+
+    With unchanged code, a column that one file lacks just stays NULL.
+    """
+    table, new = cleared.table, cleared.prepared.rows.schema
+    if not table.values or cleared.prepared.load.mode != "replace":
+        return False
+    if all(new.get(name) == kind for name, kind in table.columns().items()):
+        return False
+    stale = {
+        each.entry.table.place for each in partitions.stale(cleared.entry.pipeline, table.name)
+    }
+    for receipt in table.warehouse.receipts(table.name).values():
+        old = receipt.stored.get("columns") or table.columns()
+        is_stale = Table.of(table.warehouse, table.name, receipt).place in stale
+        if is_stale and any(new.get(name) != kind for name, kind in old.items()):
+            return True
+    return False
+
+
+def rebuild(task: TaskDefinition, tables: Sequence[Table], clear: Clear) -> None:
+    """Build every partition of these outputs from the raw layer, and commit each table whole."""
+    names = sorted(table.name for table in tables)
+    with disk.lock(key := f"columns of {', '.join(names)}"), disk.workspace(key, []) as scratch:
+        # Another worker may have done it while this one waited.
+        if Walk().judge(task).settled:
+            return
+        scratch.mkdir(parents=True, exist_ok=True)
+        starts_over = lineage.is_named_by("start_over", task, Walk.of_run())
+        # What this run has fetched, and no more: other partitions' sources are not asked.
+        with run.from_raw_layer():
+            others = (t for table in tables for t in _builders(table, task, starts_over))
+            tasks = dict.fromkeys([task, *others])
+            log.info("rebuilding all of %s, whose columns have changed", " and ".join(names))
+            loads: dict[str, list[Cleared]] = defaultdict(list)
+            for each in tasks:
+                with build.computed(each) as receipt:
+                    for cleared in clear(each, receipt):
+                        loads[cleared.table.name].append(_moved(cleared, scratch))
+        written = 0
+        for name, cleared_loads in loads.items():
+            if name in names:
+                written += cleared_loads[0].table.warehouse.rebuild(
+                    [c.prepared for c in cleared_loads]
+                )
+                for cleared in cleared_loads:
+                    cleared.note_committed()
+            else:
+                written += commit(cleared_loads)
+        task.record(rows_loaded=written)
+
+
+def _builders(table: Table, asking: TaskDefinition, starts_over: bool) -> list[TaskDefinition]:
+    """The task of each other partition. Raises if the rows of one could not be built again."""
+    pipeline, walk = table.warehouse.pipeline or asking.pipeline, Walk.of_run()
+    listed = {partition_key(e.partition): e for e in catalog.entries(pipeline, table.name)}
+    tasks = []
+    for receipt in table.warehouse.last_receipts(table.name):
+        held = Table.of(table.warehouse, table.name, receipt)
+        if held.place == table.place:
+            continue
+        entry = listed.get(partition_key(held.values))
+        entry = entry or catalog.Entry(pipeline, table.name, held.values, receipt.builder)
+        try:
+            task = entry.task()
+            if origin.lacking_from_raw(receipt) or not partitions.is_buildable(task, walk):
+                raise EtlError("This data folder does not hold what it was made from.")
+            tasks.append(task)
+        except EtlError as error:
+            if starts_over:
+                keep_copy(table)
+                entry.remove()
+                continue
+            raise EtlError(
+                f"The columns of {table.name} have changed, so all of it has to be rebuilt, and "
+                f"{held} cannot be. {error} It was loaded from {origin.loaded_by(receipt)}. Run "
+                "with that data folder, or undo the change. To rebuild the table without such "
+                "partitions and keep a copy of it, run once with "
+                f"--start-over {asking.task_family}."
+            ) from None
+    return tasks
+
+
+def _moved(cleared: Cleared, scratch: Path) -> Cleared:
+    """With its rows in a folder that outlasts its task's own."""
+    prepared = cleared.prepared
+    with duck.connect(scratch) as engine:
+        stored = prepared.rows.stored(engine, scratch)
+    load = replace(prepared.load, rows=stored, scratch=scratch)
+    rows = Portable(stored.sql, prepared.rows.schema)
+    return replace(cleared, prepared=replace(prepared, load=load, rows=rows))
