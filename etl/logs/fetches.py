@@ -61,6 +61,10 @@ class FetchLog(_SourceFetch):
     def request(self) -> object:
         return self.identity
 
+    def source_id(self) -> object:
+        # Files are recognised by their content, so any route to the folder is the same source.
+        return self.name
+
     def fetch(self) -> None:
         settings = LogSettings.load()
         listing = folders.Listing(**self.requires().output().read_json())

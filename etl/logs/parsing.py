@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import etl
-from etl import duck
 from etl.logs import streams
 from etl.logs.events import MAX_EVENT_BYTES, Event, Parser, Scanner
 from etl.logs.settings import LogSettings
@@ -20,65 +19,60 @@ _GROUP_BYTES = 8 << 20
 _Run = tuple[etl.Batches, list[etl.Batch]]
 
 
-class Changes:
-    """Errors found in new batches, and the ids of the open ones that they take the place of."""
+def changes(
+    batches: Sequence[etl.Batch],
+    settings: LogSettings,
+    scratch: Path,
+    progress: Callable[[float, float], None],
+) -> etl.Rows:
+    """The errors in these batches, after a deletion of each open one that they may change."""
+    import pyarrow.parquet
 
-    def __init__(self, settings: LogSettings, scratch: Path) -> None:
-        self._parser, self._scratch = Parser(settings), scratch
-        self._reopened: list[str] = []
-        self._undated = 0
+    parser, path = Parser(settings), scratch / f"errors-{len(batches)}.parquet"
+    logs = {log.location.resolve(): log for log in streams.every_log()}
+    pending = [(log, [b for b in batches if b.path.parent == at]) for at, log in logs.items()]
+    done, undated = itertools.count(1), 0
+    with pyarrow.parquet.ParquetWriter(path, _schema()) as file:
+        for log, run in _longest(pending):
+            stream = Stream.after(run[0])
+            scanner = _resume(parser, log, stream)
+            origin = stream.identity(log), stream, run[-1]
+            if reopened := scanner.open_events():
+                file.write_table(_table(*origin, reopened, deleted=True))
+            for events in _in_groups(
+                _scan(scanner, run, lambda: progress(next(done), len(batches)))
+            ):
+                undated += sum(event.occurred_at is None for event in events)
+                file.write_table(_table(*origin, events))
+    if undated:
+        etl.log.warning(
+            "%d errors have a time that cannot be read. They are in log_errors with no day, "
+            "and in no report. See logs.time_formats.",
+            undated,
+        )
+    return etl.Rows.parquet(path)
 
-    def errors(
-        self,
-        pending: Sequence[_Run],
-        progress: Callable[[float, float], None],
-    ) -> etl.Rows:
-        import pyarrow.parquet
 
-        path = self._scratch / "errors.parquet"
-        runs = _longest(pending)
-        total, done = sum(len(run) for _, run in runs), itertools.count(1)
-        with pyarrow.parquet.ParquetWriter(path, _schema()) as file:
-            for log, run in runs:
-                stream = Stream.after(run[0])
-                found = self._scan(log, stream, run, lambda: progress(next(done), total))
-                for events in _in_groups(found):
-                    self._undated += sum(event.occurred_at is None for event in events)
-                    file.write_table(_table(stream.identity(log), stream, events))
-        if self._undated:
-            etl.log.warning(
-                "%d errors have a time that cannot be read. They are in log_errors with no day, "
-                "and in no report. See logs.time_formats.",
-                self._undated,
-            )
-        return etl.Rows.parquet(path)
+def _scan(
+    scanner: Scanner, batches: list[etl.Batch], tick: Callable[[], None]
+) -> Iterator[list[Event]]:
+    for batch in batches:
+        yield from map(list, streams.in_background(scanner.feed, streams.blocks_of(batch)))
+        tick()
+    yield scanner.open_events()
 
-    def reopened(self) -> etl.Rows:
-        ids = duck.literal(self._reopened)
-        return etl.Rows(f"SELECT unnest(CAST({ids} AS VARCHAR[])) AS event_id")
 
-    def _scan(
-        self, log: etl.Batches, stream: Stream, batches: list[etl.Batch], tick: Callable[[], None]
-    ) -> Iterator[list[Event]]:
-        scanner = self._resume(log, stream)
-        self._reopened += [f"{stream.identity(log)}-{e.offset}" for e in scanner.open_events()]
-        for batch in batches:
-            fed = streams.in_background(scanner.feed, streams.blocks_of(batch))
-            yield from map(list, fed)
-            tick()
-        yield scanner.open_events()
-
-    def _resume(self, log: etl.Batches, stream: Stream) -> Scanner:
-        """A scanner as it was after the stream's earlier batches, made from their last bytes."""
-        for reach in _LOOK_BACK:
-            start = max(stream.start - reach, 0)
-            earlier = streams.stored(log, stream, start, stream.start)
-            line = stream.start_line - earlier.count(b"\n") + 1
-            scanner = Scanner(self._parser, start, line, mid_line=start > 0)
-            scanner.feed(earlier)
-            if scanner.found_start or not start:
-                break
-        return scanner
+def _resume(parser: Parser, log: etl.Batches, stream: Stream) -> Scanner:
+    """A scanner as it was after the stream's earlier batches, made from their last bytes."""
+    for reach in _LOOK_BACK:
+        start = max(stream.start - reach, 0)
+        earlier = streams.stored(log, stream, start, stream.start)
+        line = stream.start_line - earlier.count(b"\n") + 1
+        scanner = Scanner(parser, start, line, mid_line=start > 0)
+        scanner.feed(earlier)
+        if scanner.found_start or not start:
+            break
+    return scanner
 
 
 def _stream(batch: etl.Batch) -> int:
@@ -113,14 +107,17 @@ def _schema() -> Any:
     import pyarrow
 
     other = {"occurred_at": "timestamp[us]", "day": "date32", "line": "int64", "checksum": "int64"}
+    other["_deleted"] = "bool"
     columns = (
         "event_id occurred_at day source log filename line level app module session_id "
-        "error exception trace fingerprint checksum"
+        "error exception trace fingerprint checksum _file _deleted"
     )
     return pyarrow.schema((name, other.get(name, "string")) for name in columns.split())
 
 
-def _table(identity: str, stream: Stream, events: list[Event]) -> Any:
+def _table(
+    identity: str, stream: Stream, batch: etl.Batch, events: list[Event], *, deleted: bool = False
+) -> Any:
     import pyarrow
 
     columns: dict[str, Any] = dict(zip(Event._fields, zip(*events, strict=True), strict=True))
@@ -129,6 +126,7 @@ def _table(identity: str, stream: Stream, events: list[Event]) -> Any:
         name: [text.encode(errors="replace").decode()] * len(events)
         for name, text in origin.items()
     }
+    columns["_file"], columns["_deleted"] = [batch.path.name] * len(events), [deleted] * len(events)
     columns["event_id"] = [f"{identity}-{offset}" for offset in columns.pop("offset")]
     columns["day"] = [time and time.date() for time in columns["occurred_at"]]
     # Covers all that a report shows, so that a day's sum says whether its reports are current.

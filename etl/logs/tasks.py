@@ -3,6 +3,7 @@ ListLogs ── FetchLog ── LoadErrors ── LoadErrorGroups ── DayErro
 (each source) (each log)                                 (each day)
 """
 
+from collections.abc import Sequence
 from datetime import date, timedelta
 from typing import Any
 
@@ -25,7 +26,7 @@ class LoadErrors(etl.LoadTask):
     """The table `log_errors`, from every log in the raw layer."""
 
     source = Source()
-    modes = ("replace", "merge")
+    primary_key = "event_id"
 
     def requires(self) -> list[ListLogs]:
         sources = [self.source] if self.source else LogSettings.load().source
@@ -41,22 +42,12 @@ class LoadErrors(etl.LoadTask):
     def output(self) -> etl.Table:
         return self.table(reports.ERRORS)
 
-    def depends_on(self) -> dict[str, object]:
-        return LogSettings.load().parsing()
-
     def reads(self) -> list[etl.Batches]:
         # Also the logs whose fetch failed halfway, and those that are gone.
         return streams.every_log()
 
-    def build(self) -> None:
-        logs = streams.every_log()
-        pending, kept = self.new_batches(*logs)
-        changes = parsing.Changes(LogSettings.load(), self.scratch)
-        errors = changes.errors(list(zip(logs, pending, strict=True)), self.progress)
-        if kept:
-            self.merge(errors, ["event_id"], deletions=changes.reopened())
-        else:
-            self.replace(errors, ["event_id"])
+    def read_batches(self, batches: Sequence[etl.Batch]) -> etl.Rows:
+        return parsing.changes(batches, LogSettings.load(), self.scratch, self.progress)
 
 
 class LoadErrorGroups(etl.LoadTask):
@@ -122,8 +113,8 @@ class SendErrorAlert(_Reporting):
         return alerting.sent_messages()
 
     def depends_on(self) -> dict[str, object]:
-        destinations = len(etl.alerts.AlertSettings.load().urls)
-        return {"threshold": LogSettings.load().threshold, "destinations": destinations}
+        # The URLs are secrets, and so are not observed.
+        return {"destinations": len(etl.alerts.AlertSettings.load().urls)}
 
     def build(self) -> None:
         threshold = LogSettings.load().threshold

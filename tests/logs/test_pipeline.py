@@ -436,3 +436,14 @@ def test_a_run_with_nothing_new_imports_nothing_heavy(folder):
     imports = command(*LUIGI, "--source", folder, env={"PYTHONPROFILEIMPORTTIME": 1})
     assert "etl.logs.tasks" in imports
     assert not re.findall(r"\b(?:pyarrow|pandas|numpy|paramiko|apprise)$", imports, re.MULTILINE)
+
+
+def test_only_the_settings_of_parsing_parse_the_logs_again(folder, monkeypatch):
+    append(folder / "app.log", lines(*"aa"))
+    report(folder)
+    for key, value in [("THRESHOLD", "2"), ("SOURCE", "elsewhere"), ("SSH__AGENT", "false")]:
+        monkeypatch.setenv(f"ETL_LOGS__{key}", value)
+        built = report(folder).built
+        assert ("LoadErrors" in built, "SendErrorAlert" in built) == (False, key == "THRESHOLD")
+    monkeypatch.setenv("ETL_LOGS__TIMEZONE", "Asia/Tokyo")
+    assert "LoadErrors" in report(folder).built
