@@ -156,7 +156,8 @@ def _proxy(command: str) -> Iterator[socket.socket]:
     """A link through a ProxyCommand. paramiko's own uses no shell, and spins when it exits."""
     ours, theirs = socket.socketpair()
     with theirs:
-        process = subprocess.Popen(f"exec {command}", shell=True, stdin=theirs, stdout=theirs)
+        end = theirs.fileno()
+        process = subprocess.Popen(f"exec {command}", shell=True, stdin=end, stdout=end)
     with process, ours:
         try:
             yield ours
@@ -213,7 +214,7 @@ def _with_certificates(keys: Iterator["PKey"], config: HostConfig) -> Iterator["
     named = []
     for path in filter(Path.is_file, config.certificate_files):
         try:
-            named.append(paramiko.PublicBlob.from_file(str(path)))
+            named.append(paramiko.pkey.PublicBlob.from_file(str(path)))
         except ValueError:
             raise EtlError(f"{path} is not an SSH certificate. Correct CertificateFile.") from None
     for key in keys:
@@ -245,6 +246,7 @@ def _agent_keys(path: str, options: SshOptions, tried: list[str]) -> Iterator["P
             if "-cert-" in key.name:
                 # paramiko would send the bare key in place of the certificate.
                 key.inner_key = None
+            key.public_blob = None
             yield key
 
 

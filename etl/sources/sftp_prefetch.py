@@ -1,7 +1,7 @@
 """Reads part of a remote file with paramiko's prefetch, which keeps many requests in flight."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import paramiko
 
@@ -17,7 +17,7 @@ def blocks(file: paramiko.SFTPFile, start: int, end: int) -> Iterator[bytes]:
     size = _LARGE_READ if "OpenSSH" in channel.transport.remote_version else _SAFE_READ
     while start < end:
         first, last = start, min(start + _REQUESTS * size, end)
-        reader = _Reader(file.sftp, file.handle, "rb")
+        reader = _Reader(file.sftp, cast(bytes, file.handle), "rb")
         reader.MAX_REQUEST_SIZE = size
         reader.seek(first)
         reader.prefetch(last)
