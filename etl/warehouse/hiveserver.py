@@ -5,7 +5,7 @@ import getpass
 import logging
 import re
 import ssl
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
@@ -25,6 +25,8 @@ _SETTINGS = {
     # Statistics do not follow a change of location.
     "set:hiveconf:hive.compute.query.using.stats": "false",
     "set:hiveconf:hive.resultset.use.unique.column.names": "false",
+    # Without it, Hive takes the numbers in GROUP BY 1, 2 for constants.
+    "set:hiveconf:hive.groupby.position.alias": "true",
 }
 _KINDS = {"STRING": "VARCHAR", "INT": "INTEGER", "TINYINT": "SMALLINT", "FLOAT": "DOUBLE"}
 # The statement names what is not there, as opposed to a fault of the metastore.
@@ -52,6 +54,11 @@ class HiveDialect(Dialect):
     def text(self, value: str) -> str:
         # The server fills in ${...} even within quotes.
         return "'" + re.sub(r"['\\$;\x00-\x1f]", lambda m: f"\\u{ord(m[0]):04x}", value) + "'"
+
+    def row_hash(self, columns: Sequence[str]) -> str:
+        # Hive's hash() is linear, so its sum would miss values that move between rows.
+        values = ", ".join(f"coalesce(md5(CAST({column} AS STRING)), '')" for column in columns)
+        return f"CAST(conv(substr(md5(concat_ws(',', {values})), 1, 15), 16, 10) AS DECIMAL(20,0))"
 
 
 @dataclass(frozen=True)
@@ -132,13 +139,13 @@ class Session:
         if not self._rows_if_there(f"DESCRIBE DATABASE {self._database}"):
             self.run(f"CREATE DATABASE IF NOT EXISTS {self._database}")
 
-    def create(self, mark: Mark, schema: Schema, location: str) -> None:
-        divided = {column: schema[column] for column in mark.partitioned_by}
-        stored = {column: kind for column, kind in schema.items() if column not in divided}
+    def create(self, table: str, mark: Mark, schema: Schema, location: str) -> None:
+        partitioning = {column: schema[column] for column in mark.partitioned_by}
+        stored = {column: kind for column, kind in schema.items() if column not in partitioning}
         self.run(
-            f"CREATE EXTERNAL TABLE {self.place(mark.table)} {self._definitions(stored)} "
+            f"CREATE EXTERNAL TABLE {self.place(table)} {self._definitions(stored)} "
             f"COMMENT {self.dialect.text(str(mark))} "
-            f"{f'PARTITIONED BY {self._definitions(divided)}' if divided else ''} "
+            f"{f'PARTITIONED BY {self._definitions(partitioning)}' if partitioning else ''} "
             f"STORED AS PARQUET LOCATION {self.dialect.text(location)}"
         )
 
@@ -146,16 +153,37 @@ class Session:
         """The table is external, so its files stay."""
         self.run(f"DROP TABLE IF EXISTS {self.place(table)}")
 
-    def add_columns(self, table: str, columns: Schema) -> None:
-        if columns:
-            self.run(f"ALTER TABLE {self.place(table)} ADD COLUMNS {self._definitions(columns)}")
+    def rename(self, table: str, name: str) -> None:
+        self.run(f"ALTER TABLE {self.place(table)} RENAME TO {self.place(name)}")
+
+    def copy(self, table: str, name: str) -> None:
+        """The copy is a managed table, whose files are the server's."""
+        rows = f"SELECT * FROM {self.place(table)}"
+        self.run(f"CREATE TABLE {self.place(name)} STORED AS PARQUET AS {rows}")
+
+    def add_columns(self, mark: Mark, columns: Schema) -> None:
+        from impala.error import Error
+
+        if not columns:
+            return
+        statement = f"ALTER TABLE {self.place(mark.table)} ADD COLUMNS {self._definitions(columns)}"
+        # Hive keeps a list of columns for each partition, and shows NULL in any that it lacks.
+        try:
+            self.run(f"{statement} CASCADE" if mark.partitioned_by else statement)
+        except Error as error:
+            # Spark uses the table's list alone, and does not know the word.
+            if "ParseException" not in str(error):
+                raise
+            self.run(statement)
 
     def switch(self, table: str, partition: Mapping[str, object], location: str) -> None:
-        where = f"LOCATION {self.dialect.text(location)}"
+        # Hive 2.3 finds the partition only by a name without the database.
+        self.run(f"USE {self._database}")
+        alter = f"ALTER TABLE {self.dialect.name(table)}"
+        spec, where = self._spec(partition), f"LOCATION {self.dialect.text(location)}"
         if partition:
-            spec = self._spec(partition)
-            self.run(f"ALTER TABLE {self.place(table)} ADD IF NOT EXISTS {spec} {where}")
-        self.run(f"ALTER TABLE {self.place(table, partition)} SET {where}")
+            self.run(f"{alter} ADD IF NOT EXISTS {spec} {where}")
+        self.run(f"{alter} {spec} SET {where}")
 
     # Spelling
 

@@ -8,13 +8,18 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from etl.core import duck
 from etl.core.errors import EtlError
 from etl.sources import sftp
 from etl.storage import disk
+from etl.warehouse.portable import Portable
+from etl.warehouse.schema import Schema
 
 # Readers of Parquet pass over names that start with an underscore.
 _RECEIPT = "_receipt.json"
+_VOID_RECEIPT = "_receipt.void.json"
 _RETIRED = "_retired"
+_GROUP_ROWS = 200_000
 
 
 class Lake:
@@ -37,24 +42,30 @@ class Lake:
                 disk.flush(path)
 
     def receipt(self, version: str) -> bytes | None:
-        with contextlib.suppress(FileNotFoundError):
-            return bytes(self._files.cat_file(f"{self._root}/{version}/{_RECEIPT}"))
-        return None
+        return self._read(f"{version}/{_RECEIPT}")
 
-    def forget(self, version: str) -> None:
-        self._remove(f"{version}/{_RECEIPT}")
+    def last_receipt(self, version: str) -> bytes | None:
+        """Its receipt, even if that was voided."""
+        return self.receipt(version) or self._read(f"{version}/{_VOID_RECEIPT}")
 
-    def retire(self, version: str, partition: Mapping[str, object]) -> str:
+    def void_receipt(self, version: str) -> None:
+        if text := self.receipt(version):
+            self._files.pipe_file(f"{self._root}/{version}/{_VOID_RECEIPT}", text)
+            self._remove(f"{version}/{_RECEIPT}")
+
+    def schedule_removal(self, version: str, partition: Mapping[str, object]) -> str:
         """Note that from now on a version may be out of use. Returns the note's name."""
         note = f"{_RETIRED}/{int(time.time())}.{version}"
         self._files.pipe_file(f"{self._root}/{note}", json.dumps(partition, default=str).encode())
         return note
 
-    def reprieve(self, note: str) -> None:
+    def cancel_removal(self, note: str) -> None:
         self._remove(note)
 
-    def sweep(self, seconds: int, current: Callable[[Mapping[str, object]], str | None]) -> None:
-        """Remove the versions retired that long ago, unless they are `current` after all."""
+    def remove_expired(
+        self, seconds: int, current: Callable[[Mapping[str, object]], str | None]
+    ) -> None:
+        """Remove the versions noted that long ago, unless they are `current` after all."""
         notes: dict[str, list[int]] = {}
         # Not ls(), which fails on an object store, where an empty folder does not exist.
         for path in self._files.find(f"{self._root}/{_RETIRED}"):
@@ -63,7 +74,7 @@ class Lake:
         for version, times in notes.items():
             if max(times) + seconds > time.time():
                 continue
-            # Another load may be sweeping too.
+            # Another load may be removing them too.
             with contextlib.suppress(FileNotFoundError):
                 about = self._files.cat_file(f"{self._root}/{_RETIRED}/{max(times)}.{version}")
                 # A note that a kill left empty was never followed by a switch.
@@ -72,9 +83,37 @@ class Lake:
                 for moment in times:
                     self._remove(f"{_RETIRED}/{moment}.{version}")
 
+    def _read(self, name: str) -> bytes | None:
+        with contextlib.suppress(FileNotFoundError):
+            return bytes(self._files.cat_file(f"{self._root}/{name}"))
+        return None
+
     def _remove(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             self._files.rm(f"{self._root}/{name}", recursive=True)
+
+
+def write_parquet(rows: Portable, schema: Schema, path: Path) -> int:
+    """Write these columns of the rows, as both Hive and Spark read them. Returns their number."""
+    import pyarrow.parquet
+
+    from etl.warehouse import results
+
+    columns = ", ".join(f"{duck.name(c)}::{kind} AS {duck.name(c)}" for c, kind in schema.items())
+    written = 0
+    with (
+        duck.connect(path.parent) as engine,
+        # Hive's own reader knows no other kind of timestamp.
+        pyarrow.parquet.ParquetWriter(
+            path, results.arrow_schema(schema), use_deprecated_int96_timestamps=True
+        ) as writer,
+    ):
+        for chunk in results.streamed(
+            engine, f"SELECT {columns} FROM {rows.subquery}", _GROUP_ROWS
+        ):
+            writer.write_table(chunk)
+            written += chunk.num_rows
+    return written
 
 
 @contextlib.contextmanager

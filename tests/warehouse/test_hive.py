@@ -10,6 +10,7 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 from etl import EtlError, Table, Warehouse
+from etl.core import run
 from etl.demo.server import Server
 from etl.taxi import LoadTrips, TaxiReport
 from etl.taxi.demo import Host, write_trips
@@ -18,7 +19,7 @@ from tests.support.kills import Killer, polling
 from tests.support.running import attempt, build, command, free_port
 from tests.support.spark import Spark
 from tests.taxi.support import loaded, published
-from tests.warehouse.loading import held, load
+from tests.warehouse.loading import held, load, rebuild
 from tests.warehouse.tasks import LoadDeliveries
 
 ONE, TWO = "SELECT 1 AS n", "SELECT unnest([1, 2]) AS n"
@@ -71,18 +72,18 @@ def test_a_mistake_in_the_url_is_named(nowhere, options, message):
     assert "hunter2" not in str(caught.value)
 
 
-def test_an_object_store_has_no_empty_folder_to_sweep(tmp_path):
+def test_an_object_store_has_no_empty_folder_to_list(tmp_path):
     class Bucket(MemoryFileSystem):
         def makedirs(self, path, exist_ok=False):
             pass
 
     files = lake.Lake(Bucket(), str(tmp_path))
     files.prepare()
-    files.reprieve(files.retire("new", {}))
-    files.sweep(0, lambda partition: "new")
+    files.cancel_removal(files.schedule_removal("new", {}))
+    files.remove_expired(0, lambda partition: "new")
     files.add("old", Path(__file__), "{}")
-    files.retire("old", {})
-    files.sweep(0, lambda partition: "new")
+    files.schedule_removal("old", {})
+    files.remove_expired(0, lambda partition: "new")
     assert files.receipt("old") is None
 
 
@@ -130,6 +131,60 @@ def test_the_location_is_the_receipt_and_old_folders_go_later(hive_server, monke
     assert len(list(folder.glob("*-*"))) == 3
     load(things(f"{url}&keep_hours=0").partition(p=1), TWO)
     assert not first.exists()
+
+
+@hive
+def test_a_rebuild_that_stops_between_its_renames_is_finished_by_the_next_load(
+    hive_server, monkeypatch
+):
+    table, rename = things(hive_server.url("swaps") + "&keep_hours=0"), hiveserver.Session.rename
+    rebuild(table, {1: {"old": ["a"]}})
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(hiveserver.Session, "rename", lambda *names: rename(*names) or 1 / 0)
+        rebuild(table, {2: {"n": [2]}, 3: {"n": [3]}})
+    load(table.partition(p=3), ONE)
+    assert held(table, "p, n") == [(2, 2), (3, 1)]
+    assert [row[1] for row in hive_server.execute("SHOW TABLES", "swaps")] == ["things"]
+    assert len(list(hive_server.folder.glob("lake/swaps/things/*-*"))) == 2
+
+
+@hive
+def test_a_run_asks_for_each_partition_once(hive_url, statements):
+    rebuild(table := things(hive_url), {1: ONE, 2: ONE})
+    with run.pinned():
+        statements.clear()
+        each = [table.partition(p=p).receipt() for p in (1, 2)]
+        assert list(table.warehouse.receipts("things").values()) == each
+        assert sum("PARTITION (" in sql for sql in statements) == 2
+        assert len(statements) == 4
+        rebuild(table, {2: TWO})
+        assert table.partition(p=1).receipt() is None
+
+
+@hive
+def test_a_checksum_follows_the_rows_of_any_table(hive_server):
+    warehouse = Warehouse.at(hive_server.url("sums"))
+
+    def checksum(*rows):
+        query = " UNION ALL ".join(f"SELECT {a} AS a, {b} AS b" for a, b in rows)
+        hive_server.execute(f"CREATE OR REPLACE VIEW theirs AS {query}", "sums")
+        return warehouse.checksum("sums.theirs")
+
+    first = checksum((1, "'x'"), (2, "''"))
+    assert first == checksum((2, "''"), (1, "'x'"))
+    assert first != checksum((2, "'x'"), (1, "''"))
+    assert first != checksum((1, "'x'"), (2, "NULL"))
+    assert warehouse.receipts("sums.theirs") == {}
+    with pytest.raises(EtlError, match="absent"):
+        warehouse.checksum("absent")
+
+
+@pytest.fixture
+def statements(monkeypatch):
+    """Every statement that is sent to the server from here on."""
+    sent, send = [], hiveserver.Session.run
+    monkeypatch.setattr(hiveserver.Session, "run", lambda s, sql: sent.append(sql) or send(s, sql))
+    return sent
 
 
 @hive
