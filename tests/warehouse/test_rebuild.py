@@ -5,6 +5,7 @@ from decimal import Decimal
 import pytest
 
 from etl import EtlError, Table
+from tests.support.databases import WITH_HIVE
 from tests.support.kills import polling
 from tests.warehouse.loading import held, load, rebuild
 
@@ -13,6 +14,7 @@ def partitions(receipts):
     return [receipt.stored["partition"]["p"] for receipt in receipts]
 
 
+@WITH_HIVE
 def test_a_rebuild_leaves_exactly_its_partitions_and_their_columns(table):
     for p in (1, 2, 3):
         load(table.partition(p=p), {"old": ["x"], "n": ["text"]})
@@ -26,6 +28,7 @@ def test_a_rebuild_leaves_exactly_its_partitions_and_their_columns(table):
     assert held(table, "p, n") == [(1, 1), (4, 2)]
 
 
+@WITH_HIVE
 def test_a_rebuild_that_fails_changes_nothing(table):
     assert rebuild(table, {1: {"n": [1]}}) == 1
     before = table.partition(p=1).receipt()
@@ -46,6 +49,7 @@ def test_a_reader_sees_a_rebuild_as_one_step(table):
     assert seen and seen <= {"{'p': [1, 2], 'old': [1, 1]}", "{'p': [1, 3], 'new': ['a', 'a']}"}
 
 
+@WITH_HIVE
 def test_a_copy_has_the_rows_and_is_not_etls(table):
     rebuild(table, {1: {"n": [1]}, 2: {"n": [2]}})
     table.warehouse.keep_copy("things", "kept")
@@ -74,6 +78,7 @@ def test_an_emptied_table_voids_the_receipts_that_promise_rows(table, outsider):
     assert state() == ([1, 2, 3], [])
 
 
+@WITH_HIVE
 def test_a_voided_receipt_is_still_the_last_one(table):
     assert table.warehouse.last_receipts("things") == []
     rebuild(table, {1: {"n": [1]}, 2: {"n": [2]}})
