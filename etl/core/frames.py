@@ -1,5 +1,6 @@
 """Between Arrow tables and pandas DataFrames, with no value altered. Both are imported on use."""
 
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from etl.core.errors import EtlError
@@ -22,7 +23,7 @@ def to_arrow(rows: Any) -> "pyarrow.Table":
     import pyarrow
 
     if isinstance(rows, pyarrow.Table):
-        return rows
+        return _with_narrow_decimals(rows)
     import pandas
 
     if not isinstance(rows, pandas.DataFrame):
@@ -32,7 +33,9 @@ def to_arrow(rows: Any) -> "pyarrow.Table":
     if named := [name for name in rows.index.names if name is not None and name not in rows]:
         rows = rows.reset_index(named)
     try:
-        table = pyarrow.Table.from_pandas(rows, preserve_index=False)
+        table = pyarrow.Table.from_pandas(
+            _with_long_integers_as_decimals(rows), preserve_index=False
+        )
     except (pyarrow.ArrowException, ValueError, OverflowError) as error:
         cause = ". ".join(map(str, error.args))
         raise EtlError(f"The DataFrame cannot be loaded: {cause}.") from None
@@ -44,4 +47,40 @@ def to_arrow(rows: Any) -> "pyarrow.Table":
         elif pyarrow.types.is_null(field.type):
             field = field.with_type(pyarrow.string())
         fields.append(field)
-    return table.cast(pyarrow.schema(fields))
+    return _with_narrow_decimals(table.cast(pyarrow.schema(fields)))
+
+
+def _with_long_integers_as_decimals(frame: "pandas.DataFrame") -> "pandas.DataFrame":
+    """Arrow takes Python's integers only up to 64 bits."""
+    import pandas
+
+    frame = frame.copy(deep=False)
+    for name, column in frame.items():
+        is_whole = column.dtype == object and pandas.api.types.infer_dtype(column) == "integer"
+        if is_whole and not column.dropna().between(-(2**63), 2**63 - 1).all():
+            frame[name] = column.map(lambda n: Decimal(int(n)), na_action="ignore")
+    return frame
+
+
+def _with_narrow_decimals(table: "pyarrow.Table") -> "pyarrow.Table":
+    """DuckDB would read a decimal of more than 38 digits as a float."""
+    import pyarrow
+
+    for place, field in enumerate(table.schema):
+        if not has_wide_decimals(field.type):
+            continue
+        try:
+            narrow = table[place].cast(pyarrow.decimal128(38, min(field.type.scale, 38)))
+        except (pyarrow.ArrowException, AttributeError):
+            raise EtlError(
+                f"The column {field.name} is {field.type}, and a decimal may have at most 38 "
+                "digits. Cast it to a smaller decimal, or to text."
+            ) from None
+        table = table.set_column(place, field.name, narrow)
+    return table
+
+
+def has_wide_decimals(kind: "pyarrow.DataType") -> bool:
+    """Whether it is or holds a decimal of more than 38 digits."""
+    members = (kind.field(place).type for place in range(kind.num_fields))
+    return getattr(kind, "precision", 0) > 38 or any(map(has_wide_decimals, members))

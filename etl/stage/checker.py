@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from etl.core import duck
+from etl.core import duck, parquet_types
 from etl.core.errors import CheckFailed, EtlError, one_line
 from etl.core.log import log
 from etl.engine.definition import label
@@ -62,6 +62,7 @@ class Checker:
         """Write the rows as Parquet, and return a SELECT of that file."""
         longest = max(self._tables, key=lambda table: table.size / max(table.rows, 1))
         options = f"FORMAT parquet, USE_TMP_FILE false, {row_group(longest.size, longest.rows)}"
+        rows = parquet_types.exact(self._db, rows)
         # Threads would shuffle groups, reorder sums and move the bounds of row groups, and equal
         # inputs must give equal files.
         self._db.execute("SET threads = 1")

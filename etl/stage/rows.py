@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from etl.core import duck, frames
+from etl.core import duck, frames, parquet_types
 from etl.engine.project_files import note_file, note_files_in_query
 from etl.storage.files import File
 
@@ -53,9 +53,9 @@ class Rows:
 
     def stored(self, engine: duck.Connection, scratch: Path) -> "Rows":
         """A copy in a file, for rows that are read several times, or later."""
-        path = new_file(scratch)
+        path, rows = new_file(scratch), parquet_types.exact(engine, self.subquery)
         # Larger row groups of long rows would take much memory.
-        engine.execute(f"COPY {self.subquery} TO {duck.literal(str(path))} (ROW_GROUP_SIZE 30000)")
+        engine.execute(f"COPY (\n{rows}\n) TO {duck.literal(str(path))} (ROW_GROUP_SIZE 30000)")
         return scan(path)
 
 

@@ -12,6 +12,7 @@ from etl.sources import tables
 from etl.sources.tables import Column, Spelling
 from etl.stage import Check, not_null, satisfies, unique
 
+# TLC publishes amounts as floats, so each is rounded to cents.
 _MONEY = "DECIMAL(12,2)"
 # A spreadsheet writes 12/1/20, and R and databases write a word for no value.
 _NULLS = ("NA", "NULL", r"\N")
@@ -20,12 +21,12 @@ _SPELLING = Spelling(first_year=2000, nulls=_NULLS, local_times=True)
 
 
 def _optional(kind: str, *names: str, sql: str | None = None) -> Column:
-    return Column(kind, list(names), required=False, sql=sql)
+    return Column(kind, list(names), required=False, sql=sql, round=True)
 
 
 def _time(event: str) -> Column:
     prefixes = ("tpep_", "lpep_", "trip_", "")
-    return Column("TIMESTAMP", [f"{prefix}{event}_datetime" for prefix in prefixes])
+    return Column("TIMESTAMP", [f"{prefix}{event}_datetime" for prefix in prefixes], round=True)
 
 
 _TRIPS = {
@@ -39,14 +40,14 @@ _TRIPS = {
     "pickup_location_id": _optional("INTEGER", "PULocationID"),
     "dropoff_location_id": _optional("INTEGER", "DOLocationID"),
     "payment_type": _optional("INTEGER"),
-    "fare_amount": Column(_MONEY, ["Fare_Amt"]),
+    "fare_amount": Column(_MONEY, ["Fare_Amt"], round=True),
     "extra": _optional(_MONEY, "surcharge"),
     "mta_tax": _optional(_MONEY),
     "tip_amount": _optional(_MONEY, "Tip_Amt"),
     "tolls_amount": _optional(_MONEY, "Tolls_Amt"),
     "improvement_surcharge": _optional(_MONEY),
     "congestion_surcharge": _optional(_MONEY),
-    "total_amount": Column(_MONEY, ["Total_Amt"]),
+    "total_amount": Column(_MONEY, ["Total_Amt"], round=True),
 }
 # These join the table with the first month that has them.
 _OCCASIONAL = {

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from etl.core import duck
+from etl.core import duck, parquet_types
 from etl.core.errors import EtlError
 from etl.stage.rows import Rows
 from etl.warehouse.schema import Schema, check_names, portable_type, spelled
@@ -137,7 +137,11 @@ def _converted(column: str, found: str, kind: str, guard: bool) -> str:
     value = f"given.{duck.name(column)}"
     if found.endswith("]") or found.startswith(("STRUCT", "MAP")):
         value = f"to_json({value})"
-    if found != kind:
+    if found in ("HUGEINT", "UHUGEINT"):
+        value = parquet_types.as_widest_integer(value, column)
+    elif found in ("TIMESTAMP_NS", "TIMESTAMPTZ_NS"):
+        value = _whole_microseconds(value, column)
+    elif found != kind:
         value = f"CAST({value} AS {kind})"
     if kind not in _UNFIT or not guard:
         return value
@@ -147,3 +151,15 @@ def _converted(column: str, found: str, kind: str, guard: bool) -> str:
         f"Nothing was loaded. {remedy} in the query, or quarantine those rows."
     )
     return f"CASE WHEN {test.format(value)} THEN error({duck.literal(message)}) ELSE {value} END"
+
+
+def _whole_microseconds(value: str, column: str) -> str:
+    message = (
+        f"The column {column} holds nanoseconds, which not every warehouse can store. Nothing was "
+        'loaded. To round them, declare it as etl.Column("TIMESTAMP", round=True), or cast it to '
+        "TIMESTAMP in the query."
+    )
+    return (
+        f"CASE WHEN epoch_ns({value}) % 1000 <> 0 THEN error({duck.literal(message)}) "
+        f"ELSE CAST({value} AS TIMESTAMP) END"
+    )

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
@@ -11,6 +12,8 @@ from etl.core.errors import EtlError
 from etl.warehouse.schema import DECIMAL, Schema
 
 CHUNK_ROWS = 50_000
+# A server's sum of integers may have more than 38 digits.
+_WIDE_INTEGER = pa.decimal256(76, 0)
 
 _TYPES = {
     "BOOLEAN": pa.bool_(),
@@ -66,7 +69,10 @@ def fetched(
 
 
 def uniform(table: pa.Table) -> pa.Table:
-    """Whole numbers as int64, decimals with 38 digits, times in UTC microseconds with no zone."""
+    """Whole numbers as int64, decimals with 38 digits, times in UTC microseconds with no zone.
+
+    A column keeps its own type if one of its values would not fit.
+    """
     return pa.table([_uniform(column) for column in table.columns], names=table.column_names)
 
 
@@ -79,9 +85,15 @@ def _array(values: Sequence[Any], kind: str) -> pa.Array:
             return inferred.cast(pa.decimal128(38, inferred.type.scale))
         return pa.array(values, arrow_type(kind))
     except (ValueError, TypeError, OverflowError):
+        if kind.startswith("DECIMAL") and all(map(_is_whole, values)):
+            return pa.array([None if v is None else int(v) for v in values], _WIDE_INTEGER)
         # A quotient with more than 38 digits, or a type that only this warehouse has.
         convert = float if kind.startswith("DECIMAL") else str
         return pa.array([None if value is None else convert(value) for value in values])
+
+
+def _is_whole(value: Decimal | None) -> bool:
+    return value is None or (value.is_finite() and value == int(value) and value.adjusted() < 76)
 
 
 def _uniform(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -89,10 +101,11 @@ def _uniform(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_integer(kind) or (pa.types.is_decimal(kind) and kind.scale == 0):
         with contextlib.suppress(pa.ArrowInvalid):
             return column.cast(pa.int64())
-    if pa.types.is_decimal(kind):
+    if pa.types.is_decimal(kind) and kind != _WIDE_INTEGER:
         return column.cast(pa.decimal128(38, kind.scale))
     if pa.types.is_floating(kind):
         return column.cast(pa.float64())
     if pa.types.is_timestamp(kind):
-        return column.cast(pa.timestamp("us"), safe=False)
+        with contextlib.suppress(pa.ArrowInvalid):
+            return column.cast(pa.timestamp("us"))
     return column.cast(pa.string()) if pa.types.is_null(kind) else column

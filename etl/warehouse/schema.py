@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from etl.core.errors import EtlError
+from etl.core.parquet_types import WIDEST_INTEGER
 
 # Column names with their types, in order. The types are these, by DuckDB's names: BOOLEAN,
 # SMALLINT, INTEGER, BIGINT, DOUBLE, DECIMAL(p,s), VARCHAR, DATE and TIMESTAMP (microseconds).
@@ -21,7 +22,8 @@ _WIDENED = {
     "USMALLINT": "INTEGER",
     "UINTEGER": "BIGINT",
     "UBIGINT": "DECIMAL(20,0)",
-    "HUGEINT": "DECIMAL(38,0)",
+    "HUGEINT": WIDEST_INTEGER,
+    "UHUGEINT": WIDEST_INTEGER,
     "FLOAT": "DOUBLE",
 }
 _UNFIT_NAME = re.compile(r"[\x00-\x1f\U00010000-\U0010ffff]|\s$|^_etl_|^$", re.IGNORECASE)

@@ -47,8 +47,8 @@ def test_integers():
 def test_amounts():
     good = {"1,234.5": "1234.5", "$5.25": "5.25", "-$5": "-5", "$-5": "-5", "(7.10)": "-7.1"}
     good |= {"\u22122.5": "-2.5", "2.5-": "-2.5", ".5": ".5", "1'234.5": "1234.5", "1e2": "100"}
-    good |= {"12,34,567.00": "1234567", "0.126": "0.13"}
-    bad = ["NaN", "inf", "123456789.0", "5%", "1.2.3", "(-5)", "$"]
+    good |= {"12,34,567.00": "1234567", "0.120": "0.12"}
+    bad = ["NaN", "inf", "123456789.0", "5%", "1.2.3", "(-5)", "$", "0.126"]
     cases = {text: Decimal(value) for text, value in good.items()} | dict.fromkeys(bad, "bad")
     pairs("DECIMAL(10,2)", cases)
 
@@ -236,3 +236,66 @@ def test_a_stray_mark_does_not_turn_decimals_into_thousands():
 def test_local_times_stay_as_they_are_written():
     cases = {"2024-02-13T21:05:00-05:00": datetime(2024, 2, 13, 21, 5)}
     pairs("TIMESTAMP", cases, local_times=True)
+
+
+NOISE = {
+    "12.300000000000001": "12.30",
+    "-0.09999999999999432": "-0.10",
+    "5.551115123125783e-17": "0",
+    "1.230000000000000071e+01": "12.30",
+    "1234567890.1200001": "1234567890.12",
+    "1.5000": "1.5",
+    "125e-2": "1.25",
+}
+DIGITS = ["0.004", "4e-3", "0.0000001", "9.999", "100000000.0001", "123456789012345.678", ".005"]
+
+
+@pytest.mark.parametrize("other", ["7", "$1,234.5"])
+def test_a_decimal_takes_a_floats_noise_and_drops_no_digit(other):
+    cases = {text: Decimal(value) for text, value in NOISE.items()} | dict.fromkeys(DIGITS, "bad")
+    assert typed("DECIMAL(20,2)", [*cases, other])[:-1] == list(cases.values())
+
+
+def test_plain_numbers_and_decimal_commas_drop_no_digit():
+    assert typed("DECIMAL(10,2)", ["0.004", "12.300000000000001"]) == ["bad", Decimal("12.3")]
+    assert typed("DECIMAL(10,2)", ["0,004", "1.234,50"]) == ["bad", Decimal("1234.5")]
+    assert typed("HUGEINT", ["9" * 38, "1" + "0" * 38]) == [10**38 - 1, "bad"]
+
+
+def test_a_column_may_ask_for_rounding_and_the_reason_says_so():
+    rounded = Column("DECIMAL(10,2)", round=True)
+    assert typed(rounded, ["0.004", "0.126", "$0.005"]) == [0, Decimal("0.13"), Decimal("0.01")]
+    table = table_of(x=["0.004"]).typed({"x": "DECIMAL(10,2)"})
+    [(reason,)] = duckdb.sql(f"SELECT _fault FROM ({table.sql})").fetchall()
+    assert reason.endswith('etl.Column("DECIMAL(10,2)", round=True)')
+
+
+@pytest.mark.parametrize("zone", ["", "Z"])
+def test_a_time_drops_no_digit(zone):
+    times = [f"2024-02-13T21:05:00.{part}{zone}" for part in ("1234560", "1234561")]
+    moment = datetime(2024, 2, 13, 21, 5, 0, 123456)
+    assert typed("TIMESTAMP", times) == [moment, "bad"]
+    assert typed(Column("TIMESTAMP", round=True), times) == [moment, moment]
+
+
+@pytest.mark.parametrize(
+    ("values", "kind", "expected"),
+    [
+        ("[0.004, 0.1::DOUBLE + 0.2, 2.5]", "DECIMAL(10,2)", ["bad", "0.30", "2.50"]),
+        ("[0.004::DOUBLE, 0.126]", Column("DECIMAL(10,2)", round=True), ["0.00", "0.13"]),
+        ("[1e22]", "DECIMAL(38,2)", ["1e22"]),
+        ("[0.1::DOUBLE, 1e17, 'nan']", "DECIMAL(38,20)", ["0.1", "1e17", "bad"]),
+        ("[0.1::FLOAT]", "DECIMAL(12,10)", ["0.1"]),
+        ("[1.230, 1.234]", "DECIMAL(10,2)", ["1.23", "bad"]),
+    ],
+)
+def test_a_typed_number_drops_no_digit(values, kind, expected, tmp_path):
+    duckdb.sql(f"SELECT unnest({values}) AS x").write_parquet("f")
+    found = outcome(tables.read("f", tmp_path).typed({"x": kind}))
+    assert found == [value if value == "bad" else Decimal(value) for value in expected]
+
+
+def test_a_typed_time_drops_no_digit(tmp_path):
+    duckdb.sql("SELECT make_timestamp_ns(unnest([1000, 1001])) AS x").write_parquet("f")
+    found = outcome(tables.read("f", tmp_path).typed({"x": "TIMESTAMP"}))
+    assert found == [datetime(1970, 1, 1, microsecond=1), "bad"]

@@ -7,13 +7,12 @@ from typing import Protocol
 
 from etl.core import duck
 from etl.core.errors import EtlError
-from etl.sources.tables import spelling
+from etl.sources.tables import precision, spelling
 from etl.sources.tables.columns import Column
 from etl.sources.tables.spelling import Spelling, let
 from etl.sources.tables.survey import Survey
 
 _INTEGER = re.compile(r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT)")
-_DECIMAL = re.compile(r"DECIMAL\((\d+),(\d+)\)")
 _MOMENT = re.compile(r"DATE|TIMESTAMP[\w ]*")
 _FLOATS = ("FLOAT", "DOUBLE")
 # Past this many columns, planning a query for each costs more than a copy of them.
@@ -42,7 +41,7 @@ class _Cast:
     raw: str
     found: str
     kind: str
-    usually: str | None
+    column: Column
     # SQL for the typed value, for whether the file has a value, and for a cheap sign of doubt.
     value: str = ""
     present: str = ""
@@ -55,6 +54,17 @@ class _Cast:
     @property
     def is_whole(self) -> bool:
         return bool(_INTEGER.fullmatch(self.kind))
+
+    @property
+    def scale(self) -> int | None:
+        """The decimals that a number may have, unless any more are rounded."""
+        size = precision.decimal_size(self.kind)
+        return size[1] if size and not self.column.round else None
+
+    @property
+    def second_digits(self) -> int | None:
+        """The same for the seconds of a time."""
+        return None if self.column.round else precision.second_digits(self.kind)
 
 
 def apply(
@@ -75,7 +85,7 @@ def apply(
     with duck.connect(table.scratch, shared=True) as db:
         has = [kind for _, kind, *_ in db.execute(f"DESCRIBE {rows}").fetchall()]
         casts = [
-            _Cast(found[name] or name, f"r{n}", has[n], _type(db, name, column), column.usually)
+            _Cast(found[name] or name, f"r{n}", has[n], _type(db, name, column), column)
             for n, (name, column) in enumerate(wanted.items())
         ]
         texts = []
@@ -135,7 +145,7 @@ def _type(db: duck.Connection, name: str, column: Column) -> str:
 
 
 def _is_number(kind: str) -> bool:
-    return kind in _FLOATS or bool(_INTEGER.fullmatch(kind) or _DECIMAL.fullmatch(kind))
+    return kind in _FLOATS or bool(_INTEGER.fullmatch(kind) or precision.decimal_size(kind))
 
 
 def _from_typed(cast: _Cast) -> None:
@@ -148,24 +158,58 @@ def _from_typed(cast: _Cast) -> None:
         value = f"CASE WHEN {raw} = trunc({raw}) THEN {value} END"
     elif cast.kind == "BOOLEAN" and _is_number(cast.found):
         value = f"CASE WHEN {raw} IN (0, 1) THEN {value} END"
-    elif (decimal := _DECIMAL.fullmatch(cast.kind)) and cast.found in _FLOATS:
-        # A comparison is much cheaper than the cast. NaN is greater than any number in DuckDB.
-        cast.doubt = f"abs({raw}) >= 9e{int(decimal[1]) - int(decimal[2]) - 1}"
+    elif precision.decimal_size(cast.kind) and _is_number(cast.found):
+        value = _decimal_of_number(cast)
+    elif (kept := cast.second_digits) is not None and kept < (
+        precision.second_digits(cast.found) or 0
+    ):
+        # The comparison is the quick test. It can fail for a type with a zone and no finer digits.
+        is_same = f"TRY_CAST({value} AS {cast.found}) = {raw}"
+        is_finer = precision.has_finer_seconds(f"{raw}::VARCHAR", kept)
+        value = f"CASE WHEN {is_same} OR NOT {is_finer} THEN {value} END"
     cast.value, cast.present = _finite(value, cast.kind), f"{raw} IS NOT NULL"
+
+
+def _decimal_of_number(cast: _Cast) -> str:
+    """By way of its text where need be: DuckDB makes 0.100000000000000009 of the float 0.1."""
+    raw, direct = cast.raw, f"TRY_CAST({cast.raw} AS {cast.kind})"
+    digits, scale = precision.decimal_size(cast.kind) or (0, 0)
+    by_text = let("n", f"{raw}::VARCHAR", _number("n", cast))
+    if cast.found not in _FLOATS:
+        _, has = precision.decimal_size(cast.found) or (0, 0)
+        return direct if has <= scale else by_text
+    if cast.found == "FLOAT" or digits > precision.DOUBLE_DIGITS:
+        return by_text
+    if cast.scale is not None:
+        return f"CASE WHEN {direct}::DOUBLE = {raw} THEN {direct} ELSE {by_text} END"
+    # A comparison is much cheaper than the cast. NaN is greater than any number in DuckDB.
+    cast.doubt = f"abs({raw}) >= 9e{digits - scale - 1}"
+    return direct
+
+
+def _number(plain: str, cast: _Cast) -> str:
+    """The value of a plain number's text, unless its type would drop digits."""
+    value = f"TRY_CAST({plain} AS {cast.kind})"
+    if cast.is_whole:
+        return f"CASE WHEN {spelling.matches(plain, spelling.EXACT_INTEGER)} THEN {value} END"
+    if cast.scale is not None:
+        return f"CASE WHEN {precision.fits_scale(plain, cast.scale)} THEN {value} END"
+    return value
 
 
 def _finite(value: str, kind: str) -> str:
     """NULL for what other databases cannot hold."""
     if kind in _FLOATS:
         return f"CASE WHEN isfinite({value}) THEN {value} END"
-    if _MOMENT.fullmatch(kind) and kind != "TIMESTAMP_NS":
+    if kind.endswith("HUGEINT"):
+        return f"CASE WHEN TRY_CAST({value} AS DECIMAL(38,0)) IS NOT NULL THEN {value} END"
+    if _MOMENT.fullmatch(kind) and not kind.endswith("_NS"):
         years = "BETWEEN '0001-01-01' AND '9999-12-31 23:59:59.999999'"
         return f"CASE WHEN {value} {years} THEN {value} END"
     return value
 
 
 def _from_text(casts: list[_Cast], survey: Survey, *, is_json: bool) -> None:
-    stated = survey.stated
     numbers = [cast for cast in casts if cast.is_number]
     moments = [cast for cast in casts if _MOMENT.fullmatch(cast.kind)]
     patterns = {cast.raw: spelling.PLAIN_MOMENT for cast in moments}
@@ -176,33 +220,63 @@ def _from_text(casts: list[_Cast], survey: Survey, *, is_json: bool) -> None:
     marks = survey.marks(marked, plain, is_json=is_json)
     orders = survey.orders(
         {cast.raw: cast.label for cast in moments if cast.raw not in plain},
-        {cast.raw: cast.usually for cast in moments if cast.usually},
+        {cast.raw: usually for cast in moments if (usually := cast.column.usually)},
     )
+    too_precise = _too_precise(casts, survey)
     for cast in casts:
         raw, kind, text = cast.raw, cast.kind, survey.text(cast.raw)
         direct = f"TRY_CAST({raw} AS {kind})"
+        if cast.scale is not None and raw in too_precise:
+            direct = _number(raw, cast)
         cast.present = f"{text} IS NOT NULL"
-        if raw in plain and marks.get(raw, ".") == ".":
-            cast.value = _finite(direct, kind) if kind in _FLOATS else direct
+        is_direct = raw in plain and marks.get(raw, ".") == "."
+        if is_direct:
+            cast.value = _finite(direct, kind) if cast.is_number else direct
             cast.present = f"{raw} IS NOT NULL"
-            continue
-        if cast.is_number:
-            survey.require_one_currency(raw, cast.label)
-            value = spelling.number(text, marks[raw], kind, whole=cast.is_whole)
-            simple = patterns[raw] if marks[raw] == "." else r"-?\d+"
-        elif raw in orders:
-            zoned = kind != "DATE" and not stated.local_times
-            moment = spelling.moment(text, orders[raw], stated.first_year, zoned=zoned)
-            usual = spelling.moment_like(survey.first(raw), raw, orders[raw])
-            value, simple = f"TRY_CAST(coalesce({usual}, {moment}) AS {kind})", patterns[raw]
+        elif raw in patterns:
+            if cast.is_number:
+                survey.require_one_currency(raw, cast.label)
+                value = let("n", spelling.plain_number(text, marks[raw]), _number("n", cast))
+            else:
+                value = _moment(cast, orders[raw], survey)
+            quick = survey.fits(raw, r"-?\d+" if marks.get(raw) == "," else patterns[raw])
+            value = f"CASE WHEN {quick} THEN {direct} WHEN {raw} IS NOT NULL THEN {value} END"
+            cast.value = let("x", value, _finite("x", kind))
         else:
             cast.value = spelling.time(text) if kind == "TIME" else f"TRY_CAST({text} AS {kind})"
-            continue
-        quick = survey.fits(raw, simple)
-        value = f"CASE WHEN {quick} THEN {direct} WHEN {raw} IS NOT NULL THEN {value} END"
-        cast.value = let("x", value, _finite("x", kind))
+        if cast.second_digits is not None and raw in too_precise:
+            # Only DuckDB's own cast reads nanoseconds.
+            kept = cast.second_digits if is_direct else min(cast.second_digits, 6)
+            is_finer = precision.has_finer_seconds(raw, kept)
+            cast.value = f"CASE WHEN NOT {is_finer} THEN {cast.value} END"
+
+
+def _too_precise(casts: list[_Cast], survey: Survey) -> set[str]:
+    """The columns in which some value may have more decimals than its type."""
+    tests = {}
+    for cast in casts:
+        if cast.scale is not None:
+            tests[cast.raw] = precision.has_more_decimals(cast.raw, cast.scale)
+        elif cast.second_digits is not None:
+            tests[cast.raw] = precision.has_finer_seconds(cast.raw, min(cast.second_digits, 6))
+    return {raw for raw, found in zip(tests, survey.any([*tests.values()]), strict=True) if found}
+
+
+def _moment(cast: _Cast, order: spelling.Order | None, survey: Survey) -> str:
+    stated = survey.stated
+    zoned = cast.kind != "DATE" and not stated.local_times
+    moment = spelling.moment(survey.text(cast.raw), order, stated.first_year, zoned=zoned)
+    usual = spelling.moment_like(survey.first(cast.raw), cast.raw, order)
+    return f"TRY_CAST(coalesce({usual}, {moment}) AS {cast.kind})"
 
 
 def _reason(cast: _Cast) -> str:
-    before, after = f"{cast.label} is '", f"', which is not a valid {cast.kind}"
-    return f"{duck.literal(before)} || left({cast.raw}::VARCHAR, 80) || {duck.literal(after)}"
+    text, why = f"{cast.raw}::VARCHAR", duck.literal(f"', which is not a valid {cast.kind}")
+    if (digits := cast.second_digits if cast.scale is None else cast.scale) is not None:
+        advice = (
+            f"', which has more decimals than {cast.kind} holds. To round it, declare "
+            f'etl.Column("{cast.kind}", round=True)'
+        )
+        why = f"if({precision.looks_too_precise(text, digits)}, {duck.literal(advice)}, {why})"
+    before = duck.literal(f"{cast.label} is '")
+    return f"{before} || left({text}, 80) || {why}"

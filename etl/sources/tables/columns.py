@@ -27,6 +27,8 @@ class Column:
     usually: str | None = None
     # An expression to type in place of the value itself, such as a member of nested JSON.
     sql: str | None = None
+    # Round a number or a time that has more decimals than the type. If not, it is quarantined.
+    round: bool = False
 
     def __post_init__(self) -> None:
         if isinstance(self.aliases, str):

@@ -33,6 +33,8 @@ CURRENCY = r"\p{Sc}"
 PLAIN_INTEGER = r"-?\d+(\.00?)?"
 PLAIN_NUMBER = r"-?\d*\.?\d+"
 PLAIN_MOMENT = r"[12]\d{3}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d+)?)?"
+# 1.23457E+11 is what a spreadsheet leaves of a long id, so it is no integer.
+EXACT_INTEGER = r"[-+]?(\d+(\.0*)?|\d[eE]\+?\d+)"
 
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
 _NUMERIC_DATE = rf"(?i){_WEEKDAY}\d\d?[-/. ]+\d\d?[-/. ]+"
@@ -61,15 +63,11 @@ def is_number(value: str, mark: Mark) -> str:
     return matches(value, rf"{sign}?{amount}|{CURRENCY} ?{sign}{digits}|\({amount}\)|{amount}-")
 
 
-def number(value: str, mark: Mark, kind: str, *, whole: bool) -> str:
+def plain_number(value: str, mark: Mark) -> str:
+    """The number with no grouping or currency, and with a point for its decimal mark."""
     signed = _replace(_replace("v", r"^\((.*)\)$|^(.*)-$", r"-\1\2"), "\u2212", "-")
     bare = f"replace({_replace(signed, f'[^-+0-9eE{mark}]', '')}, ',', '.')"
-    cast = f"TRY_CAST(n AS {kind})"
-    if whole:
-        # 1.23457E+11 is what a spreadsheet leaves of a long id, so it is no integer.
-        exact = matches("n", r"[-+]?(\d+(\.0*)?|\d[eE]\+?\d+)")
-        cast = f"CASE WHEN {exact} THEN {cast} END"
-    return let("v", value, f"CASE WHEN {is_number('v', mark)} THEN {let('n', bare, cast)} END")
+    return let("v", value, f"CASE WHEN {is_number('v', mark)} THEN {bare} END")
 
 
 def needs_order(value: str) -> str:
