@@ -80,7 +80,7 @@ class SqlTask(StageTask):
                 paths = [target.path]
             else:
                 raise EtlError(f"{self.task_family} reads files, and {target} is not one.")
-            table = tables.read(paths, self.scratch, tables.names(columns))
+            table = tables.read(paths, self.scratch, tables.names(columns), self.spelling)
             is_staged = isinstance(target, File) and not isinstance(target, Raw)
             is_typed = is_staged and target.path.suffix == ".parquet"
             found.append(table if is_typed else table.typed(columns, self.spelling))

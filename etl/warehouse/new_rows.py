@@ -28,7 +28,9 @@ def is_staged(target: Any) -> bool:
 def of_files(
     targets: Sequence[Any], columns: Declaration, spelling: tables.Spelling | None, scratch: Path
 ) -> NewRows:
-    read = [tables.read(target.path, scratch, tables.names(columns)) for target in targets]
+    read = [
+        tables.read(target.path, scratch, tables.names(columns), spelling) for target in targets
+    ]
     typed = [
         table if is_staged(target) and not columns else table.typed(columns, spelling)
         for target, table in zip(targets, read, strict=True)
@@ -56,7 +58,7 @@ def of_batches(
         return table.typed({**wanted, **deletions}, spelling)
 
     paths = [batch.path for batch in batches]
-    found = tables.read_each(paths, scratch, tables.names(columns), typed)
+    found = tables.read_each(paths, scratch, tables.names(columns), typed, spelling)
     if are_the_first and (filled := [table for table in untyped if table.rows]):
         # A name that no batch has is more likely a typing mistake than a field that is always NULL.
         everything = {name: kind for table in filled for name, kind in table.columns.items()}

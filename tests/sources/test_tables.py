@@ -2,8 +2,6 @@ import csv
 import gzip
 import io
 import json
-import tempfile
-from pathlib import Path
 
 import duckdb
 import pytest
@@ -13,26 +11,7 @@ from hypothesis import strategies as st
 from etl import EtlError
 from etl.sources import tables
 from etl.sources.tables import text
-
-
-def read(content, expect=()):
-    folder = Path(tempfile.mkdtemp(dir=".")).absolute()
-    path = folder / ".edition.tmp"
-    path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return tables.read(path, folder, expect)
-
-
-def rows(table, columns="* EXCLUDE (_file, _row, _fault)"):
-    found = duckdb.sql(f"SELECT {columns} FROM ({table.sql})").fetchall()
-    assert len(found) == table.rows
-    return found
-
-
-def originals(table):
-    places = f"(FROM ({table.sql}) WHERE _fault IS NOT NULL)"
-    found = duckdb.sql(f"SELECT _row, original FROM ({table.originals(places)})").fetchall()
-    return {row: json.loads(original) for row, original in found}
-
+from tests.sources.reading import originals, read, rows
 
 CLEAN = "id,zone,note\n007,N/A,café\n2,NA,\n"
 OBJECTS = [{"id": "007", "zone": "N/A", "note": "café"}, {"id": 2, "zone": "NA"}]
@@ -88,14 +67,17 @@ def test_decimal_commas_are_not_separators():
     assert rows(read("amount\n1,5\n2,5\n", ["amount"])) == [("1,5",), ("2,5",)]
 
 
+PAD = ". To read the missing ones as NULL, state etl.Spelling(pad_short_rows=True)"
+
+
 def test_rows_are_numbered_as_in_a_spreadsheet_and_misfits_keep_their_text():
     table = read('Title\na,b,c\n1,"x\ny",2\n\n3,4\n5,6,7,8\n9,9,9\nlast')
     assert rows(table, "a, _row, _fault") == [
         ("1", 3, None),
-        (None, 5, "the header has 3 fields and this row has 2"),
+        (None, 5, "the header has 3 fields and this row has 2" + PAD),
         (None, 6, "the header has 3 fields and this row has 4"),
         ("9", 7, None),
-        (None, 8, "the header has 3 fields and this row has 1"),
+        (None, 8, "the header has 3 fields and this row has 1" + PAD),
     ]
     assert originals(table) == {5: {"_text": "3,4"}, 6: {"_text": "5,6,7,8"}, 8: {"_text": "last"}}
 

@@ -1,4 +1,4 @@
-"""The one reader of users' tables: CSV, JSON and Parquet, as people really save them."""
+"""The one reader of users' tables: CSV, JSON, Parquet and xlsx, as people really save them."""
 
 from etl.sources.tables.arrow import to_arrow
 from etl.sources.tables.columns import DELETED, Column, names, snake_case

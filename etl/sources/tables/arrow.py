@@ -22,7 +22,7 @@ def to_arrow(
     import pyarrow
 
     with tempfile.TemporaryDirectory() as folder, duck.connect(Path(folder)) as db:
-        table = read(paths, Path(folder), names(columns or {}))
+        table = read(paths, Path(folder), names(columns or {}), spelling)
         if columns:
             table = table.typed(columns, spelling)
         if not table.columns:

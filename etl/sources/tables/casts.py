@@ -7,7 +7,7 @@ from typing import Protocol
 
 from etl.core import duck
 from etl.core.errors import EtlError
-from etl.sources.tables import precision, spelling
+from etl.sources.tables import json_numbers, precision, spelling
 from etl.sources.tables.columns import Column
 from etl.sources.tables.spelling import Spelling, let
 from etl.sources.tables.survey import Survey
@@ -30,6 +30,8 @@ class _Source(Protocol):
     def scratch(self) -> Path: ...
     @property
     def is_json(self) -> bool: ...
+    @property
+    def has_native_numbers(self) -> bool: ...
 
 
 @dataclass
@@ -77,7 +79,7 @@ def apply(
     """The wanted columns' types, a SELECT of them and the `others`, and `is_spelling_inferred`."""
     inferred: set[str] = set()
     picks = "".join(
-        f"{_pick(found[name], column)} AS r{number}, "
+        f"{_pick(found[name], column, is_json=table.is_json)} AS r{number}, "
         for number, (name, column) in enumerate(wanted.items())
     )
     picks += "".join(f"{duck.name(column)} AS o{n}, " for n, column in enumerate(others.values()))
@@ -103,7 +105,7 @@ def apply(
                 db.execute(f"CREATE TABLE t AS SELECT {narrow}, _row FROM ({rows})")
                 surveyed = "FROM t"
             survey = Survey(db, surveyed, table.name, stated, inferred)
-            _from_text(texts, survey, is_json=table.is_json)
+            _from_text(texts, survey, are_native=table.has_native_numbers or table.is_json)
             # Column by column, DuckDB casts each distinct text once. Row by row it would not.
             faulty = survey.any([f"{c.value} IS NULL AND {c.raw} IS NOT NULL" for c in texts])
             for cast, has_faults in zip(texts, faulty, strict=True):
@@ -124,10 +126,15 @@ def apply(
     return {name: cast.kind for name, cast in zip(wanted, casts, strict=True)}, sql, bool(inferred)
 
 
-def _pick(name: str | None, column: Column) -> str:
+def _pick(name: str | None, column: Column, *, is_json: bool) -> str:
     if name is None:
         return "NULL::VARCHAR"
-    return let("value", duck.name(name), f"({column.sql})") if column.sql else duck.name(name)
+    if not column.sql:
+        return duck.name(name)
+    value = duck.name(name)
+    if is_json and "->>" in column.sql and re.match(r"(?i)\s*(dec|numeric)", column.type):
+        value = json_numbers.as_text(value)
+    return let("value", value, f"({column.sql})")
 
 
 def _type(db: duck.Connection, name: str, column: Column) -> str:
@@ -209,7 +216,7 @@ def _finite(value: str, kind: str) -> str:
     return value
 
 
-def _from_text(casts: list[_Cast], survey: Survey, *, is_json: bool) -> None:
+def _from_text(casts: list[_Cast], survey: Survey, *, are_native: bool) -> None:
     numbers = [cast for cast in casts if cast.is_number]
     moments = [cast for cast in casts if _MOMENT.fullmatch(cast.kind)]
     patterns = {cast.raw: spelling.PLAIN_MOMENT for cast in moments}
@@ -217,7 +224,7 @@ def _from_text(casts: list[_Cast], survey: Survey, *, is_json: bool) -> None:
         patterns[cast.raw] = spelling.PLAIN_INTEGER if cast.is_whole else spelling.PLAIN_NUMBER
     plain = survey.plain(patterns)
     marked = {c.raw: c.label for c in numbers if not (c.is_whole and c.raw in plain)}
-    marks = survey.marks(marked, plain, is_json=is_json)
+    marks = survey.marks(marked, plain, are_native=are_native)
     orders = survey.orders(
         {cast.raw: cast.label for cast in moments if cast.raw not in plain},
         {cast.raw: usually for cast in moments if (usually := cast.column.usually)},

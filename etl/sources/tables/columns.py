@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from etl.core.errors import EtlError
@@ -67,15 +67,29 @@ def unused(name: str, taken: Iterable[str]) -> str:
     return next(n for n in (name, *numbered) if n.lower() not in lowered)
 
 
-def usable(header: Sequence[str], file: str) -> list[str]:
+def snake_names(columns: Mapping[str, int], taken: Collection[str]) -> dict[str, str]:
+    """The snake_case names of columns at these places. Of `_id` and `id`, the latter stays `id`."""
+    plain = {name: snake_case(name) or f"column_{place}" for name, place in columns.items()}
+    chosen: dict[str, str] = {}
+    for name in sorted(columns, key=lambda name: (name.lower() != plain[name], name[0] == "_")):
+        chosen[name] = unused(plain[name], [*taken, *chosen.values()])
+    return {name: chosen[name] for name in columns}
+
+
+def usable(header: Sequence[str], file: str, *, number_repeats: bool = False) -> list[str]:
     """A header's names, fit for SQL."""
     if len(header) > MAX_COLUMNS:
         raise EtlError(f"{file} has more than {MAX_COLUMNS:,} columns, which is the limit.")
+    given = [" ".join(cell.replace("\0", "").split()) for cell in header]
     found: dict[str, str] = {}
-    for number, cell in enumerate(header, 1):
-        name = " ".join(cell.replace("\0", "").split()) or f"column_{number}"
-        name = f"{name}_2" if name.lower() in OWN else name
+    for number, name in enumerate(given, 1):
+        name = f"{name}_2" if name.lower() in OWN else name or f"column_{number}"
         if name.lower() in found:
-            raise EtlError(f"{file} has two columns named {name!r}. Rename or remove one.")
+            if not number_repeats:
+                raise EtlError(
+                    f"{file} has two columns named {name!r}. Rename one, or state "
+                    f"etl.Spelling(number_repeated_names=True) to read the second as {name}_2."
+                )
+            name = unused(name, [*given, *found])
         found[name.lower()] = name
     return list(found.values())

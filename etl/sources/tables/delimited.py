@@ -7,7 +7,7 @@ import csv
 import io
 import itertools
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,56 +17,73 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from etl.core.errors import EtlError
-from etl.sources.tables import footer, text
+from etl.sources.tables import footer, quotes, text
 from etl.sources.tables.layout import Layout, split, trimmed
 
-# Arrow lets a quote run to the end of the file. This last line is then no row of its own.
-_END = "\x04\x03\x04"
 _MAX_MISFITS_IN_A_ROW = 1_000_000
 _ROW_GROUP_BYTES = 16 << 20
+_PAD = "To read the missing ones as NULL, state etl.Spelling(pad_short_rows=True)"
 
 
-def convert(chunks: Iterator[str], layout: Layout, file: str, to: Path) -> int:
-    """Write the data that follows the header, and return the number of rows."""
+def convert(
+    chunks: Iterator[str], layout: Layout, file: str, to: Path, faults: Mapping[int, str]
+) -> int:
+    """Write the data that follows the header, and return the number of rows.
+
+    `faults` has the reasons of rows that are known to be bad, once `chunks` has been read.
+    """
     data = to.with_suffix(".csv")
-    _copy(chunks, data, file)
-    if layout.is_spaced:
-        with (tight := to.with_suffix(".tight")).open("w", encoding="utf-8", newline="") as copy:
+    are_quotes_sound = _copy(chunks, data, layout, file)
+    misquoted = {}
+    if layout.is_spaced or layout.quotes != "doubled":
+        with (usual := to.with_suffix(".usual")).open("w", encoding="utf-8", newline="") as copy:
             csv.writer(copy, delimiter=layout.separator).writerows(_strictly(data, layout, file))
-        tight.replace(data)
-    parser = _Parser(layout, file)
+        usual.replace(data)
+    elif not are_quotes_sound:
+        misquoted = quotes.bad_rows(data, layout, file)
+    parser = _Parser(layout, file, misquoted)
     count = 0
     with pyarrow.parquet.ParquetWriter(to, parser.schema, write_statistics=False) as writer:
         for group in parser.groups(data):
-            writer.write_table(group)
+            writer.write_table(_with_faults(group, faults) if faults else group)
             count += len(group)
-    if parser.doubts_quotes:
-        deque(_strictly(data, layout, file), maxlen=0)
     data.unlink()
     return count
 
 
-def _copy(chunks: Iterator[str], to: Path, file: str) -> None:
-    unbroken, last = 0, ""
-    with to.open("w", encoding="utf-8", newline="") as copy:
+def _copy(chunks: Iterator[str], to: Path, layout: Layout, file: str) -> bool:
+    """Write the text as UTF-8, and return whether its quotes are all in place."""
+    scanner, unfinished = quotes.Scanner(layout.separator), b""
+    with to.open("wb") as copy:
         for chunk in chunks:
-            unbroken = 0 if "\n" in chunk or "\r" in chunk else unbroken + len(chunk)
-            if unbroken > text.MAX_ROW_BYTES:
+            content = unfinished + chunk.encode()
+            end = max(content.rfind(b"\n"), content.rfind(b"\r")) + 1
+            lines, unfinished = content[:end], content[end:]
+            if len(unfinished) > text.MAX_ROW_BYTES:
                 raise text.too_long(file)
-            copy.write(last)
-            last = chunk
-        # Windows' `copy a.csv+b.csv` ends the file with Ctrl-Z.
-        copy.write(last.removesuffix("\x1a") + f"\n{_END}\n")
+            scanner.feed(lines)
+            copy.write(lines)
+        # Windows' `copy a.csv+b.csv` ends the file with Ctrl-Z. A quote that is left open in the
+        # last row runs on into the empty line, and so is seen to span lines.
+        scanner.feed(last := unfinished.removesuffix(b"\x1a") + b"\n\n")
+        copy.write(last)
+    return scanner.is_sound
+
+
+def _with_faults(rows: pa.Table, faults: Mapping[int, str]) -> pa.Table:
+    places = pc.index_in(rows["_row"], pa.array(faults.keys(), pa.int64()))
+    reasons = pc.coalesce(pa.array(faults.values()).take(places), rows["_fault"])
+    return rows.set_column(rows.schema.get_field_index("_fault"), "_fault", reasons)
 
 
 class _Parser:
-    def __init__(self, layout: Layout, file: str) -> None:
+    def __init__(self, layout: Layout, file: str, misquoted: Mapping[int, str]) -> None:
         self._layout = layout
         self._file = file
+        self._misquoted = misquoted
         # Rows that Arrow passed over for their number of fields, by number, with their text.
         self._misfits: deque[tuple[int, str]] = deque()
         self._next_row = layout.header_row + 1
-        self.doubts_quotes = False
         texts = [(name, pa.string()) for name in (*layout.names, "_fault", "_text")]
         self.schema = pa.schema([*texts, ("_row", pa.int64())])
 
@@ -120,7 +137,7 @@ class _Parser:
                 ),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(fields, pa.string()),
-                    null_values=["", _END],
+                    null_values=[""],
                     strings_can_be_null=True,
                     check_utf8=False,
                 ),
@@ -149,21 +166,21 @@ class _Parser:
         if misfits:
             passed_over = pa.array([number for number, _ in misfits])
             numbers = numbers.filter(pc.invert(pc.is_in(numbers, passed_over)))
-        self.doubts_quotes = self.doubts_quotes or any(map(self._may_hold_rows, batch.columns))
 
         named = len(self._layout.names)
         nothing = pa.nulls(len(batch), pa.string())
-        table = pa.Table.from_arrays(
-            [*batch.columns[:named], nothing, nothing, numbers], schema=self.schema
-        )
-        unwanted = _blank(batch.columns[:named])
+        values, beyond = (batch.columns + [nothing] * named)[:named], batch.columns[named:]
+        table = pa.Table.from_arrays([*values, nothing, nothing, numbers], schema=self.schema)
+        unwanted = _blank(values)
         if named > 1:
-            unwanted = pc.or_(unwanted, _headers(batch.columns[:named], self._layout.names))
-        if batch.columns[named:] and not pc.all(tidy := _blank(batch.columns[named:])).as_py():
-            overfull = pc.invert(tidy)
-            rows = zip(*batch.filter(overfull).to_pydict().values(), strict=True)
-            misfits += zip(numbers.filter(overfull).to_pylist(), map(self._join, rows), strict=True)
-            unwanted = pc.or_(unwanted, overfull)
+            unwanted = pc.or_(unwanted, _headers(values, self._layout.written))
+        suspect = pc.is_in(numbers, pa.array(self._misquoted.keys(), pa.int64()))
+        if beyond:
+            suspect = pc.or_(suspect, pc.invert(_blank(beyond)))
+        if suspect.true_count:
+            rows = zip(*batch.filter(suspect).to_pydict().values(), strict=True)
+            misfits += zip(numbers.filter(suspect).to_pylist(), map(self._join, rows), strict=True)
+            unwanted = pc.or_(unwanted, suspect)
         if unwanted.true_count:
             table = table.filter(pc.invert(unwanted))
         if misfits and len(mended := self._mended(misfits)):
@@ -174,16 +191,19 @@ class _Parser:
         """Rows that differ only by empty fields at the end are good. The others have a fault."""
         names, rows = self._layout.names, []
         for number, line in misfits:
-            self.doubts_quotes |= "\n" in line or "\r" in line
             cells = next(iter(split([line], self._layout.separator)), [])
-            if line == _END or not (filled := len(trimmed(cells))):
+            if not (filled := len(trimmed(cells))):
                 continue
-            if filled <= len(names) <= len(cells):
-                row = {name: cell or None for name, cell in zip(names, cells, strict=False)}
+            if number in self._misquoted:
+                row = {"_fault": quotes.FAULT, "_text": self._misquoted[number]}
+            elif filled > len(names):
+                row = {"_fault": _miscount(names, filled), "_text": line}
+            elif len(cells) < len(names) and not self._layout.pads_short_rows:
+                row = {"_fault": f"{_miscount(names, len(cells))}. {_PAD}", "_text": line}
+            elif names[1:] and trimmed(cells) == self._layout.written:
+                continue
             else:
-                found = filled if filled > len(names) else len(cells)
-                fault = f"the header has {len(names)} fields and this row has {found}"
-                row = {"_fault": fault, "_text": line}
+                row = {name: cell for name, cell in zip(names, cells, strict=False) if cell}
             rows.append({**row, "_row": number})
         return pa.Table.from_pylist(rows, self.schema) if rows else self._no_rows()
 
@@ -195,14 +215,9 @@ class _Parser:
         csv.writer(line, delimiter=self._layout.separator).writerow(cells)
         return line.getvalue().removesuffix("\r\n")
 
-    def _may_hold_rows(self, column: pa.StringArray) -> bool:
-        """Whether a value could be whole rows that a stray quote has swallowed."""
-        content = column.buffers()[2].to_pybytes()
-        if b"\n" not in content and b"\r" not in content:
-            return False
-        broken = column.filter(pc.match_substring_regex(column, r"[\r\n]"))
-        separators = pc.max(pc.count_substring(broken, self._layout.separator)).as_py() or 0
-        return _END.encode() in content or separators >= self._layout.width - 1
+
+def _miscount(names: list[str], fields: int) -> str:
+    return f"the header has {len(names)} fields and this row has {fields}"
 
 
 def _blank(columns: list[pa.StringArray]) -> pa.BooleanArray:
@@ -210,11 +225,9 @@ def _blank(columns: list[pa.StringArray]) -> pa.BooleanArray:
     return _all(pc.or_kleene(pc.is_null(column), pc.utf8_is_space(column)) for column in columns)
 
 
-def _headers(columns: list[pa.StringArray], names: list[str]) -> pa.BooleanArray:
+def _headers(columns: list[pa.StringArray], written: list[str]) -> pa.BooleanArray:
     """The rows that repeat the header, as in files that were joined, byte order mark and all."""
     bare = (pc.utf8_trim(column, ' "\ufeff') for column in columns)
-    # A column with no name in the header has been given its number.
-    written = ("" if name == f"column_{n}" else name for n, name in enumerate(names, 1))
     return _all(
         pc.fill_null(pc.equal(cells, name), not name)
         for cells, name in zip(bare, written, strict=True)
@@ -232,12 +245,10 @@ def _strictly(data: Path, layout: Layout, file: str) -> Iterator[list[str]]:
     """The rows, up to a quote that is badly closed: nobody can tell where they are after that."""
     row = layout.header_row + 1
     with data.open(encoding="utf-8", newline="") as lines:
+        rows = split(lines, layout.separator, layout.quotes, strict=True, spaced=layout.is_spaced)
         try:
-            for cells in split(lines, layout.separator, strict=True, spaced=layout.is_spaced):
+            for cells in rows:
                 yield cells
                 row += 1
         except csv.Error:
-            raise EtlError(
-                f"Row {row:,} of {file} has a quote that is not closed at the end of its field. "
-                'Close it, and write a quote within a quoted field twice ("").'
-            ) from None
+            raise quotes.not_closed(row, file) from None

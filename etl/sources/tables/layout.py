@@ -1,6 +1,5 @@
 """Finds a CSV's separator and header."""
 
-import contextlib
 import csv
 import io
 import itertools
@@ -11,6 +10,7 @@ from dataclasses import dataclass
 
 from etl.core.errors import EtlError
 from etl.sources.tables import columns, text
+from etl.sources.tables.spelling import Quotes, Spelling
 
 SEPARATORS = ",;\t|"
 SAMPLE_ROWS = 100
@@ -20,6 +20,8 @@ SAMPLE_ROWS = 100
 class Layout:
     separator: str
     names: list[str]
+    # The names as the header has them.
+    written: list[str]
     # The header's row, counted from 1, and the character at which the data begins.
     header_row: int
     data_start: int
@@ -27,11 +29,14 @@ class Layout:
     width: int
     # A space follows every separator, as in a file typed by hand.
     is_spaced: bool
+    quotes: Quotes
+    pads_short_rows: bool
 
 
 @dataclass(frozen=True)
 class _Row:
     number: int
+    start: int
     end: int
     cells: list[str]
 
@@ -41,10 +46,26 @@ class _Row:
 
 
 def split(
-    lines: Iterable[str], separator: str, *, strict: bool = False, spaced: bool = False
+    lines: Iterable[str],
+    separator: str,
+    quotes: Quotes = "doubled",
+    *,
+    strict: bool = False,
+    spaced: bool = False,
 ) -> Iterable[list[str]]:
     csv.field_size_limit(max(csv.field_size_limit(), 2 * text.MAX_ROW_BYTES))
-    return csv.reader(lines, delimiter=separator, strict=strict, skipinitialspace=spaced)
+    if quotes == "backslash":
+        # Any other backslash stands for itself, as in C:\temp or \N, so it is escaped here.
+        backslash = re.compile(rf'\\([\\"{re.escape(separator)}\r\n])|(\\)')
+        lines = (backslash.sub(r"\\\1\2", line) for line in lines)
+    return csv.reader(
+        lines,
+        delimiter=separator,
+        escapechar="\\" if quotes == "backslash" else None,
+        quoting=csv.QUOTE_NONE if quotes == "none" else csv.QUOTE_MINIMAL,
+        strict=strict,
+        skipinitialspace=spaced,
+    )
 
 
 def trimmed(cells: Sequence[str]) -> list[str]:
@@ -53,55 +74,101 @@ def trimmed(cells: Sequence[str]) -> list[str]:
     return list(cells[:last])
 
 
-def find(start: str, expect: Sequence[str], file: str) -> Layout:
+def find(
+    start: str, expect: Sequence[str], file: str, stated: Spelling, separators: str = SEPARATORS
+) -> Layout:
     """The layout of a file that begins with `start`."""
-    stated = re.match(r'"?sep=([ -!#-~\t])"?[,;\t]*(\r\n|\r|\n)', start, re.IGNORECASE)
-    wanted = {columns.key(name) for name in expect}
+    sep_line = re.match(r'"?sep=([ -!#-~\t])"?[,;\t]*(\r\n|\r|\n)', start, re.IGNORECASE)
+    has_header = stated.header is None or stated.header is True
+    wanted = {columns.key(name) for name in expect if has_header}
     readings = []
-    for separator in stated[1] if stated else SEPARATORS:
-        if rows := _sample(start, separator, skip=bool(stated)):
+    for separator in sep_line[1] if sep_line and separators[1:] else separators:
+        if rows := _sample(start, separator, stated.quotes, skip=bool(sep_line)):
             header, score = _header(rows, wanted)
             readings.append((score, separator, header, rows))
+    if not readings and isinstance(stated.header, tuple):
+        readings.append(((), separators[0], _Row(0, 0, 0, []), []))
     if not readings:
         raise EtlError(f"{file} is empty: it has not even a header.")
     _, separator, header, rows = max(readings, key=lambda reading: reading[0])
-    if not wanted.intersection(map(columns.key, header.cells)):
-        header = _past_comments(header, rows, file)
+    if not has_header:
+        header = _absent_header(rows, stated)
+    elif stated.header is None and not wanted.intersection(map(columns.key, header.cells)):
+        header = _or_commented_header(header, rows, file)
+        _require_names(header, rows, file)
     if header.end > text.MAX_ROW_BYTES // 2:
         raise EtlError(f"{file} has no header that ends within its first MiB.")
-    cells = trimmed(header.cells)
+    cells = trimmed(header.cells) if has_header else header.cells
     if any("\0" in cell for cell in cells):
-        raise EtlError(f"{file} is not text. Give a CSV, JSON or Parquet file.")
+        raise EtlError(f"{file} is not text. {text.FORMATS}")
     below = [row.cells for row in rows if row.number > header.number]
-    # Years and dates do name columns, but not a first one that holds more of them.
-    starts_as_data = all(is_figure(row[0]) for row in [cells, *below[:1]])
-    is_named = wanted.intersection(map(columns.key, cells))
-    if not is_named and (starts_as_data or is_figure("".join(cells))):
-        raise EtlError(
-            f"{file} has no header: row {header.number} holds values, not names. "
-            "Add a row of column names above the data."
-        )
-    width = max(_commonest(map(len, below or [[]])), len(cells))
+    width = _commonest(map(len, below or [cells]))
+    width = width if stated.pad_short_rows else max(width, len(cells))
     if width > 8 * columns.MAX_COLUMNS + 384:
         raise EtlError(f"{file} has rows of {width:,} fields, which is past the limit.")
-    is_spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
+    first = cells if has_header else next(iter(below), [])
+    is_spaced = bool(separators[1:] and first[1:]) and all(cell[:1] == " " for cell in first[1:])
     if is_spaced:
         cells = [re.sub(r'^ +"(.*)"$', r"\1", cell) for cell in cells]
         width = len(cells)
-    names = columns.usable(cells, file)
-    return Layout(separator, names, header.number, header.end, width, is_spaced)
+    return Layout(
+        separator=separator,
+        names=columns.usable(cells, file, number_repeats=stated.number_repeated_names),
+        written=[cell.strip() for cell in cells],
+        header_row=header.number,
+        data_start=header.end,
+        width=width,
+        is_spaced=is_spaced,
+        quotes=stated.quotes,
+        pads_short_rows=stated.pad_short_rows,
+    )
 
 
-def _sample(start: str, separator: str, *, skip: bool) -> list[_Row]:
+def _require_names(header: _Row, rows: list[_Row], file: str) -> None:
+    # Years and dates do name columns, but not a first one that holds more of them.
+    if _starts_as_data(header, rows) or is_figure("".join(header.cells)):
+        raise EtlError(
+            f"{file} has no header: row {header.number} holds values, not names. Add a row of "
+            'names, or state them: etl.Spelling(header=["id", ...]). If that row does hold the '
+            "names, state header=True."
+        )
+
+
+def _starts_as_data(row: _Row, rows: list[_Row]) -> bool:
+    below = [other for other in rows if other.number > row.number]
+    return all(is_figure(each.cells[0]) for each in [row, *below[:1]])
+
+
+def _absent_header(rows: list[_Row], stated: Spelling) -> _Row:
+    """The header that the file would have, just above its first row of data."""
+    # A value may start with a hash too, as a colour does.
+    data = list(itertools.dropwhile(lambda row: re.match(r"#(\s|$)", row.cells[0]), rows))
+    number, end = (data[0].number - 1, data[0].start) if data else (0, 0)
+    if not data and rows:
+        number, end = rows[-1].number, rows[-1].end
+    if isinstance(stated.header, tuple):
+        return _Row(number, end, end, list(stated.header))
+    widths = [len(row.cells) for row in data] or [1]
+    return _Row(number, end, end, [""] * (max if stated.pad_short_rows else _commonest)(widths))
+
+
+def _sample(start: str, separator: str, quotes: Quotes, *, skip: bool) -> list[_Row]:
     """The first rows that are not empty."""
     lines = io.StringIO(start, newline="")
     if skip:
         lines.readline()
-    records = enumerate(itertools.islice(split(lines, separator), 100 * SAMPLE_ROWS), 1 + skip)
-    rows = (_Row(number, lines.tell(), cells) for number, cells in records)
-    with contextlib.suppress(csv.Error):
-        return list(itertools.islice((row for row in rows if row.filled), SAMPLE_ROWS))
-    return []
+    records = itertools.islice(split(lines, separator, quotes), 100 * SAMPLE_ROWS)
+    rows: list[_Row] = []
+    end = lines.tell()
+    try:
+        for number, cells in enumerate(records, 1 + skip):
+            row = _Row(number, end, end := lines.tell(), cells)
+            rows += [row] if row.filled else []
+            if len(rows) == SAMPLE_ROWS:
+                break
+    except csv.Error:
+        return []
+    return rows
 
 
 def _header(rows: list[_Row], wanted: set[str]) -> tuple[_Row, tuple[int, ...]]:
@@ -120,28 +187,42 @@ def _header(rows: list[_Row], wanted: set[str]) -> tuple[_Row, tuple[int, ...]]:
         if above and (matches(above[0]) or (len(above) > 1 and header.filled > 2)):
             header = above[0]
     else:
+        rows = uncommented or rows
         # A title fills a cell or two, and a header nearly all that the data does.
         usual = _commonest(len(trimmed(row.cells)) for row in rows)
         header = next((row for row in rows if 2 * row.filled > usual), rows[0])
     width = len(trimmed(header.cells))
-    below = (row for row in rows if row.number >= header.number)
+    below = [row for row in rows if row.number >= header.number]
     fitting = sum(len(trimmed(row.cells)) <= width <= len(row.cells) for row in below)
-    return header, (matches(header), width > 1, fitting, width)
+    # A single column may have a separator after its name, or after each of its values.
+    is_split = len(header.cells) > 1
+    trailing = bool(below[1:]) and all(row.cells[1:] and row.filled == 1 for row in below[1:])
+    return header, (matches(header), width > 1, is_split, fitting, width, trailing)
 
 
-def _past_comments(header: _Row, rows: list[_Row], file: str) -> _Row:
+def _or_commented_header(header: _Row, rows: list[_Row], file: str) -> _Row:
     """`# a, b` may be a comment above the header, or the header as NumPy writes it."""
-    if not _is_comment(header) or header.cells[0].strip() == "#":
+    comments = list(itertools.takewhile(_is_comment, rows))
+    below = rows[len(comments) :]
+    fitting = [
+        (comment, first)
+        for first in (header, *below[:1])
+        for comment in comments
+        if len(trimmed(first.cells)) <= comment.filled <= len(first.cells)
+        and not any(map(is_figure, comment.cells))
+    ]
+    if not (fitting and below):
         return header
-    below = [row for row in rows if row.number > header.number]
-    first, *rest = list(itertools.dropwhile(_is_comment, below)) or [header]
-    if first is header or any(map(is_figure, first.cells)) or first.filled < len(first.cells):
+    comment, first = fitting[-1]
+    may_be_data = any(map(is_figure, first.cells)) or first.filled < len(first.cells)
+    is_prose = any(cell.startswith(" ") for cell in comment.cells[1:])
+    if may_be_data and (not is_prose or _starts_as_data(first, rows)):
+        return comment
+    if not may_be_data and any(is_figure(cell) for row in below[1:] for cell in row.cells):
         return header
-    if any(is_figure(cell) for row in rest for cell in row.cells):
-        return first
     raise EtlError(
-        f"Row {header.number} of {file} starts with #, and may be a comment or the header. "
-        "Remove the row or its #, or declare the columns."
+        f"Row {comment.number} of {file} starts with #, and may be a comment or the header. "
+        "Declare the columns, or state etl.Spelling(header=True) if it is a comment."
     )
 
 
@@ -154,7 +235,8 @@ def _table_above(row: _Row, rows: list[_Row]) -> list[_Row]:
 
 
 def _is_comment(row: _Row) -> bool:
-    return row.cells[0].startswith("#")
+    is_numbering = row.cells[0].strip() == "#" and row.filled > 1
+    return row.cells[0].startswith("#") and not is_numbering
 
 
 def is_figure(cell: str) -> bool:

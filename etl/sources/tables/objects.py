@@ -8,9 +8,13 @@ from pathlib import Path
 
 from etl.core import duck
 from etl.core.errors import EtlError
-from etl.sources.tables import columns, text
+from etl.sources.tables import columns, json_numbers, text, wrapped
+from etl.sources.tables.spelling import Spelling
 
 MAX_NESTING = 64
+_WRAPPED = (
+    'If that is a document with the rows in a list, state etl.Spelling(records="data.items").'
+)
 
 
 def is_json(start: str) -> bool:
@@ -19,7 +23,7 @@ def is_json(start: str) -> bool:
 
 
 def convert(
-    db: duck.Connection, start: str, rest: Iterator[str], file: str, to: Path
+    db: duck.Connection, start: str, rest: Iterator[str], file: str, to: Path, stated: Spelling
 ) -> tuple[list[str], int]:
     """Write the objects' members as columns, and return their names and the number of rows."""
     import duckdb
@@ -32,37 +36,49 @@ def convert(
             whole = held + chunk
             held = "\r" * whole.endswith("\r")
             copy.write(whole.removesuffix("\r").replace("\r\n", "\n").replace("\r", "\n"))
+    # Where text has decimal commas, numbers are given them too, so that one rule reads both.
+    mark = stated.decimal or "."
     rows = f"""(
         SELECT *, CASE WHEN NOT json_valid(json) THEN 'the row is not valid JSON'
             WHEN NOT starts_with(ltrim(json, e' \t'), '{{') THEN 'the row is not a JSON object'
             END AS _fault
-        FROM {_values(start, data)} WITH ORDINALITY AS t(json, _row)
+        FROM {_lines(data) if stated.records else _values(start, data)}
+            WITH ORDINALITY AS t(json, _row)
         WHERE regexp_matches(json, '\\S')
     )"""
     try:
-        members, count = _members(db, rows, file)
+        if stated.records:
+            wrapped.unwrap(db, data, stated.records, file, every=mark == ",")
+        members, count = _members(db, rows, file, stated)
+        if count == 1 and stated.records is None and data.stat().st_size > text.MAX_ROW_BYTES:
+            raise text.too_long(file, _WRAPPED)
         # One pass over an object finds all its members. Only rare spellings are looked up singly.
-        usual = [spellings[0] for spellings in members.values() if spellings[0]]
-        shape = duck.literal(json.dumps(dict.fromkeys(usual or ["_"], "VARCHAR")))
+        usual = {names[0].lower(): names[0] for names in members.values() if names[0]}
+        shape = duck.literal(json.dumps(dict.fromkeys(usual.values() or ["_"], "VARCHAR")))
         picks = "".join(
-            f"coalesce({', '.join(_member(s, n == 0) for n, s in enumerate(spellings))}) "
-            f"AS {duck.name(name)}, "
-            for name, spellings in members.items()
+            f"coalesce({', '.join(_member(s, usual.get(s.lower()) == s) for s in spellings)}) "
+            f"AS m{place}, "
+            for place, spellings in enumerate(members.values())
         )
+        values = "".join(
+            f"{json_numbers.restored(f'm{place}', mark)} AS {duck.name(name)}, "
+            for place, name in enumerate(members)
+        )
+        good = "json" if stated.records else json_numbers.quoted("json", every=mark == ",")
         row_group = text.row_group(data.stat().st_size, count)
         [(count,)] = db.execute(f"""
             COPY (
-                SELECT {picks} _fault, CASE WHEN _fault IS NOT NULL THEN json END AS _text, _row
-                FROM (
-                    SELECT *, if(_fault IS NULL, json, NULL) AS good,
-                        json_transform(good, {shape}) AS v
-                    FROM {rows}
+                SELECT {values} _fault, {json_numbers.restored("bad")} AS _text, _row FROM (
+                    SELECT {picks} _fault, if(_fault IS NULL, NULL, json) AS bad, _row FROM (
+                        SELECT *, json_transform(good, {shape}) AS v
+                        FROM (SELECT *, if(_fault IS NULL, {good}, NULL) AS good FROM {rows})
+                    )
                 )
             ) TO {duck.literal(str(to))} (FORMAT parquet, {row_group})
         """).fetchall()
     except duckdb.InvalidInputException as error:
         if re.search("maximum_object_size|Maximum line size", str(error)):
-            raise text.too_long(file) from None
+            raise text.too_long(file, _WRAPPED) from None
         cause = re.sub(r'^.*?Error: | in file ".*?"', "", str(error).splitlines()[0])
         raise EtlError(f"{file} is not valid JSON, or is cut short: {cause}") from None
     data.unlink()
@@ -78,8 +94,13 @@ def _values(start: str, data: Path) -> str:
             f"read_json_objects({source}, format = '{'array' if is_array else 'unstructured'}', "
             f"maximum_object_size = {text.MAX_ROW_BYTES})"
         )
+    return _lines(data)
+
+
+def _lines(data: Path) -> str:
     return (
-        f"read_csv({source}, columns = {{json: 'VARCHAR'}}, auto_detect = false, header = false, "
+        f"read_csv({duck.files(data)}, hive_partitioning = false, "
+        "columns = {json: 'VARCHAR'}, auto_detect = false, header = false, "
         f"delim = '\x01\x02\x03\x04', quote = '', escape = '', new_line = '\\n', "
         f"max_line_size = {text.MAX_ROW_BYTES})"
     )
@@ -92,7 +113,9 @@ def _is_object(line: str) -> bool:
         return False
 
 
-def _members(db: duck.Connection, rows: str, file: str) -> tuple[dict[str, list[str]], int]:
+def _members(
+    db: duck.Connection, rows: str, file: str, stated: Spelling
+) -> tuple[dict[str, list[str]], int]:
     """The columns in order of appearance, each with the ways it is capitalised, and the count."""
     found = db.execute(f"""
         WITH shapes AS (
@@ -111,14 +134,19 @@ def _members(db: duck.Connection, rows: str, file: str) -> tuple[dict[str, list[
     members: dict[str, list[str]] = {}
     for key, *_ in found:
         members.setdefault(" ".join(key.lower().split()), []).append(key)
-    if row := min((row for _, _, row, _ in found if row), default=None):
+    row = min((row for _, _, row, _ in found if row), default=None)
+    if row and stated.number_repeated_names:
+        members = {key: [key] for key, *_ in found}
+    elif row:
         twins = next(spellings for spellings in members.values() if spellings[1:])
         raise EtlError(
             f"Row {row:,} of {file} has two members whose names differ only in letter case, "
-            f"as {twins[0]!r} and {twins[1]!r} do. Rename or remove one."
+            f"as {twins[0]!r} and {twins[1]!r} do. Rename one, or state "
+            "etl.Spelling(number_repeated_names=True)."
         )
     firsts = [key for key, *_ in found] if len(found) > columns.MAX_COLUMNS else None
-    names = columns.usable(firsts or [spellings[0] for spellings in members.values()], file)
+    firsts = firsts or [spellings[0] for spellings in members.values()]
+    names = columns.usable(firsts, file, number_repeats=stated.number_repeated_names)
     count = max((last for *_, last in found), default=0)
     return dict(zip(names, members.values(), strict=True)), count
 
@@ -134,7 +162,7 @@ def _depth(value: str) -> str:
 
 
 def _member(name: str, is_usual: bool) -> str:
-    if is_usual and name:
+    if is_usual:
         return f"v.{duck.name(name)}"
     pointer = "/" + name.replace("~", "~0").replace("/", "~1")
     return f"json_extract_string(good, {duck.literal(pointer)})"

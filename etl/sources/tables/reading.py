@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,8 @@ from etl.core import duck
 from etl.core.errors import EtlError
 from etl.core.limits import within_limit
 from etl.core.settings import data_dir
-from etl.sources.tables import columns, layout, objects, text
+from etl.sources.tables import columns, layout, objects, parquet, text, wrapped
+from etl.sources.tables.spelling import Spelling
 from etl.sources.tables.table import Table
 
 Location = str | os.PathLike[str]
@@ -32,44 +33,56 @@ class _Part:
     rows: int
 
 
-def read(paths: Location | Iterable[Location], scratch: Path, expect: Sequence[str] = ()) -> Table:
+def read(
+    paths: Location | Iterable[Location],
+    scratch: Path,
+    expect: Sequence[str] = (),
+    spelling: Spelling | None = None,
+) -> Table:
     """One table of these files, matched by column name. It lasts as long as `scratch`.
 
     `expect` has names that the header may hold, by which it is found below any title. With no
-    files it has no rows, and only the columns that are then declared.
+    files it has no rows, and only the columns that are then declared. The `spelling` also holds
+    when the table is typed.
     """
+    stated = spelling or Spelling()
     paths = [paths] if isinstance(paths, str | os.PathLike) else paths
     with duck.connect(scratch, shared=True) as db:
-        parts = [_part(db, Path(path).absolute(), scratch, expect) for path in paths]
-        return _table(db, parts, scratch)
+        parts = [_part(db, Path(path).absolute(), scratch, expect, stated) for path in paths]
+        return _table(db, parts, scratch, stated)
 
 
 def read_each(
-    paths: Sequence[Path], scratch: Path, expect: Sequence[str], typed: Callable[[Table], Table]
+    paths: Sequence[Path],
+    scratch: Path,
+    expect: Sequence[str],
+    typed: Callable[[Table], Table],
+    spelling: Spelling | None = None,
 ) -> list[Table]:
     """The files, each `typed` as it would be by itself, in as few tables as that allows."""
+    stated = spelling or Spelling()
     with duck.connect(scratch, shared=True) as db:
         layouts: dict[object, list[_Part]] = defaultdict(list)
-        for part in (_part(db, path.absolute(), scratch, expect) for path in paths):
+        for part in (_part(db, path.absolute(), scratch, expect, stated) for path in paths):
             if part.columns or part.rows:
                 layouts[part.format, *part.columns.items()].append(part)
 
         def together(parts: list[_Part]) -> list[Table]:
             if parts[1:]:
                 with contextlib.suppress(EtlError):
-                    if not (table := typed(_table(db, parts, scratch))).is_spelling_inferred:
+                    if not (
+                        table := typed(_table(db, parts, scratch, stated))
+                    ).is_spelling_inferred:
                         return [table]
-            return [typed(_table(db, [part], scratch)) for part in parts]
+            return [typed(_table(db, [part], scratch, stated)) for part in parts]
 
         return [table for parts in layouts.values() for table in together(parts)]
 
 
-def _table(db: duck.Connection, parts: list[_Part], scratch: Path) -> Table:
+def _table(db: duck.Connection, parts: list[_Part], scratch: Path, stated: Spelling) -> Table:
     if not parts:
         return Table("The empty list of files", {}, 0, _NO_ROWS, _NO_ROWS, (), scratch)
-    names: dict[str, str] = {}
-    for name in (name for part in parts for name in part.columns):
-        names.setdefault(columns.key(name), name)
+    names = _shared_names(parts)
     runs = itertools.groupby(parts, lambda part: (part.format, *part.columns.items()))
     sql = "\nUNION ALL BY NAME\n".join(_select(list(run), names) for _, run in runs)
     found = parts[0].columns if len(parts) == 1 else _described(db, sql)
@@ -84,42 +97,92 @@ def _table(db: duck.Connection, parts: list[_Part], scratch: Path) -> Table:
         # Parquet is compressed to about a third.
         size=3 * sum(part.path.stat().st_size for part in parts),
         is_json=all(part.format == "json" for part in parts),
+        has_native_numbers=all(part.format in ("json", "xlsx") for part in parts),
+        spelling=stated,
     )
 
 
-def header(path: Location, expect: Sequence[str] = ()) -> list[str]:
-    """A file's column names. Only JSON is read to the end for them."""
-    path = Path(path).absolute()
+def _shared_names(parts: list[_Part]) -> dict[str, str]:
+    """One name for each column, by its key. Names that one file keeps apart stay apart in all."""
+    names: dict[str, str] = {}
+    twins: set[str] = set()
+    for own in dict.fromkeys(tuple(part.columns) for part in parts):
+        keys = [columns.key(name) for name in own]
+        twins.update(key for key, count in Counter(keys).items() if count > 1)
+        names = dict(zip(keys, own, strict=True)) | names
+    return {key: name for key, name in names.items() if key not in twins}
+
+
+def header(
+    path: Location, expect: Sequence[str] = (), spelling: Spelling | None = None
+) -> list[str]:
+    """A file's column names. Only JSON and workbooks are read to the end for them."""
+    path, stated = Path(path).absolute(), spelling or Spelling()
     file = label(path)
-    if not _is_parquet(path):
-        with contextlib.closing(text.chunks(path, file)) as chunks:
+    if _container(path) == "text":
+        with contextlib.closing(text.chunks(path, file, stated.encoding)) as chunks:
             start = _start(chunks)
         if not objects.is_json(start):
-            return layout.find(start, expect, file).names
+            return layout.find(start, expect, file, stated).names
     with tempfile.TemporaryDirectory() as scratch:
-        return list(read(path, Path(scratch)).columns)
+        return list(read(path, Path(scratch), expect, stated).columns)
 
 
-def _part(db: duck.Connection, path: Path, scratch: Path, expect: Sequence[str]) -> _Part:
-    file = label(path)
-    if _is_parquet(path):
-        return _parquet(db, path, file)
-    parsed = Path(tempfile.mkdtemp(dir=scratch)) / "text.parquet"
-    with contextlib.closing(text.chunks(path, file)) as chunks:
+def _part(
+    db: duck.Connection, path: Path, scratch: Path, expect: Sequence[str], stated: Spelling
+) -> _Part:
+    file, container = label(path), _container(path)
+    if container == "parquet":
+        return _parquet(db, path, file, scratch, stated)
+    parsed = _new_file(scratch)
+    if container == "xlsx":
+        return _workbook(path, file, parsed, expect, stated)
+    with contextlib.closing(text.chunks(path, file, stated.encoding)) as chunks:
         start = _start(chunks)
-        if objects.is_json(start):
-            names, rows = objects.convert(db, start, chunks, file, parsed)
-            return _Part(file, parsed, "json", dict.fromkeys(names, "VARCHAR"), rows)
-        from etl.sources.tables import delimited
+        if not objects.is_json(start):
+            found = layout.find(start, expect, file, stated)
+            return _delimited("csv", start, chunks, found, file, parsed, {})
+        # In a file that is named as JSON lines, one line is one row.
+        if stated.records is None and not {".jsonl", ".ndjson"} & set(path.suffixes):
+            wrapped.require_rows(start, expect, file)
+        names, rows = objects.convert(db, start, chunks, file, parsed, stated)
+        return _Part(file, parsed, "json", dict.fromkeys(names, "VARCHAR"), rows)
 
-        found = layout.find(start, expect, file)
-        data = itertools.chain([start[found.data_start :]], chunks)
-        rows = delimited.convert(data, found, file, parsed)
-        return _Part(file, parsed, "csv", dict.fromkeys(found.names, "VARCHAR"), rows)
+
+def _workbook(path: Path, file: str, to: Path, expect: Sequence[str], stated: Spelling) -> _Part:
+    from etl.sources.tables import workbook
+
+    faults: dict[int, str] = {}
+    # A sheet stores no empty cell, and its text is quoted by us.
+    stated = stated.model_copy(update={"pad_short_rows": True, "quotes": "doubled"})
+    with contextlib.closing(workbook.chunks(path, file, stated, faults)) as chunks:
+        start = _start(chunks)
+        found = layout.find(start, expect, file, stated, separators=",")
+        return _delimited("xlsx", start, chunks, found, file, to, faults)
+
+
+def _delimited(
+    format: str,
+    start: str,
+    rest: Iterator[str],
+    found: layout.Layout,
+    file: str,
+    to: Path,
+    faults: dict[int, str],
+) -> _Part:
+    from etl.sources.tables import delimited
+
+    data = itertools.chain([start[found.data_start :]], rest)
+    rows = delimited.convert(data, found, file, to, faults)
+    return _Part(file, to, format, dict.fromkeys(found.names, "VARCHAR"), rows)
+
+
+def _new_file(scratch: Path) -> Path:
+    return Path(tempfile.mkdtemp(dir=scratch)) / "text.parquet"
 
 
 def _start(chunks: Iterator[str]) -> str:
-    return "".join(itertools.islice(chunks, 2))
+    return "".join(itertools.islice(chunks, 2)).removeprefix("\ufeff")
 
 
 def label(path: Path) -> str:
@@ -129,25 +192,23 @@ def label(path: Path) -> str:
     return str(path.relative_to(data_dir()) if path.is_relative_to(data_dir()) else path)
 
 
-def _is_parquet(path: Path) -> bool:
+def _container(path: Path) -> str:
     if not path.is_file():
         raise EtlError(f"There is no file {path}.")
     within_limit(path)
     with path.open("rb") as content:
         start = content.read(5)
-    return start.startswith(b"PAR1") and not start[4:].decode("latin-1").isprintable()
+    if parquet.is_parquet(start):
+        return "parquet"
+    return "xlsx" if start.startswith(b"PK\x03\x04") else "text"
 
 
-def _parquet(db: duck.Connection, path: Path, file: str) -> _Part:
-    import duckdb
-
-    try:
-        found = _described(db, f"FROM {_scan([path])}")
-        [(rows,)] = db.execute(f"SELECT count(*) FROM {_scan([path])}").fetchall()
-    except duckdb.Error as error:
-        cause = str(error).splitlines()[0]
-        raise EtlError(f"{file} is a damaged or incomplete Parquet file: {cause}") from None
-    names = columns.usable(list(found), file)
+def _parquet(db: duck.Connection, path: Path, file: str, scratch: Path, stated: Spelling) -> _Part:
+    found, rows = parquet.describe(db, path, file)
+    if any("DOUBLE" in kind for kind in found.values()) and parquet.has_wide_decimals(db, path):
+        parquet.copy_with_wide_decimals_as_text(path, file, copy := _new_file(scratch))
+        return _parquet(db, copy, file, scratch, stated)
+    names = columns.usable(list(found), file, number_repeats=stated.number_repeated_names)
     return _Part(file, path, "parquet", dict(zip(names, found.values(), strict=True)), rows)
 
 
@@ -155,7 +216,7 @@ def _select(parts: list[_Part], names: dict[str, str]) -> str:
     """Files of one layout in one scan, so that a thousand batches cost little more than one."""
     own = list(parts[0].columns)
     keys = [columns.key(name) for name in own]
-    shared = (names[k] if keys.count(k) == 1 else name for name, k in zip(own, keys, strict=True))
+    shared = (names.get(k, name) for name, k in zip(own, keys, strict=True))
     picks = "".join(f"#{place} AS {duck.name(name)}, " for place, name in enumerate(shared, 1))
     files = duck.literal([part.file for part in parts])
     file = f"{files}[file_index::BIGINT + 1]" if parts[1:] else duck.literal(parts[0].file)
@@ -163,11 +224,9 @@ def _select(parts: list[_Part], names: dict[str, str]) -> str:
     if parts[0].format == "parquet":
         row = "row_number() OVER ()" if "filerownumber" in keys else "file_row_number + 1"
         rest = f"{row} AS _row, NULL::VARCHAR AS _fault, NULL::VARCHAR AS _text"
-    return f"SELECT {picks}{file} AS _file, {rest} FROM {_scan([part.path for part in parts])}"
-
-
-def _scan(paths: list[Path]) -> str:
-    return duck.parquet(*paths, by_name=False)
+    return (
+        f"SELECT {picks}{file} AS _file, {rest} FROM {parquet.scan(*(part.path for part in parts))}"
+    )
 
 
 def _described(db: duck.Connection, sql: str) -> dict[str, str]:

@@ -1,20 +1,49 @@
 """Numbers and dates as people spell them, as SQL over text. What does not fit gives NULL."""
 
 import contextlib
+import io
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, StrictInt
 
 from etl.core import duck
 from etl.core.settings import Options
 
 Order = Literal["mdy", "dmy"]
 Mark = Literal[".", ","]
+Quotes = Literal["doubled", "backslash", "none"]
+
+
+def _text_encoding(name: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)
+    except LookupError:
+        raise ValueError("should be a text encoding that Python knows, such as cp1252") from None
+    return name
 
 
 class Spelling(Options):
     """What is known of a file. The rest is found from its values, or is an error."""
+
+    # How the file is split into rows and columns
+
+    # By default UTF-8, or UTF-16 with a byte order mark.
+    encoding: Annotated[str, AfterValidator(_text_encoding)] | None = None
+    # How a CSV writes a quote within a field.
+    quotes: Quotes = "doubled"
+    # Whether there is one, or the names of the columns of a file that has none.
+    header: bool | Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    # Fields that a row lacks at its end are NULL.
+    pad_short_rows: bool = False
+    # A name that repeats gets a number: amount, amount_2.
+    number_repeated_names: bool = False
+    # The path to the list of rows in a JSON document, such as "data.items". "" for the top level.
+    records: str | None = None
+    # A workbook's sheet, by its name or by its place from 1.
+    sheet: Annotated[StrictInt, Field(ge=1)] | str | None = None
+
+    # How values are typed
 
     dates: Order | None = None
     decimal: Mark | None = None
@@ -25,6 +54,11 @@ class Spelling(Options):
     # Keep the time that is written, where an offset would move it to UTC.
     local_times: bool = False
 
+
+READING_OPTIONS = (
+    *("encoding", "quotes", "header", "pad_short_rows", "number_repeated_names"),
+    *("records", "sheet"),
+)
 
 SPACE = r"\s\x{a0}\x{2009}\x{202f}"
 CURRENCY = r"\p{Sc}"

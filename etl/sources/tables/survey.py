@@ -55,12 +55,18 @@ class Survey:
             return matches(column, pattern)
         return f"({matches(column, pattern)} AND {column} NOT IN {duck.literal(self.stated.nulls)})"
 
-    def marks(self, labels: dict[str, str], plain: set[str], *, is_json: bool) -> dict[str, Mark]:
-        """The decimal mark of each column. One that does not show it follows the others."""
+    def marks(
+        self, labels: dict[str, str], plain: set[str], *, are_native: bool
+    ) -> dict[str, Mark]:
+        """The decimal mark of each column. One that does not show it follows the others.
+
+        If some numbers `are_native` to the format, 1.234 may be one, whatever the text shows.
+        """
         if self.stated.decimal:
             return dict.fromkeys(labels, self.stated.decimal)
         shown: dict[str, Mark] = {}
         unsure: dict[str, _Seen] = {}
+        has_native_point = False
         for column, label in labels.items():
             if column in plain and self._shows_point(column):
                 shown[column] = "."
@@ -81,13 +87,20 @@ class Survey:
             # One mistyped 1,46 must not turn a column of 1.459 into thousands.
             thousands = either_with_point.count
             thousands = either.count - thousands if mark == "." else thousands
-            if mark and (grouped.count or votes[mark].count > _STRAYS * thousands):
+            if are_native and either_with_point.count and mark != ".":
+                has_native_point = True
+                unsure[column] = either_with_point
+                if mark:
+                    shown[column] = mark
+            elif mark and (grouped.count or votes[mark].count > _STRAYS * thousands):
                 shown[column] = mark
             elif either.count:
                 unsure[column] = either
-        of_json: set[Mark] = {"."} if is_json else set()
+        of_file: set[Mark] = {*shown.values()}
+        if has_native_point or (are_native and not of_file):
+            of_file.add(".")
         shown |= self._following(
-            {*shown.values()} or of_json,
+            of_file,
             unsure,
             labels,
             "that has decimals or thousands. Write the numbers without a thousands separator and "

@@ -8,8 +8,8 @@ from typing import Self
 from etl.core import duck
 from etl.core.errors import EtlError
 from etl.sources.tables import casts
-from etl.sources.tables.columns import Declaration, declared, key, snake_case, unused
-from etl.sources.tables.spelling import Spelling
+from etl.sources.tables.columns import Declaration, declared, key, snake_names
+from etl.sources.tables.spelling import READING_OPTIONS, Spelling
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,10 @@ class Table:
     size: int = 0
     # Whether its values decided how its dates or numbers are read.
     is_spelling_inferred: bool = False
+    # Whether its format has numbers of its own, which are read as text with a decimal point.
+    has_native_numbers: bool = False
+    # What was stated of the files that it was read from.
+    spelling: Spelling | None = None
 
     @property
     def sql(self) -> str:
@@ -56,6 +60,7 @@ class Table:
             if name in self.columns:
                 return name
             found = [column for column in self.columns if key(column) == key(name)]
+            found = [column for column in found if column.lower() == name.lower()] or found
             if found[1:]:
                 raise EtlError(
                     f"Both {found[0]!r} and {found[1]!r} in {self.name} could be the column "
@@ -72,11 +77,10 @@ class Table:
         wanted = declared(columns)
         found = {name: self.find(name, *column.aliases) for name, column in wanted.items()}
         self.require([name for name in wanted if wanted[name].required and not found[name]])
-        kept: dict[str, str] = {}
-        for number, column in enumerate(self.columns if others else (), 1):
-            if column not in found.values():
-                kept[unused(snake_case(column) or f"column_{number}", [*wanted, *kept])] = column
-        types, relation, inferred = casts.apply(self, wanted, found, kept, spelling or Spelling())
+        places = enumerate(self.columns if others else (), 1)
+        rest = {column: place for place, column in places if column not in found.values()}
+        kept = {name: column for column, name in snake_names(rest, wanted).items()}
+        types, relation, inferred = casts.apply(self, wanted, found, kept, self._stated(spelling))
         types |= {name: self.columns[column] for name, column in kept.items()}
         return replace(self, columns=types, relation=relation, is_spelling_inferred=inferred)
 
@@ -87,7 +91,21 @@ class Table:
             found = f"Its columns are: {has[:800]}."
             if len(self.columns) == 1 and "," in has:
                 found += " Each row is one quoted field: split it (in Excel, Text to Columns)."
+            elif self.spelling and self.spelling.header is False:
+                found += " To name them, list their names: etl.Spelling(header=[...])."
             raise EtlError(f"{self.name} has no column {', '.join(missing)}. {found}")
+
+    def _stated(self, spelling: Spelling | None) -> Spelling:
+        if not (spelling and self.spelling):
+            return spelling or self.spelling or Spelling()
+        for option in READING_OPTIONS:
+            default = Spelling.model_fields[option].default
+            if getattr(spelling, option) not in (default, getattr(self.spelling, option)):
+                raise EtlError(
+                    f"{self.name} has been read already, without the option {option}. "
+                    "Give the spelling to tables.read()."
+                )
+        return spelling
 
     @property
     def _names(self) -> str:

@@ -16,10 +16,11 @@ from etl.core.limits import MAX_LOCAL_BYTES
 MAX_EXPANSION = 200
 EXPANSION_ALLOWANCE = 64 << 20
 MAX_ROW_BYTES = 2 << 20
+FORMATS = "Give a CSV, JSON, Parquet or .xlsx file."
 
 _NOT_TABLES = {
-    b"PK\x03\x04": "a zip archive or an Excel workbook",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    b"PK\x03\x04": "a gzipped zip archive or Excel workbook",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook in the old .xls format, or one with a password",
     b"%PDF-": "a PDF",
     b"PAR1": "gzipped Parquet",
     b"\x1f\x8b": "gzipped twice",
@@ -30,11 +31,16 @@ _NOT_TABLES = {
 }
 
 
-def chunks(path: Path, file: str) -> Generator[str, None, None]:
+def allowed_size(path: Path) -> int:
+    """The most that a file may unpack to."""
+    return min(MAX_LOCAL_BYTES, max(EXPANSION_ALLOWANCE, MAX_EXPANSION * path.stat().st_size))
+
+
+def chunks(path: Path, file: str, encoding: str | None = None) -> Generator[str, None, None]:
     """The text, a mebibyte at a time, with its line ends as they are."""
-    allowed = min(MAX_LOCAL_BYTES, max(EXPANSION_ALLOWANCE, MAX_EXPANSION * path.stat().st_size))
+    allowed = allowed_size(path)
     length = 0
-    with _opened(path, file) as text:
+    with _opened(path, file, encoding) as text:
         while chunk := text.read(1 << 20):
             length += len(chunk)
             if length > allowed:
@@ -46,7 +52,7 @@ def chunks(path: Path, file: str) -> Generator[str, None, None]:
 
 
 @contextlib.contextmanager
-def _opened(path: Path, file: str) -> Iterator[io.TextIOWrapper]:
+def _opened(path: Path, file: str, encoding: str | None) -> Iterator[io.TextIOWrapper]:
     with path.open("rb") as stored:
         binary: IO[bytes] | gzip.GzipFile = stored
         if stored.peek(2).startswith(b"\x1f\x8b"):
@@ -56,15 +62,20 @@ def _opened(path: Path, file: str) -> Iterator[io.TextIOWrapper]:
             binary.seek(0)
             for mark, kind in _NOT_TABLES.items():
                 if start.lstrip().startswith(mark):
-                    raise EtlError(f"{file} is {kind}. Give a CSV, JSON or Parquet file.")
-            with io.TextIOWrapper(binary, json.detect_encoding(start), newline="") as text:
+                    raise EtlError(f"{file} is {kind}. {FORMATS}")
+            codec = encoding or json.detect_encoding(start)
+            with io.TextIOWrapper(binary, codec, newline="") as text:
                 yield text
         except UnicodeDecodeError as error:
             near = error.object[max(error.start - 20, 0) : error.end + 20]
+            shown = near.decode(errors="replace")
             raise EtlError(
-                f"{file} is not UTF-8 text, near {near.decode(errors='replace')!r}. "
-                'Save it as UTF-8 (in Excel, "CSV UTF-8").'
+                f"{file} is not {encoding or 'UTF-8'} text, near {shown!r}. "
+                'Save it as UTF-8 (in Excel, "CSV UTF-8"), or state its encoding, as in '
+                'etl.Spelling(encoding="cp1252").'
             ) from None
+        except UnicodeError as error:
+            raise EtlError(f"{file} is not {encoding} text: {error}") from None
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise EtlError(f"{file} is a damaged or incomplete gzip file: {error}") from None
 
@@ -74,8 +85,7 @@ def row_group(size: int, rows: int) -> str:
     return f"ROW_GROUP_SIZE {min(max((24 << 20) * max(rows, 1) // max(size, 1), 2048), 122_880)}"
 
 
-def too_long(file: str) -> EtlError:
+def too_long(file: str, advice: str = "A quote that is never closed looks like one.") -> EtlError:
     return EtlError(
-        f"{file} has a row of more than {MAX_ROW_BYTES >> 20} MiB, which is the limit. "
-        "A quote that is never closed looks like one."
+        f"{file} has a row of more than {MAX_ROW_BYTES >> 20} MiB, which is the limit. {advice}"
     )

@@ -1,0 +1,57 @@
+"""Parquet files, which are read in place."""
+
+from pathlib import Path
+
+from etl.core import duck, frames
+from etl.core.errors import EtlError
+
+
+def is_parquet(start: bytes) -> bool:
+    """By a file's first five bytes. A CSV may start with PAR1 too."""
+    return start.startswith(b"PAR1") and not start[4:5].decode("latin-1").isprintable()
+
+
+def scan(*paths: Path) -> str:
+    return duck.parquet(*paths, by_name=False)
+
+
+def describe(db: duck.Connection, path: Path, file: str) -> tuple[dict[str, str], int]:
+    """The columns' types and the number of rows."""
+    import duckdb
+
+    try:
+        found = db.execute(f"DESCRIBE FROM {scan(path)}").fetchall()
+        [(rows,)] = db.execute(f"SELECT count(*) FROM {scan(path)}").fetchall()
+    except duckdb.Error as error:
+        raise damaged(file, error) from None
+    return {name: kind for name, kind, *_ in found}, rows
+
+
+def damaged(file: str, error: Exception) -> EtlError:
+    cause = str(error).splitlines()[0]
+    return EtlError(f"{file} is a damaged or incomplete Parquet file: {cause}")
+
+
+def has_wide_decimals(db: duck.Connection, path: Path) -> bool:
+    """DuckDB reads a decimal of more than 38 digits, such as BigQuery's BIGNUMERIC, as a DOUBLE."""
+    wide = f"FROM parquet_schema({duck.files(path)}) WHERE precision > 38"
+    return bool(db.execute(wide).fetchall())
+
+
+def copy_with_wide_decimals_as_text(path: Path, file: str, to: Path) -> None:
+    import pyarrow
+    import pyarrow.parquet
+
+    with pyarrow.parquet.ParquetFile(path) as given:
+        fields = []
+        for field in given.schema_arrow:
+            is_wide = frames.has_wide_decimals(field.type)
+            if is_wide and field.type.num_fields:
+                raise EtlError(
+                    f"In {file}, {field.name} nests decimals of more than 38 digits, which is the "
+                    "limit. Export them as text or as a smaller decimal."
+                )
+            fields.append(field.with_type(pyarrow.string()) if is_wide else field)
+        with pyarrow.parquet.ParquetWriter(to, schema := pyarrow.schema(fields)) as copy:
+            for batch in given.iter_batches():
+                copy.write_batch(batch.cast(schema))
