@@ -94,18 +94,18 @@ class WriteReport(etl.Report):
     def requires(self) -> tuple[FetchRoster, FetchHomeGames]:
         return FetchRoster(self.team, self.season), FetchHomeGames(self.team, self.season)
 
-    def depends_on(self) -> dict[str, object]:
-        roster, _ = self.requires()
-        return {
-            "roster_date": roster.output().facts.get("day"),
-            "source": f"MLB Stats API, {without_secrets(MlbSettings.load().url)}",
-        }
-
     def compose(self) -> dict[str, Any]:
         roster, schedule = self.requires()
         club = roster.club()
         players = api.read_roster(roster.output().read_json())
         games = api.read_home_games(schedule.output().read_json(), club)[: self.games]
-        return report.compose(club, self.season, players, games, **self.depends_on())
+        return report.compose(
+            club,
+            self.season,
+            players,
+            games,
+            roster_date=roster.output().facts.get("day"),
+            source=f"MLB Stats API, {without_secrets(MlbSettings.load().url)}",
+        )
 
     as_text = staticmethod(report.as_text)
