@@ -2,12 +2,17 @@
 
 from datetime import timedelta
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import etl
 from etl.sources import tables
 from etl.stage import SqlTask, between, not_null, row_count, shrinks_at_most, unique
 from etl.weather.settings import CLIMATE_URL, WeatherSettings
 
+if TYPE_CHECKING:
+    import pandas
+
+_UNITS_PER_DEGREE = 10**9
 _COLUMNS = {
     # Every date is the first of a month, which tells 01/02/1900 from 02/01/1900.
     "dt": tables.Column("DATE", ["date"], usually="day(value) = 1"),
@@ -58,5 +63,30 @@ class LoadClimate(etl.LoadTask):
         return self.table("climate_monthly")
 
     def build(self) -> None:
-        staged = etl.Rows.parquet(self.input())
-        self.replace(etl.Rows.of(self.sql("climate_monthly.sql"), staged=staged))
+        self.replace(with_averages(self.input().to_pandas()))
+
+
+def with_averages(months: "pandas.DataFrame") -> "pandas.DataFrame":
+    """Each month with the mean temperature of its year, its decade and its calendar month."""
+    start = months["month_start"].dt
+    year, decade = start.year.astype("int32"), (start.year // 10 * 10).astype("int32")
+    # Whole numbers add up exactly, so a mean does not depend on the order of the rows.
+    units = (months["land_average_c"].astype("Float64") * _UNITS_PER_DEGREE).round().astype("Int64")
+
+    def count(period: "pandas.Series[int]") -> "pandas.Series[int]":
+        return units.groupby(period).transform("count")
+
+    def mean(period: "pandas.Series[int]") -> "pandas.Series[float]":
+        total = units.groupby(period).transform("sum", min_count=1)
+        return total / (count(period) * _UNITS_PER_DEGREE)
+
+    return months.assign(
+        year=year,
+        decade=decade,
+        year_average_c=mean(year),
+        decade_average_c=mean(decade),
+        calendar_month_average_c=mean(start.month),
+        # A year that lacks its summer looks cold, so each mean comes with its count.
+        year_months_with_data=count(year).astype("int32"),
+        decade_months_with_data=count(decade).astype("int32"),
+    )

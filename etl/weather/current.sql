@@ -5,7 +5,8 @@ SELECT
     current.temperature_2m AS temperature_c,
     current.wind_speed_10m AS wind_speed_kmh,
     current.wind_direction_10m AS wind_direction_degrees,
-    current.weather_code
+    current.weather_code,
+    filename AS _file
 FROM read_json(
     $files,
     filename = true,
@@ -16,5 +17,3 @@ FROM read_json(
             wind_direction_10m DOUBLE, weather_code INTEGER)'
     )
 )
--- Batches are named in the order that they were fetched.
-QUALIFY row_number() OVER (PARTITION BY observed_at ORDER BY filename DESC) = 1

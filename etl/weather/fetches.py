@@ -33,7 +33,8 @@ class FetchMatches(etl.Fetch):
         if not self.name:
             raise etl.EtlError('One of the cities has no name. Give one, such as "Paris, US".')
         body, matches = api.get(self.request(), api.read_matches, self.progress)
-        if not matches:
+        # After a search within an area, the error can list the places that have the name.
+        if not matches and "," not in self.name:
             raise etl.EtlError(
                 f'No place is called "{self.name}". Check the spelling, put a comma before a '
                 'country ("Paris, US"), or give coordinates ("Trieste @ 45.65,13.78").'
@@ -41,7 +42,7 @@ class FetchMatches(etl.Fetch):
         self.output().write_bytes(body)
 
     def content_digest(self, path: Path) -> str:
-        return etl.digest(json.loads(path.read_bytes())["results"])
+        return etl.digest(json.loads(path.read_bytes()).get("results"))
 
 
 class _PlaceFetch(etl.Fetch):
@@ -52,7 +53,11 @@ class _PlaceFetch(etl.Fetch):
         # By coordinates alone, so that another name for a place fetches nothing.
         return str(self.place.id)
 
-    def keep(self, body: bytes, cursor: dict[str, object]) -> None:
+    def source_id(self) -> str:
+        # Another host, or an earlier first day, is still the weather of this place.
+        return str(self.place.id)
+
+    def add_if_new(self, body: bytes, cursor: dict[str, object]) -> None:
         """Add a batch, unless the cursor says that the last one has the same content."""
         if not (last := self.output().last()) or last.cursor != cursor:
             self.output().draft.write_bytes(gzip.compress(body, compresslevel=6, mtime=0))
@@ -73,7 +78,7 @@ class FetchCurrent(_PlaceFetch):
 
     def fetch(self) -> None:
         body, observed_at = api.get(self.request(), api.read_observed_at, self.progress)
-        self.keep(body, {"observed_at": observed_at.isoformat()})
+        self.add_if_new(body, {"observed_at": observed_at.isoformat()})
 
 
 class FetchHistory(_PlaceFetch):
@@ -98,7 +103,7 @@ class FetchHistory(_PlaceFetch):
             read = partial(api.read_maxima, start=first, end=last)
             body, maxima = api.get(api.archive(self.place, first, last), read, self.progress)
             coverage = coverage.after(first, maxima, today)
-            self.keep(body, {**coverage.cursor(), "content": etl.digest([first, maxima])})
+            self.add_if_new(body, {**coverage.cursor(), "content": etl.digest([first, maxima])})
 
     def _coverage(self, start: date) -> Coverage:
         """What the batches hold. Nothing, if they came from another service or this is forced."""

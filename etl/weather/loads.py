@@ -1,5 +1,6 @@
 """The tables of one place."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 
 import luigi
@@ -15,6 +16,7 @@ from etl.weather.settings import WeatherSettings
 class StageHistory(etl.StageTask):
     isolated = True
     place = PlaceParameter()
+    checks = [etl.between("temperature_max_c", -95, 65).quarantine()]
 
     def requires(self) -> FetchHistory:
         return FetchHistory(self.place)
@@ -22,15 +24,11 @@ class StageHistory(etl.StageTask):
     def output(self) -> etl.File:
         return self.staged("days.parquet")
 
-    def depends_on(self) -> dict[str, object]:
-        return {"history_start": WeatherSettings.load().history_start}
-
     def build(self) -> None:
         self.stage(
             history.unpack(self.input(), self.sql("replies.sql"), self.scratch),
             self.sql("days.sql"),
-            parameters=self.depends_on(),
-            checks=[etl.between("temperature_max_c", -95, 65).quarantine()],
+            parameters={"city": self.place.city, "start": WeatherSettings.load().history_start},
             to=self.output().draft,
         )
 
@@ -61,16 +59,14 @@ class LoadPlace(_PlaceLoad):
 
 class LoadCurrent(_PlaceLoad):
     into = "weather_current"
-    modes = ("replace", "merge")
+    primary_key = ("place_id", "observed_at")
 
     def requires(self) -> FetchCurrent:
         return FetchCurrent(self.place)
 
-    def build(self) -> None:
-        [batches], holds_earlier = self.new_batches(self.input())
+    def read_batches(self, batches: Sequence[etl.Batch]) -> etl.Rows:
         files = duck.patterns(*(batch.path for batch in batches))
-        rows = etl.Rows.of(self.sql("current.sql"), {**self.values(), "files": files})
-        (self.merge if holds_earlier else self.replace)(rows, key=["place_id", "observed_at"])
+        return etl.Rows.of(self.sql("current.sql"), {"city": self.place.city, "files": files})
 
 
 class _HistoryLoad(_PlaceLoad):
@@ -83,10 +79,6 @@ class _HistoryLoad(_PlaceLoad):
 
 class LoadHistory(_HistoryLoad):
     into = "weather_daily"
-
-    def build(self) -> None:
-        self.record(**{n: self.input().facts[n] for n in ("rows_read", "rows_quarantined")})
-        self.replace(self.over_days(self.sql("daily.sql")))
 
 
 class LoadHotDays(_HistoryLoad):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import etl
+from etl.weather.us_states import STATES
 
 _DEGREES = r"([-+]?\d{1,3}(?:\.\d+)?)"
 _COORDINATES = re.compile(rf"(?:(.*)[@=] *)?{_DEGREES} *, *{_DEGREES}", re.DOTALL)
@@ -67,11 +68,15 @@ class Match:
 
     def lies_in(self, wanted: str) -> bool:
         text = _plain(wanted)
-        if _COUNTRY_CODES.get(text, text) == self.country_code.lower():
+        if _COUNTRY_CODES.get(text, text) == self.country_code.lower() or self.is_in_state(wanted):
             return True
         names = [_plain(name) for name in (self.country, *self.regions)]
         # "Bern" should find "Canton of Bern", but "DE" must not find "Île-de-France".
         return any(text == name or (len(text) > 3 and name.endswith(f" {text}")) for name in names)
+
+    def is_in_state(self, abbreviation: str) -> bool:
+        names = STATES.get(_plain(abbreviation).upper(), ())
+        return self.country_code == "US" and any(region in names for region in self.regions[:1])
 
 
 def is_coordinates(city: str) -> bool:
@@ -82,6 +87,11 @@ def split(city: str) -> tuple[str, list[str]]:
     """`Paris, Texas, US` as the name to look up, and the areas that the place must lie in."""
     name, *areas = (" ".join(part.split()) for part in city.split(","))
     return name, [area for area in areas if area]
+
+
+def meanings(area: str) -> list[str]:
+    """The area as it is written and, if it abbreviates a US state, that state's name."""
+    return [area, *STATES.get(_plain(area).upper(), ())[:1]]
 
 
 def candidates(city: str, matches: Sequence[Match]) -> list[Match]:
@@ -105,10 +115,30 @@ def choose(city: str, matches: Sequence[Match]) -> tuple[Place, str]:
     if not (found := candidates(city, matches)):
         known = "; ".join(list(dict.fromkeys(match.full_name for match in matches))[:8])
         raise etl.EtlError(f'No place matches "{city}". Choose one of: {known}.')
-    best = found[0]
+    best = _in_state_or_country(city, found)[0]
     namesake = next(match for match in matches if match.place.city == best.place.city)
     name = best.place.city if namesake.place == best.place else best.full_name
     return Place(name, best.place.latitude, best.place.longitude), best.area
+
+
+def _in_state_or_country(city: str, found: list[Match]) -> list[Match]:
+    """Raises if two letters, such as CA, fit a place in a US state and another in a country."""
+    name, areas = split(city)
+
+    def by_meaning(matches: list[Match]) -> list[Match]:
+        """The best match for each way to read the areas."""
+        readings = {tuple(map(match.is_in_state, areas)): match for match in reversed(matches)}
+        return [match for match in matches if match in readings.values()]
+
+    if len(by_meaning(found)) == 1:
+        return found
+    # Richmond Hill in Canada is no reason to doubt a Richmond in California.
+    longer = f"{_plain(name)} "
+    found = [match for match in found if not _plain(match.place.city).startswith(longer)] or found
+    if len(choices := by_meaning(found)) > 1:
+        listed = " or ".join(f'"{match.place.city}, {match.area}"' for match in choices)
+        raise etl.EtlError(f'"{city}" could be in a US state or in a country. Write {listed}.')
+    return found
 
 
 def _plain(text: str) -> str:

@@ -37,7 +37,7 @@ class LocateCity(etl.Task):
         if len(matches) < api.MOST_MATCHES or places.candidates(self.city, matches):
             return []
         name, areas = places.split(self.city)
-        return [FetchMatches(f"{name}, {areas[0]}")]
+        return [FetchMatches(f"{name}, {area}") for area in places.meanings(areas[0])]
 
     def output(self) -> etl.File:
         return self.staged("place.json")

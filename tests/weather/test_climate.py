@@ -1,6 +1,8 @@
 """A user's own copy of the climate file."""
 
+import random
 from datetime import date
+from fractions import Fraction
 from pathlib import Path
 
 import pytest
@@ -62,6 +64,28 @@ def test_a_bad_file_leaves_the_last_good_table(file, sql, text, message):
     file.write_text(text)
     assert message in attempt(LoadClimate()).error
     assert sql(QUERY) == MONTHS
+
+
+def test_each_mean_is_the_nearest_double_to_the_exact_one(file, sql, warehouse_url):
+    dice = random.Random(0)
+    months = [date(year, month, 1) for year in range(1888, 1913) for month in range(1, 13)]
+    known = {m: f"{dice.uniform(-5, 20):.3f}" for m in dice.sample(months[12:], 250)}
+    lines = (f"{month},{known.get(month, '')}\n" for month in dice.sample(months, len(months)))
+    file.write_text("dt,LandAverageTemperature\n" + "".join(lines))
+    build(task := LoadClimate())
+
+    def mean(period, month):
+        values = [Fraction(text) for m, text in known.items() if period(m) == period(month)]
+        return float(sum(values) / len(values)) if values else None
+
+    periods = (lambda m: m.year, lambda m: m.year // 10, lambda m: m.month)
+    assert sql(
+        "SELECT year_average_c, decade_average_c, calendar_month_average_c "
+        "FROM climate_monthly ORDER BY month_start"
+    ) == [tuple(mean(period, month) for period in periods) for month in months]
+    assert list(task.output().columns().values()) == [
+        "DATE", *["DOUBLE"] * 2, *["INTEGER"] * 2, *["DOUBLE"] * 3, *["INTEGER"] * 2,
+    ]  # fmt: skip
 
 
 def test_a_bad_file_does_not_hold_back_the_cities(file, sql):

@@ -67,7 +67,7 @@ def test_an_impossible_temperature_is_quarantined(service, clock, sql):
             f"SELECT source_file, source_row, original FROM {duck.parquet(file)}"
         ).fetchall()
     assert (Path(source).parent, row) == (Path("raw/weather/46.95,7.45/history"), 3)
-    assert json.loads(original) == {"day": "2020-01-03", "temperature_max_c": "999.0"}
+    assert json.loads(original).items() >= {("day", "2020-01-03"), ("temperature_max_c", "999.0")}
 
 
 def test_a_newer_cursor_is_refused(service, clock):

@@ -26,16 +26,66 @@ MATCHES = [
         ("Paris, united states,", "Paris, Texas, US"),
         ("Paris, Tennessee, US", "Paris, Tennessee, US"),
         ("Parish, UK", "Parish"),
+        ("Paris, TX", "Paris, Texas, US"),
+        ("Paris, tn, USA", "Paris, Tennessee, US"),
     ],
 )
 def test_areas_choose_among_namesakes(city, name):
     assert choose(city, MATCHES)[0].city == name
 
 
-@pytest.mark.parametrize("city", ["Paris, DE", "Paris, UK", "Paris, TX", "Paris, Texas, FR"])
+@pytest.mark.parametrize("city", ["Paris, DE", "Paris, UK", "Paris, NY", "Paris, Texas, FR"])
 def test_an_area_without_the_place_lists_the_choices(city):
     with pytest.raises(etl.EtlError, match="Paris, Île-de-France, FR; Paris, Texas, US"):
         choose(city, MATCHES)
+
+
+def matches(*places):
+    countries = {"US": "United States", "CA": "Canada", "DE": "Germany", "GB": "United Kingdom"}
+    return [
+        Match(Place(name, nth, 0), code, countries[code], (region,))
+        for nth, (name, region, code) in enumerate(place.split(", ") for place in places)
+    ]
+
+
+DOVERS = matches("Dover, England, GB", "Doveren, Rhineland, DE", "Dover, Delaware, US")
+RICHMONDS = matches(
+    "Richmond Hill, Ontario, CA", "Richmond, British Columbia, CA", "Richmond, California, US"
+)
+
+
+@pytest.mark.parametrize(
+    ("city", "found", "area"),
+    [
+        ("Dover, DE", DOVERS, "Delaware, United States"),
+        ("Doveren, DE", DOVERS[1:2], "Rhineland, Germany"),
+        ("Richmond, CA, US", RICHMONDS, "California, United States"),
+        ("Richmond, British Columbia, CA", RICHMONDS, "British Columbia, Canada"),
+        ("Richmond, CA", RICHMONDS[::2], "California, United States"),
+        ("Richmond, CA", RICHMONDS[1:2], "British Columbia, Canada"),
+    ],
+)
+def test_two_letters_are_the_state_or_the_country_that_has_the_place(city, found, area):
+    assert choose(city, found)[1] == area
+
+
+def test_two_letters_that_fit_a_state_and_a_country_are_asked_about():
+    with pytest.raises(etl.EtlError, match="could be in a US state or in a country") as refused:
+        choose("Richmond, CA", RICHMONDS)
+    offered = str(refused.value).split('"')[3::2]
+    assert [choose(city, RICHMONDS)[0].latitude for city in offered] == [1, 2]
+
+
+def test_a_common_name_is_looked_up_again_with_its_state(service):
+    row = {"name": "Dover", "latitude": 1, "longitude": 2, "country_code": "US"}
+    for name, reply in {
+        "Dover": {"results": [row | {"admin1": "Ohio"}] * 100},
+        "Dover, DE": {"generationtime_ms": 1},
+        "Dover, Delaware": {"results": [row | {"admin1": "Delaware", "latitude": 39}]},
+    }.items():
+        service.replace("/v1/search", Response.json(reply), name=name)
+    build(LocateCity("Dover, DE"))
+    assert LocateCity("Dover, DE").chosen()[0] == Place("Dover, Delaware, US", 39, 2)
 
 
 @pytest.mark.parametrize(

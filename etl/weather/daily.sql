@@ -1,2 +1,0 @@
-SELECT $city AS city, day, temperature_max_c
-FROM days
