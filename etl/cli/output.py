@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from etl.core.errors import printable
+from etl.core.errors import without_controls
+from etl.core.masking import hide_passwords
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -27,16 +28,19 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     """Plain text at any width, so that it reads the same in a pipe, a log or a mail."""
     from rich.cells import cell_len
 
-    lines = [
-        ["" if cell is None else printable(str(cell)).replace("\n", "\\n") for cell in row]
-        for row in (headings, *rows)
-    ]
+    lines = [[_cell(value) for value in row] for row in (headings, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         cells = (
             cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)
         )
         print("  ".join(cells).rstrip())
+
+
+def _cell(value: object) -> str:
+    # A query's result is data that was asked for, so what only looks like a token stays.
+    text = "" if value is None else hide_passwords(str(value))
+    return without_controls(text).replace("\n", "\\n")
 
 
 def local(moment: datetime | None) -> str:

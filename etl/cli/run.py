@@ -16,11 +16,12 @@ from etl.core.errors import EtlError, printable
 from etl.core.log import log
 from etl.core.run import Run, RunOptions, pinned
 from etl.engine import command, journal, outcome
-from etl.engine.console import counted, describe_error, exit_interrupted
+from etl.engine.console import HELD_ELSEWHERE, counted, describe_error, exit_interrupted
 from etl.engine.walk import Walk
 from etl.operate import runs
 from etl.operate.pipelines import Job
 from etl.operate.schedule import limit_own_time
+from etl.operate.status import is_whole_pipeline
 from etl.storage.files import File
 from etl.warehouse.table import Table
 
@@ -99,6 +100,8 @@ def _run_job(
         ended = outcome.conclude(this_run)
         if succeeded := bool(ended and ended.status == "succeeded"):
             graph = Walk.of_run().graph(task)
+        elif ended and ended.status == "unfinished":
+            fault = HELD_ELSEWHERE
     except KeyboardInterrupt:
         exit_interrupted()
     # Whatever is wrong with one pipeline, even its syntax, the others still run.
@@ -106,7 +109,7 @@ def _run_job(
         fault = describe_error(error)
         log.error("%s", fault)
         # A typing mistake on the command line says nothing about the pipeline's health.
-        if not options:
+        if not (options or this_run.options.offline) and is_whole_pipeline(job):
             with contextlib.suppress(OSError):
                 runs.record_failure(job.name, began, fault)
         succeeded = False

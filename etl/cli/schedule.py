@@ -15,7 +15,7 @@ from etl.core.errors import EtlError
 from etl.core.settings import config_path
 from etl.engine.console import describe_error
 from etl.operate.pipelines import Job, Pipeline, configured
-from etl.operate.schedule import ChildProcesses, log, tend
+from etl.operate.schedule import ChildProcesses, log, tick
 
 
 def schedule(
@@ -30,16 +30,16 @@ def schedule(
     pipelines = _checked_pipelines()
     if not any(pipeline.cron for pipeline in pipelines.values()):
         raise EtlError(
-            f'Nothing is scheduled. Add to {config_path()}:\n[pipelines.mlb]\ncron = "0 6 * * *"'
+            f'Nothing is scheduled. Add to {config_path()}:\n[pipelines.NAME]\ncron = "0 6 * * *"'
         )
     children = ChildProcesses()
     for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, lambda *_: children.stopping.set())
 
-    def look_after(name: str, pipeline: Pipeline) -> bool:
+    def tick_safely(name: str, pipeline: Pipeline) -> bool:
         try:
             with run.pinned():
-                return tend(name, pipeline, children)
+                return tick(name, pipeline, children)
         except SystemExit:
             return False
         # A full disk or a bad setting must not end the scheduler, or hold back other pipelines.
@@ -48,13 +48,13 @@ def schedule(
             return False
 
     if not once:
-        log.info("Looking after %s until Ctrl-C", ", ".join(pipelines))
-    tending: dict[str, Future[bool]] = {}
+        log.info("Scheduling %s until Ctrl-C", ", ".join(pipelines))
+    ticks: dict[str, Future[bool]] = {}
     with ThreadPoolExecutor(max_workers=256) as threads:
         while True:
             for name, pipeline in pipelines.items():
-                if name not in tending or tending[name].done():
-                    tending[name] = threads.submit(look_after, name, pipeline)
+                if name not in ticks or ticks[name].done():
+                    ticks[name] = threads.submit(tick_safely, name, pipeline)
             if once or children.stopping.wait(60 - time.time() % 60):
                 break
             try:
@@ -64,7 +64,7 @@ def schedule(
     for name, pipeline in pipelines.items() if once else ():
         if not pipeline.paused and (due := pipeline.next_time(datetime.now(UTC))):
             log.info("%s: next due at %s", name, local(due))
-    if once and not all(future.result() for future in tending.values()):
+    if once and not all(future.result() for future in ticks.values()):
         raise typer.Exit(1)
 
 

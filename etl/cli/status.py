@@ -13,7 +13,7 @@ from etl.engine.console import counted
 from etl.operate import runs, schedule
 from etl.operate.status import ago, known_pipelines, quarantined_rows, status_of
 
-_NO_RUNS = "Nothing has run in this data folder yet. Try `etl run mlb`."
+_NO_RUNS = "Nothing has run in this data folder yet. Try `etl run PIPELINE`, or `etl demo`."
 
 
 def status(
@@ -27,7 +27,7 @@ def status(
     with run.pinned():
         pipelines = known_pipelines()
         found = [(status_of(*each), quarantined_rows(*each)) for each in pipelines.items()]
-        delivered = [schedule.tend(*each) for each in pipelines.items() if alert]
+        delivered = [schedule.tick(*each) for each in pipelines.items() if alert]
     if as_json:
         print_json([{**asdict(state), "rows_quarantined": rows} for state, rows in found])
     elif not found:
@@ -50,6 +50,9 @@ def status(
         for state, _ in found:
             if state.reason:
                 print(printable(f"\n{state.pipeline}: {state.reason}"))
+            if state.warnings:
+                lines = (f"\n{state.pipeline}: warning: {warning}" for warning in state.warnings)
+                print(printable("".join(lines)))
     if any(state.needs_attention for state, _ in found) or not all(delivered):
         raise typer.Exit(1)
 
@@ -76,6 +79,7 @@ def history(
 def _describe(past: runs.PastRun) -> str:
     took = "" if past.seconds is None else f" in {past.seconds:.1f} s"
     lines = [f"{local(past.started)}  {past.pipeline}  {past.status}{took}  {past.task}"]
+    lines[0] += "  (offline)" if past.offline else ""
     for task in past.tasks:
         details = [counted(count, kind) for kind, count in task.rows.items()]
         checks = task.checks or []

@@ -10,8 +10,12 @@ from etl.cli.targets import Targets, parse
 from etl.core import run
 from etl.core.errors import EtlError
 from etl.core.settings import data_dir
+from etl.engine import luigid
 from etl.engine.command import LUIGID_PORT, luigid_answers
+from etl.engine.definition import label
 from etl.engine.walk import Walk
+from etl.operate import runs
+from etl.storage import disk
 
 # As in luigi.cfg, which gives the reasons, and which an installed package does not have.
 SCHEDULER_SETTINGS = {
@@ -32,12 +36,14 @@ def ui(port: Port = LUIGID_PORT) -> None:
 
     config = luigi.configuration.get_config()
     state = data_dir() / "state/luigid.pickle"
-    state.parent.mkdir(parents=True, exist_ok=True)
+    disk.make_folder(state.parent)
     for option, value in {**SCHEDULER_SETTINGS, "state_path": str(state)}.items():
         if not config.has_option("scheduler", option):
             # Luigi's configuration reads % as the start of a reference.
             config.set("scheduler", option, value.replace("%", "%%"))
-    print(f"luigid is at http://127.0.0.1:{port}. `etl graph mlb` shows a whole graph.", flush=True)
+    print(
+        f"luigid is at http://127.0.0.1:{port}. `etl graph NAME` shows a whole graph.", flush=True
+    )
     try:
         luigi.server.run(api_port=port, address="127.0.0.1")
     except OSError as error:
@@ -58,16 +64,20 @@ def graph(targets: Targets = None, port: Port = LUIGID_PORT) -> None:
     with run.pinned():
         roots = [job.task(options) for job in jobs]
         walk = Walk.over(*roots)
+        names = [job.name for job in jobs]
+        errors = runs.standing_errors(names, {label(root) for root in roots})
+        is_running = runs.is_running(names)
+    known = scheduler.graph()
     for task, verdict in walk.verdicts.items():
-        scheduler.add_task(
-            worker=f"etl graph {os.getpid()}",
-            task_id=task.task_id,
-            family=task.task_family,
-            module=task.task_module,
-            params=task.to_str_params(only_significant=True, only_public=True),
-            deps=[needed.task_id for needed in verdict.inputs],
-            status="DONE" if verdict.settled else "PENDING",
-            runnable=False,
-        )
+        shown = known.get(task.task_id, {}).get("status")
+        # A change of status would hold up a run that is under way, or have it repeat a task.
+        if shown and is_running:
+            continue
+        error = errors.get(label(task), "")
+        if shown in ("FAILED", "DISABLED") and (error or not verdict.settled):
+            continue
+        status = "FAILED" if error else "DONE" if verdict.settled else "PENDING"
+        deps = [needed.task_id for needed in verdict.inputs]
+        luigid.set_status(scheduler, f"etl graph {os.getpid()}", task, status, error, deps=deps)
     for root in roots:
         print(f"{url}/static/visualiser/index.html#tab=graph&hideDone=0&taskId={root.task_id}")

@@ -1,8 +1,11 @@
 """Messages to people: mail, Slack, webhooks and whatever else Apprise delivers to."""
 
 import contextlib
+import csv
+import io
 import logging
 import re
+import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -10,6 +13,7 @@ from typing import Any, ClassVar
 from pydantic import SecretStr
 
 from etl.core.errors import EtlError
+from etl.core.masking import Masker
 from etl.core.settings import Many, Section
 
 
@@ -46,20 +50,55 @@ def send(
 ) -> bool:
     """Send plain text to every destination, or to the one at position `only`, counted from 1.
 
-    False if there is no destination. Raises if any fails, after trying the others.
+    Passwords and tokens are masked, in attachments of text too. False if there is no destination.
+    Raises if any fails, after trying the others.
     """
     services = destinations()
-    faults = []
-    for number, service in enumerate(services, 1):
-        with _warnings() as warnings:
-            if only in (None, number) and not _deliver(
-                service, " ".join(title.split()), body, attachments
-            ):
-                cause = _cause(warnings)
-                faults.append(f"entry {number} of alerts.urls ({service.service_name}): {cause}")
+    if not services:
+        return False
+    mask, faults = Masker(), []
+    title, body = " ".join(mask(title).split()), mask(body)
+    with tempfile.TemporaryDirectory() as folder:
+        files = [_masked(path, Path(folder, str(n)), mask) for n, path in enumerate(attachments)]
+        for number, service in enumerate(services, 1):
+            with _warnings() as warnings:
+                if only in (None, number) and not _deliver(service, title, body, files):
+                    entry = f"entry {number} of alerts.urls ({service.service_name})"
+                    faults.append(f"{entry}: {_cause(warnings)}")
     if faults:
         raise EtlError(f"The alert was not delivered to {'; '.join(faults)}.")
-    return bool(services)
+    return True
+
+
+def _masked(path: Path, folder: Path, mask: Masker) -> Path:
+    """The file itself if it has nothing to mask, or else a masked copy of it in `folder`."""
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise EtlError(f"The alert cannot attach {path}: {error.strerror}.") from None
+    # A picture, an archive or a workbook would be broken by any edit.
+    if b"\0" in content or content.startswith(b"%PDF"):
+        return path
+    text = content.decode(errors="surrogateescape")
+    masked = _masked_csv(text, mask) if path.suffix.lower() == ".csv" else mask(text)
+    if masked == text:
+        return path
+    folder.mkdir()
+    (folder / path.name).write_bytes(masked.encode(errors="surrogateescape"))
+    return folder / path.name
+
+
+def _masked_csv(text: str, mask: Masker) -> str:
+    """Cell by cell, so that a mask never swallows a comma or a quote."""
+    mark = "\ufeff" if text.startswith("\ufeff") else ""
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    rows = list(csv.reader(io.StringIO(text.removeprefix(mark), newline="")))
+    masked = [[mask(cell) for cell in row] for row in rows]
+    if masked == rows:
+        return text
+    written = io.StringIO()
+    csv.writer(written, lineterminator="\r\n" if "\r\n" in text else "\n").writerows(masked)
+    return mark + written.getvalue()
 
 
 def _deliver(service: Any, title: str, body: str, attachments: Sequence[Path]) -> bool:

@@ -15,7 +15,7 @@ from pathlib import Path, PurePath
 
 from pydantic import BaseModel, SecretBytes, SecretStr
 
-from etl.core.errors import hide_passwords
+from etl.core.masking import hide_passwords
 
 _SECRET_VARIABLE = re.compile(r"TOKEN|PASSWORD|PASSWD|SECRET|CREDENTIAL|KEYS?(_|$)", re.IGNORECASE)
 # In code and settings, a bare "key" is usually a table's.

@@ -2,18 +2,18 @@
 
 import re
 
-_URL_PASSWORD = re.compile(r"(://[^/\s:]*:)\S*@")
+from etl.core.masking import hide_secrets
+
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def hide_passwords(text: str) -> str:
-    """Mask the password of every URL in `text`."""
-    return _URL_PASSWORD.sub(r"\1***@", text)
-
-
 def printable(text: str) -> str:
-    """With no password, and with nothing that would steer a terminal."""
-    return _CONTROL.sub("?", hide_passwords(text))
+    """With no password or token, and with nothing that would steer a terminal."""
+    return without_controls(hide_secrets(text))
+
+
+def without_controls(text: str) -> str:
+    return _CONTROL.sub("?", text)
 
 
 def one_line(text: str) -> str:
@@ -25,7 +25,7 @@ class EtlError(Exception):
     """A user's mistake or a source's fault. The message names the cause and the remedy."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(hide_passwords(message))
+        super().__init__(hide_secrets(message))
 
 
 class CheckFailed(EtlError):

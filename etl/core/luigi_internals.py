@@ -7,6 +7,7 @@ import traceback
 from types import FrameType
 
 from luigi.cmdline_parser import CmdlineParser
+from luigi.rpc import RemoteScheduler
 from luigi.worker import KeepAliveThread, TaskProcess, Worker, check_complete_cached
 
 
@@ -14,6 +15,13 @@ def heartbeat() -> threading.Thread | None:
     """The thread that lives exactly as long as a run does. Luigi has no event for either end."""
     threads = threading.enumerate()
     return next((thread for thread in threads if isinstance(thread, KeepAliveThread)), None)
+
+
+def luigid_of(heartbeat: threading.Thread) -> tuple[RemoteScheduler, str] | None:
+    """The luigid of a run, and the run's worker id there. None with the local scheduler."""
+    assert isinstance(heartbeat, KeepAliveThread)
+    scheduler = heartbeat._scheduler
+    return (scheduler, heartbeat._worker_id) if isinstance(scheduler, RemoteScheduler) else None
 
 
 def is_checking_around_a_task() -> bool:

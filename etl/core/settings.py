@@ -27,6 +27,7 @@ from pydantic import (
 from etl.core import observation, run
 from etl.core.digests import input_digest, is_secret
 from etl.core.errors import EtlError
+from etl.core.masking import remember_secret
 from etl.core.registry import installed_pipelines
 
 DEFAULT_FILE = Path("config/etl.toml")
@@ -78,6 +79,11 @@ class Options(BaseModel):
             return values
         kinds = {key: field.annotation for key, field in cls.model_fields.items()}
         return {key: _decoded(value, kinds.get(key)) for key, value in values.items()}
+
+    def model_post_init(self, context: Any, /) -> None:
+        for value in object.__getattribute__(self, "__dict__").values():
+            if isinstance(value, SecretStr):
+                remember_secret(value.get_secret_value())
 
 
 class Section(Options):

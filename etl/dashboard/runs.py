@@ -6,6 +6,7 @@ import altair as alt
 import pandas as pd
 import streamlit as st
 
+from etl.core.errors import printable
 from etl.dashboard import charts, layout
 from etl.operate.pipelines import Pipeline
 from etl.operate.runs import PastRun, past_runs
@@ -33,6 +34,8 @@ def draw() -> None:
     for status in statuses:
         if status.needs_attention:
             layout.fault(f"{status.pipeline}: {status.reason[:1000]}")
+        for warning in status.warnings:
+            st.text(printable(f"{status.pipeline}: warning: {warning}"))
     # The newest of each pipeline, so that a frequent one does not crowd out the rest.
     runs = [run for name in pipelines for run in islice(past_runs(name), RUNS_EACH)]
     if not runs:

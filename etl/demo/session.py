@@ -18,6 +18,7 @@ from etl.core.errors import EtlError
 from etl.core.log import log
 from etl.core.registry import installed_pipelines
 from etl.operate import pipelines
+from etl.storage import disk
 
 FOLDER = Path("data/demo")
 
@@ -43,6 +44,7 @@ def services(names: Sequence[str], folder: Path = FOLDER) -> Iterator[dict[str, 
         raise EtlError(f"{folder} holds files that the demo did not make. Move them away.")
     own_tasks = _configured_tasks()
     demos = _demos(names, {**installed_pipelines(), **own_tasks})
+    disk.make_private_folder(folder)
     use_settings(folder)
     settings: dict[str, object] = {"data_dir": str(folder.absolute()), "invented": True}
     if own_tasks.keys() & demos.keys():

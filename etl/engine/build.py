@@ -21,7 +21,7 @@ from etl.engine.definition import Build, BuildInstead, TaskDefinition, label, re
 from etl.engine.luigi_events import report_failure
 from etl.engine.verdict import State, Verdict
 from etl.engine.walk import Walk, one_look
-from etl.storage import disk, faults
+from etl.storage import disk, faults, retries
 from etl.storage.files import File
 from etl.storage.raw import Raw
 from etl.storage.target import OnDisk, Target, building
@@ -39,7 +39,11 @@ def execute(task: TaskDefinition) -> None:
         if not (task.isolated and run.current().collecting):
             raise cause from cause.__cause__
         faults.record(task.task_id, [f"{label(task)}: {cause}"])
+        if task.is_forced and not run.is_offline():
+            retries.add(task.task_id, label(task))
         return
+    if status != "skipped":
+        retries.discard(task.task_id)
     events.emit(events.TaskFinished(task, status, time.perf_counter() - began, task.facts))
     if failures and task.collects_failures:
         lines = "".join(f"\n  {failure}" for failure in failures)

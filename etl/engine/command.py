@@ -35,8 +35,6 @@ _DEFAULTS = {
     "core": {"no_lock": "true"},
     # Without this, a plain task that wrote nothing counts as a success.
     "worker": {"check_complete_on_run": "true"},
-    # Luigi would leave out months over a year old, or past the fiftieth, and report success.
-    "RangeMonthly": {"months_back": "1200", "task_limit": "1200"},
 }
 _SCHEDULER = ("local-scheduler", "scheduler-host", "scheduler-port", "scheduler-url")
 

@@ -16,6 +16,7 @@ from luigi.task_register import TaskClassException
 from etl.core import events, luigi_internals
 from etl.core.errors import EtlError, explained, printable
 from etl.core.log import log
+from etl.core.masking import hide_secrets
 from etl.engine import journal
 from etl.engine.definition import TaskDefinition, label
 from etl.storage.files import File
@@ -150,4 +151,4 @@ def describe_error(error: BaseException | str) -> str:
         return f"{error}\n{_WENT_STALE}" if isinstance(error, RuntimeError) else str(error)
     if luigi_internals.is_bad_option(error):
         return f"An option has a bad value: {error}. See --help."
-    return "".join(traceback.format_exception(error)).rstrip()
+    return hide_secrets("".join(traceback.format_exception(error)).rstrip())

@@ -16,12 +16,13 @@ from luigi.task import flatten
 from etl.core import events, observation, run
 from etl.core.code import code_of, users_classes
 from etl.core.digests import input_digest, is_secret
-from etl.core.errors import EtlError, hide_passwords
+from etl.core.errors import EtlError
+from etl.core.masking import hide_passwords
 from etl.core.receipt import Receipt, Recipe
 from etl.core.settings import Section
 from etl.engine import project_files
 from etl.engine.declared import declared_inputs
-from etl.storage import disk, faults
+from etl.storage import disk, faults, retries
 from etl.storage.files import File
 from etl.storage.target import OnDisk, Target
 
@@ -153,9 +154,10 @@ class TaskDefinition(luigi.Task):
 
     @property
     def is_forced(self) -> bool:
-        """Whether this run was told to build the task again, whatever it has."""
+        """Whether it was told to build again, in this run or in one that left it for the next."""
         options = run.current().options
-        return self.task_family in options.force or self.task_family in options.start_over
+        is_named = self.task_family in options.force or self.task_family in options.start_over
+        return is_named or retries.is_pending(self.task_id)
 
     def failures(self) -> list[str]:
         """Why this isolated task has no new output in this run. Empty if all went well."""

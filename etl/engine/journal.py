@@ -9,23 +9,26 @@ import json
 import os
 import socket
 import threading
-from collections.abc import Iterator
-from datetime import UTC, datetime
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 import luigi
 
 from etl.core import events, run
-from etl.core.errors import hide_passwords
+from etl.core.masking import hide_secrets
 from etl.core.settings import data_dir, section_values
 from etl.engine.definition import TaskDefinition, label, pipeline_of
 from etl.engine.fetch import Fetch
+from etl.engine.walk import Walk
 from etl.storage import disk
 
 FORMAT = 1
 # Beside a pipeline's journals: when a fetch last brought something new.
 NEW_DATA = "new-data"
+# Hosts disagree a little on the time. A time further ahead than this came from a wrong clock.
+_CLOCK_SLACK = timedelta(minutes=1)
 
 _closers: list[threading.Thread] = []
 
@@ -41,6 +44,26 @@ def name_of(package: str, family: str) -> str:
         if (pipeline_of(module), task) == (package, family) and not entry.get("options"):
             return name
     return package
+
+
+def latest_credible_time() -> datetime:
+    return datetime.now(UTC) + _CLOCK_SLACK
+
+
+def new_data_time(pipeline_folder: Path) -> datetime | None:
+    """When a fetch last brought something new, as the clock had it then."""
+    try:
+        return datetime.fromisoformat((pipeline_folder / NEW_DATA).read_text())
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+def option_texts(options: Mapping[str, object]) -> dict[str, str]:
+    """The options of a `[pipelines.NAME]` table, as they would be typed."""
+    return {
+        name: json.dumps(value) if isinstance(value, list | dict) else str(value)
+        for name, value in options.items()
+    }
 
 
 def journal_name(started: datetime, pid: int) -> str:
@@ -89,7 +112,7 @@ def entries(content: bytes) -> Iterator[dict[str, Any]]:
             yield dict(json.loads(line))
 
 
-def keep(event: events.Event) -> None:
+def record(event: events.Event) -> None:
     """Write an event to the journal of the run under way."""
     this_run = run.current()
     if this_run.is_scheduling and not this_run.journal:
@@ -99,8 +122,46 @@ def keep(event: events.Event) -> None:
     # A read-only data folder can still answer that there is nothing to do.
     with contextlib.suppress(OSError):
         append(this_run.journal, **entry)
-        if isinstance(event.task, Fetch) and entry.get("status") == "built":
-            Path(this_run.journal).with_name(NEW_DATA).write_text(datetime.now(UTC).isoformat())
+        if isinstance(event, events.TaskFinished) and isinstance(event.task, Fetch):
+            _note_fetch(Path(this_run.journal).parent, is_new=event.status == "built")
+        is_end = "done" in entry and entry["done"] == _root_label(this_run, this_run.journal)
+        if is_end and (warnings := _failed_warnings(event.task)):
+            append(this_run.journal, warnings=warnings)
+
+
+def _note_fetch(pipeline_folder: Path, *, is_new: bool) -> None:
+    noted = new_data_time(pipeline_folder)
+    if is_new or (noted and noted > latest_credible_time()):
+        (pipeline_folder / NEW_DATA).write_text(datetime.now(UTC).isoformat())
+
+
+def _root_label(this_run: run.Run, path: str) -> str | None:
+    """From the journal, which is all that a spawned worker has of it."""
+
+    def read() -> str | None:
+        with Path(path).open("rb") as file:
+            return next(entries(file.readline()), {}).get("root")
+
+    return this_run.once("root label", read)
+
+
+def _failed_warnings(root: luigi.Task) -> list[dict[str, Any]]:
+    """The `.warn()` checks that the outputs under `root` fail, whichever run built them."""
+    if not isinstance(root, TaskDefinition | luigi.WrapperTask):
+        return []
+    walk = Walk.of_run()
+    return [
+        {"task": label(task), **check}
+        for task in walk.graph(root)
+        for receipt in filter(None, walk.judge(task).receipts[:1])
+        for check in failed_warnings(receipt.facts.get("checks"))
+    ]
+
+
+def failed_warnings(checks: object) -> list[dict[str, Any]]:
+    """Given a task's fact `checks`, which a task of a user's may fill with anything."""
+    results = [c for c in checks if isinstance(c, dict)] if isinstance(checks, list) else []
+    return [c for c in results if c.get("action") == "warn" and not c.get("passed")]
 
 
 def _entry(event: events.Event) -> dict[str, Any] | None:
@@ -113,7 +174,7 @@ def _entry(event: events.Event) -> dict[str, Any] | None:
             return {"task": task, "status": status, "seconds": round(seconds, 3), **shown}
         case events.TaskFailed(_, error, seconds):
             took = {} if seconds is None else {"seconds": round(seconds, 3)}
-            message = hide_passwords(str(error)) or repr(error)
+            message = hide_secrets(str(error)) or repr(error)
             return {"task": task, "status": "failed", "error": message, **took}
         case events.TaskCompleted():
             return {"done": task}
@@ -132,13 +193,25 @@ def _open(this_run: run.Run, task: luigi.Task) -> None:
     this_run.journal = str(path)
     this_run.hand_over()
     with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
+        disk.make_folder(path.parent)
         holder = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         fcntl.flock(holder, fcntl.LOCK_EX)
         closer = threading.Thread(target=_close, args=[this_run.heartbeat, holder])
         _closers[:] = [*filter(threading.Thread.is_alive, _closers), closer]
         closer.start()
-        append(path, **header(pipeline, label(root), this_run.started))
+        kind = {"offline": this_run.options.offline, "other_options": _is_altered(root, pipeline)}
+        append(path, **header(pipeline, label(root), this_run.started), **kind)
+
+
+def _is_altered(root: luigi.Task, pipeline: str) -> bool:
+    """Whether the task has other parameters than the pipeline's settings would give it."""
+    try:
+        options = section_values("pipelines").get(pipeline, {}).get("options", {})
+        texts = option_texts(json.loads(options) if isinstance(options, str) else options)
+        return bool(type(root).from_str_params(texts).param_kwargs != root.param_kwargs)
+    # The settings alone do not make a task, so its options have to be given each time.
+    except Exception:
+        return False
 
 
 def _close(heartbeat: threading.Thread, holder: int) -> None:

@@ -7,8 +7,8 @@ from pathlib import Path
 import luigi
 
 from etl.core import events, run
-from etl.engine import journal
-from etl.engine.definition import label
+from etl.engine import journal, luigid
+from etl.engine.definition import TaskDefinition, label
 from etl.engine.walk import Walk
 
 
@@ -19,6 +19,8 @@ class _Tally:
     root: luigi.Task | None = None
     scheduled: set[str] = field(default_factory=set)
     completed: set[str] = field(default_factory=set)
+    # Whether a task is isolated may depend on its output, so all of ours are kept.
+    ours: set[TaskDefinition] = field(default_factory=set)
     has_failure: bool = False
     had_work: bool = False
 
@@ -29,6 +31,8 @@ def count(event: events.Event) -> None:
     match event:
         case events.TaskScheduled():
             tally.scheduled.add(label(event.task))
+            if isinstance(event.task, TaskDefinition):
+                tally.ours.add(event.task)
         case events.TaskCompleted():
             tally.completed.add(label(event.task))
         case events.TaskFailed():
@@ -48,6 +52,7 @@ def conclude(ended_run: run.Run) -> events.RunEnded | None:
     had_work = had_work or any("task" in line for line in lines)
     if tally.has_failure or any("error" in line for line in lines):
         ended = events.RunEnded(root, "failed", had_work)
+        luigid.show_isolated_failures(ended_run, tally.ours)
     elif label(root) in tally.completed or _was_done_elsewhere(ended_run, root):
         ended = events.RunEnded(root, "succeeded", had_work)
     elif lines:

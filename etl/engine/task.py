@@ -10,9 +10,10 @@ from luigi.task import flatten
 
 from etl.core import events, luigi_internals, observation, run
 from etl.core.digests import digest
-from etl.core.errors import EtlError, hide_passwords
+from etl.core.errors import EtlError
+from etl.core.masking import hide_secrets
 from etl.core.settings import data_dir, warehouse_url
-from etl.engine import build, mistakes
+from etl.engine import build, mistakes, ranges
 from etl.engine.definition import TaskDefinition, pipeline_of
 from etl.engine.luigi_events import report_failure
 from etl.engine.walk import Walk
@@ -78,6 +79,11 @@ class Task(TaskDefinition):
                 raise error
         return walk.judge(self).settled
 
+    @classmethod
+    def bulk_complete(cls, parameter_tuples: Any) -> list[Any]:
+        # Without this, `RangeDaily` and `RangeHourly` would take any file that exists for complete.
+        return ranges.completed(cls, parameter_tuples)
+
     def deps(self) -> Any:
         this_run = run.current()
         if self.collects_failures and this_run.pid and not this_run.collecting:
@@ -118,7 +124,7 @@ class Task(TaskDefinition):
     def on_failure(self, exception: BaseException) -> str:
         if isinstance(exception, EtlError):
             return str(exception)
-        return hide_passwords(super().on_failure(exception))
+        return hide_secrets(super().on_failure(exception))
 
 
 def _place(pipeline: str) -> str:

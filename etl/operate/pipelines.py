@@ -7,7 +7,6 @@ its package: `probes()`, `UNATTENDED_TASK`, and the modules `demo` and `page`.
 import contextlib
 import importlib
 import importlib.util
-import json
 import re
 import sys
 from collections.abc import Mapping, Sequence
@@ -93,13 +92,13 @@ def submodules(kind: str, tasks: Mapping[str, str] | None = None) -> dict[str, s
     """
     owners: dict[str, str] = {}
     for name, task in (last_tasks() if tasks is None else tasks).items():
-        candidates = (f"{package}.{kind}" for package in _lineage(task.partition(":")[0]))
+        candidates = (f"{package}.{kind}" for package in _with_parents(task.partition(":")[0]))
         if found := next(filter(_exists, candidates), None):
             owners.setdefault(found, name)
     return {name: module for module, name in owners.items()}
 
 
-def _lineage(module: str) -> list[str]:
+def _with_parents(module: str) -> list[str]:
     """A module, and the packages around it, nearest first."""
     parts = module.split(".")
     names = [".".join(parts[:length]) for length in range(len(parts), 0, -1)]
@@ -114,16 +113,16 @@ def _exists(module: str) -> bool:
     return False
 
 
-def stands_for(name: str, pipeline: Pipeline, root: str) -> bool:
-    """Whether a run of the task `root` speaks for the pipeline, and not for a part of it."""
-    family = root.partition("(")[0]
+def is_last_task(name: str, pipeline: Pipeline, family: str) -> bool:
+    """Whether a run of this class of task is one of the whole pipeline, as far as is known."""
+    target = pipeline.task or installed_pipelines().get(name)
     # A run that could not even begin is recorded under the pipeline's name.
-    if family == name or not (pipeline.task or pipeline.cron):
+    if target is None or family in (name, target.partition(":")[2]):
         return True
-    try:
-        return any(Job(name, unattended=mode).family == family for mode in (False, True))
-    except EtlError:
-        return False
+    # Health must be readable while the pipeline's code cannot be imported.
+    with contextlib.suppress(Exception):
+        return Job(name, unattended=True).family == family
+    return False
 
 
 class Job:
@@ -143,10 +142,11 @@ class Job:
         self.module, _, self._family = target.partition(":")
         package = pipeline_of(self.module)
         self.name = journal.name_of(package, self._family) if ":" in given else given
+        self.is_named = ":" not in given
         # A task that the settings pick out of another pipeline, or put in place of an installed
         # pipeline's own, is meant as it stands.
         is_own = not self.settings.task or (given == package and given not in installed_pipelines())
-        self._is_unattended = unattended and ":" not in given and is_own
+        self._is_unattended = unattended and self.is_named and is_own
 
     @property
     def family(self) -> str:
@@ -154,7 +154,7 @@ class Job:
 
     def provided(self, name: str) -> Any:
         """What the task's module, or else a package around it, has under this name, or None."""
-        modules = map(import_module, _lineage(self.module))
+        modules = map(import_module, _with_parents(self.module))
         return next((getattr(module, name) for module in modules if hasattr(module, name)), None)
 
     @classmethod
@@ -181,12 +181,12 @@ class Job:
         parameters = self.parameters()
         if unknown := self.settings.options.keys() - parameters.keys():
             raise EtlError(f"pipelines.{self.name}.options: {self.family} has no {min(unknown)}.")
-        texts = {
-            name: json.dumps(value) if isinstance(value, list | dict) else str(value)
-            for name, value in {**self.settings.options, **(options or {})}.items()
+        texts = journal.option_texts({**self.settings.options, **(options or {})})
+        values = {
+            name: _parsed(name, parameters[name], text)
+            for name, text in texts.items()
             if name in parameters
         }
-        values = {name: _parsed(name, parameters[name], text) for name, text in texts.items()}
         try:
             return self.task_class()(**values)
         except (ValueError, luigi.parameter.ParameterException) as error:

@@ -58,10 +58,10 @@ _Found = Iterator[tuple[Path, Callable[[], object]]]
 def _history(before: datetime, faults_before: datetime) -> _Found:
     for pipeline in runs.recorded_pipelines():
         # Each task's last success and last failure are what `etl status` stands on.
-        seen: set[tuple[str, bool]] = set()
+        seen: set[tuple[object, ...]] = set()
         for path in runs.journals(pipeline):
             if run := runs.read(path):
-                kind = (run.task.partition("(")[0], run.status == "succeeded")
+                kind = (run.family, run.offline, run.other_options, run.status == "succeeded")
                 needed = kind not in seen or run.status == "running"
                 seen.add(kind)
                 if run.started < before and not needed:

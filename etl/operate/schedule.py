@@ -16,9 +16,10 @@ from typing import Self
 from etl.core import alerts
 from etl.core.errors import EtlError
 from etl.core.settings import data_dir
+from etl.engine import journal
 from etl.operate.pipelines import Pipeline
-from etl.operate.runs import past_runs, record_failure
-from etl.operate.status import Status, status_of
+from etl.operate.runs import record_failure
+from etl.operate.status import Status, last_run, status_of
 from etl.storage import disk
 from etl.storage.state import StateFile
 
@@ -39,7 +40,7 @@ class _State:
     retry_at: float | None = None
     retries_left: int = 0
     failures_in_a_row: int = 0
-    # What each destination was last told, by its place in `alerts.urls`. Place 0 is the log.
+    # What each destination was last told, by its position in `alerts.urls`. 0 is the log.
     alerted: dict[str, str] = field(default_factory=dict)
 
     @staticmethod
@@ -48,19 +49,23 @@ class _State:
         return StateFile(path, FORMAT, durable=True)
 
     @classmethod
-    def load(cls, name: str) -> Self:
+    def load(cls, name: str, pipeline: Pipeline) -> Self:
         with contextlib.suppress(TypeError):
             if stored := cls._file(name).read():
-                return cls(**stored)
+                state = cls(**stored)
+                # The clock was wrong then. Waiting for those times would stall runs and alerts.
+                if (state.began or 0) > journal.latest_credible_time().timestamp():
+                    return cls(alerted=state.alerted)
+                return state
         # The history says enough to go on from.
-        last = next(past_runs(name), None)
+        last = last_run(name, pipeline)
         return cls(last.started.timestamp() if last and last.status == "succeeded" else None)
 
     def save(self, name: str) -> None:
         self._file(name).write(**asdict(self))
 
 
-def tend(name: str, pipeline: Pipeline, launch: Launch | None = None) -> bool:
+def tick(name: str, pipeline: Pipeline, launch: Launch | None = None) -> bool:
     """Run the pipeline if it is due, then alert if its health has changed. False on a failure.
 
     Without `launch` it only alerts.
@@ -68,7 +73,7 @@ def tend(name: str, pipeline: Pipeline, launch: Launch | None = None) -> bool:
     with disk.try_lock(f"schedule {name}") as ours:
         if not ours:
             return True
-        state = _State.load(name)
+        state = _State.load(name, pipeline)
         succeeded = _run_if_due(name, pipeline, state, launch) if launch else True
         return _alert_on_change(status_of(name, pipeline), pipeline, state) and succeeded
 
@@ -77,9 +82,8 @@ def _run_if_due(name: str, pipeline: Pipeline, state: _State, launch: Launch) ->
     if pipeline.paused or pipeline.cron is None:
         return True
     now = datetime.now(UTC)
-    # A start far in the future means that the clock was wrong then; waiting for it would stall.
-    known = state.began is not None and state.began < now.timestamp() + 86400
-    due = pipeline.next_time(datetime.fromtimestamp(state.began or 0, UTC)) if known else now
+    began = None if state.began is None else datetime.fromtimestamp(state.began, UTC)
+    due = pipeline.next_time(began) if began else now
     on_time = due is not None and due <= now
     is_retry = state.retry_at is not None and state.retry_at <= now.timestamp()
     if not (on_time or is_retry) or status_of(name, pipeline).running:
@@ -103,9 +107,11 @@ def _run_if_due(name: str, pipeline: Pipeline, state: _State, launch: Launch) ->
 def _alert_on_change(status: Status, pipeline: Pipeline, state: _State) -> bool:
     """False if a destination could not be told. It alone is tried again next time."""
     # A retry that is long overdue will not come: the scheduler has stopped.
-    awaited = state.retry_at is not None and (status.running or time.time() < state.retry_at + 900)
+    will_retry = state.retry_at is not None and (
+        status.running or time.time() < state.retry_at + 900
+    )
     if status.health in ("paused", "never run") or (
-        awaited and state.failures_in_a_row <= pipeline.retries
+        will_retry and state.failures_in_a_row <= pipeline.retries
     ):
         return True
     if status.health == "ok":
@@ -113,20 +119,20 @@ def _alert_on_change(status: Status, pipeline: Pipeline, state: _State) -> bool:
     else:
         title, body = f"{status.pipeline} is {status.health}", status.reason
     delivered = True
-    for place in range(len(alerts.AlertSettings.load().urls) + 1):
-        if state.alerted.get(str(place), "ok") == status.health:
+    for position in range(len(alerts.AlertSettings.load().urls) + 1):
+        if state.alerted.get(str(position), "ok") == status.health:
             continue
         try:
-            if place:
+            if position:
                 more = f"`etl history {status.pipeline}` has the details."
-                alerts.send(f"etl: {title}", f"{body}\n\n{more}", only=place)
+                alerts.send(f"etl: {title}", f"{body}\n\n{more}", only=position)
             else:
                 log.warning("%s. %s", title, body)
         except EtlError as error:
             log.error("%s: the alert will be tried again. %s", status.pipeline, error)
             delivered = False
         else:
-            state.alerted[str(place)] = status.health
+            state.alerted[str(position)] = status.health
             state.save(status.pipeline)
     return delivered
 

@@ -1,6 +1,6 @@
 """How each pipeline is doing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal
@@ -9,10 +9,11 @@ from etl.core.registry import installed_pipelines
 from etl.core.settings import data_dir
 from etl.engine import journal
 from etl.engine.definition import pipeline_of
-from etl.operate.pipelines import Pipeline, configured, stands_for
-from etl.operate.runs import past_runs, recorded_pipelines
+from etl.operate.pipelines import Job, Pipeline, configured, is_last_task
+from etl.operate.runs import PastRun, past_runs, recorded_pipelines
 
 Health = Literal["ok", "failing", "overdue", "paused", "never run"]
+_MOST_WARNINGS = 10
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Status:
     # When a fetch last brought something new.
     new_data: datetime | None
     next_run: datetime | None
+    # What deserves a look and leaves the health as it is, such as a failed `.warn()` check.
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def needs_attention(self) -> bool:
@@ -36,11 +39,36 @@ def known_pipelines() -> dict[str, Pipeline]:
     return {name: Pipeline() for name in recorded_pipelines()} | configured()
 
 
+def counts(run: PastRun, name: str, pipeline: Pipeline) -> bool:
+    """Whether a run is a real one of the whole pipeline, as it is configured. Only those count."""
+    if run.offline or run.started > journal.latest_credible_time():
+        return False
+    # A pipeline that no setting mentions has no options of its own to differ from.
+    if run.other_options and (pipeline.task or pipeline.cron or name in configured()):
+        return False
+    return is_last_task(name, pipeline, run.family)
+
+
+def last_run(name: str, pipeline: Pipeline) -> PastRun | None:
+    """The newest that counts."""
+    return next((run for run in past_runs(name) if counts(run, name, pipeline)), None)
+
+
+def is_whole_pipeline(job: Job) -> bool:
+    """For a job that could not begin. A mistyped `MODULE:Task` is no pipeline's failure."""
+    if job.is_named:
+        return True
+    last = last_run(job.name, configured().get(job.name, Pipeline()))
+    return last is not None and last.family == job.family
+
+
 def status_of(name: str, pipeline: Pipeline) -> Status:
     now = datetime.now(UTC)
     running, failure, success = False, None, None
+    uncounted: list[PastRun] = []
     for run in past_runs(name):
-        if not stands_for(name, pipeline, run.task):
+        if not counts(run, name, pipeline):
+            uncounted = uncounted or ([] if failure else [run])
             continue
         if run.status == "succeeded":
             success = run
@@ -61,9 +89,28 @@ def status_of(name: str, pipeline: Pipeline) -> Status:
     elif late := _lateness(pipeline, success.started if success else None, new_data, now, running):
         health, reason = "overdue", late
     next_run = None if pipeline.paused else pipeline.next_time(now)
-    return Status(
-        name, health, reason, running, success.ended if success else None, new_data, next_run
-    )
+    warnings = _failed_checks(failure, success)
+    warnings += [
+        f"{run.task} failed, in a run that does not count for health. `etl history` has the cause."
+        for run in uncounted
+        if run.status == "failed" and run.started <= now
+    ]
+    ended = success.ended if success else None
+    return Status(name, health, reason, running, ended, new_data, next_run, warnings)
+
+
+def _failed_checks(failure: PastRun | None, success: PastRun | None) -> list[str]:
+    """Those that the last success left, and those of what a failed run has rebuilt since."""
+    rebuilt = {task.task for task in failure.tasks if task.checks} if failure else set()
+    checks = [c for c in success.warnings if c["task"] not in rebuilt] if success else []
+    checks += failure.warnings if failure else []
+    # A load repeats the results of the task that staged its rows, with the same parameters.
+    lines: dict[object, str] = {}
+    for check in checks:
+        key = check["check"], check["failed"], check["task"].partition("(")[2]
+        lines.setdefault(key, f"{check['task']}: {check['check']}: {check['failed']:,} failed")
+    shown, left = [*lines.values()][-_MOST_WARNINGS:], len(lines) - _MOST_WARNINGS
+    return [*shown, f"and {left:,} more failed checks"] if left > 0 else shown
 
 
 def _lateness(
@@ -85,10 +132,8 @@ def _lateness(
 
 
 def _new_data(name: str) -> datetime | None:
-    try:
-        return datetime.fromisoformat((journal.folder(name) / journal.NEW_DATA).read_text())
-    except (FileNotFoundError, ValueError):
-        return None
+    noted = journal.new_data_time(journal.folder(name))
+    return noted if noted and noted <= journal.latest_credible_time() else None
 
 
 def quarantined_rows(name: str, pipeline: Pipeline) -> int:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from urllib.parse import parse_qsl, unquote
 
-# A word, a short number or a version. A random token is not made of these alone.
-_PLAIN = re.compile(r"[A-Z]?[a-z]{0,15}|\d{1,8}|v\d{1,2}")
+from etl.core.masking import may_be_token
+
 _SECRET_NAME = re.compile(r"key|token|secret|password|signature", re.IGNORECASE)
 # Masking a shorter text would garble the words around it.
 _SHORTEST_SECRET = 6
@@ -23,13 +23,13 @@ def host(url: str) -> str:
 def masked(url: str) -> str:
     """The URL for a message: no login, no query, and `***` for what may be a token in the path."""
     parts = without_secrets(url).split("/")
-    return "/".join([*parts[:3], *("***" if _may_be_token(part) else part for part in parts[3:])])
+    return "/".join([*parts[:3], *("***" if may_be_token(part) else part for part in parts[3:])])
 
 
 def scrubbed(body: bytes, url: str, header_values: Iterable[str] = ()) -> bytes:
     """A server's reply, with `***` wherever it quotes a secret of the request."""
     query = parse_qsl(url.partition("?")[2])
-    tokens = [part for part in without_secrets(url).split("/")[3:] if _may_be_token(part)]
+    tokens = [part for part in without_secrets(url).split("/")[3:] if may_be_token(part)]
     secrets = [
         *tokens,
         *map(unquote, tokens),
@@ -47,7 +47,3 @@ def may_be_url(text: str) -> bool:
     """Whether a text that names no file may be a URL whose scheme is mistyped or left out."""
     starts_with_host = re.match(r"\s*[\w-]+(\.[\w-]+)+/", text)
     return bool(starts_with_host or re.search(r"[:@?]|//", text))
-
-
-def _may_be_token(segment: str) -> bool:
-    return not all(map(_PLAIN.fullmatch, re.split(r"[-_. ]", unquote(segment))))

@@ -1,4 +1,4 @@
-"""Atomic writes, locks and scratch space in the data folder."""
+"""Atomic writes, locks and temporary folders in the data folder."""
 
 import contextlib
 import fcntl
@@ -39,6 +39,22 @@ def scratch_folder() -> Path:
     return data_dir() / "state/scratch"
 
 
+def make_folder(path: Path) -> None:
+    """Create a folder. If that creates the data folder, only its owner can enter it."""
+    if not path.is_dir():
+        if path.is_relative_to(root := data_dir()):
+            make_private_folder(root)
+        path.mkdir(parents=True, exist_ok=True)
+
+
+def make_private_folder(path: Path) -> None:
+    """Create a folder and its missing parents with mode 0700. Those that exist keep their modes."""
+    # A parent may be a data folder too, as `data` is for `data/demo`.
+    for folder in reversed([path, *path.parents]):
+        if not folder.is_dir():
+            folder.mkdir(mode=0o700, exist_ok=True)
+
+
 def flush(path: Path) -> None:
     """Force a file, or a folder's list of names, to the disk."""
     descriptor = os.open(path, os.O_RDONLY)
@@ -51,7 +67,7 @@ def flush(path: Path) -> None:
 def write_atomically(path: Path, text: str, *, durable: bool = True) -> None:
     """Replace a small file in one step. The caller holds the lock that covers it."""
     draft = draft_of(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(path.parent)
     try:
         draft.write_text(text, encoding="utf-8")
         if durable:
@@ -96,7 +112,7 @@ def _try_flock(descriptor: int) -> bool:
 @contextlib.contextmanager
 def _lock_file(name: str) -> Iterator[int]:
     folder = data_dir() / "state/locks"
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     descriptor = os.open(folder / name, os.O_RDWR | os.O_CREAT, 0o666)
     try:
         yield descriptor
@@ -113,7 +129,7 @@ def workspace(key: str, drafts: Sequence[Path]) -> Iterator[Path]:
     listing = scratch_folder() / f"{digest(key)}.drafts"
     _clear(listing, drafts)
     for folder in {listing.parent, *(draft.parent for draft in drafts)}:
-        folder.mkdir(parents=True, exist_ok=True)
+        make_folder(folder)
     try:
         listing.write_bytes(b"\0".join(bytes(draft.relative_to(root)) for draft in drafts))
         yield listing.with_suffix("")

@@ -95,7 +95,7 @@ class DuckDB(Database):
                 with self._opened(self.path, scratch or Path(spill), read_only=True) as session:
                     yield session
             return
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+        disk.make_folder(self.path.parent)
         with self._locked():
             self._create()
             is_current = self._summary.invalidate(self._version())

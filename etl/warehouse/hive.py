@@ -14,7 +14,8 @@ from pathlib import Path
 
 from etl.core import run
 from etl.core.digests import digest
-from etl.core.errors import EtlError, hide_passwords
+from etl.core.errors import EtlError
+from etl.core.masking import hide_passwords
 from etl.core.receipt import Receipt
 from etl.core.settings import data_dir
 from etl.stage.rows import Rows, new_file

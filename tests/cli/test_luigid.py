@@ -3,6 +3,7 @@
 import configparser
 import contextlib
 import json
+import stat
 from pathlib import Path
 
 import pytest
@@ -95,6 +96,83 @@ def test_a_task_held_by_another_worker_is_explained_and_blocks_no_other_data_fol
             assert "built     WriteReport" in command(*scheduled, env={"ETL_DATA_DIR": "other"})
             Path("hold").unlink()
             assert first.wait() == 0
+
+
+SHOP = """
+import pathlib, time, datetime, etl
+class Stock(etl.Fetch):
+    isolated = True
+    def request(self): return "stock"
+    def max_age(self): return datetime.timedelta(0)
+    def output(self): return self.raw("stock.txt")
+    def fetch(self):
+        if pathlib.Path("down").exists():
+            raise etl.EtlError("The shop is down.")
+        if pathlib.Path("slow").exists():
+            pathlib.Path("slow").unlink()
+            time.sleep(200)
+        self.output().write_text("tea")
+class Summary(etl.Task):
+    collects_failures = True
+    def requires(self): return Stock()
+    def output(self): return self.report("shop.txt")
+    def build(self): self.output().write_text("done")
+"""
+
+
+@pytest.fixture
+def port(monkeypatch):
+    """Of a luigid that runs of the pipeline `shop` use."""
+    Path("shop.py").write_text(SHOP)
+    port = free_port()
+    Path("luigi.cfg").write_text(f"[core]\nscheduler_url = http://127.0.0.1:{port}\n")
+    for key, value in {"TASK": "shop:Summary", "CRON": "0 6 1 1 *", "RETRY_MINUTES": "0"}.items():
+        monkeypatch.setenv(f"ETL_PIPELINES__SHOP__{key}", value)
+    return port
+
+
+def states(port):
+    return {
+        task["name"]: (task["status"], ask(port, "fetch_error", task_id=task_id)["error"] or "")
+        for task_id, task in ask(port, "graph").items()
+    }
+
+
+def test_a_run_after_a_kill_fails_and_the_scheduler_keeps_its_retry(port):
+    with luigid(port):
+        assert stat.S_IMODE(Path("data").stat().st_mode) == 0o700
+        command("etl", "run", "shop")
+        Path("slow").touch()
+        with start("etl", "run", "shop") as first:
+            wait_until(lambda: not Path("slow").exists())
+            first.kill()
+        [summary] = json.loads(command("etl", "run", "shop", "--json", code=1).partition("\n")[2])
+        assert (summary["status"], "another worker" in summary["error"]) == ("failed", True)
+        command("etl", "schedule", "--once", code=1)
+        assert "failing" in command("etl", "status", code=1)
+    Path("luigi.cfg").write_text("[core]\nlocal_scheduler = true\n")
+    assert "trying again" in command("etl", "schedule", "--once")
+
+
+def test_a_failed_isolated_task_shows_as_failed_and_etl_graph_keeps_it_so(port):
+    def assert_failed():
+        found = states(port)
+        assert [status for status, _ in found.values()] == ["FAILED", "FAILED"]
+        assert all("The shop is down." in error for _, error in found.values())
+
+    Path("down").touch()
+    with luigid(port):
+        command("luigi", "--module", "shop", "Summary", env={"PYTHONPATH": "."}, code=30)
+        assert_failed()
+        command("etl", "graph", "shop", "--port", port)
+        assert_failed()
+    Path("data/state/luigid.pickle").unlink()
+    with luigid(port):
+        command("etl", "graph", "shop", "--port", port)
+        assert_failed()
+        Path("down").unlink()
+        command("etl", "run", "shop")
+        assert {status for status, _ in states(port).values()} == {"DONE"}
 
 
 def test_luigi_cfg_agrees_with_etl_ui():

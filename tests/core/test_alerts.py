@@ -1,6 +1,7 @@
 import json
 import logging
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -24,6 +25,26 @@ def test_text_stays_text_and_files_are_attached(mailbox, tmp_path):
     assert text_of(message).strip() == "<b>1 & 2</b> Привет"
     assert message.get_body(["html"]) is None
     assert attachments_of(message) == {"stats.csv": b"a,b\n"}
+
+
+def test_secrets_are_masked_in_the_title_the_body_and_attachments_of_text(mailbox):
+    files = {
+        "errors.csv": b'\xef\xbb\xbfa,b\r\nhttp://h:80/x,c@d.example\r\n"""token=hunter2""",\xe9',
+        "trace.log": b"at mysql://app:hunter2@db/shop \xe9\n",
+        "picture.png": b"\0password=in-a-picture",
+    }
+    for name, content in files.items():
+        Path(name).write_bytes(content)
+    alerts.send("password=hunter2", "postgresql://app:hunter2@db/shop", [*map(Path, files)])
+    [message] = mailbox.messages
+    assert message["Subject"] == "password=***"
+    assert text_of(message).strip() == "postgresql://app:***@db/shop"
+    assert attachments_of(message) == {
+        "errors.csv": files["errors.csv"].replace(b"hunter2", b"***") + b"\r\n",
+        "trace.log": b"at mysql://app:***@db/shop \xe9\n",
+        "picture.png": files["picture.png"],
+    }
+    assert {name: Path(name).read_bytes() for name in files} == files
 
 
 def test_a_text_too_long_for_the_service_comes_in_parts(mailbox, monkeypatch):

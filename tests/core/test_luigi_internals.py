@@ -63,6 +63,13 @@ def test_luigis_own_errors_are_told_from_a_tasks(caplog, monkeypatch):
     assert caplog.records and all(map(luigi_internals.repeats_an_event, caplog.records))
 
 
+def test_a_runs_luigid_is_found_from_its_heartbeat():
+    remote = luigi.RemoteScheduler("http://127.0.0.1:1")
+    for scheduler, expected in [(remote, (remote, "me")), (luigi.scheduler.Scheduler(), None)]:
+        heartbeat = luigi.worker.KeepAliveThread(scheduler, "me", 1, None)
+        assert luigi_internals.luigid_of(heartbeat) == expected
+
+
 def test_a_bad_option_is_told_from_other_errors():
     class TakesANumber(luigi.Task):
         number = luigi.IntParameter()

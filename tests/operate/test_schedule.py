@@ -141,5 +141,5 @@ def test_damaged_state_is_made_up_from_the_history():
     Path("data/state/schedule").mkdir(parents=True)
     Path("data/state/schedule/mlb.json").write_text("{")
     for _ in range(2):
-        schedule.tend("mlb", Pipeline(cron="0 6 1 1 *"), lambda *run: launched.append(run))
+        schedule.tick("mlb", Pipeline(cron="0 6 1 1 *"), lambda *run: launched.append(run))
     assert len(launched) == 1

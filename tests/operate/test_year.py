@@ -73,7 +73,6 @@ def sent(monkeypatch):
 
 
 def test_a_year_with_outages_clock_changes_and_downtime(sent, monkeypatch):
-    monkeypatch.setenv("_ETL_PIPELINE", "daily")
     monkeypatch.setenv("ETL_PRUNE__SUPERSEDED_DAYS", "30")
     monkeypatch.setenv("ETL_PRUNE__HISTORY_DAYS", "30")
     # 02:30 does not exist on 28 March, and comes twice on 31 October.
@@ -94,7 +93,8 @@ def test_a_year_with_outages_clock_changes_and_downtime(sent, monkeypatch):
         content = min(FROZEN) if now.date() in FROZEN else now.date()
         Path("source.txt").write_text("down" if is_down else str(content))
         launched.append(now)
-        result = attempt(StageToday())
+        with run.pinned(run.RunOptions(pipeline="daily")):
+            result = attempt(StageToday())
         runs.journal.settle()
         return None if result.ok else "It failed."
 
@@ -107,7 +107,7 @@ def test_a_year_with_outages_clock_changes_and_downtime(sent, monkeypatch):
                     + half_hours * timedelta(minutes=30)
                 )
                 with run.pinned():
-                    schedule.tend("daily", daily, launch)
+                    schedule.tick("daily", daily, launch)
             if day.day == 28:
                 for candidate in prune.candidates():
                     candidate.remove()

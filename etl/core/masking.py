@@ -1,0 +1,92 @@
+"""Masks passwords and tokens in text that people read: messages, the history and alerts."""
+
+import os
+import re
+from urllib.parse import unquote
+
+_MASK = "***"
+
+# People paste passwords as they are, so all up to the last @ is the login.
+_URL_PASSWORD = re.compile(r"(://[^/\s:]*:)\S{0,4096}@")
+# The same after a mistyped `://`, or with no scheme at all and a path or a port after the host.
+_MISTYPED_URL_PASSWORD = re.compile(
+    r"((?:\w[:;]?//|\w:/|\w:\\\\)[^/\s:]{0,256}:)\S{0,4096}@"
+    r"|((?<![\w.%-])[\w.%-]{1,256}:)(?!/)[^\s@]{1,256}@(?=[\w.-]+(?:/|:\d))"
+)
+# With a scheme, however mistyped, or else a host name that is not part of a path.
+_URL = re.compile(
+    r"""(?<![\w./+-])(?P<scheme>[a-z][a-z0-9+]{0,30}(?:[:;]?//|:/)|(?=[\w-]+(?:\.[a-z][\w-]*)+/))
+    (?:(?P<user>[^\s/@:]+)@)?(?P<host>[^\s/?\#"<>]+)(?P<path>[^\s?\#"'<>,;()]*)""",
+    re.VERBOSE | re.IGNORECASE,
+)
+# Their paths name files and databases, which the reader needs to see.
+_STORAGE = re.compile(r"file|s?ftp|s3|gs|hdfs|webhdfs|duckdb|sqlite|postgres|mysql|hive")
+_SECRET_NAME = r"(?:password|passwd|pwd|secret|token|(?:api|access|private|secret)[-_]?key)"
+_NAMED_VALUE = re.compile(
+    rf"""(
+        {_SECRET_NAME}["']?[ ]?[=:][ ]?(?P<quote>["'])
+      | (?:{_SECRET_NAME}|[?&](?:key|auth|sig|[\w-]{{0,20}}(?:signature|credential)))=
+        # After a colon may come a sentence, as in "Setting shop.token: Field required".
+      | (?:{_SECRET_NAME}:[ ]?|\bbearer[ ]|authorization["']?:[ ]?["']?(?:basic|token)[ ])
+        (?![a-z]{{1,15}}[.,:]?(?:\s|$))
+    )(?(quote)(?:(?!(?P=quote)).){{1,4096}}|[^\s&"',;)]+)""",
+    re.VERBOSE | re.IGNORECASE,
+)
+# A word, a number, or a code too short to be a secret. A token is not made of these alone.
+_PLAIN = re.compile(r"[A-Z]?[a-z]{0,15}|\d{1,8}|\w{1,4}")
+_SECRET_VARIABLE = re.compile(r"(TOKEN|PASSWORD|PASSWD|SECRET|(API|ACCESS|SECRET)_?KEY)$")
+# Masking a short text or a plain word would garble messages, and the gaps would give it away.
+_NOT_MASKED = re.compile(r".{0,7}|[a-z]{0,11}|.*://.*", re.DOTALL)
+
+_known_secrets: set[str] = set()
+
+
+def remember_secret(value: str) -> None:
+    """Mask this value from now on, wherever it stands."""
+    _known_secrets.add(value)
+
+
+def hide_passwords(text: str) -> str:
+    """Mask the password of every URL, and nothing that might tell two values apart."""
+    return _URL_PASSWORD.sub(rf"\1{_MASK}@", text)
+
+
+def hide_secrets(text: str) -> str:
+    """Mask all that is known to be a secret, or looks like one."""
+    return Masker()(text)
+
+
+class Masker:
+    """`hide_secrets` for many texts. It reads the environment once."""
+
+    def __init__(self) -> None:
+        variables = (os.environ[name] for name in os.environ if _SECRET_VARIABLE.search(name))
+        secrets = {s for s in (*_known_secrets, *variables) if not _NOT_MASKED.fullmatch(s)}
+        self._secrets = sorted(secrets, key=len, reverse=True)
+
+    def __call__(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, _MASK)
+        if "@" in text:
+            text = _MISTYPED_URL_PASSWORD.sub(rf"\1\2{_MASK}@", hide_passwords(text))
+        if "/" in text:
+            text = _URL.sub(_without_tokens, text)
+        return _NAMED_VALUE.sub(rf"\1{_MASK}", text)
+
+
+def may_be_token(segment: str) -> bool:
+    """Whether a segment of a URL's path is more than words and numbers."""
+    pieces = re.split(r"[-_. =:*{}]", unquote(segment))
+    # A long key may be written in groups, each too short to be a secret by itself.
+    codes = [piece for piece in pieces if re.search(r"\d[a-zA-Z]|[a-zA-Z]\d", piece)]
+    return len(codes) > 2 or not all(map(_PLAIN.fullmatch, pieces))
+
+
+def _without_tokens(url: re.Match[str]) -> str:
+    if _STORAGE.match(url["scheme"].lower()):
+        return url[0]
+    # What ends a sentence is no part of the URL.
+    path = url["path"].rstrip(".:")
+    segments = (_MASK if may_be_token(segment) else segment for segment in path.split("/"))
+    user = url["user"] and f"{_MASK if may_be_token(url['user']) else url['user']}@"
+    return f"{url['scheme']}{user or ''}{url['host']}{'/'.join(segments)}{url['path'][len(path) :]}"
