@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from etl.core import memory
 from etl.core.errors import EtlError
 
 if TYPE_CHECKING:
@@ -17,11 +18,11 @@ if TYPE_CHECKING:
 # DuckDB is imported only once there is work for it.
 Connection: TypeAlias = "DuckDBPyConnection"
 
-# Above this DuckDB spills to disk, so a month of 30M rows needs no more memory than a small one.
-MEMORY_LIMIT = "700MB"
 _DAMAGED = (
     "\nAn input file is damaged. Import a sound copy, or fetch it again with `etl run --force`."
 )
+# At a commit, it comes as another kind of error.
+_OUT_OF_MEMORY = re.compile("failed to (allocate data|pin block)|could not allocate block")
 _VALUE = re.compile(rb"\$(\w+)")
 _idle: dict[Path, list[Connection]] = {}
 
@@ -55,8 +56,15 @@ def connect(
             raise KeyboardInterrupt from None
         raise
     except duckdb.Error as error:
-        remedy = _DAMAGED if re.search("TProtocolException|[Dd]ecompress", str(error)) else ""
-        raise EtlError(f"DuckDB: {error}{remedy}") from error
+        raise explained(error) from error
+
+
+def explained(error: Exception) -> EtlError:
+    """An error of DuckDB's, with our remedy in the place of its own."""
+    if _OUT_OF_MEMORY.search(str(error)):
+        return memory.OutOfMemory()
+    remedy = _DAMAGED if re.search("TProtocolException|[Dd]ecompress", str(error)) else ""
+    return EtlError(f"DuckDB: {error}{remedy}")
 
 
 def _start(scratch: Path | None, database: Path | None, read_only: bool) -> Connection:
@@ -65,7 +73,7 @@ def _start(scratch: Path | None, database: Path | None, read_only: bool) -> Conn
     config: dict[str, str | bool | int | float | list[str]] = {
         "autoinstall_known_extensions": False,
         "python_enable_replacements": False,
-        "memory_limit": MEMORY_LIMIT,
+        "memory_limit": f"{memory.limit()}B",
     }
     if scratch or not database:
         config["temp_directory"] = str(scratch / "spill") if scratch else ""

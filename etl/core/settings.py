@@ -17,6 +17,7 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
+    ByteSize,
     ConfigDict,
     Field,
     SecretStr,
@@ -36,8 +37,8 @@ MAX_FILE_BYTES = 1 << 20
 # Sections that only the `etl` command reads must be known to the `luigi` command too.
 RESERVED_SECTIONS = ("alerts", "dashboard", "http", "pipelines", "prune")
 _declared = set(RESERVED_SECTIONS)
-# These say where outputs go, not what they hold.
-_PLACES = ("data_dir", "warehouse")
+# These say where and how outputs are made, not what they hold.
+_NO_INPUTS = ("data_dir", "warehouse", "memory")
 
 
 def _web_address(url: str) -> str:
@@ -52,6 +53,12 @@ def _posix_path(path: Path) -> Path:
     if re.search(r"^[A-Za-z]:/|[\\\0-\x1f]", str(path)):
         raise ValueError("looks like a Windows path. Write it with /, such as /mnt/c/data in WSL")
     return path
+
+
+def _enough_memory(size: ByteSize) -> ByteSize:
+    if size < 100_000_000:
+        raise ValueError('should be at least 100MB, and have its unit, as in "4GB"')
+    return size
 
 
 T = TypeVar("T")
@@ -181,7 +188,7 @@ class SettingRead(observation.Observation):
 def _note_read(settings: Section, keys: Iterable[str]) -> None:
     section, values = type(settings), object.__getattribute__(settings, "__dict__")
     for key in keys:
-        if key in values and key not in _PLACES and not is_secret(key, values[key]):
+        if key in values and key not in _NO_INPUTS and not is_secret(key, values[key]):
             name = f"{section.section}.{key}".lstrip(".")
             read = functools.partial(_setting_read, name, values[key], section)
             observation.note(SettingRead.kind, name, read)
@@ -209,6 +216,8 @@ class Settings(Section):
 
     data_dir: Annotated[Path, AfterValidator(_posix_path)] = Path("data")
     warehouse: SecretStr | None = None
+    # The most that DuckDB may take in one process.
+    memory: Annotated[ByteSize, AfterValidator(_enough_memory)] | None = None
     invented: bool = Field(False, description="Label every report as made of invented data.")
 
     @classmethod

@@ -10,7 +10,7 @@ from datetime import date
 import luigi
 from luigi.task import flatten
 
-from etl.core import duck, events, observation, run
+from etl.core import duck, events, memory, observation, run
 from etl.core.code import code_of
 from etl.core.errors import CheckFailed, EtlError
 from etl.core.log import log
@@ -32,7 +32,7 @@ def execute(task: TaskDefinition) -> None:
     began = time.perf_counter()
     events.emit(events.TaskStarted(task))
     try:
-        status, failures = _bring_up_to_date(task)
+        status, failures = memory.retrying(lambda: _bring_up_to_date(task), label(task))
     except Exception as error:
         cause = mistakes.explain(task, error)
         report_failure(task, cause, time.perf_counter() - began)

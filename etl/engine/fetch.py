@@ -4,7 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
-from etl.core import run
+from etl.core import parquet_pages, run
 from etl.core.digests import digest, file_digest, input_digest
 from etl.core.errors import EtlError
 from etl.core.limits import within_limit
@@ -85,6 +85,7 @@ class Fetch(Task):
             self.fetch()
         for target in self._targets():
             if isinstance(target, Raw) and target.draft.exists():
+                parquet_pages.require_sound(target.draft, self.scratch)
                 self.verify(target.draft)
 
     def _recipe(self, inputs: dict[str, str]) -> Recipe:

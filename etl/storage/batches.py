@@ -9,7 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from etl.core import run
+from etl.core import parquet_pages, run
 from etl.core.digests import digest, file_digest
 from etl.core.errors import EtlError
 from etl.core.log import log
@@ -72,6 +72,7 @@ class Batches(OnDisk, Tabular):
         """
         if "format" in cursor:
             raise EtlError('A cursor cannot have the key "format", which holds its version.')
+        parquet_pages.require_sound(self.draft)
         cursor = {"format": self._version or 1, **cursor}
         names = self._names()
         last = self[held] if (held := _highest_number(names)) else None

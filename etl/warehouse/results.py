@@ -48,7 +48,7 @@ def streamed(engine: duck.Connection, sql: str, size: int = CHUNK_ROWS) -> Itera
         for batch in reader:
             yield (chunk := pa.Table.from_batches([batch]))
     except (OSError, pa.ArrowException) as error:
-        raise EtlError(f"DuckDB: {error}") from None
+        raise duck.explained(error) from None
     if chunk is None:
         yield pa.Table.from_batches([], reader.schema)
 

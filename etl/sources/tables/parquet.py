@@ -2,13 +2,8 @@
 
 from pathlib import Path
 
-from etl.core import duck, frames
+from etl.core import duck, frames, parquet_pages
 from etl.core.errors import EtlError
-
-
-def is_parquet(start: bytes) -> bool:
-    """By a file's first five bytes. A CSV may start with PAR1 too."""
-    return start.startswith(b"PAR1") and not start[4:5].decode("latin-1").isprintable()
 
 
 def scan(*paths: Path) -> str:
@@ -23,13 +18,8 @@ def describe(db: duck.Connection, path: Path, file: str) -> tuple[dict[str, str]
         found = db.execute(f"DESCRIBE FROM {scan(path)}").fetchall()
         [(rows,)] = db.execute(f"SELECT count(*) FROM {scan(path)}").fetchall()
     except duckdb.Error as error:
-        raise damaged(file, error) from None
+        raise parquet_pages.damaged(file, error) from None
     return {name: kind for name, kind, *_ in found}, rows
-
-
-def damaged(file: str, error: Exception) -> EtlError:
-    cause = str(error).splitlines()[0]
-    return EtlError(f"{file} is a damaged or incomplete Parquet file: {cause}")
 
 
 def has_wide_decimals(db: duck.Connection, path: Path) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from etl.core import duck
+from etl.core import duck, parquet_pages
 from etl.core.errors import EtlError
 from etl.core.limits import within_limit
 from etl.core.settings import data_dir
@@ -198,7 +198,7 @@ def _container(path: Path) -> str:
     within_limit(path)
     with path.open("rb") as content:
         start = content.read(5)
-    if parquet.is_parquet(start):
+    if parquet_pages.is_parquet(start):
         return "parquet"
     return "xlsx" if start.startswith(b"PK\x03\x04") else "text"
 
