@@ -53,11 +53,26 @@ class Square(Step):
 
 
 class Total(Step):
+    width = luigi.IntParameter(default=200)
+
     def requires(self):
-        return [Square(number) for number in range(200)]
+        return [Square(number) for number in range(self.width)]
 
     def output(self):
         return luigi.LocalTarget(steps.FOLDER / "total.txt")
 
     def compute(self, *squares):
         return str(sum(squares))
+
+
+class Link(Step):
+    number = luigi.IntParameter()
+
+    def requires(self):
+        return [Link(self.number - 1)] if self.number > 1 else []
+
+    def output(self):
+        return luigi.LocalTarget(steps.FOLDER / str(self.number) / "link.txt")
+
+    def compute(self, *before):
+        return str(1 + sum(before))

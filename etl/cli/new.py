@@ -16,7 +16,6 @@ from etl.core.settings import RESERVED_SECTIONS, config_path, section_values
 
 _FILES = {
     "__init__.py": "pipeline.template",
-    "stage_$name.sql": "stage.template",
     "sample.csv": "sample.template",
     "test_$name.py": "test.template",
 }
@@ -36,7 +35,7 @@ Wrote $name/ and added it to $config. It loads $name/sample.csv, which is invent
 
 
 def new(name: Annotated[str, typer.Argument(help="Names the package and its table.")]) -> None:
-    """Write a working fetch, stage, check and load pipeline into a new folder here.
+    """Write a working fetch, check and load pipeline into a new folder here.
 
     Example: etl new orders
     """

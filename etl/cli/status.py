@@ -1,5 +1,6 @@
 """`etl status` and `etl history`"""
 
+import contextlib
 import itertools
 from dataclasses import asdict
 from typing import Annotated
@@ -10,8 +11,10 @@ from etl.cli.output import Json, local, print_json, print_table
 from etl.core import run
 from etl.core.errors import EtlError, printable
 from etl.engine.console import counted
-from etl.operate import runs, schedule
-from etl.operate.status import ago, known_pipelines, quarantined_rows, status_of
+from etl.engine.definition import pipeline_of
+from etl.operate import runs, schedule, stored
+from etl.operate.pipelines import Pipeline
+from etl.operate.status import Status, ago, known_pipelines, quarantined_rows, status_of
 
 _NO_RUNS = "Nothing has run in this data folder yet. Try `etl run PIPELINE`, or `etl demo`."
 
@@ -26,7 +29,7 @@ def status(
     """
     with run.pinned():
         pipelines = known_pipelines()
-        found = [(status_of(*each), quarantined_rows(*each)) for each in pipelines.items()]
+        found = [(_status(*each), quarantined_rows(*each)) for each in pipelines.items()]
         delivered = [schedule.tick(*each) for each in pipelines.items() if alert]
     if as_json:
         print_json([{**asdict(state), "rows_quarantined": rows} for state, rows in found])
@@ -55,6 +58,16 @@ def status(
                 print(printable("".join(lines)))
     if any(state.needs_attention for state, _ in found) or not all(delivered):
         raise typer.Exit(1)
+
+
+def _status(name: str, pipeline: Pipeline) -> Status:
+    """With its stale partitions, which the scheduler spares itself looking for."""
+    found = status_of(name, pipeline)
+    owner = pipeline_of(pipeline.task.partition(":")[0]) if pipeline.task else name
+    # A warehouse that is down has made the last run fail already.
+    with contextlib.suppress(EtlError):
+        found.warnings.extend(stored.describe_stale(stored.stale_partitions(owner)))
+    return found
 
 
 def history(

@@ -120,6 +120,17 @@ def _is_under_way(run: Run) -> bool:
     return luigi_internals.heartbeat() is None
 
 
+def _forget_if_over() -> None:
+    """A process that is forked after a run is no worker of it."""
+    global _latest
+    if _latest and not _is_under_way(_latest):
+        _latest = None
+        os.environ.pop(_HANDOVER, None)
+
+
+os.register_at_fork(before=_forget_if_over)
+
+
 def _begin(heartbeat: threading.Thread) -> Run:
     run = _pinned.get() or Run()
     if run.pid:

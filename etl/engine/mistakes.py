@@ -79,9 +79,13 @@ def _hiding_parameters(cls: type[TaskDefinition]) -> list[str]:
 
 
 def _is_ours(cls: type, name: str) -> bool:
-    return any(
+    return not _is_our_parameter(cls, name) and any(
         name in {**vars(base), **inspect.get_annotations(base)} for base in _our_classes(cls)
     )
+
+
+def _is_our_parameter(cls: type, name: str) -> bool:
+    return any(isinstance(vars(base).get(name), luigi.Parameter) for base in _our_classes(cls))
 
 
 def _our_classes(cls: type) -> list[type]:

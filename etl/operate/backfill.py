@@ -63,7 +63,7 @@ def stale(job: Job) -> list[luigi.Task]:
     found: dict[luigi.Task, None] = {}
     for name in sorted(warehouse_tables):
         if any(entry.builder[1] == family for entry in catalog.entries(pipeline, name)):
-            tasks = (each.task for each in partitions.stale(pipeline, name))
+            tasks = (each.task for each in partitions.stale(pipeline, name) if each.is_buildable)
             found |= dict.fromkeys(task for task in tasks if task.task_family == family)
     return list(found)
 

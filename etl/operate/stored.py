@@ -75,7 +75,9 @@ def stale_partitions(pipeline: str | None = None) -> Iterator[partitions.Stale]:
 
 def describe_stale(stale: Iterable[partitions.Stale]) -> list[str]:
     """A sentence for each table, with the remedy."""
-    counts = Counter((each.entry.name, *each.entry.builder[:2]) for each in stale)
+    counts = Counter(
+        (each.entry.name, *each.entry.builder[:2]) for each in stale if each.is_buildable
+    )
     return [
         f"Older code built {count:,} partition{'s' * (count > 1)} of {name}. "
         f"`etl backfill {module}:{family} --stale` rebuilds {'them' if count > 1 else 'it'}."

@@ -31,6 +31,7 @@ DROPPED = "Its table was dropped or emptied."
 MISSING = "The warehouse does not have it."
 GONE = (DROPPED, MISSING)
 STALE = "Older code built it."
+_LOADED_ELSEWHERE = "It is not what this raw layer gives, which lacks what it was made from."
 _RESTORE = "Restore it from a backup, or fetch it again with `etl run --force`."
 
 
@@ -63,7 +64,10 @@ def inspect() -> Iterator[Finding]:
         yield _again(finding) if finding.problem else finding
     yield from _gone()
     for each in stored.stale_partitions():
-        yield Finding(each.entry.table, STALE, entry=each.entry)
+        if each.is_buildable:
+            yield Finding(each.entry.table, STALE, entry=each.entry)
+        else:
+            yield Finding(each.entry.table, _LOADED_ELSEWHERE)
 
 
 def _gone() -> list[Finding]:

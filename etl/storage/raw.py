@@ -84,6 +84,9 @@ class Raw(File):
         """Every edition, oldest first."""
         return sorted(self.location.glob("[0-9]*Z-*"))
 
+    def has_edition(self, sha256: str) -> bool:
+        return any(f"Z-{sha256[:12]}" in path.name for path in self.editions())
+
     @staticmethod
     def added_at(edition: Path) -> datetime:
         return datetime.fromisoformat(edition.name.partition("-")[0])

@@ -14,9 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import luigi
-from luigi.parameter import ParameterException
 from luigi.task import flatten
-from luigi.task_register import TaskClassException
 
 from etl.core import observation
 from etl.core.digests import digest
@@ -121,7 +119,8 @@ def task_of(builder: list[Any]) -> TaskDefinition:
         task = (found or luigi.task_register.Register.get_task_cls(family)).from_str_params(
             parameters
         )
-    except (ImportError, AttributeError, TaskClassException, ParameterException) as error:
+    # The user's module may have any fault, even in its syntax.
+    except Exception as error:
         raise EtlError(f"Its task, {module}:{family}, cannot be found: {error}") from None
     if not isinstance(task, TaskDefinition):
         raise EtlError(f"{module}:{family} is no longer an etl task.")
@@ -153,10 +152,14 @@ def _folder(pipeline: str, name: str) -> Path:
     return data_dir() / "raw" / pipeline / "_tables" / name
 
 
-def _file(pipeline: str, name: str, partition: dict[str, Any]) -> StateFile:
+def file_name(partition: dict[str, Any]) -> str:
     key = partition_key(partition)
     values = disk.safe_name("-".join(map(str, json.loads(key or "{}").values())) or "all")
-    return StateFile(_folder(pipeline, name) / f"{values}.{digest(key)[:8]}.json", FORMAT)
+    return f"{values}.{digest(key)[:8]}.json"
+
+
+def _file(pipeline: str, name: str, partition: dict[str, Any]) -> StateFile:
+    return StateFile(_folder(pipeline, name) / file_name(partition), FORMAT)
 
 
 def _paths(folder: Path) -> list[Path]:

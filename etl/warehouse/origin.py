@@ -14,12 +14,12 @@ from etl.storage.target import OnDisk
 
 def describe(sources: Iterable[OnDisk]) -> dict[str, Any]:
     """What a table's receipt keeps under `origin`."""
-    batches, editions = {}, []
+    batches, editions = {}, {}
     for source in sources:
         if isinstance(source, Batches) and (last := source.last()):
             batches[source.key] = [last.number, last.digest]
-        elif isinstance(source, Raw):
-            editions.append(source.key)
+        elif isinstance(source, Raw) and (receipt := source.receipt()):
+            editions[source.key] = receipt.stored["sha256"]
     place = {"host": socket.gethostname(), "folder": str(data_dir())}
     return {**place, "batches": batches, "editions": editions}
 
@@ -33,8 +33,9 @@ def batches_lacking(receipt: Receipt) -> list[str]:
 
 def lacking_from_raw(receipt: Receipt) -> list[str]:
     """The raw folders without which the rows cannot be built again, and which are not here."""
-    editions = receipt.stored.get("origin", {}).get("editions", [])
-    return batches_lacking(receipt) + [key for key in editions if not Raw(key, "").editions()]
+    editions = receipt.stored.get("origin", {}).get("editions", {})
+    absent = [key for key, sha256 in editions.items() if not Raw(key, "").has_edition(sha256)]
+    return batches_lacking(receipt) + absent
 
 
 def loaded_by(receipt: Receipt) -> str:

@@ -10,10 +10,11 @@ from etl.core import events, observation, run
 from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.core.log import log
+from etl.core.receipt import Receipt
 from etl.engine import build, lineage
 from etl.engine.definition import TaskDefinition, label
 from etl.engine.walk import Walk, once_per_look, one_look
-from etl.warehouse import catalog
+from etl.warehouse import catalog, origin
 from etl.warehouse.base import Warehouse
 from etl.warehouse.change import partition_key
 
@@ -65,17 +66,21 @@ def _stale(pipeline: str, name: str) -> Iterator[Stale]:
             if is_as_listed and kind not in verdicts:
                 verdicts[kind] = lineage.may_be_redefined(task, entry.definition)
             if not is_as_listed or verdicts[kind]:
-                suspects.append((entry, task))
+                suspects.append((entry, task, receipt))
     if suspects:
         with run.from_raw_layer(), one_look():
             walk = Walk()
-            found = [(entry, task) for entry, task in suspects if not walk.judge(task).settled]
-            yield from [Stale(entry, task, is_buildable(task, walk)) for entry, task in found]
+            found = [
+                Stale(entry, task, is_buildable(task, receipt, walk))
+                for entry, task, receipt in suspects
+                if not walk.judge(task).settled
+            ]
+        yield from found
 
 
-def is_buildable(task: luigi.Task, walk: Walk) -> bool:
-    """Whether the raw layer has all that the task needs."""
-    return all(
+def is_buildable(task: luigi.Task, receipt: Receipt, walk: Walk) -> bool:
+    """Whether the raw layer has all that the task needs, and all that its rows were made from."""
+    return not origin.lacking_from_raw(receipt) and all(
         not walk.error_of(needed) and (walk.judge(needed).settled or not lineage.is_source(needed))
         for needed in walk.graph(task)
     )

@@ -89,7 +89,7 @@ def _builders(table: Table, asking: TaskDefinition, starts_over: bool) -> list[T
         entry = entry or catalog.Entry(pipeline, table.name, held.values, receipt.builder)
         try:
             task = entry.task()
-            if origin.lacking_from_raw(receipt) or not partitions.is_buildable(task, walk):
+            if not partitions.is_buildable(task, receipt, walk):
                 raise EtlError("This data folder does not hold what it was made from.")
             tasks.append(task)
         except EtlError as error:

@@ -1,14 +1,15 @@
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
 
 from etl.demo.server import Response, Server
-from tests.support.running import command
+from tests.support.running import REPOSITORY, command
 
 
 class Shop:
-    """The source of the pipeline that `etl new orders` writes."""
+    """The source of the pipeline `orders`."""
 
     def __init__(self):
         self.rows = 30
@@ -25,6 +26,8 @@ class Shop:
 def shop(monkeypatch):
     """A user's own pipeline, in the working directory, with its source on loopback."""
     command("etl", "new", "orders")
+    # With a staged file between the fetch and the load, there is more to operate.
+    shutil.copytree(REPOSITORY / "tests/whole/released/orders", "orders", dirs_exist_ok=True)
     monkeypatch.syspath_prepend(Path.cwd())
     with Server(source := Shop()) as server:
         source.requests = server.requests

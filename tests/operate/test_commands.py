@@ -181,7 +181,7 @@ def test_verify_finds_damage_and_repairs_it_without_the_source(shop):
     with duckdb.connect("data/warehouse.duckdb") as db:
         db.execute("DROP TABLE orders")
     [dropped] = etl_json("verify", "--repair")["problems"]
-    assert (dropped["problem"], count()) == ("Its table was dropped.", 29)
+    assert (dropped["problem"], count()) == ("Its table was dropped or emptied.", 29)
 
 
 SIZED = """

@@ -283,6 +283,9 @@ class FetchSales(etl.Fetch):
     def request(self):
         return Path("orders.csv").read_text()
 
+    def source_id(self):
+        return "the shop"
+
     def fetch(self):
         self.output().draft.write_text(self.request())
         self.output().add({})

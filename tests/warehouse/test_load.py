@@ -110,6 +110,9 @@ def test_an_incremental_table_follows_another_output_of_its_fetch():
         def request(self):
             return Path("price.txt").read_text()
 
+        def source_id(self):
+            return "the shop"
+
         def fetch(self):
             batches, price = self.output()
             batches.draft.write_text(f"n\n{batches.count() + 1}\n")
@@ -139,7 +142,7 @@ def test_an_incremental_table_is_rebuilt_when_it_cannot_be_trusted(cause, monkey
         monkeypatch.setenv("FACTOR", "10")
     elif cause == "raw layer":
         shutil.rmtree("data/raw")
-        Path("inbox/0000.csv").write_text("n\n7\n8")
+        Path("inbox/0000.csv").write_text("n\n2\n1")
     else:
         task.byproducts()[0].path.unlink()
     deliver(3)
