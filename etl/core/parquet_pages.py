@@ -9,6 +9,12 @@ from etl.core.memory import OutOfMemory
 
 # The first page's header has three numbers, and then a fourth if the writer adds checksums.
 _HAS_CHECKSUMS = re.compile(rb"PAR1(\x15[\x80-\xff]*[\x00-\x7f]){3}\x15")
+_ORDERED = re.compile(r"U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE|DATE|TIMESTAMP")
+
+# For each column, by its place, two values as text between which all its own lie. NaN is greatest.
+Bounds = dict[int, tuple[str | None, str | None]]
+_MOST_FILES_REMEMBERED = 64
+_bounds: dict[tuple[int, ...], Bounds] = {}
 
 
 def is_parquet(start: bytes) -> bool:
@@ -29,14 +35,44 @@ def require_sound(path: Path, scratch: Path | None = None) -> None:
         return
     try:
         with duck.connect(scratch, shared=True) as db:
-            # No footer can tell a column's last value, and it costs nothing beyond the reading.
-            db.execute(f"SELECT last(COLUMNS(*)) IS NULL FROM {duck.parquet(path)}").fetchall()
+            found = _read_through(db, path)
     except OutOfMemory:
         raise
     except (EtlError, UnicodeDecodeError) as error:
         raise damaged("The new file", error.__cause__ or error) from None
     if _HAS_CHECKSUMS.match(start):
         _require_checksums(path)
+    if len(_bounds) >= _MOST_FILES_REMEMBERED:
+        _bounds.clear()
+    _bounds[_version(path)] = found
+
+
+def bounds(path: Path) -> Bounds:
+    """What this process saw when it checked the file, if it did. That spares the load a pass."""
+    return _bounds.get(_version(path), {})
+
+
+def _version(path: Path) -> tuple[int, ...]:
+    """Stays the same when a draft is renamed."""
+    stat = path.stat()
+    return stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns
+
+
+def _read_through(db: duck.Connection, path: Path) -> Bounds:
+    rows = duck.parquet(path)
+    kinds = db.sql(f"FROM {rows}").types
+    ordered = {n: kind for n, kind in enumerate(map(str, kinds), 1) if _ORDERED.fullmatch(kind)}
+    ends = "".join(f"{_ends(f'#{place}', kind)}::VARCHAR[], " for place, kind in ordered.items())
+    # No footer can tell a column's last value, so every page has to be read.
+    [found] = db.execute(f"SELECT {ends}last(COLUMNS(*)) IS NULL FROM {rows}").fetchall()
+    return {place: (low, high) for place, (low, high) in zip(ordered, found, strict=False)}
+
+
+def _ends(column: str, kind: str) -> str:
+    if kind in ("FLOAT", "DOUBLE"):
+        # Floats are slow to compare, and this takes half as many comparisons.
+        return f"[-max(abs({column})), max(abs({column}))]"
+    return f"[min({column}), max({column})]"
 
 
 def _require_checksums(path: Path) -> None:

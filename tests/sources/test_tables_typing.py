@@ -1,16 +1,18 @@
 import csv
 import tempfile
+from dataclasses import replace
 from datetime import date, datetime, time
 from decimal import Decimal
 from pathlib import Path
 
 import duckdb
+import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from etl import EtlError
-from etl.core import duck
+from etl.core import duck, parquet_pages
 from etl.sources import tables
 from etl.sources.tables import Column, Spelling
 
@@ -299,3 +301,26 @@ def test_a_typed_time_drops_no_digit(tmp_path):
     duckdb.sql("SELECT make_timestamp_ns(unnest([1000, 1001])) AS x").write_parquet("f")
     found = outcome(tables.read("f", tmp_path).typed({"x": "TIMESTAMP"}))
     assert found == [datetime(1970, 1, 1, microsecond=1), "bad"]
+
+
+def test_a_file_that_was_checked_is_typed_alike_with_no_search_for_faults(tmp_path):
+    days = pyarrow.array([-(10**6), 5, None], pyarrow.date32())
+    columns = {"a": [1, 2, 70000], "b": [1, float("nan"), 2], "c": [1, 1.5, 2], "d": days}
+    # Its footer gives b a range that leaves out NaN.
+    pyarrow.parquet.write_table(pyarrow.table(columns), "f")
+    money = Column("DECIMAL(4,1)", round=True)
+    kinds = [("a", "SMALLINT"), ("b", "DOUBLE"), ("b", money), ("c", "INT"), ("d", "TIMESTAMP")]
+    kinds += [("c", "DECIMAL(4,0)"), ("a", "BIGINT"), ("c", money)]
+
+    def each():
+        return [
+            tables.read("f", tmp_path).typed(
+                {"x": Column(k, [n]) if isinstance(k, str) else replace(k, aliases=[n])}
+            )
+            for n, k in kinds
+        ]
+
+    before = list(map(outcome, each()))
+    parquet_pages.require_sound(Path("f"))
+    assert list(map(outcome, after := each())) == before
+    assert ["not a valid" in table.sql for table in after] == ["bad" in found for found in before]

@@ -1,10 +1,18 @@
 """A value arrives exact, or is refused or quarantined."""
 
+import csv
+import json
+import random
+import uuid
+from collections import Counter
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
 
+import openpyxl
 import pandas
 import pyarrow
+import pyarrow.parquet
 import pytest
 
 from etl import EtlError, Rows
@@ -117,3 +125,131 @@ def test_long_numbers_of_a_frame_keep_their_digits(tmp_path):
     assert found == [[(LONGEST,), (None,)], [(wide[0].as_py(),)]]
     with pytest.raises(EtlError, match="at most 38 digits"):
         Rows.arrow(pandas.DataFrame({"x": [10**40]}), tmp_path)
+
+
+# Random values of every type, through every format
+
+ROUND_TRIP = """
+class Get(etl.Download):
+    name = luigi.Parameter()
+
+    def address(self):
+        return self.name
+
+    def output(self):
+        return self.raw("rows")
+
+class Stage(etl.SqlTask):
+    name = luigi.Parameter()
+    columns = COLUMNS
+    spelling = etl.Spelling(decimal=".")
+
+    def requires(self):
+        return Get(self.name)
+
+class Load(etl.LoadTask):
+    name = luigi.Parameter()
+
+    def requires(self):
+        return Stage(self.name)
+
+    def output(self):
+        return self.table(self.name)
+"""
+
+
+def whole(low, high):
+    return lambda dice: dice.choice([low, high, 0, *(dice.randint(low, high) for _ in range(5))])
+
+
+def decimal(digits, scale):
+    def make(dice):
+        most = 10 ** dice.choice([digits, dice.randint(1, digits)]) - 1
+        return Decimal(f"{whole(-most, most)(dice)}e-{scale}")
+
+    return make, pyarrow.decimal128(digits, scale)
+
+
+def moment(dice):
+    return datetime.min + timedelta(microseconds=whole(0, 315_537_897_599_999_999)(dice))
+
+
+def words(dice):
+    return "w" + "".join(dice.choices(" ,;|\t\n\"'\\é😀=1.0N", k=dice.randrange(12)))
+
+
+TYPES = {
+    "BOOLEAN": (lambda dice: dice.random() < 0.5, pyarrow.bool_()),
+    **{
+        kind: (whole(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1), f"int{bits}")
+        for kind, bits in {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64}.items()
+    },
+    **{
+        kind: (whole(0, 2**bits - 1), f"uint{bits}")
+        for kind, bits in {"UTINYINT": 8, "USMALLINT": 16, "UINTEGER": 32, "UBIGINT": 64}.items()
+    },
+    "HUGEINT": (whole(-LONGEST, LONGEST), pyarrow.decimal128(38, 0)),
+    "UHUGEINT": (whole(0, LONGEST), pyarrow.decimal128(38, 0)),
+    **{
+        f"DECIMAL({p},{s})": decimal(p, s) for p, s in [(4, 4), (12, 2), (18, 1), (38, 0), (38, 18)]
+    },
+    "FLOAT": (lambda dice: dice.randint(-(2**24), 2**24) / 1024, "float32"),
+    "DOUBLE": (lambda dice: dice.uniform(-1, 1) * 10.0 ** dice.randint(-300, 300), "float64"),
+    "VARCHAR": (words, "string"),
+    "DATE": (lambda dice: moment(dice).date(), "date32"),
+    "TIMESTAMP": (moment, "timestamp[us]"),
+    "TIMESTAMPTZ": (moment, pyarrow.timestamp("us", "UTC")),
+    "TIME": (lambda dice: moment(dice).time().replace(microsecond=123_457), "time64[us]"),
+    "UUID": (lambda dice: str(uuid.UUID(int=dice.getrandbits(128))), "string"),
+}
+NAMES = [f"c{number}" for number in range(len(TYPES))]
+
+
+def save_csv(rows, path):
+    with path.open("w", newline="") as file:
+        csv.writer(file).writerows([NAMES, *rows])
+
+
+def save_json(rows, path):
+    def spelled(value):
+        return str(value) if isinstance(value, Decimal) else json.dumps(value, default=str)
+
+    objects = (",".join(f'"c{n}":{spelled(value)}' for n, value in enumerate(row)) for row in rows)
+    path.write_text("[{" + "},\n{".join(objects) + "}]")
+
+
+def save_parquet(rows, path):
+    columns = zip(zip(*rows, strict=True), TYPES.values(), strict=True)
+    arrays = [pyarrow.array(values, kind) for values, (_, kind) in columns]
+    pyarrow.parquet.write_table(pyarrow.table(arrays, NAMES), path)
+
+
+def save_xlsx(rows, path):
+    def cell(value):
+        """As text, if a spreadsheet's own number or date cannot hold it."""
+        if isinstance(value, int | float | Decimal):
+            return value if len(str(value)) <= 15 else str(value)
+        is_native = type(value) is date and value.year > 1900
+        return value if is_native or value is None else str(value)
+
+    book = openpyxl.Workbook()
+    for row in [NAMES, *rows]:
+        book.active.append(list(map(cell, row)))
+    book.save(path)
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.soak) for n in (1, 2, 3))])
+@pytest.mark.parametrize("save", [save_csv, save_json, save_parquet, save_xlsx])
+def test_random_values_of_every_type_come_back_exact(shop, warehouse_url, save, seed):
+    dice = random.Random(f"{seed}{save.__name__}")
+    rows = [
+        [None if dice.random() < 0.1 else make(dice) for make, _ in TYPES.values()]
+        for _ in range(60)
+    ]
+    save(rows, Path("things"))
+    module = shop(ROUND_TRIP.replace("COLUMNS", repr(dict(zip(NAMES, TYPES, strict=True)))))
+    Path(module.__file__).with_name("stage.sql").write_text("FROM source")
+    build(task := module.Load("things"))
+    # A time of day is stored as text.
+    expected = [tuple(str(v) if isinstance(v, time) else v for v in row) for row in rows]
+    assert Counter(held(task.output())) == Counter(expected)

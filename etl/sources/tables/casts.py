@@ -1,6 +1,8 @@
 """Turns a declaration of columns into SQL that types them, and says what it could not type."""
 
+import itertools
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -32,6 +34,8 @@ class _Source(Protocol):
     def is_json(self) -> bool: ...
     @property
     def has_native_numbers(self) -> bool: ...
+    @property
+    def bounds(self) -> Mapping[str, tuple[str | None, str | None]]: ...
 
 
 @dataclass
@@ -48,6 +52,8 @@ class _Cast:
     value: str = ""
     present: str = ""
     doubt: str = "true"
+    # Whether it is a plain cast that fails only for values beyond some range.
+    needs_only_range: bool = False
 
     @property
     def is_number(self) -> bool:
@@ -98,6 +104,7 @@ def apply(
                 texts.append(cast)
             else:
                 _from_typed(cast)
+        _skip_needless_checks(db, casts, table)
         if texts:
             surveyed = rows
             if len(has) > _WIDE:
@@ -156,7 +163,8 @@ def _is_number(kind: str) -> bool:
 
 
 def _from_typed(cast: _Cast) -> None:
-    raw, value = cast.raw, f"TRY_CAST({cast.raw} AS {cast.kind})"
+    raw = cast.raw
+    value = direct = f"TRY_CAST({raw} AS {cast.kind})"
     if cast.kind == "VARCHAR":
         is_nested = cast.found.endswith("]") or cast.found.startswith(("STRUCT", "MAP"))
         cast.value = f"to_json({raw})::VARCHAR" if is_nested else value
@@ -175,6 +183,24 @@ def _from_typed(cast: _Cast) -> None:
         is_finer = precision.has_finer_seconds(f"{raw}::VARCHAR", kept)
         value = f"CASE WHEN {is_same} OR NOT {is_finer} THEN {value} END"
     cast.value, cast.present = _finite(value, cast.kind), f"{raw} IS NOT NULL"
+    is_ordered = _is_number(cast.found) if cast.is_number else bool(_MOMENT.fullmatch(cast.kind))
+    cast.needs_only_range = is_ordered and value == direct and not cast.column.sql
+
+
+def _skip_needless_checks(db: duck.Connection, casts: list[_Cast], table: _Source) -> None:
+    """If a column's bounds fit its type, so do all its values."""
+    known = [cast for cast in casts if cast.needs_only_range and cast.label in table.bounds]
+    if not known:
+        return
+    ends = ", ".join(
+        f"unnest({duck.literal(table.bounds[c.label])}::VARCHAR[]::{c.found}[]) AS {c.raw}"
+        for c in known
+    )
+    tests = ", ".join(f"count({cast.value}) = count({cast.raw})" for cast in known)
+    [fits] = db.execute(f"SELECT {tests} FROM (SELECT {ends})").fetchall()
+    for cast in itertools.compress(known, fits):
+        # Unlike CAST, DuckDB works this out once for each distinct value of a page.
+        cast.value, cast.present = f"TRY_CAST({cast.raw} AS {cast.kind})", ""
 
 
 def _decimal_of_number(cast: _Cast) -> str:

@@ -99,7 +99,13 @@ def _table(db: duck.Connection, parts: list[_Part], scratch: Path, stated: Spell
         is_json=all(part.format == "json" for part in parts),
         has_native_numbers=all(part.format in ("json", "xlsx") for part in parts),
         spelling=stated,
+        bounds={} if parts[1:] else _bounds(parts[0]),
     )
+
+
+def _bounds(part: _Part) -> dict[str, tuple[str | None, str | None]]:
+    names = list(part.columns)
+    return {names[place - 1]: ends for place, ends in parquet_pages.bounds(part.path).items()}
 
 
 def _shared_names(parts: list[_Part]) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """A user's table as SQL, in which every row knows its place and its fault."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -33,6 +33,8 @@ class Table:
     has_native_numbers: bool = False
     # What was stated of the files that it was read from.
     spelling: Spelling | None = None
+    # Two values, as text, between which all of a column's lie, where those happen to be known.
+    bounds: Mapping[str, tuple[str | None, str | None]] = field(default_factory=dict)
 
     @property
     def sql(self) -> str:
@@ -82,7 +84,9 @@ class Table:
         kept = {name: column for column, name in snake_names(rest, wanted).items()}
         types, relation, inferred = casts.apply(self, wanted, found, kept, self._stated(spelling))
         types |= {name: self.columns[column] for name, column in kept.items()}
-        return replace(self, columns=types, relation=relation, is_spelling_inferred=inferred)
+        return replace(
+            self, columns=types, relation=relation, is_spelling_inferred=inferred, bounds={}
+        )
 
     def require(self, missing: list[str]) -> None:
         # JSON with no rows has no names either.
