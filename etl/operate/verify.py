@@ -63,7 +63,8 @@ def inspect() -> Iterator[Finding]:
         finding = _table(table, receipt)
         yield _again(finding) if finding.problem else finding
     yield from _gone()
-    for each in stored.stale_partitions():
+    # Of a receipt of format 1, it cannot be told whether its task's code has changed since.
+    for each in (stale for stale in stored.stale_partitions() if "logic" in stale.receipt.stored):
         if each.is_buildable:
             yield Finding(each.entry.table, STALE, entry=each.entry)
         else:

@@ -26,6 +26,7 @@ _under_way: set[tuple[str, str]] = set()
 class Stale:
     entry: catalog.Entry
     task: TaskDefinition
+    receipt: Receipt
     # Whether the raw layer has all that its task needs.
     is_buildable: bool
 
@@ -71,7 +72,7 @@ def _stale(pipeline: str, name: str) -> Iterator[Stale]:
         with run.from_raw_layer(), one_look():
             walk = Walk()
             found = [
-                Stale(entry, task, is_buildable(task, receipt, walk))
+                Stale(entry, task, receipt, is_buildable(task, receipt, walk))
                 for entry, task, receipt in suspects
                 if not walk.judge(task).settled
             ]

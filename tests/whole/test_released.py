@@ -3,7 +3,6 @@
 released/data.tar.xz is what commit 5e71fe1 left after the runs in RUNS, and two batches of events.
 """
 
-import json
 import shutil
 import tarfile
 from pathlib import Path
@@ -12,7 +11,7 @@ import pytest
 
 import etl
 from etl.demo.server import Response, Server
-from tests.support.forking import fails, succeeds
+from tests.support.forking import succeeds
 
 RELEASED = Path(__file__).with_name("released")
 RUNS = [
@@ -52,8 +51,7 @@ def test_they_go_on_with_no_download():
 
 
 def test_a_receipt_with_only_a_count_is_verified_by_it_and_lists_its_partition():
-    problems = json.loads(fails("verify", "--json"))["problems"]
-    assert {problem["problem"] for problem in problems} == {"Older code built it."}
+    assert " 0 differed" in succeeds("verify")
     Path("data/warehouse.duckdb").unlink()
     succeeds("verify", "--repair")
     assert row_counts() == ROWS
