@@ -13,9 +13,12 @@ _MISTYPED_URL_PASSWORD = re.compile(
     r"((?:\w[:;]?//|\w:/|\w:\\\\)[^/\s:]{0,256}:)\S{0,4096}@"
     r"|((?<![\w.%-])[\w.%-]{1,256}:)(?!/)[^\s@]{1,256}@(?=[\w.-]+(?:/|:\d))"
 )
-# With a scheme, however mistyped, or else a host name that is not part of a path.
+# With a scheme, however mistyped, or else a host name that is unlikely to be a folder's.
 _URL = re.compile(
-    r"""(?<![\w./+-])(?P<scheme>[a-z][a-z0-9+]{0,30}(?:[:;]?//|:/)|(?=[\w-]+(?:\.[a-z][\w-]*)+/))
+    r"""(?<![\w./+-])(?P<scheme>
+        [a-z][a-z0-9+]{0,30}(?:[:;]?//|:/)
+      | (?=(?:[\w-]+\.)+(?:com|org|net|gov|edu|app|cloud|[a-z]{2})/)
+    )
     (?:(?P<user>[^\s/@:]+)@)?(?P<host>[^\s/?\#"<>]+)(?P<path>[^\s?\#"'<>,;()]*)""",
     re.VERBOSE | re.IGNORECASE,
 )

@@ -50,6 +50,7 @@ def test_a_secret_is_masked_and_the_rest_stays(form):
         "sftp://monitor@host/var/log/app7f3a9c/server01.log",
         "duckdb:////tmp/tmp8f3k2a9x/warehouse.duckdb",
         "/tmp/tmp.L4u5Zkkqqp/data.old/20270101T004636.csv",
+        "data.old/raw/20270101T004636.csv",
         "Setting shop.token: Field required",
         "FATAL: password authentication failed. Write to mailto:ops@example.org",
         'Unexpected token: end. primary_key="id"',
