@@ -40,6 +40,10 @@ def shell_lines(page):
     return [words for line in lines if (words := shlex.split(line, comments=True))]
 
 
+def python_blocks(page):
+    return re.findall(r"```python\n(.*?)```", PAGES[REPOSITORY / page], re.DOTALL)
+
+
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_command_has_an_example_and_is_in_the_manual(name):
     assert f"Example: etl {name}" in COMMANDS[name].help
@@ -113,7 +117,7 @@ def test_the_tutorial():
 
 
 def test_the_incremental_example():
-    [code] = re.findall(r"```python\n(.*?)```", PAGES[REPOSITORY / "docs/tasks.md"], re.DOTALL)
+    code = python_blocks("docs/loads.md")[1]
     Path("events.py").write_text(code)
     replies = [[], [(1, "a"), (2, "a"), (3, "b")], [(2, "b"), (4, "a")], []]
 
@@ -127,6 +131,23 @@ def test_the_incremental_example():
     assert [request.query["after"] for request in server.requests] == ["0", "0", "3", "4"]
     report = Path("data/reports/events/EventReport.txt").read_text()
     assert report == "     2 a\n     2 b\n\nSource: our shop.\n"
+
+
+def test_the_declared_and_the_pandas_load():
+    declared, _, computed = python_blocks("docs/loads.md")
+    fetch = """
+import etl
+class FetchOrders(etl.Download):
+    def address(self): return "orders.csv"
+    def output(self): return self.raw("orders.csv")
+"""
+    Path("shop.py").write_text(f"{fetch}{declared}{computed}")
+    Path("orders.csv").write_text(
+        "id,total,updated_at\n1,200,2026-01-02\n1,5,2026-01-01\n2,7,2026-01-01\n2,-1,2026-01-03\n"
+    )
+    command("etl", "run", "shop:LargeOrders")
+    rows = etl.Warehouse.of("shop").query("SELECT total, is_large FROM large_orders ORDER BY id")
+    assert rows.to_pydict() == {"total": [200, 7], "is_large": [True, False]}
 
 
 def test_the_readmes_commands(sources):
