@@ -11,11 +11,11 @@ from typing import Self
 
 import etl
 from etl import duck
-from etl.sfgov.columns import VALUE, Part, Plan, column_name
+from etl.sfgov.columns import VALUE, Column, Plan, column_name
 from etl.sfgov.portal import ROW_ID, UPDATED_AT
 from etl.sfgov.settings import Dataset
 from etl.sfgov.state import State
-from etl.sources.tables import Spelling, Table
+from etl.sources.tables import DELETED, Spelling, Table, label
 
 # A row's batch, from the name of its file.
 NUMBER = r"regexp_extract(_file, '(\d{8})-[^/]*$', 1)::INTEGER"
@@ -29,12 +29,12 @@ _EXTRAS = {
     "_text": "VARCHAR",
 }
 # No field may have the name of a column that is added on the way to the table.
-RESERVED = {*_EXTRAS, "_file", "_batch", "_nth", "_gone", "_version", "_place", "_newest"}
+RESERVED = {*_EXTRAS, "_file", "_batch", "_nth", "_n", "_arrival", "_version", "_is_deletion"}
 _LONGEST_ROW = 16 << 20
 
 
 @dataclass(frozen=True)
-class Text:
+class TextRows:
     """The rows of batches that have the same fields and spell their values alike."""
 
     name: str
@@ -42,6 +42,7 @@ class Text:
     sql: str
     state: State
     rows: int
+    deletions: int
     scratch: Path
 
     @classmethod
@@ -51,7 +52,7 @@ class Text:
         names = ", ".join(map(duck.name, _layout(state)))
         whole = f"SELECT {blank} WHERE false UNION ALL BY NAME FROM ({rows})"
         sql = f"SELECT {names}, {duck.literal(name)} AS _file FROM ({whole})"
-        return cls(name, sql, state, state.rows, scratch)
+        return cls(name, sql, state, state.rows, state.deletions, scratch)
 
     def field(self, name: str) -> str:
         return duck.name(name) if name in self.state.fields else "NULL::VARCHAR"
@@ -63,10 +64,24 @@ class Text:
             db.execute(f"COPY ({self.sql}) TO {duck.literal(str(path))} (ROW_GROUP_SIZE 30720)")
         return replace(self, sql=f"SELECT * FROM {duck.parquet(path)}")
 
+    def for_load(self, plan: Plan, dataset: Dataset) -> Table:
+        """The rows and the deletions, in all the table's columns."""
+        text = self.parsed()
+        table = text.typed(plan, dataset)
+        added = {g.as_of: duck.name(plan.updated or "") for g in plan.optional_groups if g.as_of}
+        picks = "".join(f", {value} AS {duck.name(name)}" for name, value in added.items())
+        rows = f"SELECT *{picks} FROM ({table.relation})"
+        types = {**table.columns, **dict.fromkeys(added, "TIMESTAMP")}
+        if self.deletions:
+            keys = text.typed(plan, dataset, plan.key, deleted=True).good
+            rows += f" UNION ALL BY NAME SELECT *, true AS {DELETED} FROM ({keys})"
+            types[DELETED] = "BOOLEAN"
+        return replace(table, columns=types, relation=rows)
+
     def typed(
         self, plan: Plan, dataset: Dataset, only: Collection[str] = (), *, deleted: bool = False
     ) -> Table:
-        """The rows, or the deletions, in the table's columns."""
+        """The rows, or the deletions, in the columns of the plan."""
         parts = {name: part for name, part in plan.columns.items() if name in only or not only}
         texts = "".join(
             f"{self._text_of(part, dataset)} AS {duck.name(name)}, " for name, part in parts.items()
@@ -80,6 +95,7 @@ class Text:
             source=self.sql,
             source_columns=tuple(self.state.fields),
             scratch=self.scratch,
+            has_native_numbers=self.state.has_native_numbers,
         ).typed({name: part.type for name, part in parts.items()}, self._spelling(dataset))
         nowhere = ", ".join(
             f"if({latitude} = 0 AND {longitude} = 0, NULL, {half}) AS {half}"
@@ -90,7 +106,7 @@ class Text:
             table = replace(table, relation=f"SELECT * REPLACE ({nowhere}) FROM ({table.relation})")
         return table
 
-    def _text_of(self, part: Part, dataset: Dataset) -> str:
+    def _text_of(self, part: Column, dataset: Dataset) -> str:
         text = part.sql.replace(VALUE, self.field(part.field))
         if part.type != "VARCHAR":
             return text
@@ -111,7 +127,7 @@ class Text:
         return stated.model_copy(update={"dates": dates, "decimal": decimal})
 
 
-def add(raw: etl.Batches, text: Text) -> None:
+def add(raw: etl.Batches, text: TextRows) -> None:
     plain = text.scratch / "batch.csv"
     with duck.connect(text.scratch) as db:
         db.execute(f"COPY (SELECT * EXCLUDE _file FROM ({text.sql})) TO {duck.literal(str(plain))}")
@@ -123,10 +139,10 @@ def add(raw: etl.Batches, text: Text) -> None:
     ):
         shutil.copyfileobj(rows, packed, 1 << 20)
     plain.unlink()
-    raw.add(text.state.stored())
+    raw.add(text.state.stored(), complete=bool(text.state.whole))
 
 
-def read(batches: Sequence[etl.Batch], scratch: Path) -> list[Text]:
+def read(batches: Sequence[etl.Batch], scratch: Path) -> list[TextRows]:
     """As few scans as will do, so that a thousand batches cost little more than one."""
     alike: dict[object, list[tuple[etl.Batch, State]]] = defaultdict(list)
     for batch in batches:
@@ -137,11 +153,7 @@ def read(batches: Sequence[etl.Batch], scratch: Path) -> list[Text]:
     return [_scan(group, scratch) for group in alike.values()]
 
 
-def nothing(scratch: Path) -> Text:
-    return Text.of("no batch", "SELECT 0 AS _row WHERE false", State(dataset_id=""), scratch)
-
-
-def untouched(texts: Sequence[Text]) -> str:
+def as_received(texts: Sequence[TextRows]) -> str:
     """A SELECT of every row as the raw table holds it."""
     selects = [
         "SELECT NULL::INTEGER AS _batch, NULL::BIGINT AS _row, false AS _deleted WHERE false"
@@ -158,10 +170,9 @@ def untouched(texts: Sequence[Text]) -> str:
     return " UNION ALL BY NAME ".join(selects)
 
 
-def _scan(group: list[tuple[etl.Batch, State]], scratch: Path) -> Text:
+def _scan(group: list[tuple[etl.Batch, State]], scratch: Path) -> TextRows:
     _, state = group[0]
-    # As a path in the data folder, which may move.
-    labels = ["/".join(batch.path.parts[-5:]) for batch, _ in group]
+    labels = [label(batch.path) for batch, _ in group]
     # Read by position, since a field named file_index would hide DuckDB's own.
     layout = _layout(state)
     columns = ", ".join(f"c{nth}: '{kind}'" for nth, kind in enumerate(layout.values()))
@@ -174,7 +185,8 @@ def _scan(group: list[tuple[etl.Batch, State]], scratch: Path) -> Text:
             hive_partitioning = false,
             max_line_size = {_LONGEST_ROW}, buffer_size = {_LONGEST_ROW})"""
     name = labels[0] + (f" and {len(labels) - 1:,} more" if labels[1:] else "")
-    return Text(name, sql, state, sum(each.rows for _, each in group), scratch)
+    rows, deletions = sum(s.rows for _, s in group), sum(s.deletions for _, s in group)
+    return TextRows(name, sql, state, rows, deletions, scratch)
 
 
 def _layout(state: State) -> dict[str, str]:

@@ -1,44 +1,38 @@
 """A dataset's checks. A batch is for ever, so those that can fail are run before it is added."""
 
 import etl
-from etl import duck
-from etl.sfgov.batches import Text
+from etl.sfgov.batches import TextRows
 from etl.sfgov.columns import Plan
 from etl.sfgov.settings import Dataset
-from etl.stage import Check, not_null, quarantined_at_most, satisfies, unique, vet
-
-# A little under what the warehouses can index.
-_LONGEST_KEY_BYTES = 1900
+from etl.stage import Check, not_null, quarantined_at_most, unique, vet
 
 
-def admit(task: etl.Task, text: Text, plan: Plan, dataset: Dataset, held: int = 0) -> None:
+def require_good_batch(
+    task: etl.Task, text: TextRows, plan: Plan, dataset: Dataset, held: int = 0
+) -> None:
     """Raise EtlError unless `text` may become a batch. `held` rows are there already."""
     # Two bad rows among three changes are no reason to stop a table of millions.
     share = min(dataset.max_quarantined * max(held / max(text.rows, 1), 1), 1)
-    checks = [check for check in _declared(plan, dataset) if check.action != "warn"]
+    checks = [check for check in _declared(dataset) if check.action != "warn"]
     if plan.key:
-        checks.append(unique(*plan.key, *filter(None, [plan.updated])).warn())
-    checks.append(quarantined_at_most(share))
-    vet(task, text.typed(plan, dataset), checks=checks)
+        version = unique(*plan.key, *filter(None, [plan.updated]))
+        checks = [not_null(*plan.key).quarantine(), *checks, version.warn()]
+    vet(task, text.typed(plan, dataset), checks=[*checks, quarantined_at_most(share)])
 
 
-def on_load(plan: Plan, dataset: Dataset, *, rebuilds: bool) -> list[Check]:
-    """A row check that is newer than its rows sets them aside, since they cannot be refused.
-
-    On a rebuild the share is checked again, so that a mistyped check does not empty the table.
-    """
+def on_load(dataset: Dataset) -> list[Check]:
+    """A row check that is newer than its rows sets them aside, since they cannot be refused."""
     checks = [
-        check.quarantine() if check.action == "fail" and plan.key else check
-        for check in _declared(plan, dataset)
+        check.quarantine() if check.action == "fail" and dataset.key != () else check
+        for check in _declared(dataset)
     ]
-    return [*checks, quarantined_at_most(dataset.max_quarantined if rebuilds else 1)]
+    # The first share limits each batch, which the fetch has judged already. The second is of the
+    # whole table, so that a mistyped check does not empty it.
+    return [*checks, quarantined_at_most(1), quarantined_at_most(dataset.max_quarantined)]
 
 
-def _declared(plan: Plan, dataset: Dataset) -> list[Check]:
-    checks = [not_null(*plan.key).quarantine()] if plan.key else []
-    if texts := [duck.name(name) for name in plan.key if plan.columns[name].type == "VARCHAR"]:
-        fits = f"strlen(concat({', '.join(texts)})) <= {_LONGEST_KEY_BYTES}"
-        checks.append(satisfies(fits, "key_fits_an_index").quarantine())
+def _declared(dataset: Dataset) -> list[Check]:
+    checks = []
     for setting in dataset.checks:
         # One bad row on a portal that is not ours should not stop the table.
         check = setting.check()

@@ -1,12 +1,12 @@
 """From a dataset's fields to the typed table's columns."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 
 import etl
 from etl import duck
 from etl.sfgov.settings import Dataset, Kind
-from etl.sfgov.state import Known, Shape
+from etl.sfgov.state import Digits, FieldInfo, Shape
 
 # In the SQL here, this stands for a field's text.
 VALUE = "$value"
@@ -35,26 +35,18 @@ _SQL_TYPES = {
     "boolean": "BOOLEAN",
     "timestamp": "TIMESTAMP",
 }
-_WIDENING = ["integer", "long integer", "number"]
+_NUMBERS = ["integer", "long integer", "number"]
 _COORDINATE_FIELDS = [("lat", "long"), ("lat", "lon"), ("lat", "lng"), ("latitude", "longitude")]
 # PostgreSQL's limit, less room for `_` and `_as_of`.
 _LONGEST_NAME = 56
-
-_LONG = r"-?\d{19,}(\.0*)?"
-_FRACTION = r"[-+]?[\d,.]*(\.\d*[1-9]\d*|,\d\d?|,\d{4,}|\d[eE][-+]?\d+)"
-# What an import's column is taken for, if all of its values match. Zero-led codes are text.
-_GUESSES: dict[Kind, str] = {
-    "number": r"-?(0|[1-9]\d*)(\.\d+)?",
-    "timestamp": r"(\d{4}-\d\d-\d\d|\d\d?/\d\d?/\d{4})([T ]\d\d?:\d\d[:.\d]*( [AP]M|Z)?)?",
-    "boolean": "true|false",
-    "url": r'\{.*"url":.*\}',
-    "location": r'\{.*"latitude":.*\}',
-    "point": r'POINT \(.*\)|\{.*"type": ?"Point".*\}',
-}
+# What a DECIMAL holds in every warehouse.
+MAX_DIGITS, MAX_PLACES = 38, 30
+# Few sizes, since each change of size builds the table again.
+_SCALES = (2, 6, 12, 18, 24, MAX_PLACES)
 
 
 @dataclass(frozen=True)
-class Part:
+class Column:
     """A column of the typed table. A nested field has several."""
 
     field: str
@@ -63,17 +55,25 @@ class Part:
 
 
 @dataclass(frozen=True)
+class Group:
+    """Columns that some batches lack, and that each batch has either all or none of."""
+
+    columns: list[str]
+    # The table's column that says how new these values are, since the rest of the row may be newer.
+    as_of: str | None
+
+
+@dataclass(frozen=True)
 class Plan:
     """The typed table's design. When it changes, the table is built again."""
 
-    columns: dict[str, Part]
+    columns: dict[str, Column]
     key: list[str]
     updated: str | None
     window: str | None
     # Pairs of latitude and longitude.
     places: list[tuple[str, str]]
-    # The columns, split so that each batch has all or none of a group. All have the first.
-    groups: list[list[str]]
+    optional_groups: list[Group]
     # The fields that the portal has, or had.
     served: list[str]
 
@@ -84,7 +84,7 @@ def kind_of(portal_type: str) -> Kind:
 
 def plan(name: str, dataset: Dataset, shape: Shape) -> Plan:
     kinds = {
-        field: _kind(name, field, shape.fields.get(field, Known()), dataset)
+        field: _kind(name, field, shape.fields.get(field, FieldInfo()), dataset)
         for field in [*shape.fields, *dataset.types]
     }
     key = shape.key(dataset)
@@ -96,10 +96,14 @@ def plan(name: str, dataset: Dataset, shape: Shape) -> Plan:
         if dated in kinds and kinds[dated] != "timestamp":
             raise etl.EtlError(f"{setting}.{role} names {dated}, which does not hold dates.")
 
-    columns: dict[str, Part] = {}
-    places = [pair for pair in _COORDINATE_FIELDS if all(kinds.get(f) in _WIDENING for f in pair)]
+    columns: dict[str, Column] = {}
+    places = [pair for pair in _COORDINATE_FIELDS if all(kinds.get(f) in _NUMBERS for f in pair)]
     for field, kind in kinds.items():
         parts = {_name(field, end, kinds): part for end, part in _parts(field, kind).items()}
+        # Fractions are exact, but for coordinates and where the settings ask for a DOUBLE.
+        is_exact = field not in dataset.types and not any(field in pair for pair in places)
+        if kind == "number" and is_exact and (digits := shape.fields[field].digits):
+            parts = {name: replace(p, type=_decimal_type(digits)) for name, p in parts.items()}
         columns |= parts
         if kind in ("point", "location"):
             latitude, longitude, *_ = parts
@@ -107,7 +111,11 @@ def plan(name: str, dataset: Dataset, shape: Shape) -> Plan:
     updated, window = (
         column_name(f) if f and f in kinds else None for f in (dataset.updated, dataset.window)
     )
-    groups = _groups(columns, [shape.served(), *shape.layouts] if key else [])
+    values = {name: column for name, column in columns.items() if column.field not in key}
+    groups = [
+        Group(names, f"_{names[0]}_as_of" if updated else None)
+        for names in _optional_groups(values, [shape.served(), *shape.layouts] if key else [])
+    ]
     return Plan(columns, [*map(column_name, key)], updated, window, places, groups, shape.served())
 
 
@@ -117,47 +125,12 @@ def column_name(field: str) -> str:
     return f"{field[: _LONGEST_NAME - 9]}_{etl.digest(field)[:8]}"
 
 
-def learn(
-    db: duck.Connection, rows: str, fields: Sequence[str], shape: Shape, dataset: Dataset
-) -> None:
-    """Add to `shape` what the text in `rows` shows: undeclared types, and how wide numbers are."""
-    known = {field: shape.fields.setdefault(field, Known()) for field in fields}
-    known = {field: known[field] for field in fields if field not in dataset.types}
-    undeclared = [field for field in known if not known[field].declared]
-    guesses = [(field, pattern) for field in undeclared for pattern in _GUESSES.values()]
-    # The first rows rule out most guesses, which spares a pass over all the text.
-    fits = _fitting(db, f"{rows} LIMIT 1000", "bool_and", guesses)
-    fits |= _fitting(db, rows, "bool_and", [g for g in guesses if fits[g] is not False])
-    for field in undeclared:
-        # None means that the column has no values.
-        if fits[field, _GUESSES["number"]] is not None:
-            guess: Kind = next((k for k in _GUESSES if fits[field, _GUESSES[k]]), "text")
-            earlier = known[field].guessed or guess
-            agrees = guess == earlier or {guess, earlier} == {"point", "location"}
-            known[field].guessed = earlier if agrees else "text"
-
-    numbers = [field for field, k in known.items() if (k.declared or k.guessed) == "number"]
-    wide = _fitting(db, rows, "bool_or", [(f, p) for f in numbers for p in (_FRACTION, _LONG)])
-    for field in numbers:
-        if wide[field, _FRACTION]:
-            known[field].numbers = "number"
-        elif wide[field, _LONG] and known[field].numbers == "integer":
-            known[field].numbers = "long integer"
+def _decimal_type(digits: Digits) -> str:
+    scale = next(scale for scale in _SCALES if scale >= digits.places)
+    return f"DECIMAL({MAX_DIGITS},{min(scale, MAX_DIGITS - digits.whole)})"
 
 
-def _fitting(
-    db: duck.Connection, rows: str, aggregate: str, asked: Sequence[tuple[str, str]]
-) -> dict[tuple[str, str], bool | None]:
-    """For each field and pattern, whether all of its values match, or any."""
-    tests = ", ".join(
-        f"{aggregate}(regexp_full_match(nullif(trim({duck.name(field)}), ''), {duck.literal(p)}))"
-        for field, p in asked
-    )
-    answers = db.execute(f"SELECT {tests} FROM ({rows})").fetchall()[0] if asked else ()
-    return dict(zip(asked, answers, strict=True))
-
-
-def _kind(name: str, field: str, known: Known, dataset: Dataset) -> str:
+def _kind(name: str, field: str, known: FieldInfo, dataset: Dataset) -> str:
     if field in dataset.types:
         return dataset.types[field]
     if known.declared_before:
@@ -170,28 +143,28 @@ def _kind(name: str, field: str, known: Known, dataset: Dataset) -> str:
     return known.numbers if kind == "number" else kind
 
 
-def _parts(field: str, kind: str) -> dict[str, Part]:
+def _parts(field: str, kind: str) -> dict[str, Column]:
     """By the ending of their names. The API nests these values in JSON; CSV spells them out."""
     if kind in _SQL_TYPES:
-        return {"": Part(field, _SQL_TYPES[kind])}
+        return {"": Column(field, _SQL_TYPES[kind])}
     if kind == "url":
         described = r"^(.*) \((\w+://.*)\)$"
         url = _json_or("$value ->> '$.url'", f"coalesce({_found(described, 2)}, $value)")
         description = _json_or("$value ->> '$.description'", _found(described, 1))
         return {
-            "": Part(field, "VARCHAR", url),
-            "_description": Part(field, "VARCHAR", description),
+            "": Column(field, "VARCHAR", url),
+            "_description": Column(field, "VARCHAR", description),
         }
     parts = {
-        "_latitude": Part(field, "DOUBLE", _coordinate("latitude", 1)),
-        "_longitude": Part(field, "DOUBLE", _coordinate("longitude", 0)),
+        "_latitude": Column(field, "DOUBLE", _coordinate("latitude", 1)),
+        "_longitude": Column(field, "DOUBLE", _coordinate("longitude", 0)),
     }
     if kind == "location":
         address = "($value ->> '$.human_address')"
         spelled = r"^(.*)\n(.*?),? ?([A-Z]{2})? ?([\d-]*)(\n\(.*\))?$"
         for nth, member in enumerate(["address", "city", "state", "zip"], 1):
             nested = f"nullif(try({address} ->> '$.{member}'), '')"
-            parts[f"_{member}"] = Part(field, "VARCHAR", _json_or(nested, _found(spelled, nth)))
+            parts[f"_{member}"] = Column(field, "VARCHAR", _json_or(nested, _found(spelled, nth)))
     return parts
 
 
@@ -223,12 +196,14 @@ def _name(field: str, ending: str, fields: Collection[str]) -> str:
     return column_name(name)
 
 
-def _groups(columns: Mapping[str, Part], layouts: Iterable[list[str]]) -> list[list[str]]:
+def _optional_groups(
+    columns: Mapping[str, Column], layouts: Iterable[list[str]]
+) -> list[list[str]]:
     field_sets = [set(layout) for layout in layouts if layout]
-    everywhere = (True,) * len(field_sets)
-    groups: dict[tuple[bool, ...], list[str]] = {everywhere: []}
-    for name, part in columns.items():
-        where = tuple(part.field in fields for fields in field_sets)
+    groups: dict[tuple[bool, ...], list[str]] = {}
+    for name, column in columns.items():
+        where = tuple(column.field in fields for fields in field_sets)
         # A column that no batch has is empty whichever row wins.
-        groups.setdefault(where if any(where) else everywhere, []).append(name)
+        if any(where) and not all(where):
+            groups.setdefault(where, []).append(name)
     return list(groups.values())

@@ -2,10 +2,12 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import etl
 from etl import duck
-from etl.sfgov import batches, checks, columns
+from etl.sfgov import batches, checks, columns, inference, pandas_csv
+from etl.sfgov.batches import TextRows
 from etl.sfgov.portal import ROW_ID, UPDATED_AT
 from etl.sfgov.settings import Dataset, SfgovSettings
 from etl.sfgov.state import Shape, State
@@ -20,58 +22,67 @@ _US_TIME = r"\d\d/\d\d/\d{4} \d\d:\d\d:\d\d [AP]M"
 _ROUNDED = r"\d[.,]\d+E\+\d\d"
 
 
-def add(task: etl.Task, name: str, path: Path) -> None:
+def import_file(task: etl.Task, name: str, path: Path) -> dict[str, Any]:
+    """Add the file as a batch, unless it is one already. Returns the facts for the receipt."""
     dataset, raw = SfgovSettings.load().dataset(name), task.output()
-    last = State.latest(raw, dataset)
+    last = State.latest(raw)
     state, content = last.following(), etl.file_digest(path)
-    task.record(position=state.position.model_dump(mode="json"))
+    facts = {"position": state.position.model_dump(mode="json")}
     key = state.shape.key(dataset)
     is_known = content in last.imported_digests if key else content == last.whole
     if is_known and not task.is_forced:
         etl.log.info("          %s has been imported before", path.name)
-        return
+        return facts
 
     labels = _labels(dataset, state.shape, key)
-    table = tables.read(path, task.scratch, [name for pair in labels.items() for name in pair])
-    headers = _headers(table, labels)
-    _require_kinship(table, headers, labels, name, key)
-    state.fields = [field for field in headers if not field.startswith(":")]
-    state.imported, state.from_json, state.rows = path.name, table.is_json, table.rows
-    if sorted(state.fields) not in state.shape.layouts:
-        state.shape.layouts.append(sorted(state.fields))
-    if key:
-        state.imported_digests.append(content)
-    else:
-        state.whole = content
-        if last.whole:
-            guard_shrinkage(task, last.rows, state.rows, at_most=dataset.max_shrink)
-
-    values = "".join(f"{duck.name(h)}::VARCHAR AS {duck.name(f)}, " for f, h in headers.items())
-    rows = f"SELECT {values}_row, {_fault(table)} AS _fault, _text FROM ({table.source})"
-    text = batches.Text.of(path.name, rows, state, task.scratch)
+    expected = [name for pair in labels.items() for name in pair]
+    table = tables.read(path, task.scratch, expected, dataset.spelling)
     with duck.connect(task.scratch) as db:
+        index = [name for name in pandas_csv.index_columns(db, table) if name not in labels]
+        headers = _headers([name for name in table.columns if name not in index], labels)
+        _require_same_dataset(table, headers, labels, name, key)
+        state.fields = [field for field in headers if not field.startswith(":")]
+        state.imported, state.rows = path.name, table.rows
+        state.from_json, state.has_native_numbers = table.is_json, table.has_native_numbers
+        if sorted(state.fields) not in state.shape.layouts:
+            state.shape.layouts.append(sorted(state.fields))
+        if key:
+            state.imported_digests.append(content)
+        else:
+            state.whole = content
+            if last.whole:
+                guard_shrinkage(task, last.rows, state.rows, at_most=dataset.max_shrink)
+
+        text = TextRows.of(path.name, _as_text(db, table, headers), state, task.scratch)
         _require_whole_keys(db, text, key)
-        columns.learn(db, text.sql, state.fields, state.shape, dataset)
+        state.shape = inference.shape_after(db, text, raw, dataset)
         plan = columns.plan(name, dataset, state.shape)
-        dates = (text.field(p.field) for p in plan.columns.values() if p.type == "TIMESTAMP")
-        spelled = " OR ".join(f"regexp_full_match({date}, '{_US_TIME}')" for date in dates)
-        found = db.execute(f"SELECT 1 FROM ({text.sql}) WHERE {spelled or 'false'} LIMIT 1")
-        state.us_dates = bool(found.fetchall())
-    checks.admit(task, text, plan, dataset)
+        state.us_dates = _has_us_dates(db, text, plan)
+    checks.require_good_batch(task, text, plan, dataset)
     batches.add(raw, text)
-    task.record(rows_read=state.rows, imported=path.name)
+    return {**facts, "rows_read": state.rows, "imported": path.name}
 
 
-def _fault(table: tables.Table) -> str:
-    """SQL for a row's fault. A count of the rows, in a row of its own, would pass for a key."""
-    if table.is_json or len(table.columns) < 3:
-        return "_fault"
-    first, *rest = (f"{duck.name(column)}::VARCHAR" for column in table.columns)
-    is_count = f"{first} = '{table.rows - 1}' AND coalesce({', '.join(rest)}) IS NULL"
-    return f"if({is_count}, 'it is a count of the rows', _fault)"
+def _as_text(db: duck.Connection, table: tables.Table, headers: dict[str, str]) -> str:
+    """A SELECT of the file's values under their field names, with nested ones as JSON."""
+    nested, values = pandas_csv.nested_columns(db, table), ""
+    for field, header in headers.items():
+        value = f"file.{duck.name(header)}::VARCHAR"
+        value = pandas_csv.as_json(value) if header in nested else value
+        values += f"{value} AS {duck.name(field)}, "
+    rows = etl.Rows(f"SELECT {values}_row, _fault, _text FROM ({table.source}) file")
+    # Several passes follow, and each would convert the values again.
+    return (rows.stored(db, table.scratch) if nested else rows).sql
 
 
-def _require_whole_keys(db: duck.Connection, text: batches.Text, key: list[str]) -> None:
+def _has_us_dates(db: duck.Connection, text: TextRows, plan: columns.Plan) -> bool:
+    dates = (text.field(c.field) for c in plan.columns.values() if c.type == "TIMESTAMP")
+    spelled = " OR ".join(f"regexp_full_match({date}, '{_US_TIME}')" for date in dates)
+    found = db.execute(f"SELECT 1 FROM ({text.sql}) WHERE {spelled or 'false'} LIMIT 1")
+    return bool(found.fetchall())
+
+
+def _require_whole_keys(db: duck.Connection, text: TextRows, key: list[str]) -> None:
     """Rounded keys would merge rows that have nothing to do with each other."""
     for field in key:
         value = text.field(field)
@@ -91,10 +102,10 @@ def _labels(dataset: Dataset, shape: Shape, key: list[str]) -> dict[str, str]:
     return labels | dataset.labels
 
 
-def _headers(table: tables.Table, labels: dict[str, str]) -> dict[str, str]:
+def _headers(in_file: list[str], labels: dict[str, str]) -> dict[str, str]:
     """Each field with its name in the file. A column of no known field becomes a new one."""
-    ours = [h for h in table.columns if not h.startswith(":")]
-    fields: dict[str, str] = {h: h for h in (ROW_ID, UPDATED_AT) if h in table.columns}
+    ours = [h for h in in_file if not h.startswith(":")]
+    fields: dict[str, str] = {h: h for h in (ROW_ID, UPDATED_AT) if h in in_file}
     # Field names come before display names: one field's label may be another's name.
     for names in ({f: f for f in labels}, labels):
         for field, wanted in names.items():
@@ -107,10 +118,10 @@ def _headers(table: tables.Table, labels: dict[str, str]) -> dict[str, str]:
             fields[header] = unused(
                 plain or f"column_{place}", [*fields.values(), *batches.RESERVED]
             )
-    return {fields[header]: header for header in table.columns if header in fields}
+    return {fields[header]: header for header in in_file if header in fields}
 
 
-def _require_kinship(
+def _require_same_dataset(
     table: tables.Table, headers: dict[str, str], labels: dict[str, str], name: str, key: list[str]
 ) -> None:
     if not table.rows:
@@ -123,6 +134,6 @@ def _require_kinship(
                 f"{table.name} has no column {field}{label}, the key of {name}. {has}"
             )
     is_error_reply = "message" in headers and bool({"error", "error_code"} & headers.keys())
-    is_stranger = labels and 2 * len(labels.keys() & headers) < min(len(labels), len(headers))
-    if not key and (is_stranger or (is_error_reply and table.rows == 1)):
+    is_unrelated = labels and 2 * len(labels.keys() & headers) < min(len(labels), len(headers))
+    if not key and (is_unrelated or (is_error_reply and table.rows == 1)):
         raise etl.EtlError(f"{table.name} does not look like {name}, which it would replace. {has}")

@@ -4,7 +4,7 @@ import pandas as pd
 import streamlit as st
 
 from etl.dashboard import Frames, Reader, Tables, charts, layout
-from etl.sfgov.report import NEIGHBOURHOODS
+from etl.sfgov.report import NEIGHBOURHOODS, results
 
 TITLE = "311 cases"
 ICON = "location_city"
@@ -35,7 +35,7 @@ def _read(tables: Tables) -> Frames:
 
     neighbourhood = column(*NEIGHBOURHOODS)
     totals = {
-        table: receipt.facts["totals"]
+        table: results(receipt.facts)
         for (table, _), receipt in sorted(tables.receipts.items())
         if table.startswith("sfgov_") and "totals" in receipt.facts
     }

@@ -26,7 +26,8 @@ class Pages:
         """A SELECT of every matching row, as text, numbered in `_nth`."""
         # Pages of unknown version are not mixed with another run's.
         version = self.description.version if any(self.description.version) else etl.started()
-        current = self.folder / etl.digest([FORMAT, self.portal.url, version])
+        source = [self.portal.url, self.portal.dataset_id, self.description.served.is_stale]
+        current = self.folder / etl.digest([FORMAT, source, version])
         # Or an extract that is refused day after day would leave a copy of the dataset each time.
         for outdated in set(self.folder.glob("*")) - {current}:
             shutil.rmtree(outdated)

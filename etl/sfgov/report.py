@@ -1,10 +1,12 @@
 """The report's figures and its text."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import etl
 from etl import duck
+from etl.stage.checks import QUARANTINED_SHARE
 
 if TYPE_CHECKING:
     import pyarrow
@@ -43,8 +45,17 @@ def quality(table: etl.Table, quarantine: etl.File, scratch: Path) -> dict[str, 
     return {
         "table": table.name,
         "rows": table.count(),
-        **table.facts["totals"],
+        **results(table.facts),
         "reasons": [{"reason": reason, "rows": rows} for reason, rows in reasons],
+    }
+
+
+def results(facts: Mapping[str, Any]) -> dict[str, Any]:
+    """Of a typed table: its counts over all batches, and how its checks came out."""
+    counts = ("rows_read", "rows_quarantined", "rows_deleted")
+    return {
+        **{name: facts["totals"].get(name, 0) for name in counts},
+        "checks": [c for c in facts["checks"] if not c["check"].startswith(QUARANTINED_SHARE)],
     }
 
 

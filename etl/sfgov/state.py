@@ -1,9 +1,9 @@
 """What each batch's manifest says: of the batch, of the dataset's columns, and of the portal."""
 
 from datetime import date, datetime
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 import etl
 from etl.sfgov.settings import Dataset, Kind
@@ -15,7 +15,14 @@ class _Stored(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
 
-class Known(_Stored):
+class Digits(NamedTuple):
+    """Before and after the decimal mark."""
+
+    whole: int
+    places: int
+
+
+class FieldInfo(_Stored):
     """What is known of one of the dataset's fields."""
 
     # By the portal's metadata: now, and at first if that differs.
@@ -26,15 +33,21 @@ class Known(_Stored):
     guessed: Kind | None = None
     # The narrowest type for the numbers that have come so far.
     numbers: Literal["integer", "long integer", "number"] = "integer"
+    # The most so far, once there are fractions. Older batches have no count.
+    digits: Digits | None = None
 
 
 class Shape(_Stored):
     """All that the batches so far say about the table's columns."""
 
-    fields: dict[str, Known] = Field(default_factory=dict)
+    fields: dict[str, FieldInfo] = Field(default_factory=dict)
     declared_key: list[str] = Field(default_factory=list)
     # Each distinct set of fields that an import has had.
     layouts: list[list[str]] = Field(default_factory=list)
+
+    @classmethod
+    def latest(cls, batches: etl.Batches) -> "Shape":
+        return State.of(last).shape if (last := batches.last()) else cls()
 
     def key(self, dataset: Dataset) -> list[str]:
         return self.declared_key if dataset.key is None else list(dataset.key)
@@ -55,12 +68,13 @@ class Position(_Stored):
     # Whether that version was old enough, when read, for no write to be still under way.
     settled: bool = False
     # Whether the overlap behind the cursor holds a bulk upload.
-    crowded: bool = False
+    has_bulk_upload: bool = Field(
+        default=False, validation_alias=AliasChoices("has_bulk_upload", "crowded")
+    )
     compared_at: datetime | None = None
 
 
 class State(_Stored):
-    dataset_id: str
     shape: Shape = Field(default_factory=Shape)
     position: Position = Field(default_factory=Position)
     imported_digests: list[str] = Field(default_factory=list)
@@ -70,6 +84,7 @@ class State(_Stored):
     # An imported file's name, and how it spells its values.
     imported: str | None = None
     from_json: bool = False
+    has_native_numbers: bool = False
     us_dates: bool = False
     rows: int = 0
     deletions: int = 0
@@ -81,14 +96,8 @@ class State(_Stored):
         return cls.model_validate(batch.cursor)
 
     @classmethod
-    def latest(cls, batches: etl.Batches, dataset: Dataset) -> Self:
-        last = batches.last()
-        state = cls.of(last) if last else cls(dataset_id=dataset.id)
-        if state.dataset_id != dataset.id:
-            raise etl.EtlError(
-                f"{batches} holds the dataset {state.dataset_id}, not {dataset.id}. "
-                "Give the new dataset another name in the settings, or move that folder away."
-            )
+    def latest(cls, batches: etl.Batches) -> Self:
+        state = cls.of(last) if (last := batches.last()) else cls()
         # An extract that found nothing new has no batch to keep its position in.
         if position := batches.facts.get("position"):
             state.position = Position.model_validate(position)
@@ -96,7 +105,7 @@ class State(_Stored):
 
     def following(self) -> Self:
         """The start of the next batch's state."""
-        carried = {"dataset_id", "shape", "position", "imported_digests"}
+        carried = {"shape", "position", "imported_digests"}
         return self.model_validate(self.model_dump(include=carried))
 
     def stored(self) -> dict[str, Any]:

@@ -3,6 +3,7 @@ FetchDataset ── LoadRawDataset ── LoadDataset ── SfgovReport
           (these three for each dataset)
 """
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import timedelta
 from typing import Any
@@ -10,11 +11,13 @@ from typing import Any
 import luigi
 
 import etl
-from etl.sfgov import batches, columns, imports, load, report
+from etl.sfgov import batches, checks, columns, imports, inference, partial_rows, report
 from etl.sfgov.extract import extract
 from etl.sfgov.settings import Dataset, SfgovSettings
-from etl.sfgov.state import FORMAT, State
-from etl.stage import write_csv
+from etl.sfgov.state import FORMAT, Shape, State
+from etl.sources import tables
+from etl.sources.tables.spelling import READING_OPTIONS
+from etl.stage import Check, shrinks_at_most, write_csv
 
 
 class _DatasetTask(etl.Task):
@@ -45,11 +48,20 @@ class FetchDataset(_DatasetTask, etl.Fetch):
     def request(self) -> object:
         return etl.file_digest(path) if (path := self.source_file()) else self.options().id
 
+    def source_id(self) -> str:
+        # The id stays when the portal moves to another host.
+        return self.options().id
+
     def fetch(self) -> None:
         if path := self.source_file():
-            imports.add(self, self.dataset, path)
+            facts = imports.import_file(self, self.dataset, path)
         else:
-            extract(self, self.dataset, etl.data_dir() / "state/sfgov" / self.output_folder())
+            state_folder = etl.data_dir() / "state/sfgov" / self.output_folder()
+            facts = extract(self, self.dataset, state_folder)
+        # The guard on the table's size lets through what this check has passed.
+        shrinkage = shrinks_at_most(self.options().max_shrink).name
+        passed = {"check": shrinkage, "action": "fail", "failed": 0, "passed": True}
+        self.record(**facts, checks=[passed])
 
 
 class LoadRawDataset(_DatasetTask, etl.LoadTask):
@@ -65,15 +77,29 @@ class LoadRawDataset(_DatasetTask, etl.LoadTask):
 
     def build(self) -> None:
         (new,), continues = self.new_batches(self.input())
-        rows = etl.Rows(batches.untouched(batches.read(new, self.scratch)))
+        rows = etl.Rows(batches.as_received(batches.read(new, self.scratch)))
         if continues:
             self.append(rows)
         else:
             self.replace(rows)
 
 
-class LoadDataset(_DatasetTask, load.CheckedLoad):
-    """The typed and checked table: the newest row of each key."""
+class LoadDataset(_DatasetTask, etl.LoadTask):
+    """The typed and checked table: the newest row of each key, or with no key the last batch."""
+
+    modes = ("replace", "merge")
+
+    @property
+    def checks(self) -> list[Check]:  # type: ignore[override]
+        return checks.on_load(self.options())
+
+    @property
+    def primary_key(self) -> list[str]:  # type: ignore[override]
+        return self.plan().key
+
+    @property
+    def newest_by(self) -> str | None:  # type: ignore[override]
+        return self.plan().updated if self.primary_key else None
 
     def requires(self) -> tuple[FetchDataset, LoadRawDataset]:
         return FetchDataset(**self.param_kwargs), LoadRawDataset(**self.param_kwargs)
@@ -86,16 +112,30 @@ class LoadDataset(_DatasetTask, load.CheckedLoad):
         return self.requires()[0].output()
 
     def plan(self) -> columns.Plan:
-        shape = State.latest(self.reads(), self.options()).shape
-        return columns.plan(self.dataset, self.options(), shape)
+        return columns.plan(self.dataset, self.options(), Shape.latest(self.reads()))
 
     def depends_on(self) -> dict[str, object]:
-        options = self.options().model_dump(include={"checks", "spelling"})
-        return {"columns": asdict(self.plan()), **options}
+        # `options()` is not observed, and only these of its values shape the table.
+        dataset = self.options()
+        spelling = dataset.spelling.model_dump(exclude=set(READING_OPTIONS))
+        return {"columns": asdict(self.plan()), "checks": dataset.checks, "spelling": spelling}
 
-    def build(self) -> None:
-        apply = load.merge_batches if self.plan().key else load.replace_with_last
-        apply(self, self.reads(), self.plan(), self.options())
+    def read_batches(self, new: Sequence[etl.Batch]) -> list[tables.Table]:
+        raw, dataset = self.reads(), self.options()
+        shape = inference.with_digits(Shape.latest(raw), raw, self.scratch)
+        plan = columns.plan(self.dataset, dataset, shape)
+        if not (plan.key or State.of(new[-1]).whole):
+            raise etl.EtlError(
+                f"The last batch in {raw} holds changes by key. Restore the key setting."
+            )
+        texts = batches.read(new if plan.key else new[-1:], self.scratch)
+        return [text.for_load(plan, dataset) for text in texts]
+
+    def combine_versions(self, versions: etl.Rows, batches: Sequence[etl.Batch]) -> etl.Rows | None:
+        if not (plan := self.plan()).optional_groups:
+            return None
+        states = {tables.label(batch.path): State.of(batch) for batch in batches}
+        return etl.Rows(partial_rows.combined(versions.sql, plan, states))
 
 
 class SfgovReport(etl.Report):
@@ -110,8 +150,12 @@ class SfgovReport(etl.Report):
         return {name: self.clone(LoadDataset, dataset=name) for name in names}
 
     def output(self) -> dict[str, etl.File]:
-        tables = {by: self.report(f"cases_by_{by}.csv") for by in report.GROUPINGS}
-        return super().output() | tables
+        counts = {by: self.report(f"cases_by_{by}.csv") for by in report.GROUPINGS}
+        return super().output() | counts
+
+    def reads(self) -> list[tuple[etl.Table, etl.File]]:
+        # The reasons in a quarantine can change while its table stays the same.
+        return [(load.output(), load.quarantine) for load in self.requires().values()]
 
     def compose(self) -> dict[str, Any]:
         loads, query = self.requires(), self.sql("case_counts.sql")

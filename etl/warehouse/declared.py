@@ -108,7 +108,7 @@ class _Load:
         self._failed.update(failed)
         self._failed.subtract(no_longer_failed)
         totals: Counter[str] = Counter(self._follows.facts.get("totals") if self._follows else None)
-        totals.update(rows_read=read, rows_quarantined=quarantined)
+        totals.update(rows_read=read, rows_quarantined=quarantined, rows_deleted=self._deletions())
         published = self._follows or self._table.last_receipt()
         counts = Counts(
             self._task,
@@ -174,6 +174,14 @@ class _Load:
         known = (f"{duck.name(name)} IS NOT NULL" for name in self._key)
         has_key = set(map(str.lower, self._key)) <= set(map(str.lower, table.columns))
         return " AND ".join([f"{DELETED} IS TRUE", *known]) if has_key else "false"
+
+    def _deletions(self) -> int:
+        counts = (
+            f"SELECT count(*) FROM ({table.sql}) WHERE {self._is_deletion(table)}"
+            for table in self._new.tables
+            if DELETED in table.columns
+        )
+        return sum(self._db.execute(count).fetchall()[0][0] for count in counts)
 
     def _without_deletions(self, table: tables.Table) -> tables.Table:
         rows = f"SELECT * FROM (\n{table.relation}\n) WHERE NOT ({self._is_deletion(table)})"

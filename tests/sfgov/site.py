@@ -1,11 +1,13 @@
 """A portal that tests can change and break, and ways to look at what was loaded from it."""
 
+import csv
+import gzip
 import json
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import etl
-from etl.sfgov import LoadDataset, demo
+from etl.sfgov import FetchDataset, LoadDataset, demo
 from etl.sfgov.demo_portal import Dataset, Portal, timestamp
 from tests.support.running import attempt, build
 
@@ -96,6 +98,19 @@ class Site(Portal):
                 typed["media_url"] = row["media_url"]["url"]
             table[int(row[KEY])] = typed
         return table
+
+
+def fetch(dataset="cases"):
+    build(FetchDataset(dataset))
+
+
+def keys_in(batch):
+    with gzip.open(batch, "rt", newline="") as file:
+        return sorted(int(row[KEY]) for row in csv.DictReader(file))
+
+
+def is_later_page(request):
+    return ":id >" in request.query.get("$where", "")
 
 
 def load(dataset="cases", source=None):

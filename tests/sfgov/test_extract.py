@@ -1,5 +1,3 @@
-import csv
-import gzip
 import shutil
 import time
 from dataclasses import replace
@@ -10,23 +8,20 @@ from urllib.parse import urlencode
 import pytest
 
 from etl.demo.server import Response, Server
-from etl.sfgov import FetchDataset, probes
+from etl.sfgov import LoadDataset, probes, report
 from etl.sfgov.demo_portal import timestamp
-from tests.sfgov.site import KEY, NOW, batches, cases, load, refusal, rows
-from tests.support.running import build
-
-
-def fetch(dataset="cases"):
-    build(FetchDataset(dataset))
-
-
-def keys_in(batch):
-    with gzip.open(batch, "rt", newline="") as file:
-        return sorted(int(row[KEY]) for row in csv.DictReader(file))
-
-
-def is_later_page(request):
-    return ":id >" in request.query.get("$where", "")
+from tests.sfgov.site import (
+    KEY,
+    NOW,
+    batches,
+    cases,
+    fetch,
+    is_later_page,
+    keys_in,
+    load,
+    refusal,
+    rows,
+)
 
 
 def test_every_page_is_read_and_only_changes_follow(site):
@@ -78,7 +73,7 @@ def test_ties_and_late_rows_are_caught(site):
 
 
 def test_a_settled_bulk_upload_is_not_read_again(site, monkeypatch):
-    monkeypatch.setattr("etl.sfgov.extract._CROWD", 10)
+    monkeypatch.setattr("etl.sfgov.extract._BULK_UPLOAD_ROWS", 10)
     site.add(*range(1, 21))
     fetch()
     site.change(1, status_notes="Later")
@@ -265,7 +260,52 @@ def test_a_mistaken_setting_is_named(site, settings, message):
 def test_a_name_cannot_move_to_another_dataset(site):
     fetch()
     site.set(cases__id="pv99-gzft")
-    assert "holds the dataset vw6y-z8j6, not pv99-gzft" in refusal()
+    assert "--start-over FetchDataset" in refusal()
+
+
+def test_starting_over_loads_the_other_dataset_alone(site, monkeypatch):
+    site.add(1, 2)
+    load()
+    site.datasets["abcd-1234"] = site.cases
+    site.remove(1, 2)
+    site.add(3, at=site.clock - timedelta(days=1))
+    site.set(cases__id="abcd-1234")
+    monkeypatch.setenv("ETL_START_OVER", "FetchDataset")
+    load()
+    assert (cases(), len(rows("sfgov_cases_raw"))) == (site.expected(), 1)
+
+
+def test_a_moved_host_is_the_same_source(site):
+    site.add(1)
+    fetch()
+    site.add(2)
+    with Server(site) as new_host:
+        site.set(url=new_host.url)
+        fetch()
+    assert [*map(keys_in, batches())] == [[1], [2]]
+
+
+def test_a_shrink_that_max_shrink_allows_reaches_the_table(site):
+    site.set(compare_hours=0, cases__max_shrink=0.9)
+    site.add(*range(1, 121))
+    load()
+    site.remove(*range(21, 121))
+    load()
+    assert cases() == site.expected()
+    assert report.results(LoadDataset().output().facts)["rows_deleted"] == 100
+
+
+def test_a_key_that_left_while_there_was_no_key_can_return(site):
+    notices = [{"docusignid": str(n)} for n in range(10)]
+    site.contracts.insert(notices, site.tick())
+    load("contracts")
+    site.contracts.rows.popitem()
+    site.tick()
+    load("contracts")
+    site.set(contracts__key="docusignid")
+    site.contracts.insert(notices[-1:], site.tick())
+    load("contracts")
+    assert len(rows("sfgov_contracts")) == 10
 
 
 def test_a_newer_batch_format_is_refused(site):

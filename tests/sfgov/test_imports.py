@@ -1,13 +1,19 @@
 import csv
 import json
+import shutil
 from collections import Counter
 from datetime import datetime
+from decimal import Decimal
 from pathlib import Path
 
+import duckdb
+import pandas
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from etl.demo.server import Response
-from etl.sfgov import SfgovReport
+from etl.sfgov import SfgovReport, pandas_csv
 from etl.sfgov.demo_portal import Dataset
 from tests.sfgov.site import KEY, batches, cases, load, quarantine, refusal, rows
 from tests.support.running import build
@@ -106,6 +112,60 @@ def test_an_export_reads_alike_however_it_was_saved(site):
     ]
     load(source=file("\r\n".join(lines)))
     assert (cases(), len(batches())) == (table, 2)
+
+
+def through_pandas(source, **options):
+    pandas.read_json(source).to_csv("pandas.csv", **options)
+    return "pandas.csv"
+
+
+@pytest.mark.parametrize("index", [True, False])
+def test_an_extract_that_went_through_pandas_gives_the_same_table(site, index):
+    site.add(*range(1, 20))
+    address = json.dumps({"address": "1 O'Farrell St", "city": "Foghorn", "state": "", "zip": ""})
+    point = {"latitude": "1.5", "longitude": "2", "human_address": address, "needs_recoding": False}
+    site.add(20, point=point, status_notes="{'note': 'as typed'}")
+    extract = file([{k: v for k, v in r.items() if k[0] != ":"} for r in site.cases.rows.values()])
+    load(source=through_pandas(extract, index=index))
+    table = rows("sfgov_cases")
+    assert cases()[20]["point_address"] == "1 O'Farrell St"
+    shutil.rmtree("data")
+    load(source=extract)
+    assert sorted(map(str, table)) == sorted(map(str, rows("sfgov_cases")))
+
+
+def test_the_recorded_extract_survives_pandas(site, recordings):
+    load(source=recordings / "sfgov/vw6y-z8j6_2021-07.json")
+    table = cases()
+    shutil.rmtree("data")
+    load(source=through_pandas(recordings / "sfgov/vw6y-z8j6_2021-07.json"))
+    assert (cases(), quarantine()) == (table, [])
+
+
+@settings(max_examples=25)
+@given(st.lists(st.text() | st.text("'\"\\xU0 \n\xa0\U000e0001"), min_size=5))
+def test_any_text_in_pythons_notation_becomes_json(texts):
+    value = {"url": texts, "more": [None, True, False, -1.5e-7, {"True": "None"}]}
+    query = f"SELECT {pandas_csv.as_json('v')} FROM (SELECT $1 AS v)"
+    assert json.loads(duckdb.execute(query, [repr(value)]).fetchone()[0]) == value
+
+
+def test_money_in_an_export_is_exact(site):
+    site.datasets["abcd-1234"] = Dataset({"id": ("Id", "text"), "fee": ("Fee", "money")}, key="id")
+    site.set(shops__id="abcd-1234", shops__spelling={"encoding": "cp1252"})
+    load("shops")
+    Path("fees.csv").write_text('Id,Fee\né,"$1,234.10"\nb,($0.07)\n', encoding="cp1252")
+    load("shops", "fees.csv")
+    fees = {row["id"]: row["fee"] for row in rows("sfgov_shops")}
+    assert fees == {"é": Decimal("1234.10"), "b": Decimal("-0.07")}
+
+
+def test_a_later_import_with_no_update_times_keeps_the_other_columns(site, warehouse_url):
+    site.set(shops__id="abcd-1234", shops__key="id")
+    for text in ("id,a,b\n1,x,y\n2,x,y\n", "id,a\n1,p\n", "id,a\n2,q\n3,r\n"):
+        load("shops", file(text))
+    table = sorted(tuple(row.values()) for row in rows("sfgov_shops"))
+    assert table == [(1, "p", "y"), (2, "q", "y"), (3, "r", None)]
 
 
 def test_the_newest_version_wins_and_a_missing_column_blanks_nothing(site):
@@ -218,10 +278,10 @@ def test_keys_that_a_spreadsheet_rounded_are_not_merged(site, kind):
 
 
 def test_a_field_with_a_reserved_name_is_refused_from_the_portal_and_renamed_in_a_file(site):
-    site.datasets["abcd-1234"] = Dataset({"id": ("Id", "text"), "_place": ("# Place", "text")})
+    site.datasets["abcd-1234"] = Dataset({"id": ("Id", "text"), "_n": ("# N", "text")})
     site.set(shops__id="abcd-1234", shops__key="id")
-    assert "has a field named _place" in refusal("shops")
-    load("shops", file("id,_place,_version,_row\na,x,y,z\na,first,second,third\n"))
+    assert "has a field named _n," in refusal("shops")
+    load("shops", file("id,_n,_version,_row\na,x,y,z\na,first,second,third\n"))
     assert [sorted(row.values()) for row in rows("sfgov_shops")] == [
         ["a", "first", "second", "third"]
     ]

@@ -1,10 +1,12 @@
 """Types, checks and the report."""
 
 import csv
+import json
+import random
 from datetime import datetime
 from decimal import Decimal
 
-from etl.sfgov import SfgovReport
+from etl.sfgov import FetchDataset, LoadDataset, SfgovReport
 from etl.sfgov.demo_portal import Dataset
 from tests.sfgov.site import KEY, batches, cases, load, quarantine, refusal, rows
 from tests.support.running import build
@@ -73,6 +75,85 @@ def test_a_column_widens_and_a_changed_type_is_asked_about(site):
     site.set(shops__types={"size": "text"})
     load("shops")
     assert rows("sfgov_shops") == [{"id": 1, "size": "large"}]
+
+
+def test_fractions_are_exact_and_coordinates_are_doubles(site, warehouse_url):
+    kinds = {"id": "number", "fee": "money", "rate": "number", "lat": "number", "lon": "number"}
+    first = {"id": "1", "fee": "12345678901234567.89", "rate": "7", "lat": "37.1", "lon": "-122.3"}
+    dataset = shops(site, kinds, [first])
+    load("shops")
+    dataset.insert([{"id": "2", "fee": "0.10", "rate": "1.25E-9"}], site.tick())
+    load("shops")
+    assert sorted(tuple(row.values()) for row in rows("sfgov_shops")) == [
+        (1, Decimal("12345678901234567.89"), 7, 37.1, -122.3),
+        (2, Decimal("0.1"), Decimal("0.00000000125"), None, None),
+    ]
+    assert list(LoadDataset("shops").output().columns().values()) == [
+        "BIGINT", "DECIMAL(38,2)", "DECIMAL(38,12)", "DOUBLE", "DOUBLE",
+    ]  # fmt: skip
+
+
+def test_random_numbers_keep_their_digits_or_are_quarantined(site):
+    dice, names = random.Random(0), [f"n{places}" for places in (1, 3, 7, 17, 25, 30)]
+
+    def number(places):
+        digits = dice.randrange(-(10**38) + 1, 10**38) // 10 ** dice.choice([0, 20, 35])
+        return dice.choice(["{:f}", "{:E}"]).format(Decimal(f"{digits}E-{places}"))
+
+    records = [{"id": str(n)} | {name: number(int(name[1:])) for name in names} for n in range(40)]
+    shops(site, dict.fromkeys(["id", *names], "number"), [*records, {"id": "40", "n1": "1E+300"}])
+    load("shops")
+    assert sorted(rows("sfgov_shops"), key=lambda row: row["id"]) == [
+        {name: Decimal(text) for name, text in record.items()} for record in records
+    ]
+    assert [row["source_row"] for row in quarantine("shops")] == [41]
+
+
+def test_fractions_in_batches_with_no_count_of_digits_are_exact(site):
+    dataset = shops(site, {"id": "number", "fee": "money"}, [{"id": "1", "fee": "0.1234567"}])
+    build(FetchDataset("shops"))
+    manifest = batches("shops")[0].with_name("00000001.batch")
+    stored = json.loads(manifest.read_text())
+    del stored["cursor"]["shape"]["fields"]["fee"]["digits"]
+    manifest.write_text(json.dumps(stored))
+    load("shops")
+    assert rows("sfgov_shops") == [{"id": 1, "fee": Decimal("0.1234567")}]
+    dataset.insert([{"id": "2", "fee": "0.5"}], site.tick())
+    load("shops")
+    assert {row["fee"] for row in rows("sfgov_shops")} == {Decimal("0.1234567"), Decimal("0.5")}
+
+
+def test_only_settings_that_shape_a_table_rebuild_it(site):
+    site.add(1, 2)
+    load()
+    site.set(page_rows=7, cases__max_quarantined=0.5, cases__max_shrink=0.3, shops__id="abcd-1234")
+    assert load().built == ["FetchDataset"]
+    site.change(1, status_notes="Seen")
+    assert [task.facts["rows_read"] for task in load().tasks if type(task) is LoadDataset] == [1]
+    site.set(cases__checks=[{"not_null": "street"}])
+    assert load().built == ["FetchDataset", "LoadDataset"]
+
+
+def test_a_mostly_bad_extract_is_measured_against_the_rows_held(site):
+    site.set(cases__max_quarantined=0.3)
+    site.add(*range(1, 401))
+    load()
+    site.add(*range(401, 501), status_description="Maybe")
+    load()
+    assert (len(cases()), len(quarantine())) == (400, 100)
+
+
+def test_the_report_follows_the_quarantine(site):
+    site.set(contracts__enabled=False, cases__max_quarantined=0.9)
+    site.add(1, street="A", address="A")
+    site.add(2, street="B", address="B")
+    site.add(3, street="C", address="C")
+    # The table and the count of each check stay the same. Only the reasons change.
+    for passing, failing in ("BC", "CB"):
+        by_street = {"accepted": "street", "values": ["A", passing]}
+        site.set(cases__checks=[by_street, {"accepted": "address", "values": ["A"]}])
+        build(SfgovReport())
+        assert f"street is '{failing}'" in SfgovReport().output()["text"].read_text()
 
 
 def test_we_is_no_state(site):

@@ -25,7 +25,7 @@ def row_text(fields: Sequence[str]) -> str:
     return f"concat_ws(chr(31), {', '.join(named)})"
 
 
-class Ledger:
+class KeyIndex:
     """Its tables live in the database of `db`."""
 
     def __init__(self, db: duck.Connection, plan: Plan, dataset: Dataset) -> None:
@@ -44,10 +44,15 @@ class Ledger:
         db.begin()
         db.execute("CREATE TABLE IF NOT EXISTS applied (design TEXT, number INTEGER, chain TEXT)")
         was, number, chain = db.execute("FROM applied").fetchone() or ("", 0, "")
-        if was != design or number > source.count() or source[number].digest != chain:
-            number, slots = 0, ", ".join(f"{slot} TEXT" for slot in self._slots)
+        is_valid = was == design and number <= source.count() and source[number].digest == chain
+        new = source.after(number if is_valid else 0)
+        # These are from a time with no key. Each takes the place of all before it, as in the table.
+        if complete := [batch for batch in new if batch.complete]:
+            is_valid, new = False, new[new.index(complete[-1]) :]
+        if not is_valid:
+            slots = ", ".join(f"{slot} TEXT" for slot in self._slots)
             db.execute(f"CREATE OR REPLACE TABLE ledger ({slots}, dated TIMESTAMP, hash HUGEINT)")
-        if new := source.after(number):
+        if new:
             self._apply(batches.read(new, scratch))
             reached = ", ".join(map(duck.literal, [design, new[-1].number, new[-1].digest]))
             db.execute(f"DELETE FROM applied; INSERT INTO applied VALUES ({reached})")
@@ -84,7 +89,7 @@ class Ledger:
             SELECT {", ".join(named)}
             FROM ({self._within(since)}) ANTI JOIN ({self._keys_of(keys)}) USING ({self._keys})"""
 
-    def _apply(self, texts: Sequence[batches.Text]) -> None:
+    def _apply(self, texts: Sequence[batches.TextRows]) -> None:
         entries = " UNION ALL ".join(map(self._entries, texts))
         self._db.execute(f"""
             MERGE INTO ledger USING (
@@ -100,7 +105,7 @@ class Ledger:
             WHEN NOT MATCHED AND NOT new.deleted
                 THEN INSERT VALUES (new.{", new.".join(self._slots)}, new.dated, new.hash)""")
 
-    def _entries(self, text: batches.Text) -> str:
+    def _entries(self, text: batches.TextRows) -> str:
         plan = self._plan
         wanted = [column for column in [*plan.key, plan.window] if column]
         if text.state.imported:

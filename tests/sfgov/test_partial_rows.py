@@ -8,7 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from etl.core.duck import literal
-from etl.sfgov.merge import Group, merged
+from etl.sfgov.columns import Column, Group, Plan
+from etl.sfgov.partial_rows import combined
+from etl.sfgov.state import State
+from etl.warehouse import versions
 
 VERSIONS = st.sampled_from([None, datetime(1960, 1, 1), datetime(2020, 1, 1), datetime(2021, 1, 1)])
 KEYS, VALUES = st.integers(1, 2), st.none() | st.integers(0, 99)
@@ -22,6 +25,15 @@ BATCHES = st.fixed_dictionaries(
         "deletes": st.sets(KEYS, max_size=1),
         "is_loaded_now": st.booleans(),
     }
+)
+PLAN = Plan(
+    columns={name: Column(name, "") for name in "kvabc"},
+    key=["k"],
+    updated="v",
+    window=None,
+    places=[],
+    optional_groups=[Group([name], f"_{name}_as_of") for name in "bc"],
+    served=[],
 )
 
 
@@ -39,9 +51,9 @@ def by_the_rule(batches):
         for key in batch["deletes"]:
             history.pop(key, None)
     table = []
-    for _, versions in sorted(history.items()):
+    for _, rows in sorted(history.items()):
         newest = {}
-        for row, has in sorted(versions, key=lambda each: each[0]["v"] or datetime.min):
+        for row, has in sorted(rows, key=lambda each: each[0]["v"] or datetime.min):
             newest |= {column: row[column] for column in has}
         table.append(tuple(newest.get(column) for column in "kvabc"))
     return table
@@ -49,8 +61,10 @@ def by_the_rule(batches):
 
 def apply(db, pending, *, continues):
     db.execute("""
-        CREATE OR REPLACE TABLE new (k INT, v TIMESTAMP, a INT, b INT, c INT, _batch INT, _row INT);
-        CREATE OR REPLACE TABLE gone (k INT, _batch INT)""")
+        CREATE OR REPLACE TABLE new (
+            k INT, v TIMESTAMP, a INT, b INT, c INT, _arrival INT, _row INT
+        );
+        CREATE OR REPLACE TABLE gone (k INT, _arrival INT)""")
     for number, batch in pending.items():
         for place, row in enumerate(batch["rows"], 1):
             values = [row[c] if c in {"k", "v", "a", *batch["has"]} else None for c in "kvabc"]
@@ -59,13 +73,13 @@ def apply(db, pending, *, continues):
             )
         for key in batch["deletes"]:
             db.execute(f"INSERT INTO gone VALUES ({key}, {number})")
-    groups = [Group(["k", "v", "a"])] + [
-        Group([c], [n for n in pending if c not in pending[n]["has"]], f"_{c}_as_of") for c in "bc"
-    ]
-    present = "FROM t SEMI JOIN new USING (k)" if continues else None
-    rows = merged(
-        "FROM new", present, "FROM gone", columns="kvabc", key=["k"], updated="v", groups=groups
-    )
+    new = "SELECT *, v AS _b_as_of, v AS _c_as_of, _arrival::TEXT AS _file, rowid AS _n FROM new"
+    held = "FROM t SEMI JOIN new USING (k)" if continues else None
+    deletions = "SELECT *, 99 AS _row, true AS _is_deletion FROM gone"
+    live = versions.not_deleted(new, held, deletions, [], ["k"], "v")
+    states = {str(n): State(imported="file", fields=[*b["has"]]) for n, b in pending.items()}
+    rows = combined(versions.with_values(live, new, held, ["k"]), PLAN, states)
+    rows = f"SELECT k, v, a, b, c, _b_as_of, _c_as_of FROM ({rows})"
     if continues:
         rows += " UNION ALL FROM t WHERE k NOT IN (SELECT k FROM new UNION SELECT k FROM gone)"
     db.execute(f"CREATE OR REPLACE TABLE t AS {rows}")
