@@ -5,9 +5,14 @@ import csv
 import enum
 import itertools
 import json
+import queue
 import sys
-from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING, Annotated, Any
+import tempfile
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
@@ -19,10 +24,7 @@ from etl.core.settings import data_dir
 from etl.operate.status import known_pipelines
 from etl.stage import quarantined_rows
 from etl.stage.export import inert
-from etl.warehouse.base import Warehouse
-
-if TYPE_CHECKING:
-    import pyarrow
+from etl.warehouse.base import Chunks, Warehouse
 
 ROWS_SHOWN = 1000
 
@@ -55,6 +57,7 @@ def sql(
         else:
             print("\n".join(Warehouse.of(pipeline).tables()))
             return
+        chunks = _first_rows(chunks) if output is Format.TABLE else _spooled(chunks)
         with contextlib.closing(chunks):
             first = next(chunks)
             columns = (
@@ -65,7 +68,55 @@ def sql(
             _PRINTERS[output](first.column_names, rows)
 
 
-def _ask_quarantine(query: str) -> Generator["pyarrow.Table", None, None]:
+# A query holds locks until its last row is read, and a pager may never take that row. So the query
+# is ended, or read to its end, whether or not its rows have been printed.
+
+
+def _first_rows(chunks: Chunks) -> Chunks:
+    """Enough to fill the table, and to tell whether there are more."""
+    kept = []
+    with contextlib.closing(chunks):
+        for chunk in chunks:
+            kept.append(chunk.slice(0, ROWS_SHOWN + 1))
+            if sum(map(len, kept)) > ROWS_SHOWN:
+                break
+    yield from kept
+
+
+def _spooled(chunks: Chunks) -> Chunks:
+    """The same chunks, which a thread reads ahead into temporary files."""
+    from pyarrow import feather
+
+    ready: queue.SimpleQueue[Path | None] = queue.SimpleQueue()
+    is_wanted = threading.Event()
+
+    def spool(folder: str) -> None:
+        try:
+            with contextlib.closing(chunks):
+                for number, chunk in enumerate(chunks):
+                    feather.write_feather(chunk, path := Path(folder, str(number)))
+                    ready.put(path)
+                    if not is_wanted.is_set():
+                        return
+        finally:
+            ready.put(None)
+
+    # Here, so that Ctrl-C can stop a query that is slow to give its first rows.
+    first = next(chunks)
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as thread:
+        is_wanted.set()
+        spooling = thread.submit(spool, folder)
+        try:
+            yield first
+            for path in iter(ready.get, None):
+                yield feather.read_table(path)
+                path.unlink()
+        finally:
+            is_wanted.clear()
+        spooling.result()
+
+
+def _ask_quarantine(query: str) -> Chunks:
     with duck.connect() as db:
         db.execute(f"CREATE VIEW quarantine AS {quarantined_rows()}")
         if [statement.type.name for statement in db.extract_statements(query)] != ["SELECT"]:

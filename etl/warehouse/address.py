@@ -10,6 +10,8 @@ from etl.core.errors import EtlError
 CONNECT_SECONDS = 15
 # The longest that a server may work on one statement in silence, unless the URL has a `timeout`.
 DEFAULT_TIMEOUT = 3600
+# The longest that a load waits for a lock that another program holds.
+DEFAULT_LOCK_TIMEOUT = 60
 
 # People paste passwords as they are, so all up to the last @ that a host follows is the login.
 _URL = re.compile(
@@ -33,6 +35,7 @@ class Address:
     port: int | None
     database: str
     timeout: int
+    lock_timeout: int
     options: dict[str, str] = field(repr=False)
 
     @classmethod
@@ -51,17 +54,18 @@ class Address:
             key: text if "://" in text else unquote(text)
             for key, _, text in (pair.partition("=") for pair in given if pair)
         }
-        timeout = options.pop("timeout", str(DEFAULT_TIMEOUT))
-        if not re.fullmatch(r"[1-9]\d{0,5}", timeout):
-            raise EtlError("In the warehouse URL, timeout should be a whole number of seconds.")
+        timeout = seconds("timeout", options.pop("timeout", str(DEFAULT_TIMEOUT)))
+        patience = seconds("lock_timeout", options.pop("lock_timeout", str(DEFAULT_LOCK_TIMEOUT)))
+        # A wait has to end before the server is taken to have stalled.
+        limits = timeout, min(patience, max(timeout - 1, 1))
         if known_options is not None and options.keys() - known_options:
             raise EtlError(
                 "The warehouse URL has an unknown option after its ?. "
-                f"It takes {', '.join(sorted(['timeout', *known_options]))}."
+                f"It takes {', '.join(sorted(['timeout', 'lock_timeout', *known_options]))}."
             )
         port = int(part["port"]) if part["port"] else None
         login = part["scheme"].lower(), part["user"], part["password"]
-        return cls(*login, part["host"].strip("[]"), port, part["database"], int(timeout), options)
+        return cls(*login, part["host"].strip("[]"), port, part["database"], *limits, options)
 
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
@@ -84,6 +88,12 @@ class Address:
         text = " ".join(str(cause).split())[:600].rstrip(".?")
         found = (v for k, v in {**remedies, **_REMEDIES}.items() if re.search(k, text, re.I))
         return EtlError(f"{self}: {text}. {next(found, '')}".strip())
+
+
+def seconds(option: str, text: str) -> int:
+    if not re.fullmatch(r"[1-9]\d{0,5}", text):
+        raise EtlError(f"In the warehouse URL, {option} should be a whole number of seconds.")
+    return int(text)
 
 
 STALLED = "The server did not answer in time"

@@ -152,6 +152,10 @@ class Warehouse(abc.ABC):
         self._note_read(TableName.of(table))
         return self._columns(table)
 
+    def loaded_columns(self, table: str, partition: Mapping[str, object]) -> Schema:
+        """A table's columns without those that users have added."""
+        return self.columns(table)
+
     def matching(
         self,
         table: str,

@@ -25,7 +25,7 @@ def partition_key(partition: Mapping[str, object]) -> str:
 class Holder(Protocol):
     """What a load needs to ask of its warehouse."""
 
-    def columns(self, table: str) -> Schema: ...
+    def loaded_columns(self, table: str, partition: Mapping[str, object]) -> Schema: ...
 
     def matching(
         self, table: str, keys: Rows | None, scratch: Path, partition: Mapping[str, object] | None
@@ -84,8 +84,10 @@ class Load:
     ) -> tuple[Schema, Contents]:
         """The columns that etl will have written, and what they will hold."""
         held: Schema = {}
-        if self.mode != "replace":
-            held = self.follows.stored["columns"] if self.follows else holder.columns(self.table)
+        if self.mode != "replace" and self.follows:
+            held = self.follows.stored["columns"]
+        elif self.mode != "replace":
+            held = holder.loaded_columns(self.table, self.partition)
         columns = held | added_columns(self.table, held, rows.schema)
         own = {name: kind for name, kind in columns.items() if name not in self.partition}
         added = Contents.of(engine, rows.subquery, own)

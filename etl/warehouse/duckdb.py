@@ -5,41 +5,50 @@ import fcntl
 import functools
 import os
 import re
+import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from etl.core import duck
+from etl.core import duck, observation
 from etl.core.errors import EtlError
 from etl.core.log import log
 from etl.core.receipt import Receipt
 from etl.storage import disk
+from etl.warehouse.address import DEFAULT_TIMEOUT, seconds
 from etl.warehouse.base import Chunks
-from etl.warehouse.database import KEYS, Database, Session
+from etl.warehouse.database import Database
+from etl.warehouse.duckdb_catalog import IS_MARK, OWN, DuckDBCatalog, mark_constraint
 from etl.warehouse.duckdb_summary import Summary
 from etl.warehouse.mark import Mark
 from etl.warehouse.portable import Portable
-from etl.warehouse.receipt_table import StoredReceipt
+from etl.warehouse.receipt_table import ReceiptTable, StoredReceipt
 from etl.warehouse.schema import Schema
-from etl.warehouse.timer import announced
+from etl.warehouse.session import Session
+from etl.warehouse.timer import NOTICE_SECONDS, Waiting
 
 # How long to wait for a program that has opened the file without taking our lock.
 OUTSIDER_SECONDS = 30.0
+# The oldest format that loads as fast as the newest. Shells and drivers of DuckDB 1.4 read it.
+STORAGE_VERSION = "v1.4.0"
 
-_OWN = "database_name = current_database() AND schema_name = 'main'"
+_URL = re.compile(r"duckdb:///([^?]*[^/?])(?:\?timeout=(.*))?", re.IGNORECASE)
 
 
 class DuckDB(Database):
+    catalog = DuckDBCatalog
+
     def __init__(self, url: str) -> None:
         super().__init__(url)
-        if not re.fullmatch(r"duckdb:///[^?]*[^/?]", url, re.IGNORECASE):
+        if not (match := _URL.fullmatch(url)):
             raise EtlError(
                 "Name a DuckDB warehouse as duckdb:///relative/file.duckdb, "
                 "or with four slashes as duckdb:////absolute/file.duckdb."
             )
-        self.path = Path(url[len("duckdb:///") :]).expanduser().resolve()
+        self.path = Path(match[1]).expanduser().resolve()
+        self._timeout = DEFAULT_TIMEOUT if match[2] is None else seconds("timeout", match[2])
         self._summary = Summary(self._beside(".summary"))
 
     def __str__(self) -> str:
@@ -55,7 +64,7 @@ class DuckDB(Database):
             return []
         found = self._summary.receipts(version := self._version(), table, key)
         if found is None:
-            _, receipts = _read_from_database(f"duckdb:///{self.path}", version)
+            _, receipts = _read_from_database(self, version)
             return [row for row in receipts if table in (None, row[0]) and key in (None, row[1])]
         return found
 
@@ -63,7 +72,7 @@ class DuckDB(Database):
         if not self.path.exists():
             return []
         found = self._summary.tables(version := self._version())
-        return _read_from_database(f"duckdb:///{self.path}", version)[0] if found is None else found
+        return _read_from_database(self, version)[0] if found is None else found
 
     def tables(self) -> list[str]:
         return sorted(name for name in self._all_tables() if not name.startswith("_etl_"))
@@ -91,22 +100,24 @@ class DuckDB(Database):
         if not (write or self.path.exists()):
             raise EtlError(f"There is no {self} yet. Run a pipeline that loads a table first.")
         if not write:
-            with self._locked(), tempfile.TemporaryDirectory() as spill:  # noqa: SIM117
+            with self._locked("a query"), tempfile.TemporaryDirectory() as spill:  # noqa: SIM117
                 with self._opened(self.path, scratch or Path(spill), read_only=True) as session:
                     yield session
             return
         disk.make_folder(self.path.parent)
-        with self._locked():
+        with self._locked("a load"):
             self._create()
             is_current = self._summary.invalidate(self._version())
             with self._opened(self.path, scratch) as session:
                 session.run("BEGIN")
                 yield session
                 session.run("COMMIT")
-                tables = list(session.comments())
+                tables = list(session.marks())
                 changed = session.changed_receipts if is_current else set()
                 receipts = (
-                    _receipts_at(session, changed) if is_current else session.receipts.current()
+                    _receipts_at(session, changed)
+                    if is_current
+                    else ReceiptTable(session).current()
                 )
             self._summary.update(self._version(), tables, changed, receipts)
 
@@ -116,17 +127,33 @@ class DuckDB(Database):
             draft = disk.draft_of(self.path)
             for leftover in (draft, self._beside(".wal")):
                 leftover.unlink(missing_ok=True)
-            with self._opened(draft):
-                pass
+            with duck.connect() as engine:
+                engine.execute(
+                    f"ATTACH {duck.literal(str(draft))} AS w (STORAGE_VERSION '{STORAGE_VERSION}')"
+                )
             draft.replace(self.path)
 
     @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
+    def _locked(self, purpose: str) -> Iterator[None]:
         """Whoever holds the queue goes next, so a busy reader cannot keep a load out."""
+        lock, began, waiting = self._beside(".lock"), time.monotonic(), Waiting()
+
+        def wait() -> None:
+            if (waited := time.monotonic() - began) > min(NOTICE_SECONDS, self._timeout):
+                with observation.untracked():
+                    holder = lock.read_text(errors="replace") if lock.exists() else ""
+                waiting.note(f"{holder or 'another load or query'} that is using {self}")
+            if waited > self._timeout:
+                raise EtlError(
+                    f"Gave up waiting for {waiting.holder}. End it and run again, or add "
+                    "?timeout=SECONDS to the warehouse URL to wait longer."
+                )
+            time.sleep(min(0.002 + waited / 20, 0.1))
+
         with contextlib.ExitStack() as held:
-            others = f"another load or query that is using {self}"
-            with announced(others), _flock(self._beside(".queue")):
-                held.enter_context(_flock(self._beside(".lock")))
+            with _flock(self._beside(".queue"), wait):
+                me = f"{purpose} of {Path(sys.argv[0]).name} (PID {os.getpid()})"
+                held.enter_context(_flock(lock, wait, me))
             yield
 
     @contextlib.contextmanager
@@ -166,23 +193,32 @@ class DuckDB(Database):
 
 
 @contextlib.contextmanager
-def _flock(path: Path) -> Iterator[None]:
+def _flock(path: Path, wait: Callable[[], None], holder: str = "") -> Iterator[None]:
     """Works in a read-only folder too, where no load can be under way without the file."""
     is_writable = os.access(path if path.exists() else path.parent, os.W_OK)
     if not (is_writable or path.exists()):
         yield
         return
     # NFS locks a file only if it is open for writing.
-    with path.open("ab" if is_writable else "rb") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+    with path.open("ab" if is_writable else "rb", buffering=0) as file:
+        while True:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                wait()
+        # A query must still work on a full disk.
+        with contextlib.suppress(OSError):
+            file.truncate(0)
+            file.write(holder.encode(errors="replace"))
         yield
 
 
 @functools.lru_cache(maxsize=8)
-def _read_from_database(url: str, version: str) -> tuple[list[str], list[StoredReceipt]]:
+def _read_from_database(warehouse: DuckDB, version: str) -> tuple[list[str], list[StoredReceipt]]:
     """The tables and the receipts, once for each version of the file."""
-    with DuckDB(url)._session() as session:
-        return list(session.comments()), session.receipts.current()
+    with warehouse._session() as session:
+        return list(session.marks()), ReceiptTable(session).current()
 
 
 def _receipts_at(session: Session, places: set[tuple[str, str]]) -> list[StoredReceipt]:
@@ -190,7 +226,7 @@ def _receipts_at(session: Session, places: set[tuple[str, str]]) -> list[StoredR
     found = []
     for table in {table for table, _ in places}:
         keys = [key for name, key in places if name == table]
-        found += session.receipts.current(table, keys[0] if len(keys) == 1 else None)
+        found += ReceiptTable(session).current(table, keys[0] if len(keys) == 1 else None)
     return found
 
 
@@ -198,6 +234,7 @@ class _Session(Session):
     """It has the file to itself, and all that it writes is one transaction."""
 
     dialect = DuckDB.dialect
+    for_update = ""
     receipts_definition = (
         "(id VARCHAR, table_name VARCHAR, table_id VARCHAR, partition_key VARCHAR, receipt VARCHAR)"
     )
@@ -205,10 +242,6 @@ class _Session(Session):
     def __init__(self, connection: duck.Connection) -> None:
         super().__init__()
         self._connection = connection
-
-    def keeps(self, table: str, schema: Schema) -> bool:
-        """Filling a new table is quicker than emptying the old one."""
-        return False
 
     def run(self, sql: str) -> Sequence[Any]:
         return self._connection.execute(sql).fetchall()
@@ -225,24 +258,32 @@ class _Session(Session):
 
         yield from results.streamed(self._connection, statement)
 
-    def lock(self, table: str, part: str) -> contextlib.nullcontext[None]:
-        return contextlib.nullcontext()
+    def commit(self) -> None:
+        """Left to the end of the session."""
 
-    @contextlib.contextmanager
-    def transaction(self) -> Iterator[None]:
-        yield
+    def lock(self, table: str, part: str) -> None:
+        """The whole file is locked."""
 
-    def comments(self) -> dict[str, str]:
-        tables = f"SELECT lower(table_name), comment FROM duckdb_tables() WHERE {_OWN}"
-        views = f"SELECT lower(view_name), '' FROM duckdb_views() WHERE {_OWN}"
-        return {name: comment or "" for name, comment in self.run(f"{tables} UNION ALL {views}")}
+    def lock_loads(self, table: str, *, shared: bool) -> None:
+        """The whole file is locked."""
+
+    def marks(self, *tables: str) -> dict[str, str]:
+        found = self.run(
+            f"SELECT lower(table_name), coalesce(comment, '') FROM duckdb_tables() WHERE {OWN} "
+            f"UNION ALL SELECT lower(view_name), '' FROM duckdb_views() WHERE {OWN}"
+        )
+        constraints = self.run(
+            "SELECT lower(table_name), expression FROM duckdb_constraints() "
+            f"WHERE {OWN} AND {IS_MARK}"
+        )
+        return {name: text for name, text in [*found, *constraints] if name in tables or not tables}
 
     def columns(self, table: str) -> Schema:
         return {row[0]: row[1] for row in self.run(f"DESCRIBE {duck.name(table)}")}
 
     def create(self, table: str, schema: Schema, mark: Mark) -> None:
-        self.run(f"CREATE TABLE {duck.name(table)} ({', '.join(self.definitions(schema))})")
-        self.run(f"COMMENT ON TABLE {duck.name(table)} IS {duck.literal(str(mark))}")
+        parts = [*self.definitions(schema), mark_constraint(mark)]
+        self.run(f"CREATE TABLE {duck.name(table)} ({', '.join(parts)})")
 
     def index(self, table: str, mark: Mark, key: Schema) -> None:
         """Scanning a key's columns is quicker than keeping an index of them."""
@@ -250,8 +291,10 @@ class _Session(Session):
     def insert(self, table: str, rows: Portable, columns: Sequence[str]) -> int:
         return self.change(f"INSERT INTO {duck.name(table)} ({self.names(columns)}) {rows.sql}")
 
-    def hold_keys(self, keys: Portable, columns: Sequence[str]) -> None:
-        self.run(f"CREATE TEMPORARY TABLE {KEYS} ({self.names(columns)}) AS {keys.sql}")
+    def create_temporary(self, name: str, schema: Schema, key: Schema) -> None:
+        self.run(
+            f"CREATE OR REPLACE TEMPORARY TABLE {name} ({', '.join(self.definitions(schema))})"
+        )
 
     def copy_out(self, select: str, schema: Schema, path: Path) -> None:
         self.run(f"COPY ({select}) TO {duck.literal(str(path))}")

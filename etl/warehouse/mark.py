@@ -1,4 +1,7 @@
-"""The comment by which etl knows its own tables."""
+"""The text by which etl knows its own tables.
+
+Each database keeps it in a place that goes with the table, into a dump too.
+"""
 
 import json
 import re
@@ -12,7 +15,7 @@ from etl.core.receipt import require_format
 
 FORMAT = 1
 
-_COMMENT = re.compile(r"etl:([0-9a-f]{32}) (\{.*\})")
+_MARK = re.compile(r"etl:([0-9a-f]{32}) (\{.*?\})")
 
 
 @dataclass(frozen=True)
@@ -28,11 +31,11 @@ class Mark:
         return f"etl:{self.id} {json.dumps(about)}"
 
     @classmethod
-    def read(cls, table: str, comment: str) -> Self | None:
-        """None for a user's table, also a copy of one of ours that took the comment along."""
+    def read(cls, table: str, text: str) -> Self | None:
+        """None for a user's table, also a copy of one of ours that took the mark along."""
         try:
-            table_id, text = _COMMENT.findall(comment)[0]
-            about = json.loads(text)
+            table_id, spelled = _MARK.findall(text)[0]
+            about = json.loads(spelled)
             require_format(about["format"], FORMAT, f"The table {table}")
             return (
                 cls(table, about["partitioned_by"], table_id) if about["table"] == table else None
@@ -40,16 +43,21 @@ class Mark:
         except (LookupError, ValueError, TypeError):
             return None
 
+    @staticmethod
+    def removed_from(comment: str) -> str:
+        """What a user has written in a table's comment, where release 0.1.0 kept the mark."""
+        return _MARK.sub("", comment).strip()
+
     @classmethod
-    def claim(cls, table: str, comments: Mapping[str, str]) -> Self | None:
+    def claim(cls, table: str, texts: Mapping[str, str]) -> Self | None:
         """The mark of a table that is about to change. None if there is no such table."""
-        if table not in comments:
+        if table not in texts:
             return None
-        if mark := cls.read(table, comments[table]):
+        if mark := cls.read(table, texts[table]):
             return mark
         raise EtlError(
-            f"The warehouse has a table {table} that etl did not create, or whose comment was "
-            "changed. It was left alone. Rename or drop it, or use another database."
+            f"The warehouse has a table {table} that etl did not create, or whose mark was "
+            "removed. It was left alone. Rename or drop it, or use another database."
         )
 
     def require_partitioning(self, columns: Collection[str]) -> None:

@@ -1,36 +1,45 @@
 """MySQL and MariaDB: a streamed LOAD DATA, rolled back at any warning."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+import dataclasses
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pymysql
-from pymysql.constants import FIELD_TYPE
+from pymysql.constants import ER, FIELD_TYPE
 
 from etl.core import duck
 from etl.core.digests import digest
 from etl.core.errors import EtlError
+from etl.warehouse import mysql_tls
 from etl.warehouse.address import CONNECT_SECONDS, STALLED, Address
 from etl.warehouse.base import Chunks
-from etl.warehouse.change import PreparedLoad
-from etl.warehouse.database import COPY_PREFIX, KEYS, Database, Session, index_name
+from etl.warehouse.database import Database
 from etl.warehouse.mark import Mark
+from etl.warehouse.mysql_catalog import (
+    ROW_NUMBER,
+    MySQLCatalog,
+    adding_columns,
+    described,
+    indexes,
+    marked_row_number,
+)
 from etl.warehouse.portable import Portable
 from etl.warehouse.schema import Schema
+from etl.warehouse.server import LOOK_SECONDS, ServerSession
+from etl.warehouse.session import COPY_PREFIX, INDEX_PREFIX, KEYS
 from etl.warehouse.statement import Dialect
-from etl.warehouse.timer import announced
+from etl.warehouse.timer import NOTICE_SECONDS
 
 _OLD_PREFIX = "_etl_old_"
-_OPTIONS = (
-    *("ssl_ca", "ssl_cert", "ssl_key", "ssl_key_password", "ssl_disabled"),
-    *("ssl_verify_cert", "ssl_verify_identity", "local_infile", "unix_socket"),
-)
+_OPTIONS = (*mysql_tls.OPTIONS, "local_infile", "unix_socket")
 _SQL_MODE = (
     "STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION,ANSI_QUOTES,NO_BACKSLASH_ESCAPES,PIPES_AS_CONCAT"
 )
-# Not AUTO_INCREMENT, whose table lock would make loads run in turn.
-_ROW_NUMBER = "_etl_row BIGINT UNSIGNED NOT NULL DEFAULT (uuid_short()) INVISIBLE"
+# The server's remark that a replica would number the rows differently, which does no harm.
+_UNSAFE_FOR_STATEMENT_LOG = 1592
 _KINDS = {
     FIELD_TYPE.TINY: "SMALLINT",
     FIELD_TYPE.SHORT: "SMALLINT",
@@ -63,6 +72,7 @@ class _Dialect(Dialect):
 
 class MySQL(Database):
     dialect = _Dialect()
+    catalog = MySQLCatalog
 
     def __init__(self, url: str) -> None:
         super().__init__(url)
@@ -71,42 +81,22 @@ class MySQL(Database):
     def __str__(self) -> str:
         return str(self._address)
 
-    def _options(self, write: bool) -> dict[str, Any]:
-        address = self._address
-        # The driver would take a certificate authority and then not check against it.
-        verifies = address.switch("ssl_verify_cert", default="ssl_ca" in address.options)
-        return {
-            **address.options,
-            "ssl_verify_cert": verifies,
-            "ssl_verify_identity": address.switch("ssl_verify_identity", default=verifies),
-            "ssl_disabled": address.switch("ssl_disabled", default=False),
-            # With this on, a server can ask for any of the client's files.
-            "local_infile": address.switch("local_infile", default=True) and write,
-        }
-
     @contextlib.contextmanager
     def _session(self, scratch: Path | None = None, *, write: bool = False) -> Iterator["_Session"]:
-        address, options = self._address, self._options(write)
         try:
-            connection = pymysql.connect(
-                host=address.host,
-                port=address.port or 3306,
-                user=address.user,
-                password=address.password.encode(),
-                database=address.database,
-                autocommit=True,
-                connect_timeout=min(CONNECT_SECONDS, address.timeout),
-                read_timeout=min(CONNECT_SECONDS, address.timeout),
-                write_timeout=address.timeout,
-                **options,
-            )
+            connection = _connect(self._address, write=write)
         except (pymysql.Error, OSError) as error:
             raise self._explained(error) from None
-        # The driver has one limit for both the login and statements, and no way to change it.
-        connection._read_timeout = address.timeout  # type: ignore[attr-defined]
         try:
             with contextlib.closing(connection):
-                yield _Session(connection, scratch, address, options["local_infile"])
+                session = _Session(connection, self._address, scratch, write=write)
+                try:
+                    with session.watched():
+                        yield session
+                except pymysql.OperationalError as error:
+                    if write and error.args[0] == ER.LOCK_WAIT_TIMEOUT:
+                        raise session.gave_up() from None
+                    raise
         except pymysql.Error as error:
             raise self._explained(error) from None
         except AttributeError as error:
@@ -122,9 +112,32 @@ class MySQL(Database):
         return self._address.error(STALLED if "timed out" in cause else cause, _REMEDIES)
 
 
-class _Session(Session):
+def _connect(address: Address, *, write: bool) -> Any:
+    connection = pymysql.connect(
+        host=address.host,
+        port=address.port or 3306,
+        unix_socket=address.options.get("unix_socket"),
+        user=address.user,
+        password=address.password.encode(),
+        database=address.database,
+        # A load is always in a transaction, also after an ALTER has ended the one before.
+        autocommit=not write,
+        connect_timeout=min(CONNECT_SECONDS, address.timeout),
+        read_timeout=min(CONNECT_SECONDS, address.timeout),
+        write_timeout=address.timeout,
+        # With this on, a server can ask for any of the client's files.
+        local_infile=address.switch("local_infile", default=True) and write,
+        **mysql_tls.tls_arguments(address),
+    )
+    # The driver has one limit for both the login and statements, and no way to change it.
+    connection._read_timeout = address.timeout  # type: ignore[attr-defined]
+    return connection
+
+
+class _Session(ServerSession):
     dialect = MySQL.dialect
     defines_in_transactions = False
+    differs = "NOT ({} <=> {})"
     types = {"VARCHAR": "LONGTEXT", "TIMESTAMP": "DATETIME(6)"}
     receipts_definition = (
         "(id VARCHAR(32) PRIMARY KEY, table_name TEXT, table_id TEXT, partition_key TEXT, "
@@ -132,28 +145,31 @@ class _Session(Session):
     )
 
     def __init__(
-        self, connection: Any, scratch: Path | None, address: Address, may_send_files: bool
+        self, connection: Any, address: Address, scratch: Path | None, *, write: bool
     ) -> None:
-        super().__init__()
+        super().__init__(address, scratch, write=write)
         self._connection = connection
         self._cursor = connection.cursor()
-        self._scratch = scratch
-        self._address = address
-        self._may_send_files = may_send_files
+        self._lock_seconds = address.lock_timeout if write else address.timeout
         # The only collations that tell apart both letter case and trailing spaces.
         is_mariadb = "MariaDB" in connection.get_server_info()
         collation = "utf8mb4_nopad_bin" if is_mariadb else "utf8mb4_0900_bin"
         self._storage = f"ENGINE InnoDB ROW_FORMAT DYNAMIC CHARSET utf8mb4 COLLATE {collation}"
-        waits = ("lock_wait", "innodb_lock_wait", "net_read", "net_write")
         self.run(
             f"SET NAMES utf8mb4 COLLATE {collation}, sql_mode = '{_SQL_MODE}', "
             "time_zone = '+00:00', div_precision_increment = 16, "
             # Sorting and grouping would look at the first 1,024 bytes of a text only.
             "max_sort_length = 16384, sort_buffer_size = 16777216, "
-            + ", ".join(f"{wait}_timeout = {address.timeout}" for wait in waits)
+            f"lock_wait_timeout = {self._lock_seconds}, "
+            f"innodb_lock_wait_timeout = {self._lock_seconds}, "
+            f"net_read_timeout = {address.timeout}, net_write_timeout = {address.timeout}"
         )
-        # No locks on the gaps between rows, which would make the loads of partitions deadlock.
-        self.run("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        # Locks on the gaps between rows would make the loads of partitions deadlock. A server that
+        # logs statements insists on those locks, so there a table's loads take turns.
+        logs_statements = "SELECT @@log_bin AND @@binlog_format = 'STATEMENT'"
+        self._locks_gaps = bool(self.run(logs_statements)[0][0])
+        level = "REPEATABLE READ" if self._locks_gaps else "READ COMMITTED"
+        self.run(f"SET SESSION TRANSACTION ISOLATION LEVEL {level}")
 
     def run(self, sql: str) -> Sequence[Any]:
         self._cursor.execute(sql)
@@ -176,43 +192,127 @@ class _Session(Session):
             # Else the driver reads all the rows that are left, when the caller stops early.
             cursor._result.unbuffered_active = False
 
+    def commit(self) -> None:
+        self.run("COMMIT")
+        self.run("DO RELEASE_ALL_LOCKS()")
+
     def _lock_name(self, table: str, part: str) -> str:
         return f"'etl:{digest([self._address.database, table, part])}'"
 
-    @contextlib.contextmanager
-    def lock(self, table: str, part: str) -> Iterator[None]:
+    def lock(self, table: str, part: str) -> None:
         name = self._lock_name(table, part)
-        with announced(f"the server to finish another change to {table}"):
-            if not self.run(f"SELECT GET_LOCK({name}, {self._address.timeout})")[0][0]:
-                raise self._address.error(STALLED, {})
-        yield
-        self.run(f"DO RELEASE_LOCK({name})")
+        if not self.run(f"SELECT GET_LOCK({name}, {self._address.timeout})")[0][0]:
+            raise self._address.error(STALLED, {})
 
-    def comments(self) -> dict[str, str]:
-        return dict(
-            self.run(
-                "SELECT table_name, table_comment FROM information_schema.tables "
-                "WHERE table_schema = database()"
-            )
+    def lock_loads(self, table: str, *, shared: bool) -> None:
+        """MySQL has no shared lock. Each sharer holds one that ends in its connection's id."""
+        gate = self._lock_name(table, "loads")
+        self.lock(table, "loads")
+        if shared and not self._locks_gaps:
+            self.run(f"DO GET_LOCK(concat({gate}, connection_id()), 0), RELEASE_LOCK({gate})")
+            return
+        began = time.monotonic()
+        while self.run(
+            "SELECT 1 FROM information_schema.processlist "
+            f"WHERE id <> connection_id() AND IS_USED_LOCK(concat({gate}, id))"
+        ):
+            if time.monotonic() - began > self._address.timeout:
+                raise self._address.error(STALLED, {})
+            if time.monotonic() - began > NOTICE_SECONDS:
+                self.waiting.note(f"another load of {table}")
+            time.sleep(0.1)
+
+    def alter(self, table: str, statement: str) -> None:
+        self._retry_for_lock([table], lambda: self.try_alter(table, statement))
+
+    def try_alter(self, table: str, statement: str) -> bool:
+        try:
+            with self._impatient():
+                self.run(statement)
+        except pymysql.OperationalError as error:
+            if error.args[0] not in (ER.LOCK_WAIT_TIMEOUT, ER.LOCK_DEADLOCK):
+                raise
+            return False
+        return True
+
+    @contextlib.contextmanager
+    def _impatient(self) -> Iterator[None]:
+        """Wait for a table for one second, which is the least that MySQL allows."""
+        self.run("SET lock_wait_timeout = 1")
+        try:
+            yield
+        finally:
+            if self._connection.open:
+                self.run(f"SET lock_wait_timeout = {self._lock_seconds}")
+
+    def _users_of(self, tables: Iterable[str]) -> str:
+        return _open_transactions(self._cursor, self._connection.thread_id())
+
+    def _blockers(self) -> str:
+        address, own = (
+            dataclasses.replace(self._address, timeout=LOOK_SECONDS),
+            self._connection.thread_id(),
         )
+        with (
+            contextlib.suppress(pymysql.Error, OSError),
+            _connect(address, write=False) as connection,
+        ):
+            cursor = connection.cursor()
+            if cursor.execute(
+                "SELECT 1 FROM information_schema.processlist "
+                f"WHERE id = {own} AND state LIKE '%lock'"
+            ) or cursor.execute(
+                "SELECT 1 FROM information_schema.innodb_trx "
+                f"WHERE trx_mysql_thread_id = {own} AND trx_state = 'LOCK WAIT'"
+            ):
+                return _open_transactions(cursor, own)
+        return ""
+
+    def is_empty(self, table: str, partition: Mapping[str, object]) -> bool:
+        if self._write:
+            return super().is_empty(table, partition)
+        try:
+            with self._impatient():
+                return super().is_empty(table, partition)
+        # Locked, not ours to read, or dropped or changed a moment ago.
+        except pymysql.DatabaseError:
+            if not self._connection.open:
+                raise
+            return False
+
+    def marks(self, *tables: str) -> dict[str, str]:
+        own = "table_schema = database()"
+        if tables:
+            own += f" AND table_name IN {self.dialect.literal(tables)}"
+        comments = self.run(
+            f"SELECT table_name, table_comment FROM information_schema.tables WHERE {own}"
+        )
+        marks = self.run(
+            "SELECT table_name, column_comment FROM information_schema.columns "
+            f"WHERE {own} AND column_name = '_etl_row' AND column_comment <> ''"
+        )
+        return dict([*comments, *marks])
 
     def columns(self, table: str) -> Schema:
-        rows = self.run(
-            "SELECT column_name, column_type, data_type FROM information_schema.columns "
-            f"WHERE table_schema = database() AND table_name = {self.dialect.literal(table)} "
-            "AND column_name <> '_etl_row' ORDER BY ordinal_position"
-        )
+        rest = "AND column_name <> '_etl_row' ORDER BY ordinal_position"
+        rows = described(self, table, "column_name, column_type, data_type", "columns", rest)
         return {column: _declared_kind(full, kind) for column, full, kind in rows}
 
     def create(self, table: str, schema: Schema, mark: Mark) -> None:
         """Rows are stored in the order of their partitions, so each is a range with no index."""
         leading = {c: "VARCHAR(250)" for c in mark.partitioned_by if schema[c] == "VARCHAR"}
+        if table.startswith(COPY_PREFIX):
+            self.run(f"DROP TABLE IF EXISTS {table}, {_OLD_PREFIX}{mark.table}")
         self.run(
             f"CREATE TABLE {self.dialect.name(table)} "
             f"({', '.join(self.definitions({**schema, **leading}))}, "
-            f"{_ROW_NUMBER}, PRIMARY KEY ({self.names([*mark.partitioned_by, '_etl_row'])})) "
-            f"{self._storage} COMMENT {self.dialect.literal(str(mark))}"
+            f"{marked_row_number(mark)}, "
+            f"PRIMARY KEY ({self.names([*mark.partitioned_by, '_etl_row'])})) {self._storage}"
         )
+
+    def add_columns(self, table: str, added: Schema, order: Sequence[str]) -> None:
+        clauses = adding_columns(self, added, order)
+        self.alter(table, f"ALTER TABLE {self.dialect.name(table)} {', '.join(clauses)}")
 
     def _indexed(self, key: Schema) -> str:
         """An index holds 3,072 bytes, so it has the start of each text. Rows settle any tie."""
@@ -223,31 +323,48 @@ class _Session(Session):
         )
 
     def index(self, table: str, mark: Mark, key: Schema) -> None:
-        index, name = index_name(mark, key), self.dialect.name(table)
-        if not self.run(f"SHOW INDEX FROM {name} WHERE key_name = '{index}'"):
+        if not self._index_of(table, mark, key):
             schema = self.columns(table)
             whole = {**{column: schema[column] for column in mark.partitioned_by}, **key}
-            self.run(f"CREATE INDEX {index} ON {name} ({self._indexed(whole)})")
+            index, name = INDEX_PREFIX + digest([mark.id, sorted(key)]), self.dialect.name(table)
+            self.lock_loads(mark.table, shared=False)
+            self.alter(table, f"CREATE INDEX {index} ON {name} ({self._indexed(whole)})")
 
-    def delete(self, mark: Mark, partition: Mapping[str, object], key: Schema) -> int:
+    def _index_of(self, table: str, mark: Mark, key: Schema) -> str | None:
+        wanted, found = {*mark.partitioned_by, *key}, indexes(self, table).items()
+        return next(
+            (n for n, used in found if n.startswith(INDEX_PREFIX) and {*used} == wanted), None
+        )
+
+    def delete(self, mark: Mark, condition: str, key: Schema) -> int:
         # Any other plan might scan, and wait for, the rows of a partition that is being loaded.
-        keys, index = (f"{KEYS} k STRAIGHT_JOIN", index_name(mark, key)) if key else ("", "PRIMARY")
-        return self.change(
-            f"DELETE t FROM {keys} {self.dialect.name(mark.table)} t FORCE INDEX ({index}) "
-            f"WHERE {self.same(partition, key)}"
+        keys, index = "", "PRIMARY"
+        if key:
+            keys, index = f"{KEYS} k STRAIGHT_JOIN", self._index_of(mark.table, mark, key) or index
+        rows = f"{keys} {self.dialect.name(mark.table)} t FORCE INDEX ({index})"
+        # Foreign keys have been checked. One that this user may not see must not cascade either.
+        self.run("SET foreign_key_checks = 0")
+        deleted = self.change(f"DELETE t FROM {rows} WHERE {condition}")
+        self.run("SET foreign_key_checks = 1")
+        return deleted
+
+    def update(self, table: str, source: str, columns: Sequence[str], condition: str) -> None:
+        values = ", ".join(f"t.{name} = n.{name}" for name in map(self.dialect.name, columns))
+        self.run(
+            f"UPDATE {source} n JOIN {self.dialect.name(table)} t SET {values} WHERE {condition}"
         )
 
-    def hold_keys(self, keys: Portable, columns: Sequence[str]) -> None:
-        schema = dict(zip(columns, keys.schema.values(), strict=True))
-        self.run(
-            f"CREATE TEMPORARY TABLE {KEYS} ({', '.join(self.definitions(schema))}, {_ROW_NUMBER}, "
-            f"PRIMARY KEY (_etl_row), INDEX ({self._indexed(schema)})) {self._storage}"
-        )
-        self.insert(KEYS, keys, columns)
+    def create_temporary(self, name: str, schema: Schema, key: Schema) -> None:
+        parts = [*self.definitions(schema), ROW_NUMBER, "PRIMARY KEY (_etl_row)"]
+        if key:
+            parts.append(f"INDEX ({self._indexed(key)})")
+        self.run(f"DROP TEMPORARY TABLE IF EXISTS {name}")
+        self.run(f"CREATE TEMPORARY TABLE {name} ({', '.join(parts)}) {self._storage}")
 
     def insert(self, table: str, rows: Portable, columns: Sequence[str]) -> int:
         name = self.dialect.name(table)
-        if not (self._may_send_files and self.run("SELECT @@local_infile")[0][0]):
+        may_send_files = self._write and self._address.switch("local_infile", default=True)
+        if not (may_send_files and self.run("SELECT @@local_infile")[0][0]):
             return self._insert_in_batches(f"{name} ({self.names(columns)})", rows)
         with rows.tab_separated(self._scratch) as pipe:
             written = self.change(
@@ -271,41 +388,61 @@ class _Session(Session):
 
     def _refuse_warnings(self) -> None:
         """LOAD DATA LOCAL cuts, zeroes or skips what does not fit, even in strict mode."""
-        if self._cursor.warning_count:
+        warnings = self.run("SHOW WARNINGS") if self._cursor.warning_count else []
+        if texts := [text for _, code, text in warnings if code != _UNSAFE_FOR_STATEMENT_LOG]:
             raise EtlError(
                 f"{self._address} would not store the rows as they are, so nothing was loaded: "
-                f"{self.run('SHOW WARNINGS LIMIT 1')[0][2]}. If the table was altered, undo that "
+                f"{texts[0]}. If the table was altered, undo that "
                 "or drop it."
             )
 
     def keep_copy(self, table: str, name: str) -> None:
-        """With a primary key, which some servers require. The comment stays behind."""
-        columns, copy = self.names(self.columns(table)), self.dialect.name(name)
+        """With a primary key, which some servers require, and without the mark."""
+        generated = MySQLCatalog(self).generated_columns(table)
+        columns = self.names([column for column in self.columns(table) if column not in generated])
         draft, source = COPY_PREFIX + table, self.dialect.name(table)
-        with self.lock(table, ""):
-            self.run(f"DROP TABLE IF EXISTS {draft}")
-            self.run(f"CREATE TABLE {draft} LIKE {source}")
-            self.run(f"ALTER TABLE {draft} COMMENT ''")
-            self.run(f"INSERT INTO {draft} ({columns}) SELECT {columns} FROM {source}")
-            self.run(f"RENAME TABLE {draft} TO {copy}")
+        self.lock_loads(table, shared=False)
+        self.run(f"DROP TABLE IF EXISTS {draft}")
+        self.run(f"CREATE TABLE {draft} LIKE {source}")
+        self.run(f"ALTER TABLE {draft} MODIFY {ROW_NUMBER}, COMMENT ''")
+        self.run(f"INSERT INTO {draft} ({columns}) SELECT {columns} FROM {source}")
+        self.run(f"RENAME TABLE {draft} TO {self.dialect.name(name)}")
 
     def swap(self, copy: str, table: str, exists: bool) -> None:
         name, old = self.dialect.name(table), _OLD_PREFIX + table
-        self.run(f"RENAME TABLE {f'{name} TO {old}, ' * exists}{copy} TO {name}")
-        self.run(f"DROP TABLE IF EXISTS {old}")
+        if exists:
+            # A snapshot from while the copy was filled would find it empty. Once it has been
+            # rebuilt, the server tells that reader to start again.
+            self.run(f"ALTER TABLE {copy} FORCE")
+        self.alter(table, f"RENAME TABLE {f'{name} TO {old}, ' * exists}{copy} TO {name}")
+        self._try_drop(old)
 
-    def _load_locked(self, loads: Sequence[PreparedLoad]) -> int:
-        self._drop_abandoned_copies()
-        return super()._load_locked(loads)
-
-    def _drop_abandoned_copies(self) -> None:
-        """MySQL cannot roll back a CREATE, so a load that failed or was killed leaves its copy."""
-        for copy in self.comments():
+    def drop_abandoned_copies(self) -> None:
+        for (copy,) in self.run("SHOW TABLES"):
             if copy.startswith((COPY_PREFIX, _OLD_PREFIX)):
-                lock = self._lock_name(copy[len(COPY_PREFIX) :], "")
+                lock = self._lock_name(copy[len(COPY_PREFIX) :], "loads")
                 if self.run(f"SELECT GET_LOCK({lock}, 0)")[0][0]:
-                    self.run(f"DROP TABLE IF EXISTS {self.dialect.name(copy)}")
-                    self.run(f"DO RELEASE_LOCK({lock})")
+                    self._try_drop(copy)
+
+    def _try_drop(self, table: str) -> None:
+        """One that is in use, or that a foreign key points at, is no reason to fail a load."""
+        with contextlib.suppress(pymysql.DatabaseError):
+            self.try_alter(table, f"DROP TABLE IF EXISTS {self.dialect.name(table)}")
+
+
+def _open_transactions(cursor: Any, own: int) -> str:
+    """The server does not tell who has locked a table, so these are the oldest that may have."""
+    try:
+        cursor.execute(
+            "SELECT id, user, host FROM information_schema.processlist "
+            "JOIN information_schema.innodb_trx ON trx_mysql_thread_id = id "
+            f"WHERE id <> {own} ORDER BY db <=> database() DESC, trx_started"
+        )
+    except pymysql.OperationalError:
+        # Without the PROCESS right, a user sees no transactions, and only its own connections.
+        return "another connection, which a user with the PROCESS right could name"
+    found = [f"connection {id_} ({user}, {host})" for id_, user, host in cursor.fetchall()]
+    return " or ".join(found[:3])
 
 
 def _described(cursor: Any) -> list[tuple[str, str]]:

@@ -1,24 +1,28 @@
 """PostgreSQL: a streamed COPY, into a native partition where the table has partitions."""
 
 import contextlib
+import dataclasses
 import os
 import socket
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import psycopg2
-from psycopg2 import extensions
+from psycopg2 import errors, extensions
 
 from etl.core.digests import digest
 from etl.warehouse.address import CONNECT_SECONDS, STALLED, Address
 from etl.warehouse.base import Chunks
-from etl.warehouse.database import KEYS, Database, Session, index_name
+from etl.warehouse.database import Database
 from etl.warehouse.mark import Mark
 from etl.warehouse.portable import Portable
+from etl.warehouse.postgres_catalog import MARK, OWN, PostgresCatalog, marking
 from etl.warehouse.schema import Schema, spelled
+from etl.warehouse.server import LOOK_SECONDS, ServerSession
+from etl.warehouse.session import INDEX_PREFIX
 from etl.warehouse.statement import Dialect, is_report
-from etl.warehouse.timer import after, announced
+from etl.warehouse.timer import after
 
 # By type id. 1700, numeric, is apart.
 _KINDS = {
@@ -38,17 +42,31 @@ _KINDS = {
 _AS_TEXT = extensions.new_type(
     tuple(extensions.string_types.keys() - {*_KINDS, 1700}), "AS_TEXT", lambda text, _: text
 )
-_SETTINGS = """
-    SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET standard_conforming_strings = on;
-    SET extra_float_digits = 3; SET default_transaction_isolation = 'read committed';
-    SET cursor_tuple_fraction = 1; SET jit = off;
-    -- The locks of a client whose host has gone are released within two minutes.
-    SET tcp_keepalives_idle = 60; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 6
+# Each lasts for one transaction, since behind a pooler the connection then serves someone else.
+_SETTINGS = {
+    "TimeZone": "UTC",
+    "DateStyle": "ISO",
+    "standard_conforming_strings": "on",
+    "extra_float_digits": 3,
+    "cursor_tuple_fraction": 1,
+    "jit": "off",
+    # The locks of a client whose host has gone are released within two minutes.
+    "tcp_keepalives_idle": 60,
+    "tcp_keepalives_interval": 10,
+    "tcp_keepalives_count": 6,
+}
+# The longest that readers queue behind a load that wants a table to itself.
+_ATTEMPT = "500ms"
+_CONNECTIONS = """
+    SELECT string_agg(DISTINCT format('process %s (%s)', pid,
+        concat_ws(', ', usename, nullif(application_name, ''), host(client_addr))), ' and ')
+    FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND pid IN ({})
 """
-_OWN = "relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())"
 _REMEDIES = {
-    "other objects depend": "The table's columns have changed. Drop those views, run, and create "
-    "them again.",
+    "violates foreign key": "Nothing was changed. Correct those rows, or drop the foreign key.",
+    "row-level security": "Nothing was changed. Give the warehouse's user BYPASSRLS, or turn off "
+    "FORCE ROW LEVEL SECURITY.",
+    "out of shared memory": "Raise the server's max_locks_per_transaction.",
     "invalid dsn": "Correct the options after the ? of the warehouse URL.",
     "no schema has been selected": "Create the schema that the search_path names.",
 }
@@ -63,6 +81,7 @@ class _Dialect(Dialect):
 
 class Postgres(Database):
     dialect = _Dialect()
+    catalog = PostgresCatalog
 
     def __init__(self, url: str) -> None:
         super().__init__(url)
@@ -74,25 +93,15 @@ class Postgres(Database):
     @contextlib.contextmanager
     def _session(self, scratch: Path | None = None, *, write: bool = False) -> Iterator["_Session"]:
         address = self._address
-        options: dict[str, Any] = {
-            "host": address.host or None,
-            "port": address.port,
-            "user": address.user or None,
-            "password": address.password or None,
-            "dbname": address.database,
-            "application_name": "etl",
-            "connect_timeout": min(CONNECT_SECONDS, address.timeout),
-            "keepalives_idle": 60,
-            "keepalives_interval": 10,
-        }
         try:
-            # As one text, so that only libpq's options are taken, and none of the driver's.
-            dsn = extensions.make_dsn(**options | address.options | {"client_encoding": "UTF8"})
-            with contextlib.closing(psycopg2.connect(dsn)) as connection:
-                connection.autocommit = True
-                session = _Session(connection, scratch, address.timeout)
-                session.run(_SETTINGS)
-                yield session
+            with _connected(address, CONNECT_SECONDS) as connection:
+                session = _Session(connection, address, scratch, write=write)
+                try:
+                    with session.watched():
+                        yield session
+                except errors.LockNotAvailable:
+                    raise session.gave_up() from None
+                session.roll_back()
         except psycopg2.Error as error:
             cause = filter(None, [error.diag.message_primary, error.diag.message_detail])
             raise address.error(": ".join(cause) or error, _REMEDIES) from None
@@ -100,20 +109,48 @@ class Postgres(Database):
             raise address.error(STALLED, {}) from None
 
 
-class _Session(Session):
+@contextlib.contextmanager
+def _connected(address: Address, seconds: int) -> Iterator[Any]:
+    options: dict[str, Any] = {
+        "host": address.host or None,
+        "port": address.port,
+        "user": address.user or None,
+        "password": address.password or None,
+        "dbname": address.database,
+        "application_name": "etl",
+        "connect_timeout": min(seconds, address.timeout),
+        "keepalives_idle": 60,
+        "keepalives_interval": 10,
+    }
+    # As one text, so that only libpq's options are taken, and none of the driver's.
+    dsn = extensions.make_dsn(**options | address.options | {"client_encoding": "UTF8"})
+    with contextlib.closing(psycopg2.connect(dsn)) as connection:
+        connection.autocommit = True
+        yield connection
+
+
+class _Session(ServerSession):
+    """Every statement is in a transaction, and nothing that it sets or locks outlasts that."""
+
     dialect = Postgres.dialect
+    # Each takes several locks, and by default the server has room for a few thousand.
+    most_new_partitions = 200
     types = {"VARCHAR": 'text COLLATE "C"', "DOUBLE": "double precision"}
     receipts_definition = (
         "(id text PRIMARY KEY, table_name text, table_id text, partition_key text, receipt text)"
     )
 
-    def __init__(self, connection: Any, scratch: Path | None, timeout: int) -> None:
-        super().__init__()
+    def __init__(
+        self, connection: Any, address: Address, scratch: Path | None, *, write: bool
+    ) -> None:
+        super().__init__(address, scratch, write=write)
         self._connection = connection
         self._cursor = connection.cursor()
-        self._scratch = scratch
-        self._timeout = timeout
         self._has_stalled = False
+        # The server's process that runs the present transaction, if one is under way.
+        self._process: int | None = None
+        # The tables that this transaction has created.
+        self._created: set[str] = set()
 
     @contextlib.contextmanager
     def _deadline(self) -> Iterator[None]:
@@ -125,22 +162,48 @@ class _Session(Session):
                 wire.shutdown(socket.SHUT_RDWR)
 
         try:
-            with after(self._timeout, hang_up):
+            with after(self._address.timeout, hang_up):
                 yield
         except psycopg2.Error as error:
             raise TimeoutError if self._has_stalled else error from None
 
     def run(self, sql: str) -> Sequence[Any]:
+        if self._process is None:
+            self._begin()
+        return self._execute(sql)
+
+    def _execute(self, sql: str) -> Sequence[Any]:
         with self._deadline():
             self._cursor.execute(sql)
         return self._cursor.fetchall() if self._cursor.description else []
+
+    def _begin(self) -> None:
+        settings = dict(_SETTINGS)
+        if self._write:
+            # A policy that hid rows from a load would leave them in the table. This makes it fail.
+            settings |= {"row_security": "off", "lock_timeout": f"{self._address.lock_timeout}s"}
+        local = "".join(f"SET LOCAL {name} = '{value}'; " for name, value in settings.items())
+        begin = f"BEGIN ISOLATION LEVEL READ COMMITTED; {local}SELECT pg_backend_pid()"
+        [(self._process,)] = self._execute(begin)
+
+    def commit(self) -> None:
+        self._end("COMMIT")
+
+    def roll_back(self) -> None:
+        """A pooler throws away a connection that its client leaves within a transaction."""
+        self._end("ROLLBACK")
+
+    def _end(self, statement: str) -> None:
+        if self._process is not None:
+            self._execute(statement)
+        self._process, self._created = None, set()
 
     def change(self, sql: str) -> int:
         self.run(sql)
         return int(self._cursor.rowcount)
 
     def forbid_writes(self) -> None:
-        self.run("SET default_transaction_read_only = on")
+        self.run("SET TRANSACTION READ ONLY")
 
     def select(self, statement: str) -> Chunks:
         from etl.warehouse import results
@@ -149,7 +212,6 @@ class _Session(Session):
             return self.run(statement if is_report(statement) else f"FETCH {count} FROM answer")
 
         extensions.register_type(_AS_TEXT, self._cursor)
-        self.run("BEGIN")
         if not is_report(statement):
             self.run(f"DECLARE answer NO SCROLL CURSOR FOR {statement}")
         yield from results.fetched(fetch, self._described)
@@ -157,25 +219,90 @@ class _Session(Session):
     def _described(self) -> list[tuple[str, str]]:
         return [(column.name, _kind(column)) for column in self._cursor.description]
 
-    @contextlib.contextmanager
-    def lock(self, table: str, part: str) -> Iterator[None]:
-        number = int(digest([table, part])[:15], 16)
-        with announced(f"the server to finish another change to {table}"):
-            self.run(f"SELECT pg_advisory_lock({number})")
-        yield
-        self.run(f"SELECT pg_advisory_unlock({number})")
+    def lock(self, table: str, part: str) -> None:
+        self._advisory_lock("pg_advisory_xact_lock", table, part)
 
-    def comments(self) -> dict[str, str]:
+    def lock_loads(self, table: str, *, shared: bool) -> None:
+        self._advisory_lock("pg_advisory_xact_lock" + "_shared" * shared, table, "loads")
+
+    def _advisory_lock(self, function: str, table: str, part: str) -> None:
+        """Another load is waited for as long as it may take."""
+        number, address = int(digest([table, part])[:15], 16), self._address
+        self.run(
+            f"SET LOCAL lock_timeout = '{address.timeout}s'; SELECT {function}({number}); "
+            f"SET LOCAL lock_timeout = '{address.lock_timeout}s'"
+        )
+
+    def lock_readers(self, tables: Sequence[str]) -> None:
+        if tables:
+            # No reader waits behind this lock, and it makes autovacuum give way.
+            self.run(f"LOCK TABLE {self.names(tables)} IN SHARE UPDATE EXCLUSIVE MODE")
+            self._retry_for_lock(tables, lambda: self._try_lock(tables))
+
+    def try_alter(self, table: str, statement: str) -> bool:
+        return self._try_lock([table]) and super().try_alter(table, statement)
+
+    def _try_lock(self, tables: Sequence[str]) -> bool:
+        try:
+            self.run(
+                f"SAVEPOINT attempt; SET LOCAL lock_timeout = '{_ATTEMPT}'; "
+                f"LOCK TABLE {self.names(tables)}; RELEASE attempt; "
+                f"SET LOCAL lock_timeout = '{self._address.lock_timeout}s'"
+            )
+        except (errors.LockNotAvailable, errors.DeadlockDetected):
+            self.run("ROLLBACK TO attempt; RELEASE attempt")
+            return False
+        return True
+
+    def _users_of(self, tables: Iterable[str]) -> str:
+        names = self.dialect.literal(list(tables))
+        holders = (
+            "SELECT pid FROM pg_locks JOIN pg_class c "
+            "ON c.oid = coalesce(pg_partition_root(relation), relation) "
+            f"WHERE granted AND {OWN} AND relname IN {names}"
+        )
+        [(found,)] = self.run(f"SELECT pg_stat_clear_snapshot(); {_CONNECTIONS.format(holders)}")
+        return found or ""
+
+    def _blockers(self) -> str:
+        holders = f"SELECT unnest(pg_blocking_pids({self._process or 0}))"
+        address = dataclasses.replace(self._address, timeout=LOOK_SECONDS)
+        with (
+            contextlib.suppress(psycopg2.Error, TimeoutError),
+            _connected(address, LOOK_SECONDS) as connection,
+        ):
+            other = _Session(connection, address, None, write=False)
+            return other._execute(_CONNECTIONS.format(holders))[0][0] or ""
+        return ""
+
+    def is_empty(self, table: str, partition: Mapping[str, object]) -> bool:
+        if self._write:
+            return super().is_empty(table, partition)
+        self.run("SAVEPOINT look; SET LOCAL lock_timeout = '100ms'; SET LOCAL row_security = off")
+        is_empty = False
+        # Locked, not ours to read, or dropped or changed a moment ago.
+        with contextlib.suppress(
+            errors.LockNotAvailable, psycopg2.ProgrammingError, psycopg2.DataError
+        ):
+            is_empty = super().is_empty(table, partition)
+        self.run("ROLLBACK TO look; RELEASE look")
+        return is_empty
+
+    def marks(self, *tables: str) -> dict[str, str]:
+        named = f"AND relname IN {self.dialect.literal(tables)}" if tables else ""
         return dict(
             self.run(
-                "SELECT relname, coalesce(obj_description(oid, 'pg_class'), '') FROM pg_class "
-                f"WHERE {_OWN} AND relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT relispartition"
+                "SELECT relname, coalesce(obj_description(k.oid, 'pg_constraint'), "
+                "obj_description(c.oid, 'pg_class'), '') FROM pg_class c "
+                f"LEFT JOIN pg_constraint k ON conrelid = c.oid AND conname = '{MARK}' "
+                f"WHERE {OWN} AND relkind IN ('r', 'p', 'v', 'm', 'f') "
+                f"AND NOT relispartition {named}"
             )
         )
 
     def _exists(self, name: str) -> bool:
         text = self.dialect.literal(name)
-        return bool(self.run(f"SELECT 1 FROM pg_class WHERE {_OWN} AND relname = {text}"))
+        return bool(self.run(f"SELECT 1 FROM pg_class WHERE {OWN} AND relname = {text}"))
 
     def columns(self, table: str) -> Schema:
         if not self._exists(table):
@@ -186,7 +313,8 @@ class _Session(Session):
     def create(self, table: str, schema: Schema, mark: Mark) -> None:
         name, columns = self.dialect.name(table), ", ".join(self.definitions(schema))
         self.run(f"CREATE TABLE {name} ({columns}) {self._divided_by(mark.partitioned_by)}")
-        self.run(f"COMMENT ON TABLE {name} IS {self.dialect.literal(str(mark))}")
+        self.run(f"{marking(table, mark)}; ALTER TABLE {name} REPLICA IDENTITY FULL")
+        self._created.add(table)
 
     def _divided_by(self, columns: Sequence[str]) -> str:
         return f"PARTITION BY LIST ({self.dialect.name(columns[0])})" if columns else ""
@@ -199,7 +327,11 @@ class _Session(Session):
             child = _child(mark, values[:depth])
             if not self._exists(child):
                 below = self._divided_by(mark.partitioned_by[depth:])
-                self.run(f"CREATE TABLE {child} (LIKE {parent}) {below}")
+                self.run(
+                    f"CREATE TABLE {child} (LIKE {parent} INCLUDING CONSTRAINTS INCLUDING DEFAULTS "
+                    f"INCLUDING GENERATED) {below}; ALTER TABLE {child} REPLICA IDENTITY FULL"
+                )
+                self._created.add(child)
                 for column, constant in partition.items() if not below else ():
                     name, default = self.dialect.name(column), self.dialect.literal(constant)
                     self.run(f"ALTER TABLE {child} ALTER {name} SET DEFAULT {default}")
@@ -208,32 +340,61 @@ class _Session(Session):
             parent = child
 
     def fill(
-        self, mark: Mark, partition: Mapping[str, object], rows: Portable, schema: Schema
+        self,
+        table: str,
+        mark: Mark,
+        partition: Mapping[str, object],
+        rows: Portable,
+        schema: Schema,
     ) -> int:
         """Straight into the partition, whose defaults spare parsing and routing each row by it."""
-        own = [column for column in rows.schema if column not in partition]
-        if not (partition and own):
-            return super().fill(mark, partition, rows, schema)
+        if not partition:
+            return super().fill(table, mark, partition, rows, schema)
         child = _child(mark, [partition[column] for column in mark.partitioned_by])
+        # Only the table itself knows all the defaults of users' columns, and all their triggers.
+        if child not in self._created and (
+            len(schema) > len(rows.schema) or self._has_triggers(table)
+        ):
+            return super().fill(table, mark, partition, rows, schema)
+        own = [column for column in rows.schema if column not in partition] or list(partition)
         return self.insert(child, rows.only(own), spelled(own, schema, mark.table))
 
+    def _has_triggers(self, table: str) -> bool:
+        text = self.dialect.literal(table)
+        return bool(
+            self.run(f"SELECT 1 FROM pg_class WHERE {OWN} AND relname = {text} AND relhastriggers")
+        )
+
     def index(self, table: str, mark: Mark, key: Schema) -> None:
-        if not self._exists(index_name(mark, key)):
+        if not self._exists(name := INDEX_PREFIX + digest([mark.id, sorted(key)])):
+            self.lock_loads(mark.table, shared=False)
             target = f"{self.dialect.name(table)} ({self.names(key)})"
-            self.run(f"CREATE INDEX {index_name(mark, key)} ON {target}")
+            self.run(f"CREATE INDEX {name} ON {target}")
             self.run(f"ANALYZE {target}")
 
     def insert(self, table: str, rows: Portable, columns: Sequence[str]) -> int:
-        copy = f"COPY {self.dialect.name(table)} ({self.names(columns)}) FROM STDIN"
+        # Frozen rows are seen from an older snapshot too, which would else find a new table empty.
+        freeze = "(FREEZE)" if table in self._created else ""
+        copy = f"COPY {self.dialect.name(table)} ({self.names(columns)}) FROM STDIN {freeze}"
         with rows.tab_separated(self._scratch) as pipe, self._deadline():
             self._cursor.copy_expert(copy, pipe, size=1 << 16)
         return int(self._cursor.rowcount)
 
-    def hold_keys(self, keys: Portable, columns: Sequence[str]) -> None:
-        schema = dict(zip(columns, keys.schema.values(), strict=True))
-        self.run(f"CREATE TEMPORARY TABLE {KEYS} ({', '.join(self.definitions(schema))})")
-        self.insert(KEYS, keys, columns)
-        self.run(f"ANALYZE {KEYS}")
+    def create_temporary(self, name: str, schema: Schema, key: Schema) -> None:
+        self.run(
+            f"DROP TABLE IF EXISTS pg_temp.{name}; "
+            f"CREATE TEMPORARY TABLE {name} ({', '.join(self.definitions(schema))}) ON COMMIT DROP"
+        )
+
+    def analyze(self, table: str) -> None:
+        self.run(f"ANALYZE {table}")
+
+    def keep_copy(self, table: str, name: str) -> None:
+        """Default privileges must not open the copy to those whom a policy restricts."""
+        super().keep_copy(table, name)
+        text = self.dialect.literal(table)
+        if self.run(f"SELECT 1 FROM pg_class WHERE {OWN} AND relname = {text} AND relrowsecurity"):
+            self.run(f"ALTER TABLE {self.dialect.name(name)} ENABLE ROW LEVEL SECURITY")
 
 
 def _child(mark: Mark, values: list[object]) -> str:

@@ -4,32 +4,34 @@ A receipt's `table_id` tells its state:
 
 - the id in its table's mark: it counts;
 - that id after `void:`: its rows are still there, and have to be built again;
-- anything else: its rows went when the table was dropped or emptied.
+- that id after `emptied:`: its rows went when the table was emptied;
+- any other: its rows went when the table was dropped.
 """
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from etl.core.digests import digest
 from etl.core.receipt import Receipt
 from etl.warehouse.base import parse_receipt
 from etl.warehouse.change import partition_key
 from etl.warehouse.mark import Mark
-
-if TYPE_CHECKING:
-    from etl.warehouse.database import Session
+from etl.warehouse.session import Session
 
 RECEIPTS = "_etl_loads"
 _VOID = "void:"
-_EMPTIED = "emptied"
+_EMPTIED = "emptied:"
+# Sets of states, as the prefixes of `table_id`.
+_COUNTING = ("",)
+_PRESENT = ("", _VOID)
+_ANY_STATE = ("", _VOID, _EMPTIED)
 
 # Its table, its partition's key, and its text.
 StoredReceipt = tuple[str, str, str]
 
 
 class ReceiptTable:
-    def __init__(self, session: "Session") -> None:
+    def __init__(self, session: Session) -> None:
         self._session = session
         self._literal = session.dialect.literal
 
@@ -39,12 +41,12 @@ class ReceiptTable:
         self, table: str | None = None, key: str | None = None, *, with_void: bool = False
     ) -> list[StoredReceipt]:
         """Those that count: all, a table's, or the one of a partition `key` of it."""
-        comments = self._session.comments()
-        marks = [Mark.read(name, comments[name]) for name in comments if table in (None, name)]
-        if not (ours := [mark for mark in marks if mark]) or RECEIPTS not in comments:
+        texts = self._session.marks(*([table, RECEIPTS] if table else []))
+        marks = (Mark.read(name, text) for name, text in texts.items())
+        if not (ours := [mark for mark in marks if mark]) or RECEIPTS not in texts:
             return []
         by_table: dict[str, list[StoredReceipt]] = {}
-        for row in self._select(ours, key, with_void=with_void):
+        for row in self._select(ours, key, _PRESENT if with_void else _COUNTING):
             by_table.setdefault(row[0], []).append(row)
         found = []
         for rows in by_table.values():
@@ -54,22 +56,22 @@ class ReceiptTable:
 
     def lost(self) -> list[StoredReceipt]:
         """Those whose rows went with a dropped or emptied table, and are not back."""
-        if RECEIPTS not in self._session.comments():
+        if not self._session.marks(RECEIPTS):
             return []
         held = {(name, key) for name, key, _ in self.current(with_void=True)}
         rows = self._session.run(f"SELECT table_name, partition_key, receipt FROM {RECEIPTS}")
         lost = {(name, key): text for name, key, text in rows if (name, key) not in held}
         return [(name, key, lost[name, key]) for name, key in sorted(lost)]
 
-    def of(self, mark: Mark, key: str | None = None, *, with_void: bool = False) -> list[Receipt]:
+    def of(self, mark: Mark, key: str | None = None, *, any_state: bool = False) -> list[Receipt]:
         """A table's or a partition's, without a look at the table itself."""
-        rows = self._select([mark], key, with_void=with_void)
+        rows = self._select([mark], key, _ANY_STATE if any_state else _COUNTING)
         return [receipt for _, _, text in rows if (receipt := parse_receipt(text, mark.table))]
 
     def _select(
-        self, marks: Sequence[Mark], key: str | None, *, with_void: bool, limit: str = ""
+        self, marks: Sequence[Mark], key: str | None, states: Sequence[str], limit: str = ""
     ) -> list[StoredReceipt]:
-        ids = [state + mark.id for mark in marks for state in ["", *[_VOID] * with_void]]
+        ids = [state + mark.id for mark in marks for state in states]
         wanted = f"table_id IN {self._literal(ids)}"
         if key is not None:
             wanted += f" AND id = '{_id(marks[0], key)}'"
@@ -84,34 +86,42 @@ class ReceiptTable:
     def _is_empty(self, sample: StoredReceipt) -> bool:
         # One partition mostly settles it, and spares a server opening thousands.
         table, key, _ = sample
-        return all(self._session.is_empty(table, part) for part in (json.loads(key or "{}"), {}))
+        is_empty = self._session.is_empty
+        return (not key or is_empty(table, json.loads(key))) and is_empty(table, {})
 
     # Writing
 
-    def record(self, mark: Mark, key: str, text: str) -> None:
-        self._change(mark, key, f"DELETE FROM {RECEIPTS}")
-        values = self._literal([_id(mark, key), mark.table, mark.id, key, text])
-        self._session.run(f"INSERT INTO {RECEIPTS} VALUES {values}")
+    def record(self, mark: Mark, texts: Mapping[str, str]) -> None:
+        """Store the receipt of each partition key."""
+        # Deleting a row that is not there can lock its neighbours in MySQL.
+        ids = self._literal([_id(mark, key) for key in texts])
+        found = self._session.run(f"SELECT partition_key FROM {RECEIPTS} WHERE id IN {ids}")
+        self._change(mark, [key for (key,) in found], f"DELETE FROM {RECEIPTS}")
+        for key, text in texts.items():
+            values = self._literal([_id(mark, key), mark.table, mark.id, key, text])
+            self._session.run(f"INSERT INTO {RECEIPTS} VALUES {values}")
+            self._session.changed_receipts.add((mark.table, key))
 
     def void(self, mark: Mark, key: str) -> None:
-        if self._select([mark], key, with_void=False):
-            self._change(mark, key, f"UPDATE {RECEIPTS} SET table_id = '{_VOID}{mark.id}'")
+        if self._select([mark], key, _COUNTING):
+            self._change(mark, [key], f"UPDATE {RECEIPTS} SET table_id = '{_VOID}{mark.id}'")
 
     def note_if_emptied(self, mark: Mark) -> None:
         """Call this before a load, whose rows would hide that the table had been emptied."""
-        sample = self._select([mark], None, with_void=True, limit="LIMIT 1")
+        sample = self._select([mark], None, _PRESENT, limit="LIMIT 1")
         if not (sample and self._is_empty(sample[0])):
             return
-        rows = self._select([mark], None, with_void=True)
+        rows = self._select([mark], None, _PRESENT)
         # Asked again, since another partition's load may have committed meanwhile.
         if self._is_emptied(rows):
             keys = [row[1] for row in rows if _promises_rows(row)]
-            self._change_all(mark, keys, f"UPDATE {RECEIPTS} SET table_id = '{_EMPTIED}'")
+            self._change(mark, keys, f"UPDATE {RECEIPTS} SET table_id = '{_EMPTIED}{mark.id}'")
 
-    def erase(self, mark: Mark) -> None:
-        """All those of the rows that a table holds, which are about to be replaced."""
-        keys = [key for _, key, _ in self._select([mark], None, with_void=True)]
-        self._change_all(mark, keys, f"DELETE FROM {RECEIPTS}")
+    def erase(self, mark: Mark, keeping: Sequence[Mapping[str, object]]) -> None:
+        """Those of the rows that a table held until now, apart from these partitions'."""
+        keys = {key for _, key, _ in self._select([mark], None, _PRESENT)}
+        gone = sorted(keys.difference(map(partition_key, keeping)))
+        self._change(mark, gone, f"DELETE FROM {RECEIPTS}")
 
     def erase_lost(self, mark: Mark, partitions: Sequence[Mapping[str, object]]) -> None:
         """Those of these partitions. The others stay, to tell what is still missing."""
@@ -124,10 +134,7 @@ class ReceiptTable:
         if ids:
             self._session.run(f"DELETE FROM {RECEIPTS} WHERE id IN {self._literal(ids)}")
 
-    def _change(self, mark: Mark, key: str, statement: str) -> None:
-        self._change_all(mark, [key], statement)
-
-    def _change_all(self, mark: Mark, keys: Sequence[str], statement: str) -> None:
+    def _change(self, mark: Mark, keys: Sequence[str], statement: str) -> None:
         # By id, so that MySQL locks no row of another table's load.
         if ids := [_id(mark, key) for key in keys]:
             self._session.run(f"{statement} WHERE id IN {self._literal(ids)}")

@@ -6,6 +6,10 @@ from collections.abc import Callable, Iterator
 
 from etl.core.log import log
 
+# A shorter wait is not worth a line of output.
+NOTICE_SECONDS = 2.0
+_LONGEST_PAUSE = 15.0
+
 
 @contextlib.contextmanager
 def after(seconds: float, action: Callable[[], object]) -> Iterator[None]:
@@ -20,6 +24,32 @@ def after(seconds: float, action: Callable[[], object]) -> Iterator[None]:
         timer.join()
 
 
-def announced(awaited: str) -> contextlib.AbstractContextManager[None]:
-    """Say what a block waits for, once that has taken long enough to notice."""
-    return after(2, lambda: log.info("waiting   for %s", awaited))
+class Waiting:
+    """Says whom a load waits for, once for each, and remembers the last."""
+
+    def __init__(self) -> None:
+        self.holder = ""
+
+    def note(self, holder: str) -> None:
+        if holder and holder != self.holder:
+            self.holder = holder
+            log.info("waiting   for %s", holder)
+
+    @contextlib.contextmanager
+    def watching(self, find_holder: Callable[[], str]) -> Iterator[None]:
+        """Ask now and then from another thread, since a statement that waits cannot tell."""
+        has_ended = threading.Event()
+
+        def watch() -> None:
+            pause = NOTICE_SECONDS
+            while not has_ended.wait(pause):
+                self.note(find_holder())
+                pause = min(pause * 1.5, _LONGEST_PAUSE)
+
+        thread = threading.Thread(target=watch)
+        thread.start()
+        try:
+            yield
+        finally:
+            has_ended.set()
+            thread.join()

@@ -37,7 +37,7 @@ def test_a_tasks_tables_change_together_or_not_at_all(shop, outsider, warehouse_
     assert load(1, 2) == (True, before)
     assert load(13, 4) == load(13, 4) == (False, before)
     if warehouse_url.startswith("duckdb"):
-        outsider("COMMENT ON TABLE b IS 'mine now'")
+        outsider("CREATE INDEX under_seven ON b (CAST(v * 20 AS TINYINT))")
     else:
         outsider("ALTER TABLE b ADD CHECK (v < 5)")
     assert load(3, 7) == (False, before)

@@ -18,6 +18,11 @@ KINDS = ["duckdb", "postgresql", "mariadb"]
 WITH_HIVE = pytest.mark.parametrize(
     "warehouse_url", [*KINDS, pytest.param("hive", marks=pytest.mark.hive)], indirect=True
 )
+_POOLED = pytest.param("pgbouncer", marks=pytest.mark.soak)
+WITH_POOLER = pytest.mark.parametrize("warehouse_url", [*KINDS, _POOLED], indirect=True)
+WITH_HIVE_AND_POOLER = pytest.mark.parametrize(
+    "warehouse_url", [*KINDS, _POOLED, pytest.param("hive", marks=pytest.mark.hive)], indirect=True
+)
 
 
 class Server:
@@ -149,6 +154,40 @@ class Postgres(Server):
         return super()._spawn(command, user="nobody" if AS_ROOT else None, **options)
 
 
+class PgBouncer(Server):
+    """In transaction mode, before a PostgreSQL server. It hands out its connections in turn."""
+
+    def __init__(self, postgres, pool_size=8):
+        super().__init__()
+        self._postgres = postgres
+        self._pool_size = pool_size
+
+    url = Postgres.url
+    connect = Postgres.connect
+
+    def new_database(self):
+        return self.url(self._postgres.new_database().rpartition("/")[2])
+
+    def _install(self):
+        if AS_ROOT:
+            shutil.chown(self.folder, "nobody")
+        (self.folder / "users").write_text('"test" ""\n')
+        (self.folder / "settings.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self._postgres.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\n"
+            "unix_socket_dir =\nauth_type = trust\nauth_file = users\npool_mode = transaction\n"
+            f"default_pool_size = {self._pool_size}\nserver_round_robin = 1\n"
+            # Each test has a database, and so a pool, of its own.
+            "server_idle_timeout = 5\n"
+        )
+
+    def _command(self):
+        return [program("pgbouncer", "pgbouncer"), "settings.ini"]
+
+    def _spawn(self, command, **options):
+        return super()._spawn(command, user="nobody" if AS_ROOT else None, **options)
+
+
 class MariaDB(Server):
     """The user `root` needs no password."""
 
@@ -200,6 +239,12 @@ def postgres_server():
 
 
 @pytest.fixture(scope="session")
+def pgbouncer_server(postgres_server):
+    with PgBouncer(postgres_server) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
 def mariadb_server():
     with MariaDB() as server:
         yield server
@@ -223,6 +268,12 @@ def hive_url(hive_server):
 def postgres_url(postgres_server):
     """An empty database. No setting points to it yet."""
     return postgres_server.new_database()
+
+
+@pytest.fixture
+def pgbouncer_url(pgbouncer_server):
+    """An empty PostgreSQL database, reached through PgBouncer."""
+    return pgbouncer_server.new_database()
 
 
 @pytest.fixture

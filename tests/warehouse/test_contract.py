@@ -8,11 +8,11 @@ import pyarrow
 import pytest
 
 from etl import EtlError, Table
-from tests.support.databases import WITH_HIVE
+from tests.support.databases import WITH_HIVE_AND_POOLER
 from tests.support.kills import polling
 from tests.warehouse.loading import held, load
 
-pytestmark = WITH_HIVE
+pytestmark = WITH_HIVE_AND_POOLER
 
 TEXTS = [
     *(None, "", " ", "NULL", "null", "\\N", "\\.", "\\", 'a"b', '"', '""', "it's", "a,b", "a\tb"),

@@ -1,5 +1,6 @@
 """One file, shared by loads, readers and programs that know nothing of etl."""
 
+import contextlib
 import logging
 import os
 import subprocess
@@ -68,10 +69,48 @@ def test_a_load_waits_for_a_reader_and_says_so(table, caplog):
     with caplog.at_level(logging.INFO, "luigi-interface.etl"), ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(load, table, "SELECT 2 AS n")
         try:
-            wait_until(lambda: "another load or query that is using data/w.duckdb" in caplog.text)
+            wait_until(lambda: f"(PID {os.getpid()}) that is using data/w.duckdb" in caplog.text)
         finally:
             reader.close()
     assert (waiting.result(), held(table)) == (1, [(2,)])
+
+
+def test_a_load_gives_up_on_a_query_that_never_ends(table):
+    impatient = Table(Warehouse.at("duckdb:///data/w.duckdb?timeout=1"), "things")
+    with contextlib.closing(table.warehouse.stream("SELECT n FROM things")) as reader:
+        next(reader)
+        with pytest.raises(EtlError, match=rf"Gave up waiting for a query .*PID {os.getpid()}"):
+            load(impatient, "SELECT 2 AS n")
+
+
+def test_a_pager_that_is_left_open_blocks_nothing(table):
+    load(table, "SELECT range AS n FROM range(120000)")
+    url = "duckdb:///data/w.duckdb?timeout=30"
+    arguments = "etl", "sql", "SELECT n FROM things", "--format", "csv"
+    with start(*arguments, env={"ETL_WAREHOUSE": url}) as process:
+        assert process.stdout.readline() == "n\n"
+        load(Table(Warehouse.at(url), "things"), "SELECT 1 AS n")
+        assert process.stdout.read().split() == [str(n) for n in range(120_000)]
+
+
+def test_older_programs_can_open_the_file(table):
+    sql = "SELECT tags['storage_version'] FROM duckdb_databases() WHERE database_name = 'w'"
+    assert table.warehouse.query(sql)[0].to_pylist() == ["v1.4.0+"]
+
+
+def test_a_trigger_survives_in_a_file_of_the_newest_format():
+    with duck.connect(database="new.duckdb"):
+        table = Table(Warehouse.at("duckdb:///new.duckdb"), "things")
+    load(table, {"n": [1], "old": [1]})
+    with duck.connect(database="new.duckdb") as outside:
+        outside.execute("CREATE TABLE log (n INTEGER)")
+        outside.execute(
+            "CREATE TRIGGER noted AFTER INSERT ON things FOR EACH STATEMENT "
+            "INSERT INTO log VALUES (1)"
+        )
+    load(table, {"n": [2], "old": [1]})
+    load(table, {"n": ["three"]})
+    assert (held(table), Table(table.warehouse, "log").count()) == ([("three",)], 2)
 
 
 @pytest.mark.parametrize("has_side_files", [True, False])

@@ -5,8 +5,11 @@ import pytest
 from etl import EtlError, Rows
 from etl.core import duck
 from etl.warehouse.portable import portable
+from tests.support.databases import WITH_POOLER
 from tests.warehouse.loading import held, load
 from tests.warehouse.test_contract import VALUES, numbers
+
+pytestmark = WITH_POOLER
 
 
 def test_an_append_adds_and_counts(table):

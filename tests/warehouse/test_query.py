@@ -7,10 +7,10 @@ import pyarrow
 import pytest
 
 from etl import EtlError
-from tests.support.databases import WITH_HIVE
+from tests.support.databases import WITH_HIVE_AND_POOLER
 from tests.warehouse.loading import held, load, tuples
 
-pytestmark = WITH_HIVE
+pytestmark = WITH_HIVE_AND_POOLER
 
 TRIPS = """
     SELECT * REPLACE (fare::DECIMAL(12,2) AS fare) FROM (VALUES

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from etl import EtlError, Table
-from tests.support.databases import WITH_HIVE
+from tests.support.databases import WITH_HIVE_AND_POOLER, WITH_POOLER
 from tests.support.kills import polling
 from tests.warehouse.loading import held, load, rebuild
 
@@ -14,7 +14,7 @@ def partitions(receipts):
     return [receipt.stored["partition"]["p"] for receipt in receipts]
 
 
-@WITH_HIVE
+@WITH_HIVE_AND_POOLER
 def test_a_rebuild_leaves_exactly_its_partitions_and_their_columns(table):
     for p in (1, 2, 3):
         load(table.partition(p=p), {"old": ["x"], "n": ["text"]})
@@ -28,19 +28,18 @@ def test_a_rebuild_leaves_exactly_its_partitions_and_their_columns(table):
     assert held(table, "p, n") == [(1, 1), (4, 2)]
 
 
-@WITH_HIVE
+@WITH_HIVE_AND_POOLER
 def test_a_rebuild_that_fails_changes_nothing(table):
     assert rebuild(table, {1: {"n": [1]}}) == 1
     before = table.partition(p=1).receipt()
     with pytest.raises(EtlError, match="BIGINT in one partition and VARCHAR in another"):
         rebuild(table, {1: {"m": [1]}, 2: {"m": ["x"]}})
-    late = "SELECT if(range = 1000001, error('the last row'), 1) AS m FROM range(1000002)"
-    if str(table.warehouse).endswith("duckdb"):
-        with pytest.raises(EtlError, match="the last row"):
-            rebuild(table, {1: {"m": [1]}, 2: late})
+    with pytest.raises(EtlError, match="m holds NaN"):
+        rebuild(table, {1: "SELECT 1 AS m", 2: "SELECT 'nan'::DOUBLE AS m"})
     assert (held(table), table.partition(p=1).receipt()) == ([(1, 1)], before)
 
 
+@WITH_POOLER
 def test_a_reader_sees_a_rebuild_as_one_step(table):
     rebuild(table, {p: {"old": [1]} for p in (1, 2)})
     everything = "SELECT * FROM things ORDER BY p"
@@ -49,7 +48,7 @@ def test_a_reader_sees_a_rebuild_as_one_step(table):
     assert seen and seen <= {"{'p': [1, 2], 'old': [1, 1]}", "{'p': [1, 3], 'new': ['a', 'a']}"}
 
 
-@WITH_HIVE
+@WITH_HIVE_AND_POOLER
 def test_a_copy_has_the_rows_and_is_not_etls(table):
     rebuild(table, {1: {"n": [1]}, 2: {"n": [2]}})
     table.warehouse.keep_copy("things", "kept")
@@ -62,6 +61,7 @@ def test_a_copy_has_the_rows_and_is_not_etls(table):
         table.warehouse.keep_copy("things", "kept")
 
 
+@WITH_POOLER
 def test_an_emptied_table_voids_the_receipts_that_promise_rows(table, outsider):
     def state():
         dropped = [receipt for _, receipt in table.warehouse.dropped()]
@@ -78,7 +78,7 @@ def test_an_emptied_table_voids_the_receipts_that_promise_rows(table, outsider):
     assert state() == ([1, 2, 3], [])
 
 
-@WITH_HIVE
+@WITH_HIVE_AND_POOLER
 def test_a_voided_receipt_is_still_the_last_one(table):
     assert table.warehouse.last_receipts("things") == []
     rebuild(table, {1: {"n": [1]}, 2: {"n": [2]}})

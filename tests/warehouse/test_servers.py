@@ -14,7 +14,7 @@ from etl import EtlError, Table, Warehouse
 from etl.warehouse import mysql, postgres
 from tests.support.databases import MariaDB, Postgres
 from tests.support.running import free_port, program
-from tests.warehouse.loading import held, load
+from tests.warehouse.loading import held, load, rebuild
 from tests.warehouse.test_contract import TEXTS, VALUES
 
 ONE, MANY = "SELECT 1::BIGINT AS n", "SELECT range AS n FROM range(20000)"
@@ -40,7 +40,7 @@ def after_first_insert(monkeypatch, action):
 
         def insert(self, table, *arguments, real=session.insert):
             written = real(self, table, *arguments)
-            if pending and table != "_etl_keys":
+            if pending and not table.startswith(("_etl_keys", "_etl_rows")):
                 pending.pop()()
             return written
 
@@ -136,7 +136,7 @@ def test_settling_waits_for_a_commit_that_is_under_way(server, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", [Postgres, MariaDB])
-def test_tls_options_reach_the_driver(kind, tmp_path):
+def test_tls_options_reach_the_driver(kind, tmp_path, monkeypatch):
     def certificate(path):
         subprocess.run(
             [
@@ -166,6 +166,51 @@ def test_tls_options_reach_the_driver(kind, tmp_path):
         assert load(things(f"{url}?{option}={own}"), MANY) == 20_000
         with pytest.raises(EtlError, match="Check the TLS options"):
             things(f"{url}?{option}={certificate(tmp_path / 'other')}").exists()
+        if kind is MariaDB:
+            assert things(f"{url}?ssl-mode=REQUIRED").exists()
+            # The system trusts the certificate, which is not for the name localhost.
+            monkeypatch.setenv("SSL_CERT_FILE", str(own))
+            assert things(f"{url}?ssl_verify_identity=true").exists()
+            misnamed = url.replace("127.0.0.1", "localhost")
+            assert things(f"{misnamed}?ssl-mode=VERIFY_CA").exists()
+            for checked in ("ssl_verify_identity=true", "ssl-mode=VERIFY_IDENTITY"):
+                with pytest.raises(EtlError, match="Hostname mismatch"):
+                    things(f"{misnamed}?{checked}").exists()
+
+
+def test_mysql_refuses_plain_text_when_tls_is_required(mariadb_url):
+    with pytest.raises(EtlError, match="Check the TLS options"):
+        things(f"{mariadb_url}?ssl-mode=REQUIRED").exists()
+
+
+def test_mysql_loads_on_a_server_that_logs_statements():
+    with MariaDB(options=["--log-bin=log", "--binlog-format=STATEMENT"]) as server:
+        table = things(server.new_database())
+
+        def fill(p):
+            load(table.partition(p=p), "SELECT range AS n FROM range(100)", key=["n"])
+            load(table.partition(p=p), "SELECT 100::BIGINT AS n", "merge", key=["n"])
+
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(fill, range(3)))
+        assert table.count() == 303
+
+
+@pytest.mark.parametrize("partition", [{}, {"p": 1}])
+def test_postgres_loads_tables_that_are_published(postgres_server, postgres_url, partition):
+    postgres_server.execute("CREATE PUBLICATION everything FOR ALL TABLES", database(postgres_url))
+    table = things(postgres_url).partition(**partition)
+    for mode in ("replace", "replace", "merge"):
+        load(table, ONE, mode, key=["n"])
+    assert table.count() == 1
+
+
+@pytest.mark.soak
+def test_postgres_rebuilds_thousands_of_partitions_with_its_default_locks(postgres_url):
+    table = things(postgres_url)
+    for column in ("old", "new"):
+        assert rebuild(table, dict.fromkeys(range(2500), f"SELECT 'a' AS {column}")) == 2500
+    assert (list(table.columns()), table.count()) == (["p", "new"], 2500)
 
 
 def test_a_function_cannot_write_for_a_query(server):
@@ -200,7 +245,7 @@ def test_postgres_keeps_views_on_a_replaced_table(postgres_server, postgres_url)
     load(table, MANY)
     postgres_server.execute("CREATE VIEW mine AS SELECT n FROM things", database(postgres_url))
     load(table, ONE)
-    with pytest.raises(EtlError, match=r"view mine depends.*Drop those views"):
+    with pytest.raises(EtlError, match=r"the view mine needs it.*Drop the view mine"):
         load(table, "SELECT 'a' AS other")
     assert table.warehouse.query("SELECT n FROM mine")[0].to_pylist() == [1]
 
@@ -233,7 +278,7 @@ def test_mysql_counts_a_copy_only_once_it_is_swapped_in(mariadb_server, mariadb_
     before = table.receipt()
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(mysql._Session, "swap", lambda session, *_: (session.run("COMMIT"), 1 / 0))
-        load(table, MANY)
+        load(table, "SELECT 'a' AS other")
     assert (table.receipt(), table.count()) == (before, 1)
     load(Table(table.warehouse, "others"), ONE)
     left = mariadb_server.execute("SHOW TABLES", database(mariadb_url))

@@ -1,0 +1,328 @@
+"""The steps in which loads commit with their receipts, on any database that has transactions."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from etl.core.errors import EtlError
+from etl.core.receipt import Receipt
+from etl.warehouse.change import PreparedLoad, partition_key
+from etl.warehouse.mark import Mark
+from etl.warehouse.receipt_table import RECEIPTS, ReceiptTable
+from etl.warehouse.row_change import RowChange, is_filled, part
+from etl.warehouse.schema import Schema, added_columns, union
+from etl.warehouse.session import COPY_PREFIX, Session
+from etl.warehouse.system_catalog import ColumnChange, SystemCatalog
+
+# Stands for a partition key in the lock that is held while a table's definition changes.
+DEFINITION = "definition"
+
+
+def commit(session: Session, changes: Sequence["TableChange"]) -> int:
+    """Returns the number of rows written."""
+    changes = sorted(changes, key=lambda change: (change.table, partition_key(change.partition)))
+    with session.transaction():
+        if not session.marks(RECEIPTS):
+            session.lock(RECEIPTS, DEFINITION)
+            session.run(f"CREATE TABLE IF NOT EXISTS {RECEIPTS} {session.receipts_definition}")
+    with session.transaction():
+        session.drop_abandoned_copies()
+    # Committed apart: a lock taken to define a table would make its partitions load in turn.
+    for change in changes:
+        change.define()
+    with session.transaction():
+        for change in changes:
+            change.lock()
+        for number, change in enumerate(changes):
+            change.check(number)
+        for change in changes:
+            change.write()
+        # All at once, so that no table's readers wait while we wait for another table.
+        session.lock_readers([change.table for change in changes if change.blocks_readers])
+        for change in changes:
+            change.finish()
+    return sum(change.written for change in changes)
+
+
+class TableChange:
+    """A load that changes some of a table's rows: a partition's replace, an append or a merge."""
+
+    def __init__(
+        self, session: Session, catalog: SystemCatalog, loads: Sequence[PreparedLoad]
+    ) -> None:
+        self._session = session
+        self._catalog = catalog
+        self._receipts = ReceiptTable(session)
+        self._loads = loads
+        self._first = loads[0].load
+        self.table = self._first.table
+        self.partition: Mapping[str, object] = self._first.partition
+        self._incoming = union(self.table, (each.rows.schema for each in loads))
+        self.blocks_readers = False
+        self.written = 0
+
+    def define(self) -> None:
+        """Create the table, or add the columns, the partition and the index that it lacks."""
+        session, load = self._session, self._first
+        with session.transaction():
+            session.lock(self.table, DEFINITION)
+            if mark := self._claim():
+                mark.require_partitioning(load.partition)
+                self._catalog.upgrade(mark)
+                self._receipts.note_if_emptied(mark)
+                self._add_columns(mark, added_columns(self.table, self._columns(), self._incoming))
+            else:
+                load.require_following(None)
+                mark = Mark(self.table, list(load.partition))
+                session.create(self.table, self._incoming, mark)
+            session.add_partition(self.table, mark, load.partition)
+            self._index(self.table, mark)
+
+    def lock(self) -> None:
+        self._session.lock_loads(self.table, shared=True)
+        self._session.lock(self.table, partition_key(self.partition))
+
+    def check(self, number: int) -> None:
+        """Raise if the load cannot be made. No table that readers know has changed yet."""
+        if not (mark := self._claim()):
+            raise EtlError(f"{self.table} was dropped while it was being loaded. Run again.")
+        self._mark = mark
+        self._rows = self._row_change(mark)
+        self._rows.check(number)
+
+    def write(self) -> None:
+        """Do what readers need not wait for."""
+        load, mark, key = self._first, self._mark, partition_key(self.partition)
+        ours = self._own_columns(mark)
+        if load.mode == "replace":
+            self._rows.write()
+            self._record(mark, self._rows.counts, ours)
+        else:
+            previous = next(iter(self._receipts.of(mark, key)), None)
+            load.require_following(previous)
+            # Counting would cost as much as the table is long.
+            held = previous.stored["rows"] if previous else self._count()
+            self._record(mark, [held + self._rows.write()], ours)
+        self._receipts.erase_lost(mark, [self.partition])
+        self.written = sum(self._rows.counts)
+
+    def finish(self) -> None:
+        """Do what readers have to wait for."""
+
+    def _claim(self) -> Mark | None:
+        return Mark.claim(self.table, self._session.marks(self.table))
+
+    def _columns(self) -> Schema:
+        return self._session.columns(self.table)
+
+    def _count(self) -> int:
+        dialect = self._session.dialect
+        rows = f"{dialect.name(self.table)} t WHERE {dialect.within(self.partition)}"
+        return int(self._session.run(f"SELECT count(*) FROM {rows}")[0][0])
+
+    def _index(self, table: str, mark: Mark) -> None:
+        if key := self._first.key:
+            self._session.index(table, mark, part(self._session.columns(table), key, self.table))
+
+    def _add_columns(self, mark: Mark, added: Schema) -> None:
+        if added:
+            self._session.lock_loads(self.table, shared=False)
+            # A load that will be refused must not leave its columns behind.
+            self._row_change(mark).check(0)
+            self._session.add_columns(self.table, added, self._order())
+
+    def _order(self) -> list[str]:
+        """Where added columns belong. Those that one partition brings go last."""
+        return []
+
+    def _last_receipts(self, mark: Mark, *, any_state: bool) -> list[Receipt]:
+        """Of the rows that this load replaces or adds to."""
+        return self._receipts.of(mark, partition_key(self.partition), any_state=any_state)
+
+    def _own_columns(self, mark: Mark) -> set[str]:
+        return columns_of(self._last_receipts(mark, any_state=True))
+
+    def _column_change(self, mark: Mark) -> ColumnChange:
+        ours = self._own_columns(mark)
+        return ColumnChange.of(self._columns(), self._incoming, ours, whole=False)
+
+    def _row_change(self, mark: Mark, columns: ColumnChange | None = None) -> RowChange:
+        columns = columns or self._column_change(mark)
+        self._require_own_columns(mark, columns)
+        return RowChange(self._session, self._catalog, mark, self._loads, self.partition, columns)
+
+    def _require_own_columns(self, mark: Mark, columns: ColumnChange) -> None:
+        """The new rows may bring a column with the name of one that a user has filled."""
+        receipts = self._last_receipts(mark, any_state=False)
+        # Those of release 0.1.0 do not tell whose a column is.
+        if not (receipts and all("columns" in receipt.stored for receipt in receipts)):
+            return
+        ours = self._own_columns(mark)
+        for column in columns.incoming:
+            is_theirs = column in columns.before and column.lower() not in ours
+            if is_theirs and is_filled(self._session, self.table, column, self.partition):
+                raise EtlError(
+                    f"The new rows have a column {column}, and {self.table} has one with values "
+                    "that etl did not load. Nothing was changed. Rename one of the two."
+                )
+
+    def _record(self, mark: Mark, counts: Sequence[int], ours: Collection[str] = ()) -> None:
+        """`ours` are the columns that remain etl's although the new rows may lack them."""
+        texts = {}
+        for each, count in zip(self._loads, counts, strict=True):
+            own = {*ours, *map(str.lower, each.rows.schema)}
+            is_listed = own == columns_of([each.receipt])
+            noted = each if is_listed else each.with_stored(own_columns=sorted(own))
+            texts[partition_key(each.load.partition)] = noted.receipt_json(count)
+        self._receipts.record(mark, texts)
+
+
+class WholeTableChange(TableChange):
+    """Loads that replace all of a table's rows, and its columns with them.
+
+    A filled copy is swapped in if that loses nothing. Otherwise the table is changed in place.
+    """
+
+    def __init__(
+        self, session: Session, catalog: SystemCatalog, loads: Sequence[PreparedLoad]
+    ) -> None:
+        super().__init__(session, catalog, loads)
+        self.partition = {}
+        self._partitions = [each.load.partition for each in loads]
+        self._new_mark = Mark(self.table, list(self._first.partition))
+        # The name of the filled copy, if there is one.
+        self._copy = ""
+
+    def define(self) -> None:
+        session = self._session
+        with session.transaction():
+            session.lock(self.table, DEFINITION)
+            if not (mark := self._claim()):
+                if len(self._loads) <= session.most_new_partitions:
+                    return
+                mark = Mark(self.table, self._new_mark.partitioned_by)
+                session.create(self.table, self._incoming, mark)
+            if self._swaps(mark, columns := self._column_change(mark)):
+                return
+            self._catalog.upgrade(mark)
+            # Added ahead, the columns let the rows commit together with other tables'.
+            adds_ahead = not (session.defines_in_transactions or columns.dropped or columns.retyped)
+            if adds_ahead:
+                self._add_columns(mark, columns.added)
+            if adds_ahead or not columns.alters:
+                self._index(self.table, mark)
+        for start in range(0, len(self._loads), session.most_new_partitions):
+            with session.transaction():
+                session.lock(self.table, DEFINITION)
+                for partition in self._partitions[start : start + session.most_new_partitions]:
+                    session.add_partition(self.table, mark, partition)
+
+    def lock(self) -> None:
+        self._session.lock(self.table, DEFINITION)
+        self._session.lock_loads(self.table, shared=False)
+
+    def check(self, number: int) -> None:
+        self._old = mark = self._claim()
+        if mark:
+            self._change = self._column_change(mark)
+        if not mark or self._swaps(mark, self._change):
+            self.blocks_readers = mark is not None
+            self._fill_copy()
+            return
+        self._mark, self.blocks_readers = mark, self._change.alters
+        self._rows = self._row_change(mark, self._change)
+        # With the rows on the server already, readers wait less.
+        self._rows.check(number, stage=self.blocks_readers)
+
+    def write(self) -> None:
+        if not (self._copy or self.blocks_readers):
+            self._rows.write()
+            self._record(self._mark, self._rows.counts)
+            self._erase_receipts_before(self._mark)
+            self.written = sum(self._rows.counts)
+
+    def finish(self) -> None:
+        if self._copy:
+            self._swap()
+        elif self.blocks_readers:
+            self._alter()
+
+    def _order(self) -> list[str]:
+        return list(self._incoming)
+
+    def _last_receipts(self, mark: Mark, *, any_state: bool) -> list[Receipt]:
+        return self._receipts.of(mark, any_state=any_state)
+
+    def _column_change(self, mark: Mark) -> ColumnChange:
+        ours = self._own_columns(mark)
+        return ColumnChange.of(self._columns(), self._incoming, ours, whole=True)
+
+    def _swaps(self, mark: Mark, columns: ColumnChange) -> bool:
+        """Raises if neither way keeps all that users have added."""
+        by = self._new_mark.partitioned_by
+        must = set(by) != set(mark.partitioned_by) or any(
+            column in columns.retyped for column in by
+        )
+        wants = self._catalog.prefers_copy(mark, columns, len(self._loads))
+        if not (must or wants or columns.alters):
+            return False
+        additions = self._catalog.additions(self.table)
+        columns.require_harmless(self.table, additions)
+        lost = [addition.name for addition in additions if not addition.survives_swap]
+        lost += [f"the column {column}" for column in columns.theirs]
+        if must and lost:
+            raise EtlError(
+                f"{self.table} is partitioned in another way now, and has to be created anew, "
+                f"which would lose {lost[0]}. Nothing was changed. Remove that, or drop the table."
+            )
+        if lost or not (must or wants):
+            return False
+        self._require_own_columns(mark, columns)
+        return True
+
+    def _fill_copy(self) -> None:
+        """The receipts name the copy's id, so they count from the very moment of the swap."""
+        session, mark = self._session, self._new_mark
+        # Under its own name where nobody sees it yet, since replication passes the name on.
+        is_unseen = not self._old and session.defines_in_transactions
+        self._copy = copy = self.table if is_unseen else COPY_PREFIX + self.table
+        session.create(copy, self._incoming, mark)
+        counts = []
+        for each in self._loads:
+            session.add_partition(copy, mark, each.load.partition)
+            counts.append(session.fill(copy, mark, each.load.partition, each.rows, self._incoming))
+        self._index(copy, mark)
+        self._record(mark, counts)
+        self.written = sum(counts)
+
+    def _swap(self) -> None:
+        if self._old and not self._swaps(self._old, self._column_change(self._old)):
+            raise EtlError(f"Something was added to {self.table} during its load. Run again.")
+        if self._copy != self.table:
+            self._session.swap(self._copy, self.table, self._old is not None)
+        self._erase_receipts_before(self._new_mark)
+
+    def _alter(self) -> None:
+        # Where an ALTER commits by itself, it makes the new receipts count by bringing a new mark.
+        mark = self._mark
+        if not self._session.defines_in_transactions:
+            mark = Mark(self.table, mark.partitioned_by)
+        self._record(mark, self._rows.counts)
+        with self._catalog.altering(mark, self._change, self._rows.key):
+            self._rows.write()
+        self._index(self.table, mark)
+        self._erase_receipts_before(mark)
+        self.written = sum(self._rows.counts)
+
+    def _erase_receipts_before(self, mark: Mark) -> None:
+        if self._old:
+            keeping = self._partitions if self._old.id == mark.id else []
+            self._receipts.erase(self._old, keeping)
+        self._receipts.erase_lost(mark, self._partitions)
+
+
+def columns_of(receipts: Sequence[Receipt]) -> set[str]:
+    """The columns that these loads show to be etl's, in lower case. Release 0.1.0 named none."""
+    return {
+        column.lower()
+        for receipt in receipts
+        for column in receipt.stored.get("own_columns") or receipt.stored.get("columns", ())
+    }
