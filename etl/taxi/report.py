@@ -25,7 +25,9 @@ def compose(
             f'SELECT "{key}", sum(trips) AS trips, sum(total_amount) AS total_amount FROM {table} '
             f'WHERE color = $color AND file_month BETWEEN $start AND $end GROUP BY "{key}"'
         )
-        return _rows(warehouse, sql, {"color": color, "start": start, "end": end})
+        # These months are inputs already, since the report requires them. No other month counts.
+        with etl.untracked():
+            return _rows(warehouse, sql, {"color": color, "start": start, "end": end})
 
     days = [(f"{day:%Y-%m-%d}", *totals) for day, *totals in by("day", "taxi_daily")]
     boroughs = None

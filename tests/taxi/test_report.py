@@ -117,6 +117,16 @@ def test_adding_a_month_costs_one_month_and_leaves_the_others(tlc):
     ) == loaded("color = 'yellow' AND file_month = '2020-11-01'")
 
 
+def test_a_report_depends_on_its_own_months_alone(tlc):
+    build(LoadTrips(source=csv_file(trip("2020-12-05 01:00:00"))))
+    build(TaxiReport())
+    build(TaxiReport(NOVEMBER))
+    assert build(TaxiReport()).built == []
+    build(LoadTrips(source=csv_file(trip("2020-12-05 02:00:00"))))
+    build(TaxiReport())
+    assert [line["hour"] for line in TaxiReport().output()["json"].read_json()["by_hour"]] == [2]
+
+
 def test_a_new_edition_or_a_dropped_table_reaches_the_report(tlc):
     build(TaxiReport())
     build(LoadTrips(source=csv_file(trip())))
