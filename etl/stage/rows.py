@@ -21,6 +21,8 @@ class Rows:
     is_stored: bool = field(default=False, kw_only=True)
     # How many there are, if they have been checked.
     count: int | None = field(default=None, kw_only=True)
+    # The Parquet files that it scans, if that is all that it does.
+    files: tuple[Path, ...] = field(default=(), kw_only=True, compare=False)
 
     def __post_init__(self) -> None:
         if type(self) is Rows and not self.is_stored:
@@ -36,8 +38,9 @@ class Rows:
     def parquet(*paths: str | os.PathLike[str]) -> "Rows":
         for path in paths:
             note_file(path)
+        files = tuple(map(Path, paths))
         is_stored = all(isinstance(path, File) for path in paths)
-        return Rows(f"SELECT * FROM {duck.parquet(*paths)}", is_stored=is_stored)
+        return Rows(f"SELECT * FROM {duck.parquet(*paths)}", is_stored=is_stored, files=files)
 
     @staticmethod
     def arrow(table: Any, scratch: Path) -> "Rows":

@@ -45,6 +45,10 @@ class SqlTask(StageTask):
         """Override this where raw inputs differ in their columns."""
         return self.columns
 
+    def spelling_of(self, view: str) -> tables.Spelling | None:
+        """Override this where they differ in their spelling, as two sheets of a workbook do."""
+        return self.spelling
+
     def build(self) -> None:
         paths = self._query_files()
         path = next((path for path in paths if path.is_file()), None)
@@ -72,7 +76,7 @@ class SqlTask(StageTask):
         return replace(recipe, settings=recipe.settings | named)
 
     def _read(self, view: str, targets: list[Any]) -> list[tables.Table]:
-        columns, found = self.columns_of(view), []
+        columns, spelling, found = self.columns_of(view), self.spelling_of(view), []
         for target in targets:
             if isinstance(target, Batches):
                 paths = [batch.path for batch in target.after()]
@@ -80,10 +84,10 @@ class SqlTask(StageTask):
                 paths = [target.path]
             else:
                 raise EtlError(f"{self.task_family} reads files, and {target} is not one.")
-            table = tables.read(paths, self.scratch, tables.names(columns), self.spelling)
+            table = tables.read(paths, self.scratch, tables.names(columns), spelling)
             is_staged = isinstance(target, File) and not isinstance(target, Raw)
             is_typed = is_staged and target.path.suffix == ".parquet"
-            found.append(table if is_typed else table.typed(columns, self.spelling))
+            found.append(table if is_typed else table.typed(columns))
         return found
 
     @classmethod

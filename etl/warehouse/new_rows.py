@@ -5,16 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from etl.core import duck
+from etl.core import duck, parquet_types
 from etl.core.errors import EtlError
 from etl.sources import tables
+from etl.sources.tables import parquet
 from etl.sources.tables.columns import OWN, Declaration, declared
 from etl.stage.rows import Rows, new_file
 from etl.storage.batches import Batch
 from etl.storage.files import File
 from etl.storage.raw import Raw
 from etl.warehouse.declared import NewRows
-from etl.warehouse.portable import portable
+from etl.warehouse.schema import check_names
 
 _HANDED_OVER = "the new rows"
 
@@ -99,13 +100,13 @@ def of_rows(
 
 
 def _table(db: duck.Connection, rows: Rows, places: str, scratch: Path) -> tables.Table:
-    converted, path = portable(rows, db, guard=False), new_file(scratch)
-    copy = f"COPY {converted.subquery} TO {duck.literal(str(path))} (ROW_GROUP_SIZE 30000)"
+    check_names(db.sql(rows.sql).columns)
+    path, exact = new_file(scratch), parquet_types.exact(db, rows.subquery)
+    copy = f"COPY (\n{exact}\n) TO {duck.literal(str(path))} (ROW_GROUP_SIZE 30000)"
     [(count,)] = db.execute(copy).fetchall()
-    blank = "".join(
-        f", NULL::TEXT AS {n}" for n in ("_fault", "_text") if n not in converted.schema
-    )
+    types, _ = parquet.describe(db, path, _HANDED_OVER)
+    blank = "".join(f", NULL::TEXT AS {n}" for n in ("_fault", "_text") if n not in types)
     sql = f"SELECT *{places}{blank} FROM {duck.parquet(path)}"
-    columns = {name: kind for name, kind in converted.schema.items() if name not in OWN}
+    columns = {name: kind for name, kind in types.items() if name not in OWN}
     size = 3 * path.stat().st_size
     return tables.Table(_HANDED_OVER, columns, count, sql, sql, tuple(columns), scratch, size=size)

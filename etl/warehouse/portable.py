@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 from etl.core import duck, parquet_types
 from etl.core.errors import EtlError
+from etl.sources.tables.parquet import has_wide_decimals
 from etl.stage.rows import Rows
 from etl.warehouse.schema import Schema, check_names, portable_type, spelled
 
@@ -109,6 +110,12 @@ def portable(
         for column, value in (constants or {}).items()
     }
     own = _describe(engine, rows.sql)
+    has_floats = any("DOUBLE" in kind for _, kind in own)
+    if rows.files and has_floats and has_wide_decimals(engine, *rows.files):
+        raise EtlError(
+            f"{rows.files[0].name} has a decimal of more than 38 digits, which would be rounded. "
+            "Write it as a smaller decimal or as text, or declare the load's columns."
+        )
     own = [(column, kind) for column, kind in own if column.lower() not in map(str.lower, fixed)]
     lead = ", ".join(f"{value} AS {duck.name(column)}" for column, value in fixed.items())
     found = [*(_describe(engine, f"SELECT {lead}") if fixed else []), *own]

@@ -76,6 +76,11 @@ OPTIONS = {
         [("id",), ("1",)],
     ),
     "a list after its page": ('[{"page": 1}, [{"id": 1}]]', {"records": "1"}, [("id",), ("1",)]),
+    "a list in a list of one": (
+        '[{"data": [{"id": 1}, {"id": 2}]}]',
+        {"records": "0.data"},
+        [("id",), ("1",), ("2",)],
+    ),
     "an empty list": ('{"data": []}', {"records": "data"}, [()]),
     "a long document": (
         json.dumps({"data": [{"id": "x" * 10**6}] * 7}),
@@ -146,6 +151,17 @@ def test_short_rows_are_padded_if_that_is_stated():
         ("Thu", None, None, 6),
     ]
     assert list(originals(table)) == [7]
+
+
+def test_a_file_with_no_header_may_need_its_separator_stated():
+    names = ["name", "amount"]
+    with pytest.raises(EtlError, match="separator="):
+        read("Ann;12,50\n", header=names)
+    assert rows(read("Ann;12,50\n", header=names, separator=";")) == [("Ann", "12,50")]
+    assert rows(read("Ann;1,5;2,5;x\n", header=[*names, "a", "b"]), "amount") == [("1,5",)]
+    with pytest.raises(EtlError, match="separator="):
+        read("Ann;12,50;\n", header=names)
+    assert rows(read("12,50\n", header=["amount"])) == [("12,50",)]
 
 
 def test_a_file_with_no_header_loses_no_row():
@@ -242,15 +258,32 @@ def test_one_object_is_a_row_if_its_names_or_its_files_name_say_so(tmp_path):
         read('{"id": {"0": 1, "1": 2}, "n": {"0": 5, "1": 6}}', ["id"])
 
 
-def test_every_document_must_have_its_list(monkeypatch):
+def test_every_document_must_have_its_list():
     page = '{"data": [{"id": 1}, 2.50]}\n'
     table = read(page * 2, records="data")
-    assert (table.rows, originals(table)[4]) == (4, {"_text": "2.50"})
+    assert (table.rows, originals(table)[4]) == (4, {"_text": " 2.50"})
     with pytest.raises(EtlError, match='no list at records="data"'):
         read(page + '{"error": "busy"}', records="data")
-    monkeypatch.setattr(wrapped, "MAX_DOCUMENT_BYTES", 1 << 20)
-    with pytest.raises(EtlError, match="document of more than 1 MiB"):
-        read(json.dumps({"data": [{"id": "x" * 10**5}] * 400}), records="data")
+    with pytest.raises(EtlError, match="cut short"):
+        read(page[:-4], records="data")
+
+
+_names = st.text('a"\\[]{},: é', max_size=3)
+_json = st.recursive(
+    _names | st.integers(),
+    lambda inner: st.lists(inner) | st.dictionaries(_names, inner),
+    max_leaves=6,
+)
+
+
+@settings(max_examples=60)
+@given(st.lists(_json, max_size=4), _json, st.integers(1, 40), st.sampled_from([None, 1]))
+def test_any_list_is_found_however_its_document_is_cut_into_chunks(rows, other, size, indent):
+    document = {"a": other, "rows": [other], "the": {"b": other, "rows": rows, "c": [other]}}
+    text = json.dumps(document, indent=indent, ensure_ascii=False)
+    chunks = (text[at : at + size] for at in range(0, len(text), size))
+    lines = "".join(wrapped.items(chunks, "the.rows", "f")).splitlines()
+    assert [json.loads(line) for line in lines if line.strip()] == rows
 
 
 # Parquet

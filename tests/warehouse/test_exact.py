@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+import textwrap
 import uuid
 from collections import Counter
 from datetime import date, datetime, time, timedelta
@@ -17,6 +18,7 @@ import pytest
 
 from etl import EtlError, Rows
 from etl.core import duck
+from etl.warehouse.portable import portable
 from tests.support.running import attempt, build
 from tests.warehouse.loading import held, load, tuples
 
@@ -125,6 +127,30 @@ def test_long_numbers_of_a_frame_keep_their_digits(tmp_path):
     assert found == [[(LONGEST,), (None,)], [(wide[0].as_py(),)]]
     with pytest.raises(EtlError, match="at most 38 digits"):
         Rows.arrow(pandas.DataFrame({"x": [10**40]}), tmp_path)
+
+
+def test_a_file_with_a_decimal_of_more_than_38_digits_is_not_loaded_as_floats():
+    wide = pyarrow.array([Decimal("1.10")], pyarrow.decimal256(60, 2))
+    pyarrow.parquet.write_table(pyarrow.table({"x": wide}), "wide.parquet")
+    with duck.connect() as db, pytest.raises(EtlError, match="more than 38 digits"):
+        portable(Rows.parquet("wide.parquet"), db)
+
+
+def test_a_frames_nanoseconds_are_rounded_where_that_is_declared(shop):
+    code = """
+        import pandas
+
+        class Load(etl.LoadTask):
+            columns = {"at": etl.Column("TIMESTAMP", round=True)}
+
+            def output(self):
+                return self.table("times")
+
+            def build(self):
+                self.replace(pandas.DataFrame({"at": pandas.to_datetime([1001], unit="ns")}))
+    """
+    build(task := shop(textwrap.dedent(code)).Load())
+    assert held(task.output()) == [(datetime(1970, 1, 1, microsecond=1),)]
 
 
 # Random values of every type, through every format

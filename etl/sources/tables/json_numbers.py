@@ -33,7 +33,7 @@ def as_text(value: str) -> str:
 
 
 def restored(value: str, decimal_mark: str = ".") -> str:
-    """A member of `quoted()` JSON, or all of it, with its numbers as they were written."""
+    """A member of `quoted()` JSON, with its numbers as they were written."""
     mark = duck.literal(_MARK)
     alone = f"replace(replace({value}, {mark}, ''), '.', '{decimal_mark}')"
     nested = f"""replace(replace({value}, '"{_MARK}<', ''), '>{_MARK}"', '')"""

@@ -75,14 +75,15 @@ def trimmed(cells: Sequence[str]) -> list[str]:
 
 
 def find(
-    start: str, expect: Sequence[str], file: str, stated: Spelling, separators: str = SEPARATORS
+    start: str, expect: Sequence[str], file: str, stated: Spelling, *, is_typed_by_hand: bool = True
 ) -> Layout:
     """The layout of a file that begins with `start`."""
     sep_line = re.match(r'"?sep=([ -!#-~\t])"?[,;\t]*(\r\n|\r|\n)', start, re.IGNORECASE)
     has_header = stated.header is None or stated.header is True
     wanted = {columns.key(name) for name in expect if has_header}
     readings = []
-    for separator in sep_line[1] if sep_line and separators[1:] else separators:
+    separators = stated.separator or (sep_line[1] if sep_line else SEPARATORS)
+    for separator in separators:
         if rows := _sample(start, separator, stated.quotes, skip=bool(sep_line)):
             header, score = _header(rows, wanted)
             readings.append((score, separator, header, rows))
@@ -90,6 +91,9 @@ def find(
         readings.append(((), separators[0], _Row(0, 0, 0, []), []))
     if not readings:
         raise EtlError(f"{file} is empty: it has not even a header.")
+    if not has_header:
+        fitting = _separators_without_header({s: rows for _, s, _, rows in readings}, stated, file)
+        readings = [reading for reading in readings if reading[1] in fitting] or readings
     _, separator, header, rows = max(readings, key=lambda reading: reading[0])
     if not has_header:
         header = _absent_header(rows, stated)
@@ -107,7 +111,7 @@ def find(
     if width > 8 * columns.MAX_COLUMNS + 384:
         raise EtlError(f"{file} has rows of {width:,} fields, which is past the limit.")
     first = cells if has_header else next(iter(below), [])
-    is_spaced = bool(separators[1:] and first[1:]) and all(cell[:1] == " " for cell in first[1:])
+    is_spaced = is_typed_by_hand and bool(first[1:]) and all(cell[:1] == " " for cell in first[1:])
     if is_spaced:
         cells = [re.sub(r'^ +"(.*)"$', r"\1", cell) for cell in cells]
         width = len(cells)
@@ -122,6 +126,23 @@ def find(
         quotes=stated.quotes,
         pads_short_rows=stated.pad_short_rows,
     )
+
+
+def _separators_without_header(
+    samples: dict[str, list[_Row]], stated: Spelling, file: str
+) -> list[str]:
+    """With no names to show it, `Ann;12,50` has two readings."""
+    widths = {s: _commonest(len(row.cells) for row in rows) for s, rows in samples.items() if rows}
+    named = len(stated.header) if isinstance(stated.header, tuple) else None
+    filled = {s: _commonest(len(trimmed(row.cells)) for row in samples[s]) for s in widths}
+    fitting = [s for s in widths if named in (widths[s], filled[s])]
+    fitting = fitting or [s for s in widths if widths[s] > 1]
+    if fitting[1:] and named != 1:
+        raise EtlError(
+            f"The fields of {file} may be separated by {fitting[0]!r} or by {fitting[1]!r}. "
+            'State which, as in etl.Spelling(separator=";").'
+        )
+    return fitting
 
 
 def _require_names(header: _Row, rows: list[_Row], file: str) -> None:

@@ -28,10 +28,10 @@ def convert(
     """Write the objects' members as columns, and return their names and the number of rows."""
     import duckdb
 
-    data = to.with_suffix(".json")
+    data, chunks = to.with_suffix(".json"), itertools.chain([start], rest)
     with data.open("w", encoding="utf-8") as copy:
         held = ""
-        for chunk in itertools.chain([start], rest):
+        for chunk in wrapped.items(chunks, stated.records, file) if stated.records else chunks:
             # A chunk may end between the two characters of a line end.
             whole = held + chunk
             held = "\r" * whole.endswith("\r")
@@ -47,8 +47,6 @@ def convert(
         WHERE regexp_matches(json, '\\S')
     )"""
     try:
-        if stated.records:
-            wrapped.unwrap(db, data, stated.records, file, every=mark == ",")
         members, count = _members(db, rows, file, stated)
         if count == 1 and stated.records is None and data.stat().st_size > text.MAX_ROW_BYTES:
             raise text.too_long(file, _WRAPPED)
@@ -64,12 +62,12 @@ def convert(
             f"{json_numbers.restored(f'm{place}', mark)} AS {duck.name(name)}, "
             for place, name in enumerate(members)
         )
-        good = "json" if stated.records else json_numbers.quoted("json", every=mark == ",")
+        good = json_numbers.quoted("json", every=mark == ",")
         row_group = text.row_group(data.stat().st_size, count)
         [(count,)] = db.execute(f"""
             COPY (
-                SELECT {values} _fault, {json_numbers.restored("bad")} AS _text, _row FROM (
-                    SELECT {picks} _fault, if(_fault IS NULL, NULL, json) AS bad, _row FROM (
+                SELECT {values} _fault, _text, _row FROM (
+                    SELECT {picks} _fault, if(_fault IS NULL, NULL, json) AS _text, _row FROM (
                         SELECT *, json_transform(good, {shape}) AS v
                         FROM (SELECT *, if(_fault IS NULL, {good}, NULL) AS good FROM {rows})
                     )

@@ -22,9 +22,9 @@ def describe(db: duck.Connection, path: Path, file: str) -> tuple[dict[str, str]
     return {name: kind for name, kind, *_ in found}, rows
 
 
-def has_wide_decimals(db: duck.Connection, path: Path) -> bool:
+def has_wide_decimals(db: duck.Connection, *paths: Path) -> bool:
     """DuckDB reads a decimal of more than 38 digits, such as BigQuery's BIGNUMERIC, as a DOUBLE."""
-    wide = f"FROM parquet_schema({duck.files(path)}) WHERE precision > 38"
+    wide = f"FROM parquet_schema({duck.files(*paths)}) WHERE precision > 38"
     return bool(db.execute(wide).fetchall())
 
 

@@ -160,10 +160,12 @@ def _workbook(path: Path, file: str, to: Path, expect: Sequence[str], stated: Sp
 
     faults: dict[int, str] = {}
     # A sheet stores no empty cell, and its text is quoted by us.
-    stated = stated.model_copy(update={"pad_short_rows": True, "quotes": "doubled"})
+    stated = stated.model_copy(
+        update={"separator": ",", "quotes": "doubled", "pad_short_rows": True}
+    )
     with contextlib.closing(workbook.chunks(path, file, stated, faults)) as chunks:
         start = _start(chunks)
-        found = layout.find(start, expect, file, stated, separators=",")
+        found = layout.find(start, expect, file, stated, is_typed_by_hand=False)
         return _delimited("xlsx", start, chunks, found, file, to, faults)
 
 

@@ -30,6 +30,8 @@ class Spelling(Options):
 
     # By default UTF-8, or UTF-16 with a byte order mark.
     encoding: Annotated[str, AfterValidator(_text_encoding)] | None = None
+    # By default a comma, a semicolon, a tab or a bar, whichever fits the file.
+    separator: str | None = Field(default=None, pattern=r"^[\t !#-\[\]-~]$")
     # How a CSV writes a quote within a field.
     quotes: Quotes = "doubled"
     # Whether there is one, or the names of the columns of a file that has none.
@@ -56,7 +58,7 @@ class Spelling(Options):
 
 
 READING_OPTIONS = (
-    *("encoding", "quotes", "header", "pad_short_rows", "number_repeated_names"),
+    *("encoding", "separator", "quotes", "header", "pad_short_rows", "number_repeated_names"),
     *("records", "sheet"),
 )
 

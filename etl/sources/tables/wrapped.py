@@ -1,53 +1,89 @@
 """JSON documents whose rows are a list somewhere within them, as in `{"data": [...]}`."""
 
+import itertools
 import json
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from etl.core import duck
 from etl.core.errors import EtlError
-from etl.sources.tables import columns, json_numbers
+from etl.sources.tables import columns
 
-# Such a document is parsed whole.
-MAX_DOCUMENT_BYTES = 128 << 20
+_LONGEST_NAME_BYTES = 4096
 
 
-def unwrap(db: duck.Connection, data: Path, records: str, file: str, *, every: bool) -> None:
-    """Replace each document in the file with the items of its list, one to a line."""
-    import duckdb
+def items(chunks: Iterable[str], records: str, file: str) -> Iterator[str]:
+    """The text of the items of each document's list, one to a line. No document is held whole."""
+    wanted = records.split(".")
+    # The way to the present place: for each open bracket, a member's name or an item's number.
+    path: list[str | int] = []
+    name, documents, lists = b"", 0, 0
+    is_in_list = False
+    for content, places in _outlined(chunks, len(wanted)):
+        found = []
+        for start, end in itertools.pairwise([-1, *places, len(content)]):
+            between, sign = content[start + 1 : end], content[end : end + 1]
+            if is_in_list:
+                found.append(between + b"\n" * bool(sign))
+            name = (name + between[-_LONGEST_NAME_BYTES:])[-_LONGEST_NAME_BYTES:]
+            if not sign:
+                break
+            is_in_list = sign == b"[" and list(map(str, path)) == wanted
+            lists += is_in_list
+            if sign in b"[{":
+                documents += not path
+                path.append(0 if sign == b"[" else "")
+            elif sign in b"]}":
+                del path[-1:]
+            elif path and sign == b":":
+                path[-1] = _decoded(name, file)
+            elif path and isinstance(path[-1], int):
+                path[-1] += 1
+            name = b""
+        yield b"".join(found).decode()
+    if path:
+        raise EtlError(f"{file} is not valid JSON, or is cut short: a bracket is never closed.")
+    if lists != documents:
+        raise EtlError(
+            f'{file} has a document with no list at records="{records}". '
+            "Look at the file, and mend it or the path."
+        )
 
-    steps = (f"[{step}]" if step.isdigit() else f".{json.dumps(step, ensure_ascii=False)}"
-             for step in records.split("."))  # fmt: skip
-    path = "$" + "".join(steps)
-    size = min(data.stat().st_size + 1, MAX_DOCUMENT_BYTES)
-    lines = data.with_suffix(".lines")
+
+def _outlined(chunks: Iterable[str], levels: int) -> Iterator[tuple[bytes, list[int]]]:
+    """Each chunk, with the places of the brackets, commas and colons of its outer `levels`.
+
+    The chunk has a line end for each comma of the next level, and no other.
+    """
+    import numpy
+
+    depth, is_in_text, held = 0, False, ""
+    for chunk in chunks:
+        # A backslash stays with the character that it escapes.
+        whole = (held + chunk).rstrip("\\")
+        held = (held + chunk)[len(whole) :]
+        content = whole.encode().translate(bytes.maketrans(b"\r\n", b"  "))
+        unescaped = content.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+        characters = numpy.frombuffer(unescaped, numpy.uint8)
+        places = numpy.flatnonzero(numpy.isin(characters, list(b'"[]{},:')))
+        is_quote = characters[places] == ord('"')
+        is_text = is_quote | ((numpy.cumsum(is_quote) + is_in_text) % 2 == 1)
+        places = places[~is_text]
+        signs = characters[places]
+        opens, closes = numpy.isin(signs, list(b"[{")), numpy.isin(signs, list(b"]}"))
+        depths = depth + numpy.cumsum(opens) - numpy.cumsum(closes)
+        lines = numpy.frombuffer(content, numpy.uint8).copy()
+        lines[places[(depths == levels + 1) & (signs == ord(","))]] = ord("\n")
+        yield lines.tobytes(), places[depths - opens <= levels].tolist()
+        depth += int(opens.sum() - closes.sum())
+        is_in_text ^= bool(is_quote.sum() % 2)
+
+
+def _decoded(name: bytes, file: str) -> str:
     try:
-        db.execute(f"""
-            COPY (
-                SELECT unnest(
-                    CASE WHEN json_type(json, {duck.literal(path)}) = 'ARRAY' THEN json_extract(
-                        {json_numbers.quoted("json", every=every)}, {duck.literal(f"{path}[*]")}
-                    ) ELSE error('no such list') END
-                )
-                FROM read_json_objects({duck.files(data)}, hive_partitioning = false,
-                    format = 'unstructured', maximum_object_size = {size})
-            ) TO {duck.literal(str(lines))} (FORMAT csv, HEADER false, QUOTE '', ESCAPE '')
-        """)
-    except duckdb.InvalidInputException as error:
-        if "no such list" in str(error):
-            with data.open(encoding="utf-8") as content:
-                raise EtlError(
-                    f'{file} has a document with no list at records="{records}". '
-                    f"The file begins: {' '.join(content.read(200).split())}"
-                ) from None
-        if "maximum_object_size" in str(error):
-            raise EtlError(
-                f"{file} has a JSON document of more than {MAX_DOCUMENT_BYTES >> 20} MiB, which "
-                "is the limit. Save its rows as an array, or one to a line."
-            ) from None
-        raise
-    lines.replace(data)
+        return str(json.loads(name))
+    except ValueError:
+        shown = name.strip()[:80].decode(errors="replace")
+        raise EtlError(f"{file} is not valid JSON: {shown!r} cannot name a member.") from None
 
 
 def require_rows(start: str, expect: Sequence[str], file: str) -> None:
@@ -58,9 +94,11 @@ def require_rows(start: str, expect: Sequence[str], file: str) -> None:
         return
     if isinstance(document, list):
         # The World Bank's replies are a page's description followed by its rows.
-        if len(document) != 2 or list(map(type, document)) != [dict, list]:
+        kinds = list(map(type, document))
+        is_wrapper = kinds == [dict] and set(map(type, document[0].values())) == {list}
+        if kinds != [dict, list] and not is_wrapper:
             return
-        document = {"1": document[1]}
+        document = {str(len(document) - 1): document[-1]}
     wanted = set(map(columns.key, expect))
 
     def matches(row: object) -> int:
@@ -68,9 +106,9 @@ def require_rows(start: str, expect: Sequence[str], file: str) -> None:
 
     own = matches(document)
     lists = [
-        (matches(items and items[0]), len(items), path)
-        for path, items in _lists(document, "")
-        if not items or isinstance(items[0], dict | list)
+        (matches(found and found[0]), len(found), path)
+        for path, found in _lists(document, "")
+        if not found or isinstance(found[0], dict | list)
     ]
     one_row = 'If the document is one row, state etl.Spelling(records="").'
     if lists and (best := max(lists))[0] >= own:
