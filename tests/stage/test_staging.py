@@ -67,7 +67,12 @@ def test_bad_rows_keep_their_values_place_and_reason(pipeline, query):
         (2, "amount is '-2.50', which breaks between(amount, 0, 10)", original("1", "-2.5", "CA")),
         (5, "order_id is '1', which breaks unique(order_id)", original("1", "3", "NY")),
         (6, "Amount is 'free', which is not a valid DECIMAL(10,2)", original("2", "free", "CA")),
-        (7, "the header has 3 fields and this row has 2", {"_text": "3,4"}),
+        (
+            7,
+            "the header has 3 fields and this row has 2. "
+            "To read the missing ones as NULL, state etl.Spelling(pad_short_rows=True)",
+            {"_text": "3,4"},
+        ),
     ]
     [(label, file)] = quarantined("DISTINCT task, source_file")
     assert (label, Path("data", file).read_text()) == (str(task), Path("orders.csv").read_text())
