@@ -14,31 +14,36 @@ from etl.core.errors import EtlError
 from etl.core.registry import installed_pipelines
 from etl.core.settings import RESERVED_SECTIONS, config_path, section_values
 
-_FILES = {
-    "__init__.py": "pipeline.template",
-    "sample.csv": "sample.template",
-    "test_$name.py": "test.template",
-}
+# Each folder here is a kind of source. Its files are written under their names, less `.template`.
+_TEMPLATES = resources.files("etl.cli") / "template"
+_RENAMED = {"pipeline": "__init__.py", "test": "test_$name.py"}
+# The template `settings` goes into the settings file, below these lines.
 _SETTINGS = """
 [pipelines.$name]
 task = "$name:Load$Name"
 # cron = "0 6 * * *"
 
 [$name]
-# source = "https://example.com/$name.csv"
 """
 _NEXT = """\
-Wrote $name/ and added it to $config. It loads $name/sample.csv, which is invented. Next:
+Wrote $name/ and added it to $config. It loads a sample, which is invented. Next:
   etl run $name
   etl sql "SELECT * FROM $name"
   python -m pytest $name"""
 
 
-def new(name: Annotated[str, typer.Argument(help="Names the package and its table.")]) -> None:
+def new(
+    name: Annotated[str, typer.Argument(help="Names the package and its table.")],
+    kind: Annotated[
+        str, typer.Option("--from", help="The kind of source: file, api, database or folder.")
+    ] = "file",
+) -> None:
     """Write a working fetch, check and load pipeline into a new folder here.
 
-    Example: etl new orders
+    Example: etl new orders --from database
     """
+    if kind not in (kinds := sorted(folder.name for folder in _TEMPLATES.iterdir())):
+        raise EtlError(f"--from takes one of {', '.join(kinds)}.")
     if not re.fullmatch(r"[a-z][a-z0-9]*(_[a-z0-9]+)*", name) or len(name) > 40:
         raise EtlError("A name is up to 40 lower-case letters, digits and _, such as web_orders.")
     taken = {
@@ -60,11 +65,15 @@ def new(name: Annotated[str, typer.Argument(help="Names the package and its tabl
             name=name, Name=title, NAME=name.upper(), config=config_path()
         )
 
+    texts = {
+        template.name.removesuffix(".template"): filled(template.read_text("utf-8"))
+        for template in (_TEMPLATES / kind).iterdir()
+    }
+    own_settings = texts.pop("settings")
     Path(name).mkdir()
-    for file, template in _FILES.items():
-        text = resources.files("etl.cli").joinpath("template", template).read_text("utf-8")
-        Path(name, filled(file)).write_text(filled(text), encoding="utf-8")
+    for file, text in texts.items():
+        Path(name, filled(_RENAMED.get(file, file))).write_text(text, encoding="utf-8")
     config_path().parent.mkdir(parents=True, exist_ok=True)
     with config_path().open("a", encoding="utf-8") as settings:
-        settings.write(filled(_SETTINGS))
+        settings.write(filled(_SETTINGS) + own_settings)
     print(filled(_NEXT))

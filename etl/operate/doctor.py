@@ -14,6 +14,7 @@ from etl.core.settings import data_dir
 from etl.engine.task import Task
 from etl.operate.pipelines import Job
 from etl.sources.download import Download
+from etl.sources.source import Source
 from etl.warehouse.base import Warehouse
 from etl.warehouse.duckdb import DuckDB
 
@@ -48,14 +49,14 @@ def examine(jobs: list[Job]) -> Iterator[Diagnosis]:
 
 
 def _source_probes(job: Job) -> Probes:
-    """The pipeline's own `probes()`, or else one for each kind of Download in the graph."""
+    """The pipeline's own `probes()`, or else one for each kind of source in the graph."""
     if own := job.provided("probes"):
         return dict(own())
     # Not a Walk, which needs the warehouse to be up.
     tasks = [job.task()]
     for task in tasks:
         tasks += [needed for needed in flatten(task.requires()) if needed not in tasks]
-    return {task.task_family: task.probe for task in tasks if isinstance(task, Download)}
+    return {task.task_family: task.probe for task in tasks if isinstance(task, Download | Source)}
 
 
 def _try(pipeline: str, subject: str, probe: Callable[[], str]) -> Diagnosis:

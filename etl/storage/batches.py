@@ -4,6 +4,7 @@ import fnmatch
 import functools
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -37,6 +38,8 @@ class Batch:
     version: int
     # Whether it holds all that the source had, so that what it lacks is gone.
     complete: bool = False
+    # The columns that identify its rows, if its source has a key.
+    key: tuple[str, ...] = ()
 
 
 class Batches(OnDisk, Tabular):
@@ -65,10 +68,13 @@ class Batches(OnDisk, Tabular):
         """Where the next batch is written, before `add()`."""
         return self.location / ".batch.tmp"
 
-    def add(self, cursor: dict[str, Any], *, complete: bool = False) -> Batch:
+    def add(
+        self, cursor: dict[str, Any], *, complete: bool = False, key: Sequence[str] = ()
+    ) -> Batch:
         """Commit the draft as the next batch. It stays, even if the task fails later.
 
-        A `complete` batch is a read of the whole source, and not only of what is new.
+        A `complete` batch is a read of the whole source, and not only of what is new. The
+        source's `key` is by default that of a load. A complete batch with a key is a new start.
         """
         if "format" in cursor:
             raise EtlError('A cursor cannot have the key "format", which holds its version.')
@@ -90,8 +96,9 @@ class Batches(OnDisk, Tabular):
             "file": name,
             "added_at": added_at.isoformat(),
             "sha256": sha256,
-            "digest": digest([last and last.digest, sha256, cursor, complete]),
+            "digest": digest([last and last.digest, sha256, cursor, complete, *key]),
             "complete": complete,
+            "key": list(key),
             "cursor": cursor,
         }
         disk.write_atomically(self._manifest(number), json.dumps(manifest))
@@ -144,8 +151,8 @@ class Batches(OnDisk, Tabular):
             added_at = datetime.fromisoformat(manifest["added_at"])
             data = (self.location / manifest["file"]).resolve(strict=True)
             cursor, chain, sha256 = (manifest[key] for key in ("cursor", "digest", "sha256"))
-            complete = manifest.get("complete", False)
-            return Batch(number, data, added_at, cursor, chain, sha256, version, complete)
+            complete, key = manifest.get("complete", False), tuple(manifest.get("key", ()))
+            return Batch(number, data, added_at, cursor, chain, sha256, version, complete, key)
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             raise EtlError(
                 f"Batch {number} in {self} is missing or damaged. Restore it from a backup, "

@@ -37,7 +37,7 @@ class LoadTask(CheckedTask):
     # The types of these columns. Others stay as they are, under snake_case names.
     columns: ClassVar[Declaration] = {}
     spelling: ClassVar[tables.Spelling | None] = None
-    # The table has one row for each value of this column or these columns.
+    # The table has one row for each value of this column or these. By default, the source's key.
     primary_key: ClassVar[str | Sequence[str] | None] = None
     # Of a key's versions, the one with the greatest value here is kept. By default the last.
     newest_by: ClassVar[str | None] = None
@@ -49,6 +49,8 @@ class LoadTask(CheckedTask):
         # Of the build under way: the receipt of the rows that it adds to, and what it hands over.
         self._follows: Receipt | None = None
         self._loads: dict[str, Load] = {}
+        # The key that came with the batches, if the task has none of its own.
+        self._source_key: list[str] = []
 
     # What a pipeline overrides
 
@@ -146,8 +148,13 @@ class LoadTask(CheckedTask):
     def _apply_batches(self, sources: list[Batches]) -> None:
         pending, _ = self.new_batches(*sources)
         table, follows = self._only_table(), self._follows
+        if not self.primary_key and (key := new_rows.source_key(sources, self.columns)):
+            self._source_key = key
+            self.record(source_key=key)
+        has_same_key = follows and follows.facts.get("source_key", []) == self._source_key
+        can_merge = has_same_key and "merge" in table.warehouse.modes
         with contextlib.suppress(declared.MustRebuild):
-            if follows and "merge" in table.warehouse.modes and self._come_last(pending, follows):
+            if follows and can_merge and self._come_last(pending, follows):
                 return self._apply_in_order(table, pending)
         return self._apply_in_order(
             table, self._batches_after(None, sources) if follows else pending
@@ -169,8 +176,10 @@ class LoadTask(CheckedTask):
                     f"{complete[0].path} is a complete read of its source, which says nothing of "
                     f"the other sources of {table}. Load each source into a partition of its own."
                 )
-            if not self.primary_key:
-                batches, earlier, self._follows = batches[batches.index(complete[-1]) :], {}, None
+            # A source with a key stores a complete batch only when its key or columns are new.
+            if starts := [batch for batch in complete if batch.key or not self._primary_key()]:
+                batches, earlier, self._follows = batches[batches.index(starts[-1]) :], {}, None
+                complete = [batch for batch in batches if batch.complete]
         # With no new batch, the table has the columns already.
         own = self.read_batches(batches) if batches or not self._follows else None
         if own is None:
@@ -208,9 +217,9 @@ class LoadTask(CheckedTask):
         self._loads[table.key] = replace(load, removed=load.deletions, is_snapshot=is_snapshot)
 
     def _primary_key(self) -> list[str]:
-        if self.newest_by and not self.primary_key:
+        key = self.primary_key or self._source_key
+        if self.newest_by and not key:
             raise EtlError(f"{self.task_family} has a newest_by, and so needs a primary_key.")
-        key = self.primary_key or ()
         return [key] if isinstance(key, str) else list(key)
 
     # Handing rows to the engine
@@ -306,7 +315,7 @@ class LoadTask(CheckedTask):
         return not (sources and all(map(new_rows.is_staged, sources)))
 
     def _compute(self) -> None:
-        self._follows, self._loads = None, {}
+        self._follows, self._loads, self._source_key = None, {}, []
         super()._compute()
         for table in self._tables():
             if table.key not in self._loads:

@@ -9,9 +9,9 @@ from etl.core import duck, parquet_types
 from etl.core.errors import EtlError
 from etl.sources import tables
 from etl.sources.tables import parquet
-from etl.sources.tables.columns import OWN, Declaration, declared
+from etl.sources.tables.columns import OWN, Declaration, declared, key
 from etl.stage.rows import Rows, new_file
-from etl.storage.batches import Batch
+from etl.storage.batches import Batch, Batches
 from etl.storage.files import File
 from etl.storage.raw import Raw
 from etl.warehouse.declared import NewRows
@@ -24,6 +24,20 @@ def is_staged(target: Any) -> bool:
     """Whether it is a Parquet file that a task has made, and so has its names and types."""
     is_ours = isinstance(target, File) and not isinstance(target, Raw)
     return is_ours and target.location.suffix == ".parquet"
+
+
+def source_key(sources: Sequence[Batches], columns: Declaration) -> list[str]:
+    """The key of the sources' last batches, under the names that its columns have in the table."""
+    keys = {last.key for source in sources if (last := source.last())}
+    if len(keys) > 1:
+        listed = " and ".join(sorted(f"({', '.join(names)})" for names in keys))
+        raise EtlError(f"The load's sources have the keys {listed}. Give it its own primary_key.")
+    renamed = {
+        key(alias): name
+        for name, column in declared(columns).items()
+        for alias in (name, *column.aliases)
+    }
+    return [renamed.get(key(name), tables.snake_case(name)) for names in keys for name in names]
 
 
 def of_files(

@@ -1,0 +1,186 @@
+"""Finds what has changed in a source with a key, so that only that is stored.
+
+The ledger lists each key that the batches hold, with a hash of its last row. It is one Parquet
+file in state/, made from the batches alone and named after the last batch that it covers. So no
+kill can leave it wrong, and it may be deleted at any time. All rows here are DuckDB SELECTs.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from etl.core import duck
+from etl.core.digests import digest
+from etl.core.settings import data_dir
+from etl.sources.tables.columns import DELETED
+from etl.storage import disk
+from etl.storage.batches import Batch, Batches
+
+FORMAT = 1
+
+
+def parquet_rows(batch: Batch) -> str:
+    return f"SELECT * FROM {duck.parquet(batch.path)}"
+
+
+class Changes:
+    """Compares rows just read with the `batches`. Make a new one after adding a batch.
+
+    No two rows of one read may have the same key. For batches that are not Parquet, `read` gives
+    a batch's rows with the columns that they had when they were compared.
+    """
+
+    def __init__(
+        self,
+        db: duck.Connection,
+        batches: Batches,
+        key: Sequence[str],
+        read: Callable[[Batch], str] = parquet_rows,
+    ) -> None:
+        self._db, self._batches, self._key, self._read = db, batches, tuple(key), read
+        self._slots = [f"_key{nth}" for nth in range(len(key))]
+        self._keys = ", ".join(self._slots)
+
+    @property
+    def is_first(self) -> bool:
+        """Whether there is no batch with this key to compare with, so that all must be read."""
+        last = self._batches.last()
+        return last is None or last.key != self._key
+
+    def count(self) -> int:
+        """How many rows the source had, as far as the batches know."""
+        return self._count(self._ledger)
+
+    def changed(self, rows: str) -> str:
+        """Those of `rows` that are new, or differ from the last that was stored for their key."""
+        same = " AND ".join(f"r.{s} IS NOT DISTINCT FROM l.{s}" for s in [*self._slots, "_hash"])
+        return f"""
+            SELECT * EXCLUDE ({self._keys}, _hash)
+            FROM (SELECT *, {self._key_as_text}, {self._hash(rows)} AS _hash FROM ({rows})) r
+            ANTI JOIN ({self._ledger}) l ON {same}"""
+
+    def unknown(self, rows: str) -> str:
+        """Those of `rows` whose key the batches lack."""
+        return f"""
+            SELECT * EXCLUDE ({self._keys}) FROM (SELECT *, {self._key_as_text} FROM ({rows}))
+            ANTI JOIN ({self._ledger}) USING ({self._keys})"""
+
+    def deleted(self, present: str) -> str:
+        """A row with its key and `_deleted` for each known key that is not among `present`."""
+        relation = self._db.sql(f"SELECT {', '.join(map(duck.name, self._key))} FROM ({present})")
+        typed = (
+            f"{slot}::{kind} AS {duck.name(name)}"
+            for slot, name, kind in zip(self._slots, self._key, relation.types, strict=True)
+        )
+        return f"""
+            SELECT {", ".join(typed)}, true AS {DELETED} FROM ({self._ledger})
+            ANTI JOIN (SELECT {self._key_as_text} FROM ({present})) USING ({self._keys})
+            WHERE {" AND ".join(f"{slot} IS NOT NULL" for slot in self._slots)}"""
+
+    def store(self, rows: str, cursor: dict[str, Any], present: str | None = None) -> Batch | None:
+        """Add a Parquet batch of the changed `rows` and the deletions, if there are any.
+
+        `present` has every key that the source holds: `rows` itself after a complete read, or None
+        if they are not known. The first read must be complete, and is stored whole.
+        """
+        is_first = self.is_first
+        if not is_first:
+            rows = self.changed(rows)
+            if present:
+                rows = f"({rows}) UNION ALL BY NAME ({self.deleted(present)})"
+        draft = duck.literal(str(self._batches.draft))
+        options = "FORMAT parquet, ROW_GROUP_SIZE 30000, USE_TMP_FILE false"
+        [(count,)] = self._db.execute(f"COPY ({rows}) TO {draft} ({options})").fetchall()
+        if not (count or is_first):
+            self._batches.draft.unlink()
+            return None
+        return self._batches.add(cursor, complete=is_first, key=self._key)
+
+    # The ledger
+
+    @functools.cached_property
+    def _ledger(self) -> str:
+        last = self._batches.last()
+        if last is None or self.is_first:
+            blank = "".join(f"NULL::TEXT AS {slot}, " for slot in self._slots)
+            return f"SELECT {blank}0::UBIGINT AS _hash WHERE false"
+        path = self._path(last)
+        if not self._is_readable(path):
+            self._write(self._entries_up_to(last), path)
+        return f"SELECT * FROM {duck.parquet(path)}"
+
+    def _path(self, batch: Batch) -> Path:
+        folder = data_dir() / "state/ledgers" / digest(self._batches.key)
+        return folder / f"{digest([FORMAT, batch.digest])}.parquet"
+
+    def _is_readable(self, path: Path) -> bool:
+        import duckdb
+
+        try:
+            return path.exists() and self._count(f"FROM {duck.parquet(path)}") >= 0
+        except duckdb.Error:
+            return False
+
+    def _entries_up_to(self, last: Batch) -> str:
+        """Those of the newest ledger or complete batch, with the batches after it applied."""
+        start, later = last, []
+        while not (has_ledger := self._is_readable(self._path(start))):
+            if start.complete or start.number == 1:
+                break
+            if (earlier := self._batches[start.number - 1]).key != self._key:
+                break
+            later.append(start)
+            start = earlier
+        kept = f"SELECT {self._keys}, _hash FROM"
+        if has_ledger:
+            entries = f"{kept} {duck.parquet(self._path(start))}"
+        else:
+            entries = f"{kept} ({self._entries(start)}) WHERE NOT _is_gone"
+        if not later:
+            return entries
+        self._db.execute(
+            "CREATE OR REPLACE TEMP TABLE later_entries AS " + self._entries(later.pop())
+        )
+        # One at a time: a union of thousands of batches would be too deep a query.
+        for batch in later:
+            self._db.execute(f"INSERT INTO later_entries {self._entries(batch)}")
+        return f"""
+            FROM ({entries}) ANTI JOIN later_entries USING ({self._keys})
+            UNION ALL
+            {kept} later_entries
+            QUALIFY _batch = max(_batch) OVER (PARTITION BY {self._keys}) AND NOT _is_gone"""
+
+    def _entries(self, batch: Batch) -> str:
+        rows = self._read(batch)
+        is_gone = f"{DELETED} IS TRUE" if DELETED in self._db.sql(rows).columns else "false"
+        return f"""
+            SELECT {self._key_as_text}, {self._hash(rows)} AS _hash, {is_gone} AS _is_gone,
+                   {batch.number} AS _batch
+            FROM ({rows})"""
+
+    def _write(self, entries: str, path: Path) -> None:
+        disk.make_folder(path.parent)
+        draft = disk.draft_of(path)
+        target = f"{duck.literal(str(draft))} (FORMAT parquet, USE_TMP_FILE false)"
+        self._db.execute(f"COPY ({entries}) TO {target}")
+        disk.flush(draft)
+        draft.replace(path)
+        for older in set(path.parent.iterdir()) - {path}:
+            older.unlink()
+
+    @property
+    def _key_as_text(self) -> str:
+        """So that a key is still found when its type has widened."""
+        pairs = zip(self._key, self._slots, strict=True)
+        return ", ".join(f"{duck.name(name)}::TEXT AS {slot}" for name, slot in pairs)
+
+    def _hash(self, rows: str) -> str:
+        """The order of the columns, and any that are NULL, make no difference to it."""
+        names = sorted(set(self._db.sql(rows).columns) - {DELETED})
+        values = (f"{duck.literal(f'{name}=')} || {duck.name(name)}::TEXT" for name in names)
+        # DuckDB's own hash() is quicker, but some small edits leave it the same.
+        return f"(md5_number(concat_ws(chr(0), {', '.join(values)})) >> 64)::UBIGINT"
+
+    def _count(self, rows: str) -> int:
+        return int(self._db.execute(f"SELECT count(*) FROM ({rows})").fetchall()[0][0])
