@@ -7,7 +7,14 @@ from collections.abc import Callable
 from etl.logs import folders
 from etl.logs.fetches import FetchLog, ListLogs
 from etl.logs.settings import LogSettings
-from etl.logs.tasks import DayErrors, ErrorReport, LoadErrorGroups, LoadErrors, SendErrorAlert
+from etl.logs.tasks import (
+    DayErrors,
+    ErrorReport,
+    LoadErrorGroups,
+    LoadErrors,
+    SendErrorAlert,
+    UnreadLines,
+)
 
 __all__ = [
     "DayErrors",
@@ -17,6 +24,7 @@ __all__ = [
     "LoadErrorGroups",
     "LoadErrors",
     "SendErrorAlert",
+    "UnreadLines",
     "probes",
 ]
 

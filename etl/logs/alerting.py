@@ -5,29 +5,23 @@ What was sent is kept as batches in the raw layer, where no rebuild of a table t
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import date
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import etl
 from etl import alerts, duck
-from etl.logs import grouping, reports
+from etl.logs import grouping, regrouping, reports
+from etl.logs.regrouping import Group
 from etl.stage import write_csv
 
-FORMAT = 1
+FORMAT = 2
 # Mail servers refuse large messages, and an alert that can never be delivered is no alert.
 MAX_ATTACHMENT_BYTES = 5_000_000
 _GROUPS_LISTED = 20
 # A destination is its position in `alerts.urls`, or this.
 _TERMINAL = 0
-
-
-class Group(NamedTuple):
-    day: str
-    fingerprint: str
-    # One of its events, by which it is known if a change of parser gives it another fingerprint.
-    event_id: str
 
 
 class Message(NamedTuple):
@@ -40,19 +34,47 @@ def sent_messages() -> etl.Batches:
     return etl.Batches("raw/logs/alerts", ".txt", FORMAT)
 
 
-def reached(threshold: int, day: date | None) -> list[Group]:
-    query = f'SELECT "day", fingerprint, event_id FROM {reports.GROUPS} WHERE occurrence >= $least'
-    rows = etl.Warehouse.of("logs").query(query, {"least": threshold}).to_pylist()
-    groups = (Group(*map(str, row.values())) for row in rows if day in (None, row["day"]))
-    return sorted(groups)
+def reached(threshold: int, day: date | None) -> dict[Group, int]:
+    """The groups that have reached the threshold, each with the number of its errors."""
+    columns = '"day", fingerprint, event_id, occurrence'
+    query = f"SELECT {columns} FROM {reports.GROUPS} WHERE occurrence >= {threshold:d}"
+    rows = etl.Warehouse.of("logs").query(query).to_pylist()
+    return {
+        Group(*(str(row[name]) for name in Group._fields)): row["occurrence"]
+        for row in rows
+        if day in (None, row["day"])
+    }
 
 
-def send(groups: list[Group], sent: etl.Batches, compose: Callable[[list[Group]], Message]) -> None:
+def pass_over_old(
+    groups: Iterable[Group],
+    judged: Mapping[str, int],
+    today: date,
+    sent: etl.Batches,
+    scratch: Path,
+) -> None:
+    """After a change of parsing, note what was announced or judged under the earlier one."""
+    told = [group for message in sent.after() for group in message.cursor["groups"]]
+    renamed = regrouping.present_names(told, scratch) if told else {}
+    moved = {id_: renamed[id_] for *old, id_ in told if renamed.get(id_, (*old,)) != (*old,)}
+    known = {(day, fingerprint) for day, fingerprint, _ in told} | {*renamed.values()}
+    old = regrouping.old_groups([g for g in groups if g[:2] not in known], judged, today, scratch)
+    if old or moved:
+        sent.draft.write_text("The parsing has changed. Nothing was sent.\n", encoding="utf-8")
+        sent.add({"marks": [], "left_out": [], "groups": [], "old": old, "renamed": moved})
+
+
+def send(
+    reached: Mapping[Group, int], sent: etl.Batches, compose: Callable[[list[Group]], Message]
+) -> None:
     """One message to each destination that has not heard of some of these groups."""
     # A URL without its secrets still tells a destination that has moved in the list.
     marks = [etl.digest(service.url(privacy=True))[:16] for service in alerts.destinations()]
     destinations = list(range(1, len(marks) + 1)) or [_TERMINAL]
     earlier = sent.after()
+    # An old group becomes news with its next error.
+    old = {(*group,) for message in earlier for group in message.cursor.get("old", [])}
+    groups = sorted(group for group, count in reached.items() if (*group[:2], count) not in old)
     waiting: dict[tuple[Group, ...], list[int]] = defaultdict(list)
     for destination in destinations:
         told = set(_told(destination, marks, earlier))
@@ -78,6 +100,7 @@ def _told(
     destination: int, marks: list[str], messages: list[etl.Batch]
 ) -> Iterator[tuple[str, str]]:
     """A destination that is added later is not told what the others have heard already."""
+    renamed = [message.cursor["renamed"] for message in messages if "renamed" in message.cursor]
     for message in messages:
         record = message.cursor
         then = record["marks"]
@@ -86,6 +109,7 @@ def _told(
         ):
             for day, fingerprint, event_id in record["groups"]:
                 yield from [(day, fingerprint), (day, event_id)]
+                yield from ((*names[event_id],) for names in renamed if event_id in names)
 
 
 def _position(destination: int, now: list[str], then: list[str]) -> int:
@@ -104,15 +128,16 @@ def _deliver(message: Message, destination: int) -> None:
 
 
 def compose(
-    groups: list[Group], threshold: int, logs_query: str, stats_query: str, scratch: Path
+    groups: list[Group], threshold: int, sql: Callable[[str], str], scratch: Path
 ) -> Message:
     """The summary, with the reports of the groups' days. No part has a session id."""
     days = sorted({date.fromisoformat(group.day) for group in groups})
     views = reports.of_days(days, scratch)
-    views["events"] = _without_sessions(views["events"])
     with duck.connect(scratch) as db:
-        stats = db.sql(reports.select(stats_query, views)).to_arrow_table()
-    events = f"SELECT * EXCLUDE (session_id) FROM ({reports.select(logs_query, views)})"
+        masked = _without_sessions(views["events"], sql("without_sessions.sql"), scratch)
+        views["events"] = masked.stored(db, scratch).sql
+        stats = db.sql(reports.select(sql("error_stats.sql"), views)).to_arrow_table()
+    events = f"SELECT * EXCLUDE (session_id) FROM ({reports.select(sql('error_logs.sql'), views)})"
     files = {scratch / "error_logs.csv": events, scratch / "error_stats.csv": stats}
     if not alerts.AlertSettings.load().urls:
         files = {}
@@ -142,9 +167,15 @@ def _summary(rows: list[dict[str, Any]]) -> Iterator[str]:
         yield f"... and {len(rows) - _GROUPS_LISTED:,} more, in error_stats.csv."
 
 
-def _without_sessions(events: str) -> str:
-    """A message may quote its event's session id, or label another."""
+def _without_sessions(events: str, query: str, scratch: Path) -> etl.Rows:
+    """A message may quote its event's session id, or another's, with a label or without."""
     error = "coalesce(replace(error, session_id, '***'), error)"
     for pattern in grouping.SESSIONS:
         error = f"regexp_replace({error}, {duck.literal(pattern)}, '\\1***', 'g')"
-    return f"SELECT * REPLACE ({error} AS error) FROM ({events})"
+    known = f"SELECT DISTINCT session_id FROM {reports.ERRORS} WHERE session_id IS NOT NULL"
+    sessions = etl.Rows.arrow(etl.Warehouse.of("logs").query(known), scratch)
+    return etl.Rows.of(
+        query,
+        events=etl.Rows(f"SELECT * REPLACE ({error} AS error) FROM ({events})"),
+        sessions=etl.Rows(f"SELECT session_id::VARCHAR AS session_id FROM {sessions.subquery}"),
+    )

@@ -70,14 +70,15 @@ class FetchLog(_SourceFetch):
         listing = folders.Listing(**self.requires().output().read_json())
         files = listing.files_of(self.place, self.name)
         with folders.reach(self.requires().origin, settings.ssh) as machine:
-            elsewhere = moves.Namesakes(machine, self.place, self.name, self.scratch)
+            is_new = not self.output().count()
+            relatives = moves.Relatives(machine, self.place, self.name, is_new, self.scratch)
             follower = rotation.Follower(
                 self.output(),
                 self.place,
                 self.name,
                 self.scratch,
                 self.progress,
-                elsewhere.origin_of,
+                relatives.origin_of,
             )
             with follower.remembering():
                 faults = follower.follow(files, machine.opener(self.place))

@@ -1,49 +1,62 @@
-"""Recognises a file that has moved here from another folder, so that it is not counted again."""
+"""Sees, while it still can be seen, that a new file is another log's: moved, copied or trimmed.
+
+`copies` then counts their common bytes once, even if they are only a line.
+"""
 
 import contextlib
 import functools
-from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from etl.logs import content, names, streams
+import etl
+from etl.logs import content, names, rotation, streams, trimming
 from etl.logs.content import Content
 from etl.logs.folders import Folders
-from etl.logs.rotation import Follower, continues
 from etl.logs.streams import Stream
+
+# A search for a trimmed copy reads a whole stream, so it keeps to those that grew last.
+_MOST_SEARCHED = 5
 
 
 @dataclass
-class Namesakes:
-    """The logs of one name in the other folders of a machine."""
+class Relatives:
+    """The logs of one name in a machine's other folders, and a new log's older neighbours."""
 
     machine: Folders
     place: str
     log: str
+    is_new: bool
     scratch: Path
 
-    def origin_of(self, text: Content) -> str:
-        """The identity of a stream that `text` continues and that has left its folder, or ""."""
-        matches: dict[str, list[Stream]] = defaultdict(list)
-        for identity, stream in self._streams:
-            if continues(text, stream):
-                matches[identity].append(stream)
-        # While the original is there too, this is a log of its own that happens to be alike.
-        gone = (identity for identity, seen in matches.items() if not any(map(self._stays, seen)))
-        return next(gone, "")
+    def origin_of(self, text: Content) -> tuple[str, Content]:
+        """The identity of the stream that `text` comes from or "", and `text` with its start."""
+        for batches, stream in self._streams:
+            if trimming.agrees(batches, stream, text) and self._is_no_twin(stream):
+                return stream.identity(batches), text
+        for batches, stream in self._streams[:_MOST_SEARCHED] if self.is_new else ():
+            if cut := trimming.find_cut(batches, stream, text, least_lines=2):
+                return stream.identity(batches), trimming.restored(batches, stream, cut, text)
+        return "", text
+
+    def _is_no_twin(self, stream: Stream) -> bool:
+        """Two programs may write the same line at the same time, each in a folder of its own."""
+        return stream.place == self.place or not self._stays(stream)
 
     @functools.cached_property
-    def _streams(self) -> list[tuple[str, Stream]]:
-        found = []
-        for batches in streams.every_log():
-            other = (last := batches.last()) and Stream.after(last)
-            if other and other.log == self.log and self._is_beside(other.place):
-                held = Follower(batches, other.place, other.log, self.scratch).streams.values()
-                found += [(stream.identity(batches), stream) for stream in held]
-        return found
+    def _streams(self) -> list[tuple[etl.Batches, Stream]]:
+        """Those that grew last come first."""
+        found = [
+            (batches, stream)
+            for batches in streams.every_log()
+            if (last := batches.last()) and self._is_relative(batches, Stream.after(last))
+            for stream in rotation.streams_of(batches)
+        ]
+        return sorted(found, key=lambda pair: pair[1].modified, reverse=True)
 
-    def _is_beside(self, place: str) -> bool:
-        return place != self.place and place.startswith(f"{self.machine.host}/")
+    def _is_relative(self, batches: etl.Batches, other: Stream) -> bool:
+        if other.place == self.place:
+            return self.is_new and other.log != self.log and batches[1].added_at < etl.started()
+        return other.log == self.log and other.place.startswith(f"{self.machine.host}/")
 
     def _stays(self, stream: Stream) -> bool:
         (scratch := self.scratch / "namesake").mkdir(exist_ok=True)
@@ -54,7 +67,7 @@ class Namesakes:
                     if names.COMPRESSED.search(name):
                         file, _ = stack.enter_context(content.unpacked(file, name, scratch))
                     file = stack.enter_context(content.in_utf8(file, scratch))
-                    if continues(content.past_hole(file, ()), stream):
+                    if trimming.continues(content.past_hole(file, ()), stream):
                         return True
         except (FileNotFoundError, NotADirectoryError):
             return False

@@ -1,6 +1,6 @@
 """The Errors page."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import altair as alt
 import pandas as pd
@@ -25,12 +25,20 @@ _SAMPLES = f"""
 
 def _read(tables: Tables) -> Frames:
     """The last days that have errors, and for each large group an event of its latest day."""
-    newest = tables.query("log_error_groups", 'SELECT max("day") AS "day" FROM log_error_groups')
+    # A server whose clock is wrong may date its errors, and its files, years ahead.
+    tomorrow = datetime.now(UTC).date() + timedelta(1)
+    newest = tables.query(
+        "log_error_groups",
+        'SELECT max("day") AS "day" FROM log_error_groups WHERE "day" <= $end',
+        end=tomorrow,
+    )
     if newest.dropna().empty:
         return {"days": pd.DataFrame()}
     days = tables.query(
         "log_error_groups",
-        'SELECT * FROM log_error_groups WHERE "day" > $start ORDER BY "day", fingerprint',
+        'SELECT * FROM log_error_groups WHERE "day" > $start AND "day" <= $end '
+        'ORDER BY "day", fingerprint',
+        end=tomorrow,
         start=newest["day"][0].date() - timedelta(DAYS),
     )
     groups = days.groupby("fingerprint", as_index=False).agg(

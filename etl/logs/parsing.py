@@ -1,140 +1,129 @@
 """Turns batches into the changes that they make to `log_errors`."""
 
 import itertools
+import json
+import uuid
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 import etl
+from etl import duck
 from etl.logs import streams
-from etl.logs.events import MAX_EVENT_BYTES, Event, Parser, Scanner
-from etl.logs.settings import LogSettings
-from etl.logs.streams import Stream
+from etl.logs.assembly import FileDates
+from etl.logs.copies import Copies, Part
+from etl.logs.drafts import Event
+from etl.logs.events import MAX_EVENT_BYTES, Scanner
+from etl.logs.parser import Parser
+from etl.logs.unread import Tally
 
-# How far back to look for the start of the event that was open: nearly always, then certainly.
+# How far back to read for the events that were open: nearly always enough, then certainly.
 _LOOK_BACK = (1 << 16, 2 * MAX_EVENT_BYTES + 2)
-_GROUP_BYTES = 8 << 20
-
-_Run = tuple[etl.Batches, list[etl.Batch]]
+_TYPES = {"occurred_at": "TIMESTAMP", "day": "DATE", "_deleted": "BOOLEAN"}
+_TYPES |= {"line": "BIGINT", "checksum": "BIGINT"}
+_NAMES = (
+    "event_id occurred_at day source log filename line level app module session_id "
+    "error exception trace fingerprint checksum _file _deleted"
+)
+_COLUMNS = [(name, _TYPES.get(name, "VARCHAR")) for name in _NAMES.split()]
 
 
 def changes(
     batches: Sequence[etl.Batch],
-    settings: LogSettings,
+    parser: Parser,
+    tally: Tally,
     scratch: Path,
     progress: Callable[[float, float], None],
 ) -> etl.Rows:
     """The errors in these batches, after a deletion of each open one that they may change."""
-    import pyarrow.parquet
-
-    parser, path = Parser(settings), scratch / f"errors-{len(batches)}.parquet"
     logs = {log.location.resolve(): log for log in streams.every_log()}
-    pending = [(log, [b for b in batches if b.path.parent == at]) for at, log in logs.items()]
-    done, undated = itertools.count(1), 0
-    with pyarrow.parquet.ParquetWriter(path, _schema()) as file:
-        for log, run in _longest(pending):
-            stream = Stream.after(run[0])
-            scanner = _resume(parser, log, stream)
-            origin = stream.identity(log), stream, run[-1]
-            if reopened := scanner.open_events():
-                file.write_table(_table(*origin, reopened, deleted=True))
-            for events in _in_groups(
-                _scan(scanner, run, lambda: progress(next(done), len(batches)))
-            ):
-                undated += sum(event.occurred_at is None for event in events)
-                file.write_table(_table(*origin, events))
-    if undated:
-        etl.log.warning(
-            "%d errors have a time that cannot be read. They are in log_errors with no day, "
-            "and in no report. See logs.time_formats.",
-            undated,
-        )
-    return etl.Rows.parquet(path)
+    parts = [Part(logs[batch.path.parent], batch) for batch in batches]
+    for part in parts:
+        if part.batch.number == 1:
+            tally.logs.pop(part.log.key, None)
+    copies, done = Copies(list(logs.values())), itertools.count(1)
+    # Through JSON, since Arrow would import pandas to take Python's values.
+    path = scratch / f"{uuid.uuid4().hex}.jsonl"
+    with path.open("w", encoding="utf-8", errors="replace") as file:
+        for run in _runs(parts, copies):
+            scanner = _resume(parser, run[0])
+            file.writelines(_rows(scanner.open_events(), run[-1], copies, are_deleted=True))
+            found = _scan(scanner, run, copies, tally, lambda: progress(next(done), len(parts)))
+            file.writelines(_rows(found, run[-1], copies))
+    fields = (f"CAST(row[{n}] AS {kind}) AS {name}" for n, (name, kind) in enumerate(_COLUMNS, 1))
+    return etl.Rows(
+        f"SELECT {', '.join(fields)} FROM read_json({duck.literal(str(path))}, "
+        "format = 'newline_delimited', records = false, columns = {row: 'VARCHAR[]'})"
+    )
+
+
+def _runs(parts: list[Part], copies: Copies) -> Iterator[list[Part]]:
+    """Batches of one stream that follow each other, without those that only repeat another log."""
+    by_stream = defaultdict(list)
+    for part in parts:
+        by_stream[part.identity].append(part)
+    for own in by_stream.values():
+        for is_new, run in itertools.groupby(own, lambda p: copies.shared(p) < p.stream.length):
+            if is_new:
+                yield list(run)
 
 
 def _scan(
-    scanner: Scanner, batches: list[etl.Batch], tick: Callable[[], None]
-) -> Iterator[list[Event]]:
-    for batch in batches:
-        yield from map(list, streams.in_background(scanner.feed, streams.blocks_of(batch)))
+    scanner: Scanner, run: list[Part], copies: Copies, tally: Tally, tick: Callable[[], None]
+) -> Iterator[Event]:
+    for part in run:
+        scanner.dates, shared = _dates(part), copies.shared(part)
+        for events in streams.in_background(scanner.feed, streams.blocks_of(part.batch)):
+            yield from events
+            own = (line for line in scanner.take_unread() if line.offset >= shared)
+            tally.add(part.log.key, part.stream, own)
         tick()
-    yield scanner.open_events()
+    last, unread = scanner.open_end()
+    tally.set_open_end(part.log.key, part.stream, (u for u in unread if u.offset >= shared))
+    yield from last
 
 
-def _resume(parser: Parser, log: etl.Batches, stream: Stream) -> Scanner:
+def _dates(part: Part) -> FileDates:
+    fetched, modified = part.batch.added_at, part.stream.modified
+    return FileDates(datetime.fromtimestamp(modified, UTC) if modified else fetched, fetched)
+
+
+def _resume(parser: Parser, part: Part) -> Scanner:
     """A scanner as it was after the stream's earlier batches, made from their last bytes."""
+    stream = part.stream
     for reach in _LOOK_BACK:
         start = max(stream.start - reach, 0)
-        earlier = streams.stored(log, stream, start, stream.start)
+        earlier = streams.stored(part.log, stream, start, stream.start) if stream.start else b""
         line = stream.start_line - earlier.count(b"\n") + 1
-        scanner = Scanner(parser, start, line, mid_line=start > 0)
-        scanner.feed(earlier)
+        scanner = Scanner(parser, start, line, mid_line=start > 0, encoding=stream.encoding)
+        scanner.dates = _dates(part)
+        for _ in scanner.feed(earlier):
+            pass
         if scanner.found_start or not start:
             break
+    scanner.take_unread()
     return scanner
 
 
-def _stream(batch: etl.Batch) -> int:
-    return Stream.after(batch).number
-
-
-def _longest(pending: Sequence[_Run]) -> list[_Run]:
-    """The batches of each stream. Of a file that is in several logs, as it moved, the most."""
-    runs = [
-        (log, list(run))
-        for log, batches in pending
-        for _, run in itertools.groupby(sorted(batches, key=_stream), key=_stream)
-    ]
-    runs.sort(key=lambda run: (Stream.after(run[1][-1]).length, run[1][-1].added_at))
-    return list({Stream.after(run[0]).identity(log): (log, run) for log, run in runs}.values())
-
-
-def _in_groups(found: Iterator[list[Event]]) -> Iterator[list[Event]]:
-    group: list[Event] = []
-    size = 0
-    for events in found:
-        group += events
-        size += sum(500 + len(event.error) + len(event.trace or "") for event in events)
-        if size > _GROUP_BYTES:
-            yield group
-            group, size = [], 0
-    if group:
-        yield group
-
-
-def _schema() -> Any:
-    import pyarrow
-
-    other = {"occurred_at": "timestamp[us]", "day": "date32", "line": "int64", "checksum": "int64"}
-    other["_deleted"] = "bool"
-    columns = (
-        "event_id occurred_at day source log filename line level app module session_id "
-        "error exception trace fingerprint checksum _file _deleted"
-    )
-    return pyarrow.schema((name, other.get(name, "string")) for name in columns.split())
-
-
-def _table(
-    identity: str, stream: Stream, batch: etl.Batch, events: list[Event], *, deleted: bool = False
-) -> Any:
-    import pyarrow
-
-    columns: dict[str, Any] = dict(zip(Event._fields, zip(*events, strict=True), strict=True))
-    origin = {"source": stream.place, "log": stream.log, "filename": stream.filename}
-    columns |= {
-        name: [text.encode(errors="replace").decode()] * len(events)
-        for name, text in origin.items()
-    }
-    columns["_file"], columns["_deleted"] = [batch.path.name] * len(events), [deleted] * len(events)
-    columns["event_id"] = [f"{identity}-{offset}" for offset in columns.pop("offset")]
-    columns["day"] = [time and time.date() for time in columns["occurred_at"]]
-    # Covers all that a report shows, so that a day's sum says whether its reports are current.
-    columns["checksum"] = [
-        zlib.crc32(
-            f"{event_id} {e.occurred_at} {e.level} {e.app} {e.module} {e.session_id}"
-            f"{e.error} {e.fingerprint}".encode()
-        )
-        for event_id, e in zip(columns["event_id"], events, strict=True)
-    ]
-    return pyarrow.table(columns, schema=_schema())
+def _rows(
+    events: Iterable[Event], part: Part, copies: Copies, *, are_deleted: bool = False
+) -> Iterator[str]:
+    """A line of JSON for each, with the values of `_COLUMNS`."""
+    encode = json.JSONEncoder(ensure_ascii=False).encode
+    is_alone, batch = copies.is_alone(part), part.batch.path.name
+    for e in events:
+        # An error keeps the id and the source that it has in the log that had it first.
+        owner = part if is_alone else copies.owner(part, e.offset)
+        event_id, stream = f"{owner.identity}-{e.offset}", owner.stream
+        time = e.occurred_at and str(e.occurred_at)
+        # Covers all that a report shows, so that a day's sum says whether its reports are current.
+        shown = f"{event_id} {time} {e.level} {e.app} {e.module} {e.session_id}{e.error}"
+        checksum = zlib.crc32(f"{shown} {e.fingerprint}".encode())
+        row = (
+            event_id, time, time and time[:10], stream.place, stream.log, stream.filename, e.line,
+            e.level, e.app, e.module, e.session_id, e.error, e.exception, e.trace, e.fingerprint,
+            checksum, batch, are_deleted,
+        )  # fmt: skip
+        yield encode(row) + "\n"

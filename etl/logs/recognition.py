@@ -1,28 +1,30 @@
 """Makes sure that a log's layout is known, so that an unread log never passes for a clean one."""
 
+import itertools
 import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
 
 import etl
-from etl.logs import events, grouping, streams
-from etl.logs.layouts import ERROR_LEVELS, LEVELS, read_record
+from etl.logs import envelopes, grouping, streams, traces
+from etl.logs.levels import ERROR_LEVELS, LEVELS
+from etl.logs.parser import Parser
 from etl.logs.rotation import Follower
 from etl.logs.settings import LogSettings
 from etl.logs.streams import Stream
 
 _SAMPLE, _LARGE_SAMPLE = 1 << 16, 1 << 24
-_HEADERS_TRIED = 1000
+_LINES_TRIED = 10_000
 _ONLY_CR = "\r"
-_LOOKS_LIKE_AN_ERROR = re.compile(
-    rf"^(?=\S.{{0,60}}\d\d:\d\d:\d\d).{{0,120}}\b(?:{'|'.join(ERROR_LEVELS)})\b.*", re.MULTILINE
-)
 # Python's and logback's defaults.
 _UNDATED = re.compile(rf"(?:{'|'.join(LEVELS)}):|\[?\d\d:\d\d:\d\d")
 _REST_OF_TRACE = re.compile(r'^(?:\t?at [\w$.]++\(| {0,2}File ")', re.MULTILINE)
+_UNINDENTED = re.compile(r"^ {0,3}\S.*", re.MULTILINE)
 
 
 def unknown_layouts(follower: Follower, batches: etl.Batches, settings: LogSettings) -> list[str]:
     """A message for each file that holds text from which no event can be read."""
-    parser, parsing = events.Parser(settings), etl.digest(settings.parsing())
+    parser, parsing = Parser(settings), etl.digest(settings.parsing())
     faults = []
     for name, seen in follower.seen.items():
         if stream := follower.streams.get(seen.stream):
@@ -36,48 +38,53 @@ def unknown_layouts(follower: Follower, batches: etl.Batches, settings: LogSetti
                 # A rotation may fall in the middle of a trace.
                 follower.recognised and _REST_OF_TRACE.search(text)
             ):
-                faults.append(_explained(name, text))
+                faults.append(_explained(parser, name, text))
     return faults
 
 
-def _unread_text(parser: events.Parser, batches: etl.Batches, stream: Stream) -> str:
-    """Both ends are sampled, since a restart can bring another layout."""
-    end = stream.length
-    spans = dict.fromkeys([(0, min(end, _SAMPLE)), (max(end - _SAMPLE, 0), end)])
-    samples = [streams.stored(batches, stream, *span) for span in spans]
-    if b"\n" not in samples[0] and _has_event(parser, _after_first_cr(samples[0])):
+def _unread_text(parser: Parser, batches: etl.Batches, stream: Stream) -> str:
+    """Empty if the file can be read. Single lines that cannot are the load's to count."""
+
+    def sample(start: int, end: int) -> str:
+        return streams.stored(batches, stream, start, end).decode(
+            stream.encoding or parser.encoding, "replace"
+        )
+
+    opening = sample(0, _SAMPLE)
+    if "\n" not in opening and _has_event(parser, opening.partition("\r")[2].replace("\r", "\n")):
         return _ONLY_CR
+    opening = envelopes.cleaned(opening)
     # The first record of a JSON array shares its line with the bracket, and would be lost.
-    if samples[0].startswith(b'[{"'):
-        return events.decode(samples[0])
-    # Lines before a file's first event belong to none, and have no time to go by.
-    bounds, starts, _ = parser.find(samples[0])
-    if len(starts):
-        preamble = samples[0][: bounds[starts[0]]]
-        if unplaced := next(parser.errors(b"\n" + preamble, -1, 0), None):
-            return events.decode(preamble[unplaced.offset :])
-    eventless = [events.decode(sample) for sample in samples if not _has_event(parser, sample)]
-    for text in eventless:
-        # The first line of a sample may have lost its start.
-        if missed := _LOOKS_LIKE_AN_ERROR.search(text, text.find("\n") + 1):
-            return missed[0] + "\n"
+    if opening.startswith('[{"'):
+        return opening
+    for line in _lines(opening):
+        entry = parser.unwrap(line)
+        found = parser.headers(entry.text)
+        if entry.time or (found and found[0].time):
+            break
+        if found and found[0].level in ERROR_LEVELS:
+            return f"{line}\n"
     # A long banner, a huge line or a long trace may fill a sample.
-    if len(eventless) < len(samples) or _has_event(
-        parser, streams.stored(batches, stream, end - _LARGE_SAMPLE, end)
-    ):
+    ends = (sample(stream.length - size, stream.length) for size in (_SAMPLE, _LARGE_SAMPLE))
+    if any(_has_event(parser, text) for text in itertools.chain([opening], ends)):
         return ""
-    return eventless[0].lstrip()
+    # A program that dies as it starts writes nothing else.
+    first = opening.lstrip().partition("\n")[0]
+    return "" if traces.begins_traceback(first) or traces.begins_crash(first) else opening.lstrip()
 
 
-def _after_first_cr(sample: bytes) -> bytes:
-    return sample.partition(b"\r")[2].replace(b"\r", b"\n")
+def _lines(text: str) -> Iterator[str]:
+    found = itertools.islice(_UNINDENTED.finditer(text), _LINES_TRIED)
+    return (envelopes.cleaned(line[0]) for line in found)
 
 
-def _has_event(parser: events.Parser, sample: bytes) -> bool:
-    bounds, starts, _ = parser.find(sample)
-    for line in starts[:_HEADERS_TRIED]:
-        header = parser.header(events.decode(sample[bounds[line] : bounds[line + 1]]))
-        if header and parser.time(header):
+def _has_event(parser: Parser, text: str) -> bool:
+    """Whether it has a line with a level, and a time in that line or in the one before."""
+    now, time = datetime.now(UTC), ""
+    for entry in map(parser.unwrap, _lines(text)):
+        found = parser.headers(entry.text)
+        time = (found and found[0].time) or entry.time or (time if found else "")
+        if (entry.time or (found and found[0].level)) and parser.time(time, now):
             return True
     return False
 
@@ -87,14 +94,15 @@ def _is_begun(text: str) -> bool:
     return "\n" not in text and bool(re.fullmatch(r"[\d\[{](?:.{0,400}[^}])?", text))
 
 
-def _explained(name: str, text: str) -> str:
+def _explained(parser: Parser, name: str, text: str) -> str:
     if text == _ONLY_CR:
         return (
             f"The lines of {name} end in CR alone. Convert them to LF, or add it to logs.exclude."
         )
-    line = grouping.without_sessions(text.partition("\n")[0][:200])
-    record = read_record(text.partition("\n")[0])
-    if _UNDATED.match(line) or (record and not record.time):
+    first = text.partition("\n")[0]
+    line = grouping.without_sessions(first[:200])
+    found = parser.headers(parser.unwrap(first).text)
+    if _UNDATED.match(line) or (found and not found[0].time):
         return (
             f"The lines of {name} have no date, so its errors have no day:\n    {line}\n  Add one "
             "to the logger's format (%(asctime)s in Python, %d in logback and log4j), "
@@ -102,6 +110,7 @@ def _explained(name: str, text: str) -> str:
         )
     return (
         f"The layout of {name} is unknown: a date, a time and a level cannot be read from "
-        f"its lines, such as:\n    {line}\n  Describe it in logs.patterns and logs.time_formats "
-        "(docs/logs.md shows how), or add it to logs.exclude."
+        f"its lines, such as:\n    {line}\n  Describe it in logs.patterns, logs.levels and "
+        "logs.time_formats (docs/logs.md shows how), or add it to logs.exclude. "
+        f"It was read as {parser.encoding}: for another encoding, set logs.encoding."
     )

@@ -47,6 +47,10 @@ def of_days(days: Sequence[date], scratch: Path) -> dict[str, str]:
 
 
 def select(query: str, views: dict[str, str]) -> str:
-    """`query` over the views, marked if the data is invented."""
+    return labelled(duck.over(query, views))
+
+
+def labelled(query: str) -> str:
+    """With a column that says so, if the data is invented."""
     label = ", 'invented' AS data" if etl.Settings.load().invented else ""
-    return f"SELECT *{label} FROM ({duck.over(query, views)})"
+    return f"SELECT *{label} FROM ({query})"

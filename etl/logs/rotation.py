@@ -4,6 +4,7 @@ Names and offsets mean nothing after a rotation, so every file is matched by its
 stream that it continues, or is a copy of. A file that matches none begins a new stream.
 """
 
+import codecs
 import contextlib
 import errno
 import time
@@ -12,7 +13,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import etl
-from etl.logs import content, names, streams
+from etl.logs import content, names, streams, trimming
 from etl.logs.content import Content
 from etl.logs.folders import OpenFile, Stamp
 from etl.logs.streams import FORMAT, PROBE, Stream, mark
@@ -40,6 +41,8 @@ class Seen:
     stream: int = 0
     size: int = 0
     hole: int = 0
+    # The number of the stream's first bytes that the file no longer has.
+    cut: int = 0
     # Recognises an archive under a new name.
     signature: str = ""
     fault: str = ""
@@ -61,7 +64,7 @@ class Follower:
         log: str,
         scratch: Path,
         progress: Callable[[float, float, str], None] = lambda *_: None,
-        origin_of: Callable[[Content], str] = lambda _: "",
+        origin_of: Callable[[Content], tuple[str, Content]] = lambda text: ("", text),
     ) -> None:
         self._batches, self._place, self._log = batches, place, log
         self._scratch, self._progress, self._origin_of = scratch, progress, origin_of
@@ -131,17 +134,22 @@ class Follower:
 
     def _read(self, name: str, file: OpenFile, look: Seen) -> Seen:
         with content.in_utf8(file, self._scratch) as text:
-            return self._store(name, text, look)
+            is_utf8 = text is not file or file.read(0, 3) == codecs.BOM_UTF8
+            return self._store(name, text, look, "utf-8" if is_utf8 else "")
 
-    def _store(self, name: str, file: OpenFile, look: Seen) -> Seen:
+    def _store(self, name: str, file: OpenFile, look: Seen, encoding: str) -> Seen:
         ends = (end for old in self._before.values() for end in (old.hole, old.hole + old.size))
         text = content.past_hole(file, ends)
         look = replace(look, size=text.size, hole=text.hole)
         if not text.opening:
             return look
-        stream = self._stream_of(name, text) or Stream(
-            len(self.streams) + 1, self._place, self._log, name, origin=self._origin_of(text)
-        )
+        if not (stream := self._stream_of(name, text)):
+            stream, text = self._trimmed_stream(name, text)
+        if not stream:
+            origin, text = self._origin_of(text)
+            number = len(self.streams) + 1
+            stream = Stream(number, self._place, self._log, name, origin=origin, encoding=encoding)
+        look = replace(look, cut=text.size - look.size)
         if name == self._log:
             stream = replace(stream, inode=file.stamp.inode)
         while stream.length < text.size and (longer := self._extend(stream, text)):
@@ -158,21 +166,27 @@ class Follower:
 
         for stream in sorted(self.streams.values(), key=likelihood, reverse=True):
             moved_on = name == self._log and self._was_rotated(stream, text)
-            if not moved_on and self._agrees(stream, text):
+            if not moved_on and trimming.agrees(self._batches, stream, text):
                 return stream
         return None
 
-    def _agrees(self, stream: Stream, text: Content) -> bool:
-        if text.size >= stream.length:
-            return continues(text, stream)
-        head = text.opening
-        if len(head) == PROBE and mark(head) != stream.head:
-            return False
-        # A copy that was made before the stream's last bytes were read, or is still being made.
-        if text.size < PROBE and not head.startswith(stream.opening.encode("latin-1")[: text.size]):
-            return False
-        kept = streams.stored(self._batches, stream, text.size - PROBE, text.size)
-        return text.before(text.size) == kept
+    def _trimmed_stream(self, name: str, text: Content) -> tuple[Stream | None, Content]:
+        """A stream that the file holds the end of, and the file with its start put back."""
+        for number, cut in {(seen.stream, seen.cut) for seen in self._before.values() if seen.cut}:
+            if stream := self.streams.get(number):
+                whole = trimming.restored(self._batches, stream, cut, text)
+                if trimming.agrees(self._batches, stream, whole):
+                    return stream, whole
+        # A search reads a whole stream, so it keeps to those that were being written.
+        likely = [self._before[file].stream for file in (name, self._log) if file in self._before]
+        likely += sorted(self.streams, key=lambda number: self.streams[number].batch)[-1:]
+        taken = {seen.stream for seen in self.seen.values()}
+        for stream in filter(None, map(self.streams.get, dict.fromkeys(likely))):
+            # In a flood of one error, a rotation may fall between two equal lines.
+            least_lines = 2 if stream.number in taken else 1
+            if cut := trimming.find_cut(self._batches, stream, text, least_lines):
+                return stream, trimming.restored(self._batches, stream, cut, text)
+        return None, text
 
     def _was_rotated(self, stream: Stream, live: Content) -> bool:
         """Whether a rotated file holds the stream, and the live one only begins as it did.
@@ -215,6 +229,7 @@ class Follower:
             tail=mark(last),
             batch=self._batches.count() + 1,
             previous=stream.batch,
+            modified=text.file.stamp.modified,
         )
         self._batches.add(asdict(longer))
         self.streams[stream.number] = longer
@@ -258,13 +273,9 @@ class Follower:
                 )
 
 
-def continues(text: Content, stream: Stream) -> bool:
-    """Whether a file holds all of a stream, by its first and its last bytes."""
-    return (
-        text.size >= stream.length
-        and mark(text.opening[: stream.length]) == stream.head
-        and mark(text.before(stream.length)) == stream.tail
-    )
+def streams_of(log: etl.Batches) -> list[Stream]:
+    """Each stream of a log in the raw layer, as far as it has been stored."""
+    return list(Follower(log, "", "", Path()).streams.values())
 
 
 def _signature(archive: OpenFile) -> str:

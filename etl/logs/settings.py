@@ -7,8 +7,10 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator, Field
 
 import etl
-from etl.logs.layouts import ERROR_LEVELS, LEVELS
+from etl.logs.levels import ERROR_LEVELS, LEVELS
 from etl.sources.sftp import Address, SshOptions
+
+_ASCII = "10:00:05 ERROR [main]\n"
 
 
 def checked_source(source: str) -> str:
@@ -56,9 +58,29 @@ def _pattern(pattern: str) -> str:
 
 
 def _time_format(text: str) -> str:
-    if not re.search(r"%[Yycx]", text):
-        raise ValueError("should hold a year, as in %d.%m.%Y %H:%M:%S")
+    if not re.search(r"%[djcx]", text):
+        raise ValueError("should hold a day, as in %d.%m.%Y %H:%M:%S")
     return text
+
+
+def _level(word: str) -> str:
+    if word.upper() not in LEVELS:
+        raise ValueError("should be a level, such as ERROR or INFO")
+    return LEVELS[word.upper()]
+
+
+def _encoding(name: str) -> str:
+    """Lines are found as bytes, before they are decoded."""
+    try:
+        keeps_ascii = _ASCII.encode().decode(name) == _ASCII
+    except (LookupError, ValueError):
+        keeps_ascii = False
+    if not keeps_ascii:
+        raise ValueError(
+            "should be an encoding that keeps ASCII as it is, such as cp1252 or shift_jis. "
+            "UTF-16 is known by its byte order mark, and needs no setting"
+        )
+    return name
 
 
 class LogSettings(etl.PipelineSettings):
@@ -72,8 +94,12 @@ class LogSettings(etl.PipelineSettings):
     exception_levels: etl.Many[Annotated[str, AfterValidator(_lower_level)]] = ()
     patterns: etl.Many[Annotated[str, AfterValidator(_pattern)]] = ()
     time_formats: etl.Many[Annotated[str, AfterValidator(_time_format)]] = ()
+    levels: dict[str, Annotated[str, AfterValidator(_level)]] = Field(default_factory=dict)
+    encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
+    harmless: etl.Many[Annotated[str, Field(min_length=1)]] = ()
     threshold: int = Field(default=3, ge=1)
 
     def parsing(self) -> dict[str, object]:
         """The settings that decide which rows a log's bytes give."""
-        return self.model_dump(include={"timezone", "exception_levels", "patterns", "time_formats"})
+        keys = {"timezone", "exception_levels", "patterns", "time_formats", "levels", "encoding"}
+        return self.model_dump(include=keys)

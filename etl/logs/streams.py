@@ -18,7 +18,7 @@ import etl
 T = TypeVar("T")
 R = TypeVar("R")
 
-FORMAT = 1
+FORMAT = 2
 # A file is recognised by this many bytes at its start, and as many before the offset reached.
 PROBE = 4096
 # The parser's patterns are compiled anew for each block, so small blocks would be slow.
@@ -47,8 +47,12 @@ class Stream:
     # The numbers of this batch and of the stream's previous one. Zero for none.
     batch: int = 0
     previous: int = 0
-    # The identity of the stream, in another folder's log, whose file this was before it moved.
+    # The identity of another log's stream, of which this file was seen to be a move or a copy.
     origin: str = ""
+    # The file's date when this batch was read. Format 1 does not have it.
+    modified: float = 0
+    # Set where the file itself told its encoding, which then overrides logs.encoding.
+    encoding: str = ""
 
     @classmethod
     def after(cls, batch: etl.Batch) -> Self:
@@ -56,7 +60,7 @@ class Stream:
 
     def identity(self, log: etl.Batches) -> str:
         """Begins the id of each of its events."""
-        return self.origin or f"{etl.digest(log.key)[:12]}-{self.number}"
+        return f"{etl.digest(log.key)[:12]}-{self.number}"
 
 
 def mark(data: bytes) -> str:

@@ -1,18 +1,21 @@
 """
-ListLogs ── FetchLog ── LoadErrors ── LoadErrorGroups ── DayErrors ── SendErrorAlert ── ErrorReport
-(each source) (each log)                                 (each day)
+ListLogs ── FetchLog ── LoadErrors ─┬─ LoadErrorGroups ── DayErrors ── SendErrorAlert ─┐
+(each source) (each log)            │                     (each day)                   │
+                                    └─ UnreadLines ────────────────────────────── ErrorReport
 """
 
 from collections.abc import Sequence
 from datetime import date, timedelta
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import luigi
 
 import etl
-from etl.logs import alerting, parsing, reports, streams
+from etl.logs import alerting, parsing, regrouping, reports, streams, unread
 from etl.logs.fetches import FetchLog, ListLogs
 from etl.logs.parameters import OptionalDay, Source
+from etl.logs.parser import Parser
 from etl.logs.settings import LogSettings
 from etl.stage import write_csv
 
@@ -46,8 +49,34 @@ class LoadErrors(etl.LoadTask):
         # Also the logs whose fetch failed halfway, and those that are gone.
         return streams.every_log()
 
+    def build(self) -> None:
+        with etl.untracked():
+            earlier, keys = self.output().facts.get("unread", {}), {log.key for log in self.reads()}
+        self._tally = unread.Tally({key: earlier[key] for key in earlier.keys() & keys})
+        super().build()
+        self.record(unread=self._tally.logs)
+
     def read_batches(self, batches: Sequence[etl.Batch]) -> etl.Rows:
-        return parsing.changes(batches, LogSettings.load(), self.scratch, self.progress)
+        parser = Parser(LogSettings.load())
+        return parsing.changes(batches, parser, self._tally, self.scratch, self.progress)
+
+
+class UnreadLines(etl.Task):
+    """Samples of the lines that were not understood. While there are any, a check warns."""
+
+    source = Source()
+
+    def requires(self) -> Any:
+        return self.clone(LoadErrors)
+
+    def output(self) -> etl.File:
+        return self.report("unread_lines.csv")
+
+    def build(self) -> None:
+        logs = self.input().facts.get("unread", {})
+        samples = list(unread.samples(logs, LogSettings.load().exclude))
+        unread.write_report(samples, self.output().draft)
+        self.record(checks=unread.checks(samples, self.output().key))
 
 
 class LoadErrorGroups(etl.LoadTask):
@@ -117,13 +146,33 @@ class SendErrorAlert(_Reporting):
         return {"destinations": len(etl.alerts.AlertSettings.load().urls)}
 
     def build(self) -> None:
-        threshold = LogSettings.load().threshold
-        queries = self.sql("error_logs.sql"), self.sql("error_stats.sql")
+        settings, sent = LogSettings.load(), self.output()
+        groups = alerting.reached(settings.threshold, self.date)
+        self._pass_over_old_days(settings)
         alerting.send(
-            alerting.reached(threshold, self.date),
-            self.output(),
-            lambda groups: alerting.compose(groups, threshold, *queries, self.scratch),
+            groups,
+            sent,
+            lambda news: alerting.compose(news, settings.threshold, self.sql, self.scratch),
         )
+
+    def _pass_over_old_days(self, settings: LogSettings) -> None:
+        """Another parser finds other groups in bytes that have been judged already."""
+        with etl.untracked():
+            errors, last = self.clone(LoadErrors).output().receipt(), self.output().stored_receipt()
+            parser = etl.digest([errors.recipe.code, settings.parsing()])
+            loaded = {key: number for key, (number, _) in errors.facts["batches"].items()}
+            # Receipts of 0.1.0 say only when the alerts were judged.
+            judged = last and (
+                last.facts["judged"]
+                if "judged" in last.facts
+                else regrouping.fetched_by(last.built_at)
+            )
+        if last and last.facts.get("parser") != parser:
+            today = etl.started().astimezone(ZoneInfo(settings.timezone)).date()
+            groups = alerting.reached(settings.threshold, None)
+            alerting.pass_over_old(groups, judged or {}, today, self.output(), self.scratch)
+        # A run for one day judges no other.
+        self.record(parser=parser, judged=(judged or {}) if self.date else loaded)
 
 
 class ErrorReport(_Reporting):
@@ -134,4 +183,4 @@ class ErrorReport(_Reporting):
     def requires(self) -> Any:
         if not (self.source or self.date or LogSettings.load().source or etl.is_offline()):
             raise etl.EtlError(_NO_SOURCE)
-        return self.clone(SendErrorAlert)
+        return [self.clone(SendErrorAlert), self.clone(UnreadLines)]

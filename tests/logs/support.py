@@ -2,14 +2,18 @@
 
 import csv
 import gzip
+from datetime import UTC, datetime
 from pathlib import Path
 
 import etl
 from etl.logs import ErrorReport, LoadErrors
-from etl.logs.events import Parser, Scanner
+from etl.logs.assembly import FileDates
+from etl.logs.events import Scanner
+from etl.logs.parser import Parser
 from etl.logs.settings import LogSettings
 from tests.support.running import build
 
+WRITTEN = datetime(2026, 6, 1, tzinfo=UTC)
 TRACE = "java.io.IOException: Broken pipe\n\tat a.B.c(B.java:1)\n\tat a.B.d(B.java:2)"
 
 
@@ -31,10 +35,20 @@ def compress(path, to):
     path.unlink()
 
 
-def parse(*blocks, **settings):
+def scan(*blocks, **settings):
+    """The errors and the unread lines of a file that was written and fetched on 1 June 2026."""
     scanner = Scanner(Parser(LogSettings(**settings)))
+    scanner.dates = FileDates(WRITTEN, WRITTEN)
     blocks = [block if isinstance(block, bytes) else block.encode() for block in blocks]
-    return [event for block in blocks for event in scanner.feed(block)] + scanner.open_events()
+    found = [event for block in blocks for event in scanner.feed(block)]
+    last, unread = scanner.open_end()
+    return sorted(found + last, key=lambda event: event.offset), sorted(
+        scanner.take_unread() + unread
+    )
+
+
+def parse(*blocks, **settings):
+    return scan(*blocks, **settings)[0]
 
 
 def rows(columns="*"):

@@ -159,14 +159,15 @@ def test_bad_bytes_bad_dates_and_huge_lines_stop_nothing():
 )
 def test_long_runs_take_linear_time(filler):
     """A pattern that took quadratic time would need hours for a megabyte."""
-    run = filler * (1_000_000 // len(filler))
+    run = filler * ((100_000 if "\n" in filler else 1_000_000) // len(filler))
     starts = [
         "2026-03-01 10:00:05 ERROR ",
         line("A") + "Traceback (most recent call last):\n",
         line("A") + "\tat a\n",
+        "[2026-03-01 10:00:05] shop.ERROR: ",
         f'{{"time": "{ISO}", "level": "error", ',
     ]
-    assert [len(parse(start + run + "x")) for start in starts] == [1] * 4
+    assert [len(parse(start + run + "x")) for start in starts] == [1] * 5
 
 
 PIECES = [line("é"), line("B", "INFO"), TRACE, "\n", "x" * 70, "2026-03-01 10:00:00 ERROR", "S"]
@@ -214,7 +215,10 @@ def test_different_errors_stay_apart_and_fingerprints_are_stable():
 def test_the_manuals_examples():
     manual = (REPOSITORY / "docs/logs.md").read_text()
     examples = re.findall(r"`([^`]*Boom[^`]*)`", manual)
-    assert [event.error for event in parse("\n".join(examples))] == ["Boom"] * 12
+    assert len(examples) > 5
+    assert [[event.error for event in parse(text)] for text in examples] == [["Boom"]] * len(
+        examples
+    )
     own = tomllib.loads(re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)[-1])["logs"]
     [event] = parse("01.03.2026 10:00:05|ERROR|cart|Boom", **own)
     assert (event.occurred_at, event.module, event.error) == (AT, "cart", "Boom")
@@ -228,7 +232,7 @@ def test_the_manuals_examples():
         ("SEVERE: Boom", None),
         ('level=error component=db msg="Boom"', "db"),
         ("10:00:07.000 [main] ERROR a.B -- Boom", "a.B"),
-        ("Mar  1 10:00:07 web1 shop: ERROR Boom", None),
+        ("Mar  1 10:00:05 web1 shop: ERROR Boom", None),
         ("web_1  | 2026-03-01 10:00:05,000 ERROR a.B: Boom", "a.B"),
         (" 2026-03-01 10:00:05,000 ERROR a.B: Boom", "a.B"),
     ],

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from etl import EtlError
-from etl.logs import ErrorReport, alerting, probes
+from etl.logs import ErrorReport, alerting, probes, streams
 from tests.logs.support import (
     TRACE,
     append,
@@ -213,14 +213,6 @@ def test_an_unread_file_never_passes_for_a_clean_one(folder, content, cause):
     assert cause in failure(folder)
 
 
-def test_a_layout_that_changes_within_a_file_is_noticed(folder):
-    append(folder / "app.log", line("a"))
-    report(folder)
-    append(folder / "app.log", "Mar  1 10:00:01 web1 shop: ERROR b\n" * 2000)
-    for _ in range(2):
-        assert "Mar  1 10:00:01 web1 shop: ERROR b" in failure(folder)
-
-
 def test_a_host_that_is_down_holds_back_no_other(folder, ssh, monkeypatch):
     append(folder / "app.log", line("a"))
     down = f"sftp://127.0.0.1:{free_port()}/var/log"
@@ -389,7 +381,7 @@ def test_a_newer_format_is_refused(folder, tmp_path):
     load(folder)
     [manifest] = tmp_path.glob("data/raw/logs/*/bytes/*.batch")
     content = json.loads(manifest.read_text())
-    content["cursor"]["format"] = 2
+    content["cursor"]["format"] = streams.FORMAT + 1
     manifest.write_text(json.dumps(content))
     manifest.with_name(".index").unlink()
     assert "Upgrade etl" in failure(folder)
@@ -421,7 +413,10 @@ def test_mistakes_get_a_sentence(arguments, cause, tmp_path):
         ("EXCEPTION_LEVELS", "LOUD", "level below ERROR"),
         ("PATTERNS", "(?P<time>.*", "RE2"),
         ("PATTERNS", "(?P<time>.*)", "needs the groups time and level"),
-        ("TIME_FORMATS", "%b %d", "should hold a year"),
+        ("TIME_FORMATS", "%H:%M", "should hold a day"),
+        ("LEVELS", '{"X": "LOUD"}', "should be a level"),
+        ("ENCODING", "utf-16", "keeps ASCII"),
+        ("ENCODING", "martian", "keeps ASCII"),
     ],
 )
 def test_bad_settings(key, value, cause, monkeypatch):

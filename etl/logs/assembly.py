@@ -1,0 +1,394 @@
+"""Puts lines together into events, for each writer of a file apart.
+
+It is given every line that could be an error, and every line while it `is_busy`. If it needs to
+know what came before a line, it looks back. So lines that it was not given change nothing.
+"""
+
+import copy
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from etl.logs import envelopes, traces
+from etl.logs.drafts import Draft, Event
+from etl.logs.envelopes import Entry
+from etl.logs.headers import Header
+from etl.logs.levels import ERROR_LEVELS
+from etl.logs.parser import Parser
+from etl.logs.times import LEEWAY
+
+# An event ends when this many lines of other writers have gone by, or its envelopes' time has.
+_MOST_LINES_BETWEEN = 50
+_MOST_TIME_BETWEEN = timedelta(seconds=2)
+_INDENTS = (b"\t", b"    ")
+_FRAMES = re.compile(rb"(?:\t[^\n]*+\n)++")
+_CRASH = Header("", "ERROR", "")
+_SAMPLE_CHARS = 300
+
+
+class Unread(NamedTuple):
+    """A line that was not understood, in whole or in part."""
+
+    offset: int
+    line: int
+    # A key of `unread.REASONS`.
+    reason: str
+    text: str
+
+
+class FileDates(NamedTuple):
+    modified: datetime
+    fetched: datetime
+
+
+@dataclass(slots=True)
+class _Line:
+    entry: Entry
+    offset: int
+    number: int
+    has_bad_bytes: bool = False
+
+
+class Assembler:
+    def __init__(self, parser: Parser, encoding: str, reach: int) -> None:
+        """No event is longer than `reach` bytes, and no look back goes further."""
+        self._parser, self._encoding, self._reach = parser, encoding, reach
+        self.events: list[Event] = []
+        self.unread: list[Unread] = []
+        self._drafts: dict[str, Draft] = {}
+        self._partial: dict[str, _Line] = {}
+        # The error that took the line before.
+        self._last: Draft | None = None
+        # The last dated line before the offset `_searched`, and its own offset.
+        self._dated: tuple[int, Header] | None = None
+        self._searched = 0
+
+    def see(self, data: bytes, base: int, dates: FileDates) -> None:
+        """Give it the bytes, from the offset `base`, that the next lines are in."""
+        self._data, self._base, self._dates = data, base, dates
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._drafts or self._partial)
+
+    def take(self, raw: bytes, offset: int, number: int) -> None:
+        try:
+            text, has_bad_bytes = raw.decode(self._encoding), False
+        except UnicodeDecodeError:
+            text, has_bad_bytes = raw.decode(self._encoding, "replace"), True
+        text = envelopes.cleaned(text.removesuffix("\n"))
+        last = self._last
+        is_frame = raw.startswith(_INDENTS) or not text.strip()
+        if last and is_frame and offset - last.offset < self._reach:
+            # Most lines that get here are the frames of a trace.
+            last.rest.append(text)
+            last.last_line = number
+            return
+        self._at = offset
+        self._expire(number)
+        line = _Line(self._parser.unwrap(text), offset, number, has_bad_bytes)
+        if begun := self._partial.pop(line.entry.writer, None):
+            whole = (begun.entry.text + line.entry.text)[: self._reach]
+            entry = begun.entry._replace(text=whole, is_partial=line.entry.is_partial)
+            line = _Line(entry, begun.offset, begun.number, has_bad_bytes)
+        if line.entry.is_partial and offset - line.offset < self._reach:
+            self._partial[line.entry.writer] = line
+        else:
+            self._read(line)
+
+    def take_frames(self, offset: int, end: int, number: int) -> int:
+        """Take at once the indented lines at an offset, if an error is open. Says how many."""
+        last, base = self._last, self._base
+        limit = min(end, last.offset + self._reach) if last else offset
+        if not (last and (found := _FRAMES.match(self._data, offset - base, limit - base))):
+            return 0
+        last.rest.append(envelopes.cleaned(found[0][:-1].decode(self._encoding, "replace")))
+        count = found[0].count(b"\n")
+        last.last_line = number + count - 1
+        return count
+
+    def take_dull(self, raw: bytes, number: int) -> None:
+        """A dated line with no envelope, which begins an event of no interest."""
+        if (draft := self._drafts.get("")) and not draft.time and draft.is_crash:
+            draft.time = self._parse(raw)[1][0].time
+        self._close("")
+        self._expire(number)
+        self._last = None
+
+    def ended(self, raw: bytes, offset: int, number: int) -> "Assembler":
+        """A copy, as it would be if the file ended with this unfinished line."""
+        twin = copy.copy(self)
+        twin.events, twin.unread = [], []
+        twin._drafts, twin._last = copy.deepcopy((self._drafts, self._last))
+        twin._partial = dict(self._partial)
+        if raw:
+            twin.take(raw, offset, number)
+        for line in twin._partial.values():
+            twin._read(line)
+        for writer in list(twin._drafts):
+            twin._close(writer)
+        return twin
+
+    # One line
+
+    def _read(self, line: _Line) -> None:
+        """An envelope may hold several lines, and a crash may have run two together."""
+        for place, text in enumerate(line.entry.text.split("\n")):
+            part = line
+            if text is not line.entry.text:
+                entry = line.entry._replace(text=text, level=None if place else line.entry.level)
+                part = _Line(entry, line.offset + place, line.number, line.has_bad_bytes)
+            found = self._headers(part.entry)
+            glued = (
+                0 if traces.goes_on(text) else self._parser.error_within(text, *found[:1] or [None])
+            )
+            if glued and (text[0] == "{" or text[glued - 1] not in " \t\"'=:([<>"):
+                before, after = (part.entry._replace(text=t) for t in (text[:glued], text[glued:]))
+                self._place(_Line(before, part.offset, part.number), self._headers(before))
+                self._place(_Line(after, part.offset + glued, part.number), self._headers(after))
+                continue
+            if glued and found and found[0].level and found[0].level not in ERROR_LEVELS:
+                # The message may quote an error, or have been cut off by one.
+                self._note(part.offset, part.number, "layout", text)
+            self._place(part, found, is_in_message=place > 0)
+
+    def _headers(self, entry: Entry) -> list[Header]:
+        return self._parser.headers(entry.text, is_enveloped=bool(entry.time))
+
+    def _place(self, line: _Line, found: list[Header], *, is_in_message: bool = False) -> None:
+        entry = line.entry
+        if not (entry.writer or entry.time or found) and self._last:
+            # journalctl puts no prefix before a message's further lines.
+            entry = entry._replace(
+                writer=next(w for w, d in self._drafts.items() if d is self._last)
+            )
+            line = _Line(entry, line.offset, line.number, line.has_bad_bytes)
+        draft = self._drafts.get(entry.writer)
+        if draft and (draft.header or entry.time) and not self._is_near(draft, line):
+            self._close(entry.writer)
+            draft = None
+        self._last = None
+        for place, header in enumerate(found):
+            self._begin(_Line(entry, line.offset + place, line.number, line.has_bad_bytes), header)
+        if found:
+            return
+        if draft and draft.is_wanted and (is_in_message or self._continues(draft, entry)):
+            self._extend(draft, line)
+        else:
+            if draft and draft.is_wanted:
+                self._close(entry.writer)
+            self._judge(line)
+
+    def _begin(self, line: _Line, header: Header) -> None:
+        entry, draft = line.entry, self._drafts.get(line.entry.writer)
+        if draft and draft.is_crash and not draft.time:
+            draft.time = header.time
+        self._close(entry.writer)
+        if entry.writer and (bare := self._drafts.get("")) and not bare.is_wanted:
+            self._close("")
+        if not header.level and entry.level in ERROR_LEVELS:
+            header = header._replace(level=entry.level)
+        if draft and draft.is_wanted and _echoes(header, draft.header):
+            # A logger with two handlers writes each event twice, with its trace.
+            self._keep(line, Draft(line.offset, line.number, header))
+        elif header.level in self._parser.wanted:
+            self._open(line, header)
+        elif header.level or _is_first_of_two(header):
+            return
+        elif traces.mentions_error(entry.text) or self._parser.own_fields(entry.text):
+            self._note(line.offset, line.number, "layout", entry.text)
+
+    def _continues(self, draft: Draft, entry: Entry) -> bool:
+        """Whether a line that begins no event belongs to the error before it."""
+        text = entry.text
+        if traces.begins_traceback(text):
+            before = next((line for line in reversed(draft.rest) if line.strip()), "")
+            return not draft.has_trace or traces.links_tracebacks(before)
+        if traces.begins_crash(text):
+            return bool(draft.header and not draft.header.message and not draft.is_crash) or (
+                traces.is_trace(f"\n{text}") and bool(draft.rest or draft.is_crash)
+            )
+        if not entry.time or draft.has_trace or draft.is_crash:
+            return True
+        # In syslog most lines are events of their own, with no layout.
+        is_bare = bool(draft.header and not draft.header.time and draft.header.message)
+        return not is_bare or traces.goes_on(text) or traces.names_exception(text)
+
+    def _extend(self, draft: Draft, line: _Line) -> None:
+        text = line.entry.text
+        if traces.begins_traceback(text):
+            draft.has_trace = True
+        elif not traces.goes_on(text) and not draft.first.startswith("{"):
+            is_unlikely = draft.may_be_logged or traces.looks_like_an_event(text)
+            if is_unlikely and traces.has_error_level(text) and not traces.names_exception(text):
+                self._note(line.offset, line.number, "layout", text)
+        draft.rest.append(text)
+        draft.last_line, self._last = line.number, draft
+        draft.has_bad_bytes |= line.has_bad_bytes
+
+    def _judge(self, line: _Line) -> None:
+        """A line that neither begins an event nor belongs to an error."""
+        entry, text = line.entry, line.entry.text
+        is_traceback = traces.begins_traceback(text)
+        if traces.begins_crash(text) or traces.is_rails_exception(text):
+            self._open(line, _CRASH)
+        elif entry.level in self._parser.wanted and not is_traceback and text.strip():
+            self._open(line, Header("", entry.level, text.strip()))
+        elif is_traceback or traces.mentions_error(text) or traces.has_error_level(text):
+            above = self._drafts.get(entry.writer) or self._keep(line, self._event_above(line))
+            above.last_line = line.number
+            header = above.header
+            is_logged = bool(header and traces.may_have_trace(header.level, header.message))
+            if not is_traceback:
+                if _is_unexplained(text, above, may_have_trace=is_logged):
+                    self._note(line.offset, line.number, "layout", text)
+            elif header and header.level in ERROR_LEVELS and not above.has_trace:
+                self._open(line, _CRASH, is_echo=True)
+            else:
+                self._open(line, _CRASH, may_be_logged=is_logged and not above.has_trace)
+        elif draft := self._drafts.get(entry.writer):
+            draft.last_line = line.number
+
+    # Drafts
+
+    def _open(
+        self, line: _Line, header: Header, *, may_be_logged: bool = False, is_echo: bool = False
+    ) -> None:
+        entry, is_crash = line.entry, header is _CRASH
+        time = header.time or entry.time
+        if not header.time and (before := self._dated_before(line)):
+            time = time or before.time
+            if _is_first_of_two(before) and not header.module:
+                header = header._replace(module=before.module)
+        if not (time or is_crash):
+            self._note(line.offset, line.number, "undated", entry.text)
+            return
+        if entry.app and not header.app:
+            header = header._replace(app=entry.app)
+        draft = Draft(line.offset, line.number, header, True, time, first=entry.text)
+        draft.is_crash, draft.may_be_logged, draft.is_echo = is_crash, may_be_logged, is_echo
+        draft.has_trace = is_crash and traces.begins_traceback(entry.text)
+        draft.has_bad_bytes = line.has_bad_bytes
+        self._last = self._keep(line, draft)
+        if header.is_whole:
+            self._close(entry.writer)
+
+    def _keep(self, line: _Line, draft: Draft) -> Draft:
+        draft.last_line = line.number
+        draft.envelope_time = draft.envelope_time or line.entry.time
+        self._drafts[line.entry.writer] = draft
+        return draft
+
+    def _is_near(self, draft: Draft, line: _Line) -> bool:
+        if line.offset - draft.offset >= self._reach:
+            return False
+        times = (draft.envelope_time, line.entry.time)
+        if not all(times) or times[0][:19] == times[1][:19]:
+            return True
+        then, now = (self._parser.time(time, self._dates.modified) for time in times)
+        return not (then and now) or abs(now - then) <= _MOST_TIME_BETWEEN
+
+    def _expire(self, number: int) -> None:
+        if self._drafts or self._partial:
+            limit = number - _MOST_LINES_BETWEEN
+            for writer in [w for w, draft in self._drafts.items() if draft.last_line < limit]:
+                self._close(writer)
+            for writer in [w for w, line in self._partial.items() if line.number < limit - 100]:
+                self._read(self._partial.pop(writer))
+
+    def _close(self, writer: str) -> None:
+        draft = self._drafts.pop(writer, None)
+        if draft is self._last:
+            self._last = None
+        if not (draft and draft.is_wanted and (header := draft.header)) or draft.is_echo:
+            return
+        if draft.rest and draft.first.startswith("{"):
+            whole = self._parser.headers("\n".join([draft.first, *draft.rest]))
+            header = whole[0] if whole else header
+        modified, fetched = self._dates
+        # A crash may be all that a file holds.
+        time = self._parser.time(draft.time or modified.isoformat(), modified)
+        if time and time > (max(modified, fetched) + LEEWAY).replace(tzinfo=None):
+            time = None
+        if event := draft.event(header, time):
+            self.events.append(event)
+            if not time:
+                self._note(draft.offset, draft.line, "time", draft.first)
+            if draft.has_bad_bytes:
+                self._note(draft.offset, draft.line, "encoding", draft.first)
+
+    def _note(self, offset: int, number: int, reason: str, text: str) -> None:
+        if not any(harmless in text for harmless in self._parser.harmless):
+            self.unread.append(Unread(offset, number, reason, text[:_SAMPLE_CHARS]))
+
+    # Looking back
+
+    def _parse(self, raw: bytes) -> tuple[Entry, list[Header]]:
+        text = envelopes.cleaned(raw.decode(self._encoding, "replace").removesuffix("\n"))
+        entry = self._parser.unwrap(text)
+        return entry, self._headers(entry._replace(text=entry.text.partition("\n")[0]))
+
+    def _lines_before(self, earliest: int) -> Iterator[tuple[int, Entry, list[Header]]]:
+        """Those before the line in hand that begin at or after an offset, the last first."""
+        end = self._at - self._base
+        limit = max(earliest, self._at - self._reach + 1) - self._base
+        while end > 0 and (start := self._data.rfind(b"\n", 0, end - 1) + 1) >= limit:
+            if not start and self._base:
+                return
+            yield self._base + start, *self._parse(self._data[start:end])
+            end = start
+
+    def _dated_before(self, line: _Line) -> Header | None:
+        for offset, entry, found in self._lines_before(self._searched):
+            if time := (found and found[0].time) or entry.time:
+                self._dated = offset, (found[0] if found else _CRASH)._replace(time=time)
+                break
+        self._searched = self._at
+        return (
+            self._dated[1] if self._dated and line.offset - self._dated[0] < self._reach else None
+        )
+
+    def _event_above(self, line: _Line) -> Draft:
+        """The event that a line would belong to. It is no error, or it would have a draft."""
+        writer, between = line.entry.writer, 0
+        for offset, entry, found in self._lines_before(0):
+            between = 0 if entry.writer == writer or not writer else between + 1
+            draft = Draft(offset, 0, found[0] if found else None, envelope_time=entry.time)
+            if between >= _MOST_LINES_BETWEEN or not self._is_near(draft, line):
+                break
+            if found and not between:
+                is_owner = found[0].level and found[0].level not in ERROR_LEVELS
+                if is_owner and not found[0].is_whole:
+                    return draft
+                break
+        return Draft(line.offset, line.number, None)
+
+
+def _is_first_of_two(header: Header) -> bool:
+    """java.util.logging gives the time and the class, and the level on the next line."""
+    return bool(header.module) and not (header.level or header.message)
+
+
+def _echoes(header: Header, dated: Header | None) -> bool:
+    return bool(
+        dated
+        and dated.time
+        and not header.time
+        and header.level == dated.level
+        and dated.message.endswith(header.message)
+    )
+
+
+def _is_unexplained(text: str, above: Draft, *, may_have_trace: bool) -> bool:
+    """Whether a line that mentions an error is no plain part of the lesser event above it."""
+    if traces.names_exception(text):
+        is_first, above.has_trace = not above.has_trace, True
+        return not may_have_trace and (is_first or not above.header)
+    if traces.goes_on(text):
+        # JSON that is laid out over several lines.
+        return not above.header and traces.has_level_field(text)
+    if above.has_trace and above.header and not traces.looks_like_an_event(text):
+        return False
+    return not above.header or traces.has_error_level(text)

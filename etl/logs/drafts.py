@@ -1,0 +1,87 @@
+"""An event whose lines are being gathered, and the row that it becomes."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+from etl.logs import grouping, traces
+from etl.logs.headers import Header
+from etl.logs.levels import ERROR_LEVELS
+
+MAX_ERROR_CHARS = 4000
+_MAX_FIELD_CHARS = 250
+
+
+class Event(NamedTuple):
+    offset: int
+    line: int
+    occurred_at: datetime | None
+    level: str
+    app: str | None
+    module: str | None
+    session_id: str | None
+    error: str
+    exception: str | None
+    trace: str | None
+    fingerprint: str
+
+
+@dataclass(slots=True)
+class Draft:
+    offset: int
+    line: int
+    # None for lines that are below no event.
+    header: Header | None
+    # Whether it may become a row. Other drafts only tell what a line below them belongs to.
+    is_wanted: bool = False
+    # Its own time, or else its envelope's or that of the dated line before.
+    time: str = ""
+    envelope_time: str = ""
+    first: str = ""
+    rest: list[str] = field(default_factory=list)
+    last_line: int = 0
+    has_trace: bool = False
+    has_bad_bytes: bool = False
+    # It begins with a trace, and not with a line of a logger.
+    is_crash: bool = False
+    # It is a traceback below a lesser event, which may have been logged with it.
+    may_be_logged: bool = False
+    # It is the trace of an error that a second handler has written again.
+    is_echo: bool = False
+
+    def event(self, header: Header, occurred_at: datetime | None) -> Event | None:
+        """None if its lines show that it is no error after all."""
+        message, trace = header.message, header.trace
+        rest = "\n".join(self.rest).strip("\n") if self.rest else ""
+        if self.is_crash:
+            message, trace = "", "\n".join([self.first, *self.rest]).rstrip()
+            if self.may_be_logged and not traces.is_uncaught(trace):
+                return None
+        elif rest and not self.first.startswith("{"):
+            message, trace = _message_and_trace(message, rest, trace)
+        message = (message.strip() or traces.summary(trace or ""))[:MAX_ERROR_CHARS]
+        first_line = message.partition("\n")[0]
+        # Monolog writes the name as JSON does.
+        exception = header.exception and header.exception.replace("\\\\", "\\")
+        exception = exception or traces.exception_type(first_line, trace)
+        if not header.level or (header.level not in ERROR_LEVELS and not (trace or exception)):
+            return None
+        app, module, session_id, exception = [
+            text[:_MAX_FIELD_CHARS] if text else None
+            for text in (header.app, header.module, header.session_id, exception)
+        ]
+        group = grouping.fingerprint(
+            exception, first_line.replace(session_id, "0") if session_id else first_line
+        )
+        return Event(
+            self.offset, self.line, occurred_at, header.level, app, module, session_id, message,
+            exception, trace, group,
+        )  # fmt: skip
+
+
+def _message_and_trace(message: str, rest: str, trace: str | None) -> tuple[str, str | None]:
+    first, _, others = rest.strip().partition("\n")
+    # .NET writes the message on the line after the level.
+    if not message and not traces.is_trace(first):
+        message, rest = first, others
+    return (message, rest) if traces.is_trace(rest) else (f"{message}\n{rest}", trace)

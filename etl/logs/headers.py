@@ -1,0 +1,121 @@
+"""Reads the line of text that begins an event: its time, level, origin and message."""
+
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from etl.logs import layouts
+from etl.logs.layouts import Layout
+from etl.logs.levels import LEVELS, level_of
+from etl.logs.times import CLOCK, STAMP
+
+# The time and the level lie within this many characters.
+_HEADER_CHARS = 1000
+_MOST_FIELDS = 10
+
+_LEVEL = "|".join(LEVELS)
+_LEVEL_FIRST = rf"\[?(?P<level>{_LEVEL}) *\]?[ :|-]{{1,5}}(?:\[[^\]]*\] )?"
+_LEAD = rf"(?:\[\[\]\] |{_LEVEL_FIRST}|time=\x22?| {{1,3}})?\[?"
+# Another program's prefix, or a date that is not known, before the time.
+_PREFIX = r"(?:[^\s:{][^\t:{]{0,40}?)??"
+_FIELD = re.compile(
+    r"[\]\x22\s:|,-]*+(?:\[ *+(?P<bracketed>(?:[^\[\]]++|\[[^\[\]]*+\])*+)\]|\([^()]*+\)"
+    r"|(?:level=\x22?)?(?P<word>[^\s\[\]|:,\x22]++))"
+)
+_DELIMITER = re.compile(r"[\]\t|\x22]| ++[-|] |  |$")
+_AFTER_A_LEVEL = re.compile(r":| \[| [\w.$]++:(?: |$)")
+_LOGGER = re.compile(r"[ \]|-]++(?:\[[^\]]*+\] )?(\w++(?:\.\w++)*+)[ |.-]++$")
+_USUAL = ("ERROR", "WARN", "WARNING", "INFO", "DEBUG")
+
+
+class Header(NamedTuple):
+    # As written. Empty if the line has no date.
+    time: str
+    # None if the line has a date and no level.
+    level: str | None
+    message: str
+    app: str | None = None
+    module: str | None = None
+    session_id: str | None = None
+    exception: str | None = None
+    trace: str | None = None
+    # A JSON object is either whole, so that no later line belongs to it, or goes on.
+    is_whole: bool = False
+
+
+def read_text(line: str, own: Mapping[str, str], *, is_enveloped: bool = False) -> Header | None:
+    """None if the line begins no event. `own` has the user's words for levels."""
+    if header := _by_layout(layouts.FIXED, line, own):
+        return header
+    if timed := _pattern(f"{_LEAD}(?P<time>{STAMP})").match(line):
+        return _common(line, timed.end(), timed["time"], own, timed["level"])
+    undated = [*layouts.UNDATED, *layouts.ENVELOPED] if is_enveloped else layouts.UNDATED
+    if header := _by_layout(undated, line, own):
+        return header
+    if timed := _pattern(f"{_PREFIX}(?:(?P<time>{STAMP})|{CLOCK})").match(line):
+        header = _common(line, timed.end(), timed["time"] or "", own)
+        return header if header.level else None
+    return None
+
+
+@functools.cache
+def _pattern(pattern: str) -> re.Pattern[str]:
+    """Compiled on use, since a run with nothing new parses nothing."""
+    return re.compile(pattern, re.ASCII)
+
+
+def _by_layout(candidates: Sequence[Layout], line: str, own: Mapping[str, str]) -> Header | None:
+    for layout in candidates:
+        if not (found := layout.regex.match(line)):
+            continue
+        fields = found.groupdict()
+        word, time = fields.pop("level", ""), fields.pop("time", None) or ""
+        if (level := level_of(word, own, layout.levels)) or not word:
+            message = fields.pop("message", line[found.end() :]).strip()
+            return Header(time, level, message, **fields)
+    return None
+
+
+def _common(
+    line: str, start: int, time: str, own: Mapping[str, str], word: str | None = None
+) -> Header:
+    """A line whose time ends at `start`. `word` is its level, if that came first."""
+    module, end = None, start
+    if not word:
+        if not (span := _level_field(line, start, own)):
+            return Header(time, None, line[start:].lstrip("] "))
+        word, end = line[span[0] : span[1]], span[1]
+        module = (logger := _LOGGER.match(line, start, span[0])) and logger[1]
+    for layout in layouts.COMMON:
+        if origin := layout.regex.match(line, end, _HEADER_CHARS):
+            break
+    assert origin
+    fields = {"module": module} | origin.groupdict()
+    return Header(time, level_of(word, own), line[origin.end() :].strip(), **fields)
+
+
+def _level_field(line: str, position: int, own: Mapping[str, str]) -> tuple[int, int] | None:
+    """Where the level is among the fields after the time. Two plain words begin the message."""
+    likely: tuple[int, int] | None = None
+    words = 0
+    for _ in range(_MOST_FIELDS):
+        if not (field := _FIELD.match(line, position, _HEADER_CHARS)):
+            break
+        position, kind = field.end(), field.lastgroup
+        text = field[kind].rstrip() if kind else ""
+        name = text.upper()
+        is_level = name in LEVELS or name in own or (kind == "bracketed" and name == "ALERT")
+        if is_level and text == name and not likely:
+            return field.start(kind or 0), field.start(kind or 0) + len(text)
+        is_apart = kind != "word" or bool(_DELIMITER.match(line, position))
+        span = field.start(kind or 0), field.start(kind or 0) + len(text)
+        if likely:
+            # A logger may be called `config` or `error`, with the level after it.
+            is_unusual = line[likely[0] : likely[1]].upper() not in _USUAL
+            return span if is_level and text == name and (is_apart or is_unusual) else likely
+        if is_level and (is_apart or (not words and _AFTER_A_LEVEL.match(line, position))):
+            likely = span
+        elif not is_apart and text.isalpha() and (words := words + 1) > 1:
+            break
+    return likely

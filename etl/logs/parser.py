@@ -1,0 +1,86 @@
+"""What the settings and the layouts make of single lines."""
+
+import functools
+import itertools
+import re
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from etl.logs import envelopes, headers, records, times
+from etl.logs.envelopes import Entry
+from etl.logs.headers import Header
+from etl.logs.levels import ERROR_LEVELS, level_of
+from etl.logs.settings import LogSettings
+
+_MOST_GLUE_TRIES = 8
+_FRAME_STARTS = ("\t", "    ", '  File "')
+
+
+class Parser:
+    def __init__(self, settings: LogSettings) -> None:
+        self.encoding, self.patterns = settings.encoding, settings.patterns
+        self.own_levels = {word.upper(): level for word, level in settings.levels.items()}
+        # The levels whose events may become rows.
+        self.wanted = {*ERROR_LEVELS, *settings.exception_levels}
+        self.harmless = settings.harmless
+        self._formats, self._zone = settings.time_formats, ZoneInfo(settings.timezone)
+
+    def unwrap(self, line: str) -> Entry:
+        entry = envelopes.unwrap(line)
+        # A user's pattern may describe the envelope too.
+        return Entry(line) if entry.text is not line and self.own_fields(line) else entry
+
+    def headers(self, text: str, *, is_enveloped: bool = False) -> list[Header]:
+        """Of the events that a line begins. Only OpenTelemetry puts several in one."""
+        if not text or text.startswith(_FRAME_STARTS):
+            return []
+        if fields := self.own_fields(text):
+            level = level_of(fields["level"], self.own_levels)
+            origin = {name: fields.get(name) or None for name in ("app", "module", "session_id")}
+            message = fields.get("message", text).strip()
+            return [Header(fields["time"], level, message, **origin)]  # type: ignore[arg-type]
+        if text[0] == "{":
+            return records.read_json(text, self.own_levels)
+        header = (
+            records.read_logfmt(text, self.own_levels) if records.FIRST_KEY.match(text) else None
+        )
+        header = header or headers.read_text(text, self.own_levels, is_enveloped=is_enveloped)
+        return [header] if header else []
+
+    def own_fields(self, line: str) -> dict[str, str] | None:
+        """The groups of the first of the user's patterns that matches."""
+        for pattern in self.patterns:
+            import pyarrow.compute as pc
+
+            if groups := pc.extract_regex(line, f"^(?:{pattern})").as_py():
+                return dict(groups)
+        return None
+
+    def error_within(self, line: str, header: Header | None) -> int:
+        """Where a dated error begins in the middle of a line, or 0."""
+        if line.startswith("{"):
+            start, pattern = 1, "" if header and header.is_whole else r'\{"'
+        elif key := records.FIRST_KEY.match(line):
+            start, pattern = key.end(), re.escape(key[0])
+        else:
+            start = max(line.rfind(header.message), 1) if header else 1
+            is_possible = line.count(":", start) > 1
+            pattern = rf'\{{"|\[?{times.STAMP}' if is_possible else ""
+        places = _compiled(pattern).finditer(line, start) if pattern else ()
+        for place in itertools.islice(places, _MOST_GLUE_TRIES):
+            for inner in self.headers(line[place.start() :]):
+                if inner.time and inner.level in ERROR_LEVELS:
+                    return place.start()
+        return 0
+
+    def time(self, text: str, written: datetime) -> datetime | None:
+        """On the clock of the time zone that decides the day. `written` is the file's date."""
+        moment = times.read_time(text, self._formats, written)
+        if moment is None or not 1900 < moment.year < 3000:
+            return None
+        return moment.astimezone(self._zone).replace(tzinfo=None) if moment.tzinfo else moment
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.ASCII)

@@ -1,0 +1,114 @@
+"""Finds in bulk the few lines that could be errors, so that only these reach Python."""
+
+from typing import Any, NamedTuple
+
+from etl.logs import envelopes, layouts, records, traces
+from etl.logs.levels import ERROR_LEVELS, FIELD_LEVELS, LEVELS
+from etl.logs.parser import Parser
+
+_TIME = r"[\d/-]{8,10}[T ]\d\d:\d\d:\d\d(?:[.,]\d{1,6})?(?:Z|[+-]\d\d:?\d\d)?"
+_MARKED_TIME = r"\[\[\]\] \d\d [A-Z][a-z]{2} \d{4}/\d\d:\d\d:\d\d,\d{3}"
+_BEFORE_LEVEL = r"(?:[ |-]+|\]\[| \[(?:main|[\w-]*\d)\] +)"
+# Small enough to stay in the processor's cache.
+_STRIDE = 1 << 18
+
+
+class Skimmed(NamedTuple):
+    # The offsets around each line.
+    bounds: Any
+    # For each line, whether its start shows that it begins an event of no interest.
+    is_dull: Any
+    # The numbers of the lines that could matter.
+    candidates: list[int]
+
+
+class Skimmer:
+    def __init__(self, parser: Parser, encoding: str) -> None:
+        known = {**LEVELS, **parser.own_levels}
+        dull = "|".join(word for word in LEVELS if known[word] not in parser.wanted)
+        start = rf"^(?:\[?{_TIME}|{_MARKED_TIME}){_BEFORE_LEVEL}(?:{dull})[ \]:]"
+        self._dull = start if dull and not parser.patterns else ""
+        # Lower levels have too many spellings to look for.
+        self._hints = _hints(parser, encoding) if parser.wanted == {*ERROR_LEVELS} else ""
+        # A line that fits a user's pattern may have a level that nobody has named.
+        words = [_spelled(word, encoding) for word in known]
+        named = "|".join(word for word in words if word)
+        self._has_level = rf"^\s|(?:^|\W)(?:{named})(?:\W|$)" if parser.patterns else ""
+
+    def skim(self, data: memoryview) -> Skimmed:
+        import numpy
+        import pyarrow
+
+        breaks, clocks = _breaks_and_clocks(numpy.frombuffer(data, numpy.uint8))
+        ends = [] if not data or data[-1] == ord("\n") else [len(data)]
+        bounds = numpy.concatenate([[0], breaks + 1, ends]).astype(numpy.int32)
+        buffers = [None, pyarrow.py_buffer(bounds), pyarrow.py_buffer(data)]
+        lines = pyarrow.Array.from_buffers(pyarrow.binary(), len(bounds) - 1, buffers)
+        is_dull = numpy.zeros(len(lines), bool)
+        if self._dull and len(lines):
+            # A second time in a line may be that of an error that was written on to its end.
+            times = numpy.diff(numpy.searchsorted(clocks, bounds))
+            is_dull = _matching(lines, self._dull) & (times < 2)
+        others = numpy.flatnonzero(~is_dull)
+        if self._hints and len(others):
+            unread = lines.take(_as_arrow(others))
+            is_candidate = _matching(unread, self._hints)
+            if self._has_level:
+                is_candidate |= ~_matching(unread, self._has_level)
+            others = others[is_candidate]
+        return Skimmed(memoryview(bounds), is_dull.tobytes(), others.tolist())
+
+
+def _hints(parser: Parser, encoding: str) -> str:
+    """A pattern for at least every line that is an error or looks like one."""
+    tables = [FIELD_LEVELS, layouts.POSTGRES_LEVELS, parser.own_levels]
+    words = {word for table in tables for word, level in table.items() if level in ERROR_LEVELS}
+    # Letters and numbers are everywhere, so the built-in layouts say where they are levels.
+    short = {word for word in words if word.isascii() and len(word) < 3}
+    hints = [envelopes.HINT, records.HINT, traces.HINT]
+    hints += [layout.hint for layout in layouts.FIXED if layout.hint]
+    hints += [_spelled(word, encoding) for word in sorted(words - short)]
+    own = short if parser.patterns else short & parser.own_levels.keys()
+    hints += [rf"(?:^|\W){_spelled(word, encoding)}(?:\W|$)" for word in sorted(own)]
+    return "|".join(filter(None, hints))
+
+
+def _spelled(word: str, encoding: str) -> str:
+    """Arrow matches bytes. A word that the encoding lacks cannot occur."""
+    forms = {word} if word.isascii() else {word, word.lower(), word.title()}
+    spellings = (form.encode(encoding, "ignore") for form in sorted(forms))
+    patterns = [
+        "".join(rf"\x{byte:02x}" for byte in form) for form in spellings if len(form) >= len(word)
+    ]
+    return f"(?{'i' * word.isascii()}:{'|'.join(patterns)})" if patterns else ""
+
+
+def _breaks_and_clocks(data: Any) -> tuple[Any, Any]:
+    """The offsets of line breaks, and of each colon that has another three bytes on."""
+    import numpy
+
+    breaks, clocks = [numpy.empty(0, int)], [numpy.empty(0, int)]
+    for start in range(0, len(data), _STRIDE):
+        breaks.append(numpy.flatnonzero(data[start : start + _STRIDE] == ord("\n")) + start)
+        colons = data[start : start + _STRIDE + 3] == ord(":")
+        clocks.append(numpy.flatnonzero(colons[:-3] & colons[3:]) + start)
+    return numpy.concatenate(breaks), numpy.concatenate(clocks)
+
+
+# pyarrow's own conversions from and to NumPy import pandas, which a fetch can do without.
+
+
+def _as_arrow(indexes: Any) -> Any:
+    import pyarrow
+
+    return pyarrow.Array.from_buffers(
+        pyarrow.int64(), len(indexes), [None, pyarrow.py_buffer(indexes)]
+    )
+
+
+def _matching(lines: Any, pattern: str) -> Any:
+    import numpy
+    import pyarrow.compute as pc
+
+    bits = numpy.frombuffer(pc.match_substring_regex(lines, pattern).buffers()[1], numpy.uint8)
+    return numpy.unpackbits(bits, count=len(lines), bitorder="little").view(bool)
