@@ -10,6 +10,9 @@ from luigi.cmdline_parser import CmdlineParser
 from luigi.rpc import RemoteScheduler
 from luigi.worker import KeepAliveThread, TaskProcess, Worker, check_complete_cached
 
+# The attributes that Luigi itself sets on a task's class.
+CLASS_BOOKKEEPING = ("_namespace_at_class_time", "_unconsumed_params")
+
 
 def heartbeat() -> threading.Thread | None:
     """The thread that lives exactly as long as a run does. Luigi has no event for either end."""

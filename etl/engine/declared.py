@@ -8,9 +8,10 @@ import luigi
 from etl.core import run
 from etl.core.code import code_of, users_classes
 from etl.core.digests import input_digest, is_secret, is_secret_variable
+from etl.core.luigi_internals import CLASS_BOOKKEEPING
 
 # Python's, Luigi's and etl's own bookkeeping on every class.
-_BOOKKEEPING = ("__", "_abc_", "_namespace_at_class_time", "_has_chosen_pipeline", "pipeline")
+_BOOKKEEPING = ("__", "_abc_", *CLASS_BOOKKEEPING, "_has_chosen_pipeline", "pipeline")
 _NO_DATA = input_digest(object(), plain_data_only=True)
 
 

@@ -83,17 +83,18 @@ def logic_digest(task_label: str, found: Definition) -> str:
     return digest([task_label, parts])
 
 
+def definition_of_sibling(task: TaskDefinition, found: Definition) -> Definition:
+    """The same definition for a task with other parameters, on which settings may depend."""
+    return {
+        each.task_family: found[each.task_family] | {"settings": each._recipe({}).settings}
+        for each in _one_of_each_class(task, _known_inputs)
+        if each.task_family in found
+    }
+
+
 def may_be_redefined(task: TaskDefinition, earlier: Definition) -> bool:
     """Whether a part of the definition has changed. It takes no receipt and few tasks to tell."""
-
-    def inputs(each: luigi.Task) -> list[luigi.Task]:
-        found: list[luigi.Task] = flatten(each.requires())
-        # `expand()` may need files that are not there.
-        with contextlib.suppress(Exception):
-            found += flatten(each.expand()) if isinstance(each, TaskDefinition) else []
-        return found
-
-    for each in _one_of_each_class(task, inputs):
+    for each in _one_of_each_class(task, _known_inputs):
         if not (own := earlier.get(each.task_family)):
             continue
         if code_of(type(each)).digest != own["code"]:
@@ -114,6 +115,14 @@ def is_named_by(option: str, task: TaskDefinition, walk: Walk) -> bool:
     named = getattr(run.current().options, option)
     upstream = walk.graph(task) if named else []
     return any(each.task_family in named for each in upstream)
+
+
+def _known_inputs(task: luigi.Task) -> list[luigi.Task]:
+    found: list[luigi.Task] = flatten(task.requires())
+    # `expand()` may need files that are not there.
+    with contextlib.suppress(Exception):
+        found += flatten(task.expand()) if isinstance(task, TaskDefinition) else []
+    return found
 
 
 def _one_of_each_class(

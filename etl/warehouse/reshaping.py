@@ -33,15 +33,27 @@ def has_other_columns(cleared: Cleared) -> bool:
         return False
     if all(new.get(name) == kind for name, kind in table.columns().items()):
         return False
-    stale = {
-        each.entry.table.place for each in partitions.stale(cleared.entry.pipeline, table.name)
-    }
+    pipeline, definition = cleared.entry.pipeline, cleared.entry.definition
+    stale = {each.entry.table.place for each in partitions.stale(pipeline, table.name)}
+    listed = {entry.table.place for entry in catalog.entries(pipeline, table.name)}
     for receipt in table.warehouse.receipts(table.name).values():
+        place = Table.of(table.warehouse, table.name, receipt).place
         old = receipt.stored.get("columns") or table.columns()
-        is_stale = Table.of(table.warehouse, table.name, receipt).place in stale
-        if is_stale and any(new.get(name) != kind for name, kind in old.items()):
+        if all(new.get(name) == kind for name, kind in old.items()):
+            continue
+        if place in stale or (place not in listed and not _has_same_logic(receipt, definition)):
             return True
     return False
+
+
+def _has_same_logic(receipt: Receipt, definition: lineage.Definition) -> bool:
+    """For a partition that another data folder loaded, of which only the receipt is known."""
+    try:
+        present = lineage.definition_of_sibling(catalog.task_of(receipt.builder), definition)
+    # Its task may be gone, or need files that are in that other folder.
+    except Exception:
+        return False
+    return receipt.stored.get("logic") == lineage.logic_digest(receipt.recipe.task, present)
 
 
 def rebuild(task: TaskDefinition, tables: Sequence[Table], clear: Clear) -> None:

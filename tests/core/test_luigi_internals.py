@@ -89,3 +89,13 @@ def test_no_other_module_reaches_into_luigi():
         path.name for path in REPOSITORY.glob("etl/**/*.py") if private.search(path.read_text())
     ]
     assert users == ["luigi_internals.py"]
+
+
+def test_luigi_sets_no_other_attribute_on_a_class():
+    class Bare(luigi.Task):
+        pass
+
+    Bare()
+    assert {name for name in vars(Bare) if not name.startswith(("__", "_abc_"))} <= set(
+        luigi_internals.CLASS_BOOKKEEPING
+    )

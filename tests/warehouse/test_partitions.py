@@ -181,6 +181,17 @@ def test_partitions_that_another_folder_loaded_are_not_removed(warehouse_url):
     assert sales() == {"total": [3]}
 
 
+def test_a_first_load_from_another_folder_does_not_mix_columns(warehouse_url):
+    laptop = {"ETL_DATA_DIR": "laptop"}
+    succeeds(*BACKFILL[:-1], "2026-01-01")
+    Path("in/2.csv").write_text("amount\n2\n")
+    succeeds(*LAST_DAY[:-1], "2026-01-02", env=laptop)
+    assert sales() == {"amount": [1, 2], "note": ["x", None]}
+    query("SELECT amount AS total FROM source")
+    assert "cannot be" in fails(*LAST_DAY, env={"ETL_DATA_DIR": "third"})
+    assert sales() == {"amount": [1, 2], "note": ["x", None]}
+
+
 def test_partitions_that_older_code_built_are_reported_and_rebuilt():
     succeeds(*BACKFILL)
     query("SELECT amount * 10 AS amount, note FROM source")
