@@ -98,6 +98,7 @@ _DERIVED = {"color", "file_month", "is_outside_month", "is_negative_fare", "ends
 # As pandas and R save them. pandas left the first in two files of 2010.
 _ROW_NUMBERS = {"index_level_0", "column_1", "unnamed_0"}
 
+_ZONED_TYPES = ("TIMESTAMP WITH TIME ZONE", "TIMESTAMPTZ_NS")
 _GREEN_ONLY = ("lpep_pickup_datetime", "ehail_fee", "trip_type")
 
 
@@ -185,7 +186,7 @@ def _necessary(file: TripFile) -> dict[str, Column]:
 def _wall_clock(file: TripFile, name: str) -> str | None:
     """SQL for a Parquet time in the zone that it was saved in. DuckDB would read it as UTC."""
     given = file.find(name)
-    if given is None or file.table.columns[given] != "TIMESTAMP WITH TIME ZONE":
+    if given is None or file.table.columns[given] not in _ZONED_TYPES:
         return None
     import pyarrow.parquet
 
@@ -193,7 +194,7 @@ def _wall_clock(file: TripFile, name: str) -> str | None:
     zone = pyarrow.parquet.read_schema(file.path).field(place).type.tz or "UTC"
     if zone.startswith(("+", "-")):
         return f"value::TIMESTAMP + {duck.literal(zone.removeprefix('+'))}::INTERVAL"
-    return f"timezone({duck.literal(zone)}, value)"
+    return f"timezone({duck.literal(zone)}, value::TIMESTAMPTZ)"
 
 
 def _columns(file: TripFile) -> dict[str, Column]:

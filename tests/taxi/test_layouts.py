@@ -187,12 +187,15 @@ def test_a_zone_lookup_that_cannot_load_never_becomes_the_current_edition():
     assert build(LoadZones()).built == []
 
 
-@pytest.mark.parametrize("zone", [None, "America/New_York", "-05:00"])
-def test_times_with_a_zone_stay_on_the_wall_clock(zone):
+@pytest.mark.parametrize(
+    ("zone", "unit"),
+    [(None, None), ("America/New_York", "us"), ("America/New_York", "ns"), ("-05:00", "us")],
+)
+def test_times_with_a_zone_stay_on_the_wall_clock(zone, unit):
     written = "2010-01-31T22:30:00-05:00"
     times = [written]
     if zone:
-        times = pyarrow.array([datetime.fromisoformat(written)], pyarrow.timestamp("us", zone))
+        times = pyarrow.array([datetime.fromisoformat(written)], pyarrow.timestamp(unit, zone))
     source = parquet_file(1, pickup_datetime=times, dropoff_datetime=times)
     build(LoadTrips(JANUARY_2010, source=source))
     assert rows("SELECT pickup_at, dropoff_at, is_outside_month FROM taxi_trips") == [
