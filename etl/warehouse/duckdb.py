@@ -16,8 +16,8 @@ from etl.core import duck, observation
 from etl.core.errors import EtlError
 from etl.core.log import log
 from etl.core.receipt import Receipt
+from etl.sources.databases.address import DEFAULT_TIMEOUT, seconds
 from etl.storage import disk
-from etl.warehouse.address import DEFAULT_TIMEOUT, seconds
 from etl.warehouse.base import Chunks
 from etl.warehouse.database import Database
 from etl.warehouse.duckdb_catalog import IS_MARK, OWN, DuckDBCatalog, mark_constraint

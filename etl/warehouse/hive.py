@@ -18,10 +18,10 @@ from etl.core.errors import EtlError
 from etl.core.masking import hide_passwords
 from etl.core.receipt import Receipt
 from etl.core.settings import data_dir
+from etl.sources.databases.address import Address
 from etl.stage.rows import Rows, new_file
 from etl.storage import disk
 from etl.warehouse import hiveserver, lake
-from etl.warehouse.address import Address
 from etl.warehouse.base import Chunks, Receipts, Warehouse, parse_receipt
 from etl.warehouse.change import Load, PreparedLoad, partition_key
 from etl.warehouse.hiveserver import Session

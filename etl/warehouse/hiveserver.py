@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from etl.core.errors import EtlError
-from etl.warehouse.address import STALLED, Address
+from etl.sources.databases.address import STALLED, Address
 from etl.warehouse.base import Chunks
 from etl.warehouse.mark import Mark
 from etl.warehouse.schema import Schema

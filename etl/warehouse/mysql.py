@@ -13,8 +13,9 @@ from pymysql.constants import ER, FIELD_TYPE
 from etl.core import duck
 from etl.core.digests import digest
 from etl.core.errors import EtlError
-from etl.warehouse import mysql_tls
-from etl.warehouse.address import CONNECT_SECONDS, STALLED, Address
+from etl.sources.databases import mysql_connection
+from etl.sources.databases.address import STALLED, Address
+from etl.sources.databases.mysql_connection import connect, explained
 from etl.warehouse.base import Chunks
 from etl.warehouse.database import Database
 from etl.warehouse.mark import Mark
@@ -34,7 +35,7 @@ from etl.warehouse.statement import Dialect
 from etl.warehouse.timer import NOTICE_SECONDS
 
 _OLD_PREFIX = "_etl_old_"
-_OPTIONS = (*mysql_tls.OPTIONS, "local_infile", "unix_socket")
+_OPTIONS = (*mysql_connection.OPTIONS, "local_infile")
 _SQL_MODE = (
     "STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION,ANSI_QUOTES,NO_BACKSLASH_ESCAPES,PIPES_AS_CONCAT"
 )
@@ -84,9 +85,9 @@ class MySQL(Database):
     @contextlib.contextmanager
     def _session(self, scratch: Path | None = None, *, write: bool = False) -> Iterator["_Session"]:
         try:
-            connection = _connect(self._address, write=write)
+            connection = connect(self._address, write=write)
         except (pymysql.Error, OSError) as error:
-            raise self._explained(error) from None
+            raise explained(self._address, error, _REMEDIES) from None
         try:
             with contextlib.closing(connection):
                 session = _Session(connection, self._address, scratch, write=write)
@@ -98,40 +99,12 @@ class MySQL(Database):
                         raise session.gave_up() from None
                     raise
         except pymysql.Error as error:
-            raise self._explained(error) from None
+            raise explained(self._address, error, _REMEDIES) from None
         except AttributeError as error:
             # When the connection breaks during LOAD DATA, the driver writes to its closed socket.
             if isinstance(error.__context__, pymysql.Error):
-                raise self._explained(error.__context__) from None
+                raise explained(self._address, error.__context__, _REMEDIES) from None
             raise
-
-    def _explained(self, error: Exception) -> EtlError:
-        if isinstance(error, OSError):
-            return self._address.error(f"Cannot read a TLS file: {error}", {})
-        cause = str(error.args[-1]) or "Lost connection"
-        return self._address.error(STALLED if "timed out" in cause else cause, _REMEDIES)
-
-
-def _connect(address: Address, *, write: bool) -> Any:
-    connection = pymysql.connect(
-        host=address.host,
-        port=address.port or 3306,
-        unix_socket=address.options.get("unix_socket"),
-        user=address.user,
-        password=address.password.encode(),
-        database=address.database,
-        # A load is always in a transaction, also after an ALTER has ended the one before.
-        autocommit=not write,
-        connect_timeout=min(CONNECT_SECONDS, address.timeout),
-        read_timeout=min(CONNECT_SECONDS, address.timeout),
-        write_timeout=address.timeout,
-        # With this on, a server can ask for any of the client's files.
-        local_infile=address.switch("local_infile", default=True) and write,
-        **mysql_tls.tls_arguments(address),
-    )
-    # The driver has one limit for both the login and statements, and no way to change it.
-    connection._read_timeout = address.timeout  # type: ignore[attr-defined]
-    return connection
 
 
 class _Session(ServerSession):
@@ -255,7 +228,7 @@ class _Session(ServerSession):
         )
         with (
             contextlib.suppress(pymysql.Error, OSError),
-            _connect(address, write=False) as connection,
+            connect(address, write=False) as connection,
         ):
             cursor = connection.cursor()
             if cursor.execute(

@@ -2,8 +2,6 @@
 
 import contextlib
 import dataclasses
-import os
-import socket
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +10,8 @@ import psycopg2
 from psycopg2 import errors, extensions
 
 from etl.core.digests import digest
-from etl.warehouse.address import CONNECT_SECONDS, STALLED, Address
+from etl.sources.databases.address import CONNECT_SECONDS, STALLED, Address
+from etl.sources.databases.postgres_connection import cause_of, connected, hang_up
 from etl.warehouse.base import Chunks
 from etl.warehouse.database import Database
 from etl.warehouse.mark import Mark
@@ -94,7 +93,7 @@ class Postgres(Database):
     def _session(self, scratch: Path | None = None, *, write: bool = False) -> Iterator["_Session"]:
         address = self._address
         try:
-            with _connected(address, CONNECT_SECONDS) as connection:
+            with connected(address, CONNECT_SECONDS) as connection:
                 session = _Session(connection, address, scratch, write=write)
                 try:
                     with session.watched():
@@ -103,30 +102,9 @@ class Postgres(Database):
                     raise session.gave_up() from None
                 session.roll_back()
         except psycopg2.Error as error:
-            cause = filter(None, [error.diag.message_primary, error.diag.message_detail])
-            raise address.error(": ".join(cause) or error, _REMEDIES) from None
+            raise address.error(cause_of(error), _REMEDIES) from None
         except TimeoutError:
             raise address.error(STALLED, {}) from None
-
-
-@contextlib.contextmanager
-def _connected(address: Address, seconds: int) -> Iterator[Any]:
-    options: dict[str, Any] = {
-        "host": address.host or None,
-        "port": address.port,
-        "user": address.user or None,
-        "password": address.password or None,
-        "dbname": address.database,
-        "application_name": "etl",
-        "connect_timeout": min(seconds, address.timeout),
-        "keepalives_idle": 60,
-        "keepalives_interval": 10,
-    }
-    # As one text, so that only libpq's options are taken, and none of the driver's.
-    dsn = extensions.make_dsn(**options | address.options | {"client_encoding": "UTF8"})
-    with contextlib.closing(psycopg2.connect(dsn)) as connection:
-        connection.autocommit = True
-        yield connection
 
 
 class _Session(ServerSession):
@@ -156,13 +134,12 @@ class _Session(ServerSession):
     def _deadline(self) -> Iterator[None]:
         """libpq has no timeout for a reply, and would wait for a frozen server for ever."""
 
-        def hang_up() -> None:
+        def give_up() -> None:
             self._has_stalled = True
-            with socket.socket(fileno=os.dup(self._connection.fileno())) as wire:
-                wire.shutdown(socket.SHUT_RDWR)
+            hang_up(self._connection)
 
         try:
-            with after(self._address.timeout, hang_up):
+            with after(self._address.timeout, give_up):
                 yield
         except psycopg2.Error as error:
             raise TimeoutError if self._has_stalled else error from None
@@ -269,7 +246,7 @@ class _Session(ServerSession):
         address = dataclasses.replace(self._address, timeout=LOOK_SECONDS)
         with (
             contextlib.suppress(psycopg2.Error, TimeoutError),
-            _connected(address, LOOK_SECONDS) as connection,
+            connected(address, LOOK_SECONDS) as connection,
         ):
             other = _Session(connection, address, None, write=False)
             return other._execute(_CONNECTIONS.format(holders))[0][0] or ""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from etl.core.errors import EtlError
-from etl.warehouse.address import Address
+from etl.sources.databases.address import Address
 from etl.warehouse.session import Session
 from etl.warehouse.timer import Waiting
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from etl import EtlError, Table, Warehouse
-from etl.warehouse.address import Address
+from etl.sources.databases.address import Address
 
 ODD = st.text("ab1@:/?#&= \\'é", min_size=1)
 

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from etl import EtlError, Table, Warehouse
+from etl.sources.databases import mysql_connection
 from etl.warehouse import mysql, postgres
 from tests.support.databases import MariaDB, Postgres
 from tests.support.running import free_port, program
@@ -80,7 +81,7 @@ def test_a_silent_server_is_given_up_on(server):
 
 
 def test_a_statement_may_take_longer_than_a_login(mariadb_url, monkeypatch):
-    monkeypatch.setattr(mysql, "CONNECT_SECONDS", 1)
+    monkeypatch.setattr(mysql_connection, "CONNECT_SECONDS", 1)
     assert Warehouse.at(mariadb_url).query("SELECT sleep(1.2)").num_rows == 1
 
 

@@ -1,4 +1,4 @@
-"""The URL of a warehouse on a server."""
+"""The URL of a database on a server."""
 
 import re
 from collections.abc import Collection
@@ -37,14 +37,18 @@ class Address:
     timeout: int
     lock_timeout: int
     options: dict[str, str] = field(repr=False)
+    # What messages call the database: the warehouse or the source.
+    role: str = "warehouse"
 
     @classmethod
-    def parse(cls, url: str, known_options: Collection[str] | None = None) -> "Address":
+    def parse(
+        cls, url: str, known_options: Collection[str] | None = None, role: str = "warehouse"
+    ) -> "Address":
         outer, *inner = _INNER_URL.split(url.strip(), maxsplit=1)
         match = _URL.fullmatch(outer)
         if not match or int(match["port"] or 0) > 65535:
             raise EtlError(
-                "The warehouse setting is not a URL of the form "
+                f"The {role} setting is not a URL of the form "
                 f"{url.partition(':')[0]}://USER@HOST/DATABASE, with an optional :PASSWORD after "
                 "the user and :PORT after the host."
             )
@@ -54,18 +58,20 @@ class Address:
             key: text if "://" in text else unquote(text)
             for key, _, text in (pair.partition("=") for pair in given if pair)
         }
-        timeout = seconds("timeout", options.pop("timeout", str(DEFAULT_TIMEOUT)))
-        patience = seconds("lock_timeout", options.pop("lock_timeout", str(DEFAULT_LOCK_TIMEOUT)))
+        timeout = seconds("timeout", options.pop("timeout", str(DEFAULT_TIMEOUT)), role)
+        lock_timeout = options.pop("lock_timeout", str(DEFAULT_LOCK_TIMEOUT))
+        patience = seconds("lock_timeout", lock_timeout, role)
         # A wait has to end before the server is taken to have stalled.
         limits = timeout, min(patience, max(timeout - 1, 1))
         if known_options is not None and options.keys() - known_options:
             raise EtlError(
-                "The warehouse URL has an unknown option after its ?. "
+                f"The {role} URL has an unknown option after its ?. "
                 f"It takes {', '.join(sorted(['timeout', 'lock_timeout', *known_options]))}."
             )
         port = int(part["port"]) if part["port"] else None
         login = part["scheme"].lower(), part["user"], part["password"]
-        return cls(*login, part["host"].strip("[]"), port, part["database"], *limits, options)
+        place = part["host"].strip("[]"), port, part["database"]
+        return cls(*login, *place, *limits, options, role)
 
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
@@ -74,44 +80,45 @@ class Address:
     def switch(self, option: str, *, default: bool) -> bool:
         text = self.options.get(option, str(default)).lower()
         if text not in ("true", "false", "1", "0"):
-            raise EtlError(f"In the warehouse URL, {option} should be true or false.")
+            raise EtlError(f"In the {self.role} URL, {option} should be true or false.")
         return text in ("true", "1")
 
     def number(self, option: str, *, default: int) -> int:
         text = self.options.get(option, str(default))
         if not text.isdecimal():
-            raise EtlError(f"In the warehouse URL, {option} should be a whole number.")
+            raise EtlError(f"In the {self.role} URL, {option} should be a whole number.")
         return int(text)
 
     def error(self, cause: object, remedies: dict[str, str]) -> EtlError:
         """The server's or driver's words, then the remedy whose pattern they match first."""
         text = " ".join(str(cause).split())[:600].rstrip(".?")
         found = (v for k, v in {**remedies, **_REMEDIES}.items() if re.search(k, text, re.I))
-        return EtlError(f"{self}: {text}. {next(found, '')}".strip())
+        remedy = next(found, "").replace("{role}", self.role)
+        return EtlError(f"{self}: {text}. {remedy}".strip())
 
 
-def seconds(option: str, text: str) -> int:
+def seconds(option: str, text: str, role: str = "warehouse") -> int:
     if not re.fullmatch(r"[1-9]\d{0,5}", text):
-        raise EtlError(f"In the warehouse URL, {option} should be a whole number of seconds.")
+        raise EtlError(f"In the {role} URL, {option} should be a whole number of seconds.")
     return int(text)
 
 
 STALLED = "The server did not answer in time"
 _REMEDIES = {
-    STALLED: "Run again. If its work takes this long, add ?timeout=SECONDS to the warehouse URL.",
+    STALLED: "Run again. If its work takes this long, add ?timeout=SECONDS to the {role} URL.",
     "authentication|password|for user .* \\(using|role .* not exist": (
-        "Check the user and the password in the warehouse setting."
+        "Check the user and the password in the {role} setting."
     ),
-    "database .* not exist|unknown database": "Create it, or correct the warehouse setting.",
+    "database .* not exist|unknown database": "Create it, or correct the {role} setting.",
     "no space left|disk full|is full|could not extend": (
         "Free some disk space on the server, then run again."
     ),
-    r"\b(ssl|tls)\b(?! syscall)|certificate": "Check the TLS options in the warehouse setting.",
+    r"\b(ssl|tls)\b(?! syscall)|certificate": "Check the TLS options in the {role} setting.",
     "refused|can't connect|could not connect|translate host|timeout expired|starting up": (
-        "Check that the server is running, and the host and port in the warehouse setting."
+        "Check that the server is running, and the host and port in the {role} setting."
     ),
     "lost connection|gone away|closed|terminating|reset by|broken pipe|EOF detected|was killed": (
         "The connection broke, and no load is left half done. Run again when the server is back."
     ),
-    "permission denied|access denied|command denied": "Grant that right to the warehouse's user.",
+    "permission denied|access denied|command denied": "Grant that right to the {role}'s user.",
 }

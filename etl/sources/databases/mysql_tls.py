@@ -4,7 +4,7 @@ import ssl
 from typing import Any
 
 from etl.core.errors import EtlError
-from etl.warehouse.address import Address
+from etl.sources.databases.address import Address
 
 OPTIONS = (
     *("ssl-mode", "ssl_ca", "ssl_cert", "ssl_key", "ssl_key_password", "ssl_disabled"),
@@ -18,7 +18,8 @@ def tls_arguments(address: Address) -> dict[str, Any]:
     options = address.options
     mode = options.get("ssl-mode", "PREFERRED").upper()
     if mode not in _MODES:
-        raise EtlError(f"In the warehouse URL, ssl-mode should be one of {', '.join(_MODES)}.")
+        modes = ", ".join(_MODES)
+        raise EtlError(f"In the {address.role} URL, ssl-mode should be one of {modes}.")
     if address.switch("ssl_disabled", default=mode == "DISABLED"):
         return {"ssl_disabled": True}
     verifies = address.switch("ssl_verify_cert", default="ssl_ca" in options or "VERIFY" in mode)

@@ -1,0 +1,1 @@
+"""Databases as sources, and the addresses and connections that the warehouses use too."""
