@@ -34,7 +34,7 @@ def test_a_month_is_asked_about_weekly_and_replaced_if_republished(tlc):
         assert build(LoadTrips()).built == ["FetchTrips"]
     assert ["If-None-Match" in request.headers for request in tlc.requests] == [False, True]
 
-    second = write_trips(tlc.host.folder / FILE, "yellow", DECEMBER, 500, edition=1)
+    second = write_trips(tlc.host.folder / FILE, "yellow", DECEMBER, 1900, edition=1)
     with days_later(16):
         build(LoadTrips())
     assert loaded() == published(second)
