@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pymysql
-from pymysql.constants import ER, FIELD_TYPE
+from pymysql.constants import ER
 
 from etl.core import duck
 from etl.core.digests import digest
@@ -27,6 +27,7 @@ from etl.warehouse.mysql_catalog import (
     indexes,
     marked_row_number,
 )
+from etl.warehouse.mysql_values import batches, declared_kind, result_columns, spelling
 from etl.warehouse.portable import Portable
 from etl.warehouse.schema import Schema
 from etl.warehouse.server import LOOK_SECONDS, ServerSession
@@ -41,19 +42,6 @@ _SQL_MODE = (
 )
 # The server's remark that a replica would number the rows differently, which does no harm.
 _UNSAFE_FOR_STATEMENT_LOG = 1592
-_KINDS = {
-    FIELD_TYPE.TINY: "SMALLINT",
-    FIELD_TYPE.SHORT: "SMALLINT",
-    FIELD_TYPE.YEAR: "SMALLINT",
-    FIELD_TYPE.INT24: "INTEGER",
-    FIELD_TYPE.LONG: "INTEGER",
-    FIELD_TYPE.LONGLONG: "BIGINT",
-    FIELD_TYPE.FLOAT: "DOUBLE",
-    FIELD_TYPE.DOUBLE: "DOUBLE",
-    FIELD_TYPE.DATE: "DATE",
-    FIELD_TYPE.DATETIME: "TIMESTAMP",
-    FIELD_TYPE.TIMESTAMP: "TIMESTAMP",
-}
 _REMEDIES = {"unknown collation": "etl needs MySQL 8.0.23 or MariaDB 10.5, or later."}
 
 
@@ -160,7 +148,7 @@ class _Session(ServerSession):
         cursor = self._connection.cursor(pymysql.cursors.SSCursor)
         cursor.execute(statement)
         try:
-            yield from results.fetched(cursor.fetchmany, lambda: _described(cursor))
+            yield from results.fetched(cursor.fetchmany, lambda: result_columns(cursor))
         finally:
             # Else the driver reads all the rows that are left, when the caller stops early.
             cursor._result.unbuffered_active = False
@@ -269,7 +257,7 @@ class _Session(ServerSession):
     def columns(self, table: str) -> Schema:
         rest = "AND column_name <> '_etl_row' ORDER BY ordinal_position"
         rows = described(self, table, "column_name, column_type, data_type", "columns", rest)
-        return {column: _declared_kind(full, kind) for column, full, kind in rows}
+        return {column: declared_kind(full, kind) for column, full, kind in rows}
 
     def create(self, table: str, schema: Schema, mark: Mark) -> None:
         """Rows are stored in the order of their partitions, so each is a range with no index."""
@@ -350,11 +338,11 @@ class _Session(ServerSession):
 
     def _insert_in_batches(self, target: str, rows: Portable) -> int:
         """For a server with local_infile off. DuckDB spells the rows, and Python joins them."""
-        values = ", ".join(_spelling(column, kind) for column, kind in rows.schema.items())
+        values = ", ".join(spelling(column, kind) for column, kind in rows.schema.items())
         written = 0
         with duck.connect(self._scratch, shared=True) as engine:
             engine.execute(f"SELECT concat_ws(',', {values}) FROM {rows.subquery}")
-            for batch in _batches(iter(lambda: engine.fetchmany(500), [])):
+            for batch in batches(iter(lambda: engine.fetchmany(500), [])):
                 written += self.change(f"INSERT INTO {target} VALUES ({'),('.join(batch)})")
                 self._refuse_warnings()
         return written
@@ -416,41 +404,3 @@ def _open_transactions(cursor: Any, own: int) -> str:
         return "another connection, which a user with the PROCESS right could name"
     found = [f"connection {id_} ({user}, {host})" for id_, user, host in cursor.fetchall()]
     return " or ".join(found[:3])
-
-
-def _described(cursor: Any) -> list[tuple[str, str]]:
-    return [(column[0], _kind(column[1], column[3], column[5])) for column in cursor.description]
-
-
-def _kind(code: int, length: int, scale: int) -> str:
-    if code == FIELD_TYPE.NEWDECIMAL:
-        return f"DECIMAL(38,{scale})"
-    return "BOOLEAN" if (code, length) == (FIELD_TYPE.TINY, 1) else _KINDS.get(code, "VARCHAR")
-
-
-def _declared_kind(full: str, kind: str) -> str:
-    if kind == "decimal":
-        return full.upper()
-    known = {"longtext": "VARCHAR", "datetime": "TIMESTAMP", "int": "INTEGER"}
-    return "BOOLEAN" if full == "tinyint(1)" else known.get(kind, kind.upper())
-
-
-def _spelling(column: str, kind: str) -> str:
-    text = f"CAST({duck.name(column)} AS VARCHAR)"
-    if kind != "BOOLEAN":
-        text = f"'''' || replace({text}, '''', '''''') || ''''"
-    return f"coalesce({text}, 'NULL')"
-
-
-def _batches(pages: Iterator[list[tuple[str]]]) -> Iterator[list[str]]:
-    """About a million characters at a time, well within any max_allowed_packet."""
-    batch: list[str] = []
-    size = 0
-    for page in pages:
-        for (row,) in page:
-            batch.append(row)
-            if (size := size + len(row)) > 1_000_000:
-                yield batch
-                batch, size = [], 0
-    if batch:
-        yield batch

@@ -65,7 +65,7 @@ def rows(ids, columns="1 AS n, 'x' AS word"):
     return f"SELECT unnest({ids}) AS id, {columns}"
 
 
-@pytest.mark.parametrize("partition", [{}, {"p": 1}], ids=["whole", "partitioned"])
+@pytest.mark.parametrize("partition", [pytest.param({}, marks=pytest.mark.soak), {"p": 1}])
 def test_all_that_users_add_survives_every_kind_of_load(table, outsider, scheme, partition):
     def whole(new):
         return rebuild(table, {1: new}, key=["id"]) if partition else load(table, new, key=["id"])
@@ -108,7 +108,7 @@ def test_a_new_partition_takes_on_what_the_table_has(table, outsider, scheme):
     assert held(table, "p, id, state") == [(2, 2, 7), (3, 3, 7)]
 
 
-@pytest.mark.parametrize("partition", [{}, {"p": 1}], ids=["whole", "partitioned"])
+@pytest.mark.parametrize("partition", [{}, pytest.param({"p": 1}, marks=pytest.mark.soak)])
 def test_a_filled_column_needs_a_key_and_a_unique_index_will_do(table, outsider, partition):
     target = table.partition(**partition)
     load(target, rows([1, 2]))
@@ -174,7 +174,7 @@ def test_no_load_cascades_into_another_table(table, outsider, scheme):
     ("statement", "name"),
     [
         ("CREATE VIEW mine AS SELECT n FROM things", "view mine"),
-        ("CREATE INDEX by_n ON things (id, n)", "index by_n"),
+        pytest.param("CREATE INDEX by_n ON things (id, n)", "index by_n", marks=pytest.mark.soak),
     ],
     ids=["view", "index"],
 )

@@ -1,0 +1,60 @@
+"""MySQL's types as etl's, and rows as the text of an INSERT."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pymysql.constants import FIELD_TYPE
+
+from etl.core import duck
+
+_KINDS = {
+    FIELD_TYPE.TINY: "SMALLINT",
+    FIELD_TYPE.SHORT: "SMALLINT",
+    FIELD_TYPE.YEAR: "SMALLINT",
+    FIELD_TYPE.INT24: "INTEGER",
+    FIELD_TYPE.LONG: "INTEGER",
+    FIELD_TYPE.LONGLONG: "BIGINT",
+    FIELD_TYPE.FLOAT: "DOUBLE",
+    FIELD_TYPE.DOUBLE: "DOUBLE",
+    FIELD_TYPE.DATE: "DATE",
+    FIELD_TYPE.DATETIME: "TIMESTAMP",
+    FIELD_TYPE.TIMESTAMP: "TIMESTAMP",
+}
+
+
+def result_columns(cursor: Any) -> list[tuple[str, str]]:
+    return [(column[0], _kind(column[1], column[3], column[5])) for column in cursor.description]
+
+
+def _kind(code: int, length: int, scale: int) -> str:
+    if code == FIELD_TYPE.NEWDECIMAL:
+        return f"DECIMAL(38,{scale})"
+    return "BOOLEAN" if (code, length) == (FIELD_TYPE.TINY, 1) else _KINDS.get(code, "VARCHAR")
+
+
+def declared_kind(full: str, kind: str) -> str:
+    if kind == "decimal":
+        return full.upper()
+    known = {"longtext": "VARCHAR", "datetime": "TIMESTAMP", "int": "INTEGER"}
+    return "BOOLEAN" if full == "tinyint(1)" else known.get(kind, kind.upper())
+
+
+def spelling(column: str, kind: str) -> str:
+    text = f"CAST({duck.name(column)} AS VARCHAR)"
+    if kind != "BOOLEAN":
+        text = f"'''' || replace({text}, '''', '''''') || ''''"
+    return f"coalesce({text}, 'NULL')"
+
+
+def batches(pages: Iterator[list[tuple[str]]]) -> Iterator[list[str]]:
+    """About a million characters at a time, well within any max_allowed_packet."""
+    batch: list[str] = []
+    size = 0
+    for page in pages:
+        for (row,) in page:
+            batch.append(row)
+            if (size := size + len(row)) > 1_000_000:
+                yield batch
+                batch, size = [], 0
+    if batch:
+        yield batch
