@@ -127,8 +127,9 @@ def test_a_report_depends_on_its_own_months_alone(tlc):
     assert [line["hour"] for line in TaxiReport().output()["json"].read_json()["by_hour"]] == [2]
 
 
-def test_a_new_edition_or_a_dropped_table_reaches_the_report(tlc):
+def test_a_new_edition_or_a_dropped_table_reaches_the_report(tlc, monkeypatch):
     build(TaxiReport())
+    monkeypatch.setenv("ETL_ALLOW_SHRINK", "LoadTrips")
     build(LoadTrips(source=csv_file(trip())))
     build(TaxiReport())
     assert TaxiReport().output()["json"].read_json()["trips"] == 1
