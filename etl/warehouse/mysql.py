@@ -31,7 +31,7 @@ from etl.warehouse.mysql_values import batches, declared_kind, result_columns, s
 from etl.warehouse.portable import Portable
 from etl.warehouse.schema import Schema
 from etl.warehouse.server import LOOK_SECONDS, ServerSession
-from etl.warehouse.session import COPY_PREFIX, INDEX_PREFIX, KEYS
+from etl.warehouse.session import COPY_PREFIX, INDEX_PREFIX
 from etl.warehouse.statement import Dialect
 from etl.warehouse.timer import NOTICE_SECONDS
 
@@ -297,11 +297,12 @@ class _Session(ServerSession):
             (n for n, used in found if n.startswith(INDEX_PREFIX) and {*used} == wanted), None
         )
 
-    def delete(self, mark: Mark, condition: str, key: Schema) -> int:
+    def delete(self, mark: Mark, condition: str, key: Schema, held_in: str) -> int:
         # Any other plan might scan, and wait for, the rows of a partition that is being loaded.
         keys, index = "", "PRIMARY"
         if key:
-            keys, index = f"{KEYS} k STRAIGHT_JOIN", self._index_of(mark.table, mark, key) or index
+            keys = f"{held_in} k STRAIGHT_JOIN"
+            index = self._index_of(mark.table, mark, key) or index
         rows = f"{keys} {self.dialect.name(mark.table)} t FORCE INDEX ({index})"
         # Foreign keys have been checked. One that this user may not see must not cascade either.
         self.run("SET foreign_key_checks = 0")

@@ -39,7 +39,8 @@ class RowChange:
         # The columns that the load sets. It empties those of etl's that its rows lack.
         after = columns.after
         self._written = {c: after[c] for c in after if c not in columns.theirs} | columns.incoming
-        # For a merge: the columns of KEYS.
+        # For a merge: the temporary table of the keys that it takes out, and its columns.
+        self._keys = ""
         self._merged_by: Schema = {}
         # The temporary table of the new rows, if there is one.
         self._staged = ""
@@ -54,7 +55,8 @@ class RowChange:
         if first.gone:
             self._merged_by = part(self._columns.after, first.load.key, table)
             added_columns(table, self._merged_by, first.gone.schema)
-            session.hold_keys(first.gone, list(self._merged_by))
+            self._keys = f"{KEYS}_{number}"
+            session.hold_keys(first.gone, list(self._merged_by), self._keys)
         references, theirs = [], []
         if self._mode != "append" and not session.is_empty(table, self._partition):
             references = self._catalog.references(table)
@@ -73,7 +75,7 @@ class RowChange:
         """Returns the number of rows that the table gains."""
         session, mark, removed = self._session, self._mark, 0
         if self._mode != "append":
-            removed = session.delete(mark, self._is_leaving(self.key), self._merged_by)
+            removed = session.delete(mark, self._is_leaving(self.key), self._merged_by, self._keys)
         if self._staged:
             return self._write_staged() - removed
         self.counts = [
@@ -121,7 +123,7 @@ class RowChange:
         session, name = self._session, self._session.dialect.name
         targets = [column for column in reference.columns.values() if column in self._written]
         leaving = self._is_leaving(self.key and [*self.key, *targets])
-        rows = f"{self._table} t{f', {KEYS} k' * bool(self._merged_by)}"
+        rows = f"{self._table} t{f', {self._keys} k' * bool(self._merged_by)}"
         # So that no row can begin to point at them between this check and their deletion.
         locked = f"SELECT 1 AS one FROM {rows} WHERE {leaving} {session.for_update}"
         session.run(f"SELECT count(*) FROM ({locked}) locked")

@@ -150,12 +150,12 @@ class Session(abc.ABC):
     def analyze(self, table: str) -> None:  # noqa: B027
         """Tell the planner about a temporary table's new rows."""
 
-    def hold_keys(self, keys: Portable, columns: Sequence[str]) -> None:
-        """Put `keys` in the temporary table KEYS, under these names."""
+    def hold_keys(self, keys: Portable, columns: Sequence[str], into: str = KEYS) -> None:
+        """Put `keys` in a temporary table, under these names."""
         schema = dict(zip(columns, keys.schema.values(), strict=True))
-        self.create_temporary(KEYS, schema, schema)
-        self.insert(KEYS, keys, columns)
-        self.analyze(KEYS)
+        self.create_temporary(into, schema, schema)
+        self.insert(into, keys, columns)
+        self.analyze(into)
 
     def fill(
         self,
@@ -168,9 +168,9 @@ class Session(abc.ABC):
         """Insert a partition's rows into a table whose columns are `schema`."""
         return self.insert(table, rows, spelled(list(rows.schema), schema, mark.table))
 
-    def delete(self, mark: Mark, condition: str, key: Schema) -> int:
-        """With a `key`, the condition also names the rows of KEYS, as `k`."""
-        using = f"USING {KEYS} k" if key else ""
+    def delete(self, mark: Mark, condition: str, key: Schema, held_in: str) -> int:
+        """With a `key`, the condition also names the table that it is `held_in`, as `k`."""
+        using = f"USING {held_in} k" if key else ""
         return self.change(
             f"DELETE FROM {self.dialect.name(mark.table)} t {using} WHERE {condition}"
         )
