@@ -20,6 +20,7 @@ class Request:
     path: str
     query: dict[str, str]
     headers: Message
+    body: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         url = urlsplit(self.path)
-        request = Request(self.command, url.path, dict(parse_qsl(url.query)), self.headers)
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        request = Request(self.command, url.path, dict(parse_qsl(url.query)), self.headers, body)
         self.server.requests.append(request)
         response = self.server.service(request)
         # A client that was killed has stopped listening.
@@ -73,6 +75,8 @@ class _Handler(BaseHTTPRequestHandler):
                 self.send_header(name, str(value))
             self.end_headers()
             self.wfile.write(response.body)
+
+    do_POST = do_GET
 
     def log_message(self, format: str, *args: Any) -> None:
         pass

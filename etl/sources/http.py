@@ -1,10 +1,11 @@
 """The one HTTP client: timeouts, bounded retries, size limits, and only whole bodies."""
 
+import contextlib
 import io
 import json
 import re
 import ssl
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, ClassVar, TypeVar
@@ -20,6 +21,7 @@ from etl.core.errors import EtlError
 from etl.core.settings import Section
 from etl.sources import http_validators, urls
 from etl.sources.http_session import Session
+from etl.sources.rate_limit import RateLimiter
 from etl.sources.urls import without_secrets as without_secrets
 from etl.storage import faults
 
@@ -75,25 +77,31 @@ class Unreachable(Transient):
 class Http:
     """A client for one service.
 
-    `secrets` are headers that follow no redirect to another host. `inspect` sees each reply
-    before the usual rules do, and may raise Transient to ask again or EtlError to stop.
-    `before` is called ahead of every attempt, to keep within a rate limit.
+    `secrets` are headers that follow no redirect to another host. Their values, and the texts in
+    `also_secret`, are masked in an error page. `inspect` sees each reply before the usual rules
+    do, and may raise Transient to ask again or EtlError to stop. Ahead of every attempt, `before`
+    is called and the `limiter` is waited for.
     """
 
     def __init__(
         self,
         *,
         secrets: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        also_secret: Iterable[str] = (),
         timeout_seconds: float = 12,
         inspect: Callable[[Reply], None] = lambda reply: None,
         before: Callable[[], None] = lambda: None,
+        limiter: RateLimiter | None = None,
     ) -> None:
         self._settings = HttpSettings.load()
         self._timeout = (_CONNECT_SECONDS, self._settings.timeout_seconds or timeout_seconds)
         self._inspect = inspect
         self._before = before
+        self._limiter = limiter
         self._session = Session(secrets or {})
-        self._secrets = list((secrets or {}).values())
+        self._session.headers.update({**(headers or {}), **(secrets or {})})
+        self._secrets = [*(secrets or {}).values(), *also_secret]
         self._answered: set[str] = set()
 
     def get(
@@ -105,10 +113,31 @@ class Http:
         limit: int = 64 * MIB,
     ) -> T:
         """Read a reply into memory. One that `parse` rejects with ValueError is asked for again."""
+        return self._read(url, query, parse, limit)
 
+    def post(
+        self,
+        url: str,
+        query: Query | None = None,
+        *,
+        json: object = None,
+        form: Mapping[str, str] | None = None,
+        parse: Callable[[Reply], T],
+        limit: int = 64 * MIB,
+    ) -> T:
+        """As `get()`, with a body. It is retried too, so it must be a request that only reads.
+
+        It follows no redirect, which would drop the body or take it to another host.
+        """
+        post = {"method": "POST", "json": json, "data": form, "allow_redirects": False}
+        return self._read(url, query, parse, limit, **post)
+
+    def _read(
+        self, url: str, query: Query | None, parse: Callable[[Reply], T], limit: int, **options: Any
+    ) -> T:
         def attempt() -> T:
             body = io.BytesIO()
-            with self._open(url, query, {}) as response:
+            with self._open(url, query, {}, **options) as response:
                 _copy(response, body, limit)
             reply = _reply(response, body.getvalue())
             self._inspect(reply)
@@ -179,19 +208,12 @@ class Http:
             if not part.exists():
                 version.unlink(missing_ok=True)
 
-    def _open(self, url: str, query: Query | None, headers: Mapping[str, str]) -> requests.Response:
+    def _open(
+        self, url: str, query: Query | None, headers: Mapping[str, str], **options: Any
+    ) -> requests.Response:
         self._before()
-        try:
-            response = self._session.get(
-                url, params=query, headers=headers, timeout=self._timeout, stream=True
-            )
-        except requests.ReadTimeout as error:
-            if self._has_answered(url):
-                # The host is there, and a slow query is often quicker the second time.
-                raise Transient(f"{urls.masked(url)} did not answer in time") from None
-            raise _explained(error, url) from None
-        except (OSError, ValueError) as error:
-            raise _explained(error, url) from None
+        with self._limiter.call(unless=Unreachable) if self._limiter else contextlib.nullcontext():
+            response = self._send(url, params=query, headers=headers, **options)
         self._note_answer(url)
         status = response.status_code
         if status < 300 or status == 304 or (status == 416 and "Range" in headers):
@@ -201,9 +223,22 @@ class Http:
             body = urls.scrubbed(_start_of_body(response), response.url, self._secrets)
             reply = _reply(response, body)
         self._inspect(reply)
+        if status == 429 and self._limiter:
+            self._limiter.pause(_retry_after(reply))
         if status in _WORTH_RETRYING:
             raise Transient(_answer(reply), _retry_after(reply))
         raise Refused(reply)
+
+    def _send(self, url: str, method: str = "GET", **options: Any) -> requests.Response:
+        try:
+            return self._session.request(method, url, timeout=self._timeout, stream=True, **options)
+        except requests.ReadTimeout as error:
+            if self._has_answered(url):
+                # The host is there, and a slow query is often quicker the second time.
+                raise Transient(f"{urls.masked(url)} did not answer in time") from None
+            raise _explained(error, url) from None
+        except (OSError, ValueError) as error:
+            raise _explained(error, url) from None
 
     def _note_answer(self, url: str) -> None:
         self._answered.add(host := urls.host(url))
