@@ -26,6 +26,7 @@ from etl.storage.raw import Raw
 from etl.storage.state import StateFile
 
 if TYPE_CHECKING:
+    from etl.sources.api.fetch import ApiFetch
     from etl.sources.tables import Column, Spelling
     from etl.stage import (
         SqlTask,
@@ -41,15 +42,16 @@ if TYPE_CHECKING:
     )
     from etl.stage.rows import Rows
     from etl.warehouse.base import Warehouse
-    from etl.warehouse.load import LoadTask
+    from etl.warehouse.load import Child, LoadTask
     from etl.warehouse.table import Table
 
 # fmt: off
 __all__ = [  # noqa: RUF022
     # Tasks
+    "ApiFetch",
     "Download", "Fetch", "LoadTask", "Report", "SourceParameter", "SqlTask", "StageTask", "Task",
     # Targets, and the rows for them
-    "Batch", "Batches", "File", "Raw", "Rows", "Table", "Warehouse",
+    "Batch", "Batches", "Child", "File", "Raw", "Rows", "Table", "Warehouse",
     # Reading and checking
     "Column", "Http", "Spelling", "accepted", "between", "not_null", "quarantined_at_most",
     "row_count", "satisfies", "shrinks_at_most", "unique",
@@ -65,7 +67,12 @@ __all__ = [  # noqa: RUF022
 # fmt: on
 
 # A pipeline with no tables should not pay for these at start-up.
-_IMPORTED_ON_USE = ("etl.warehouse.load", "etl.sources.tables", "etl.stage")
+_IMPORTED_ON_USE = (
+    "etl.warehouse.load",
+    "etl.sources.tables",
+    "etl.stage",
+    "etl.sources.api.fetch",
+)
 
 
 def _import_on_use(name: str) -> Any:

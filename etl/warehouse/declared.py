@@ -55,6 +55,11 @@ class Change:
     # The table's rows that they replace, and those that were deleted.
     removed: Rows | None = None
     facts: dict[str, Any] = field(default_factory=dict)
+    key: Sequence[str] = ()
+    # With the rows that came again as they were: the new rows that win, with their `_file` and
+    # `_row`, and the table's rows that lose.
+    winners: Rows | None = None
+    losers: Rows | None = None
 
 
 def work_out(
@@ -123,7 +128,9 @@ class _Load:
             self._db, self._task.quarantine, checker.quarantined, accumulate=accumulate
         )
         facts = {"rows_read": read, "rows_quarantined": quarantined, "checks": results}
-        return self._change(rows, removed, {**facts, "totals": dict(totals)})
+        change = self._change(rows, removed, {**facts, "totals": dict(totals)})
+        losers = Rows(removed) if removed else None
+        return replace(change, key=self._key, winners=Rows(rows), losers=losers)
 
     def _change(self, rows: str, removed: str | None, facts: dict[str, Any]) -> Change:
         names = versions.listed(self._schema)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import heapq
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -13,17 +13,27 @@ from etl.core import duck, observation
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
 from etl.engine.definition import BuildInstead, TaskDefinition
-from etl.sources import tables
+from etl.sources import records, tables
 from etl.sources.tables.columns import Declaration
 from etl.stage.checked import CheckedTask
 from etl.stage.rows import Rows
 from etl.stage.staging import stage
 from etl.storage.batches import Batch, Batches
 from etl.storage.target import Target
-from etl.warehouse import declared, new_rows, partitions, progress, publishing, reshaping
+from etl.warehouse import (
+    declared,
+    json_records,
+    new_rows,
+    partitions,
+    progress,
+    publishing,
+    reshaping,
+)
 from etl.warehouse.base import Warehouse
 from etl.warehouse.change import Load, Mode
-from etl.warehouse.declared import NewRows
+from etl.warehouse.children import Child as Child
+from etl.warehouse.children import ChildLoad, declared_children
+from etl.warehouse.declared import Change, NewRows
 from etl.warehouse.portable import portable
 from etl.warehouse.table import Table
 
@@ -41,6 +51,8 @@ class LoadTask(CheckedTask):
     primary_key: ClassVar[str | Sequence[str] | None] = None
     # Of a key's versions, the one with the greatest value here is kept. By default the last.
     newest_by: ClassVar[str | None] = None
+    # Of an API's records: the path to a list in each, and the table that its elements go to.
+    children: ClassVar[Mapping[str, str | Child]] = {}
     # What an own `build()` may do, so that a warehouse that cannot is refused before any work.
     modes: ClassVar[tuple[Mode, ...]] = ("replace",)
 
@@ -156,6 +168,9 @@ class LoadTask(CheckedTask):
         with contextlib.suppress(declared.MustRebuild):
             if follows and can_merge and self._come_last(pending, follows):
                 return self._apply_in_order(table, pending)
+        # It may be a child table that has to be rebuilt, after its parents were handed over.
+        self._loads.clear()
+        self.quarantine.draft.unlink(missing_ok=True)
         return self._apply_in_order(
             table, self._batches_after(None, sources) if follows else pending
         )
@@ -182,7 +197,12 @@ class LoadTask(CheckedTask):
                 complete = [batch for batch in batches if batch.complete]
         # With no new batch, the table has the columns already.
         own = self.read_batches(batches) if batches or not self._follows else None
-        if own is None:
+        if own is None and (records.are_records(batches) or "json_fields" in earlier):
+            known = earlier.get("json_fields")
+            flat = json_records.of_batches(batches, known, self.children, self.scratch)
+            typed = json_records.typed(flat, self.columns, self.spelling, self.children)
+            self.record(json_fields=flat.stored_fields())
+        elif own is None:
             is_empty = not earlier.get("totals", {}).get("rows_read")
             typed = new_rows.of_batches(
                 batches, self.columns, self.spelling, self.scratch, are_the_first=is_empty
@@ -197,16 +217,40 @@ class LoadTask(CheckedTask):
         )
         combine = functools.partial(self.combine_versions, batches=batches)
         new = NewRows(typed, files, whole, are_batches=True, combine_versions=combine)
-        self._apply(table, new, self._follows)
+        change = self._apply(table, new, self._follows)
+        if change and change.key and "json_fields" in self.facts:
+            self._apply_children(batches, change)
 
-    def _apply(self, table: Table, new: NewRows, follows: Receipt | None = None) -> None:
+    def _apply_children(self, batches: Sequence[Batch], parents: Change) -> None:
+        facts = {}
+        for path, child in declared_children(self.children).items():
+            table = self._child_table(child)
+            follows = self._follows and table.receipt()
+            own = follows and replace(follows, facts=follows.facts["children"][path])
+            change = ChildLoad(self, path, child, table, self.spelling, own).work_out(
+                batches, parents
+            )
+            self._queue(
+                "merge" if own else "replace", table, change.rows, change.key, change.removed
+            )
+            load = self._loads[table.key]
+            self._loads[table.key] = replace(load, removed=load.deletions, follows=follows)
+            facts[path] = change.facts
+            self.facts["rows_quarantined"] += change.facts["rows_quarantined"]
+        if facts:
+            self.record(children=facts)
+
+    def _child_table(self, child: Child) -> Table:
+        return self.table(child.table).partition(**self._only_table().values)
+
+    def _apply(self, table: Table, new: NewRows, follows: Receipt | None = None) -> Change | None:
         """Check the rows, and make them the table's or, if it `follows`, add them to it."""
         key = self._primary_key()
         if not (key or new.are_batches):
             published = table.last_receipt()
             before = published.stored["rows"] if published else None
             self._queue("replace", table, stage(self, new.tables, self.checks, before=before))
-            return
+            return None
         rules = declared.Rules(self.checks, key, self.newest_by)
         change = declared.work_out(self, table, new, rules, follows)
         self.record(**change.facts)
@@ -215,6 +259,7 @@ class LoadTask(CheckedTask):
         is_snapshot = not key and bool(new.files) and new.files[-1] in new.complete
         load = self._loads[table.key]
         self._loads[table.key] = replace(load, removed=load.deletions, is_snapshot=is_snapshot)
+        return change
 
     def _primary_key(self) -> list[str]:
         key = self.primary_key or self._source_key
@@ -264,7 +309,7 @@ class LoadTask(CheckedTask):
         key: Sequence[str] = (),
         deletions: Rows | None = None,
     ) -> None:
-        if table.place not in {target.place for target in flatten(self.output())}:
+        if table.place not in {target.place for target in self._tables()}:
             raise EtlError(f"{self.task_family} loads {table}, which is not among its outputs.")
         if table.key in self._loads:
             raise EtlError(f"{self.task_family} loads {table} twice. Use one load, with UNION ALL.")
@@ -300,6 +345,10 @@ class LoadTask(CheckedTask):
 
     # The engine's side
 
+    def _targets(self) -> list[Target]:
+        own = super()._targets()
+        return [*own, *map(self._child_table, declared_children(self.children).values())]
+
     def _declares_rules(self) -> bool:
         return bool(self.checks or self.columns or self.primary_key or self.newest_by)
 
@@ -317,6 +366,11 @@ class LoadTask(CheckedTask):
     def _compute(self) -> None:
         self._follows, self._loads, self._source_key = None, {}, []
         super()._compute()
+        if self.children and "children" not in self.facts:
+            raise EtlError(
+                f"{self.task_family} has children. So it needs a primary_key, has to require an "
+                "etl.ApiFetch, and can have no build() or read_batches()."
+            )
         for table in self._tables():
             if table.key not in self._loads:
                 raise EtlError(

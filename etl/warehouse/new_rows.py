@@ -7,7 +7,7 @@ from typing import Any
 
 from etl.core import duck, parquet_types
 from etl.core.errors import EtlError
-from etl.sources import tables
+from etl.sources import records, tables
 from etl.sources.tables import parquet
 from etl.sources.tables.columns import OWN, Declaration, declared, key
 from etl.stage.rows import Rows, new_file
@@ -37,7 +37,7 @@ def source_key(sources: Sequence[Batches], columns: Declaration) -> list[str]:
         for name, column in declared(columns).items()
         for alias in (name, *column.aliases)
     }
-    return [renamed.get(key(name), tables.snake_case(name)) for names in keys for name in names]
+    return [renamed.get(key(name), records.column_name(name)) for names in keys for name in names]
 
 
 def of_files(

@@ -32,6 +32,11 @@ def as_text(value: str) -> str:
     return f"CASE WHEN {is_nested} THEN {_in_quotes(value, '')} ELSE {value} END"
 
 
+def is_marked(value: str) -> str:
+    """Whether a member of `quoted()` JSON is a number that has been put in quotes."""
+    return f"starts_with({value}, {duck.literal(_MARK)})"
+
+
 def restored(value: str, decimal_mark: str = ".") -> str:
     """A member of `quoted()` JSON, with its numbers as they were written."""
     mark = duck.literal(_MARK)

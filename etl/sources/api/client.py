@@ -1,0 +1,157 @@
+"""Asks an API for pages, and keeps its credentials to its own origin."""
+
+import copy
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+from urllib.parse import parse_qsl, quote_plus, unquote_plus, urlsplit
+
+import requests
+
+from etl.core.errors import EtlError
+from etl.sources import urls
+from etl.sources.api import auth as logins
+from etl.sources.api.auth import Auth
+from etl.sources.api.paging import Position
+from etl.sources.api.replies import Page
+from etl.sources.http import Http, Refused, Reply
+from etl.sources.rate_limit import RateLimiter
+
+_TIMEOUT_SECONDS = 60
+_SECRET_PARAMETER = re.compile(r"(?i)(^|api|access|[-_])(key|token|secret|password)$")
+# Masking a number, a plain word or a short text would spoil the records that happen to hold it.
+_NOT_MASKED = re.compile(r".{0,7}|[a-z]{0,11}|[\d.]*", re.DOTALL)
+_REMEDIES = {
+    400: "Check the parameters in address(), `paging` and `cursor`.",
+    401: "The login is missing, wrong or expired. Check auth().",
+    403: "The login is wrong, or may not read this. Check auth().",
+    404: "Check address().",
+    405: "A task with a body() uses POST, and any other GET.",
+}
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The first request for a list of records. With a `body` it is a POST."""
+
+    url: str
+    body: Mapping[str, Any] | None = None
+    # For every page, such as the cursor's.
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    # Of a child endpoint: the parent's key, which is added to each record.
+    parent: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Client:
+    def __init__(
+        self,
+        address: str,
+        auth: Auth | None,
+        headers: Mapping[str, str],
+        records: str,
+        limiter: RateLimiter | None,
+    ) -> None:
+        self._origin = _origin(address)
+        user, password = requests.utils.get_auth_from_url(address)
+        self._auth = auth or (logins.basic(user, password) if user else Auth())
+        self._headers, self._records, self._limiter = headers, records, limiter
+        given = parse_qsl(urlsplit(address).query)
+        self._secret_query = {name: text for name, text in given if _SECRET_PARAMETER.search(name)}
+        self._secret_query |= self._auth.query
+        self._has_credentials = bool(auth or user or headers or self._secret_query)
+        self._http = self._connected()
+
+    def page(self, listing: Listing, position: Position) -> Page:
+        if self._auth.is_due():
+            self._renew()
+        try:
+            return self._ask(listing, position)
+        except Refused as refusal:
+            if refusal.reply.status != 401 or not self._renew():
+                raise
+        return self._ask(listing, position)
+
+    def storable(self, position: Position) -> Position:
+        """Without the credentials that a link repeats. They are added again when it is followed."""
+        if not position.url:
+            return position
+        if self._has_credentials and _origin(position.url) != self._origin:
+            raise EtlError(
+                f"The next link leads to {_origin(position.url)}, and credentials go only to "
+                f"{self._origin}. If both are one service, use that address, or page by "
+                "api.token(), api.page_number() or api.offset()."
+            )
+        return replace(position, url=_without(self._secret_query, position.url))
+
+    def _renew(self) -> bool:
+        if is_renewed := self._auth.renew():
+            self._http = self._connected()
+        return is_renewed
+
+    def _connected(self) -> Http:
+        return Http(
+            headers={"Accept": "application/json"},
+            secrets={**self._headers, **self._auth.headers},
+            also_secret=self._secrets(),
+            timeout_seconds=_TIMEOUT_SECONDS,
+            limiter=self._limiter,
+        )
+
+    def _secrets(self) -> list[str]:
+        given = [*self._auth.secrets, *self._secret_query.values()]
+        given += [text for name, text in self._headers.items() if _SECRET_PARAMETER.search(name)]
+        spellings = {spelled for text in given for spelled in (text, quote_plus(text))}
+        return [text for text in spellings if not _NOT_MASKED.fullmatch(text)]
+
+    def _ask(self, listing: Listing, position: Position) -> Page:
+        query, body = dict(self._secret_query), copy.deepcopy(listing.body)
+        for name, given in {**listing.parameters, **position.parameters}.items():
+            if body is not None and not name.startswith("?"):
+                _put(body, name, given)
+            elif not position.url:
+                query[name.removeprefix("?")] = given
+        url = _without(query, position.url or listing.url)
+        if body is None:
+            return self._http.get(url, query, parse=self._parse)
+        return self._http.post(url, query, json=body, parse=self._parse)
+
+    def _parse(self, reply: Reply) -> Page:
+        # Some services repeat the key in each record's own address.
+        body = reply.body
+        for secret in self._secrets():
+            body = body.replace(secret.encode(), b"***")
+        return Page.of(replace(reply, body=body), self._records)
+
+
+def explained(refusal: Refused) -> EtlError:
+    status = refusal.reply.status
+    remedy = "A POST follows no redirect. Use the final address." if status < 400 else ""
+    return EtlError(f"{str(refusal).rstrip('.')}. {_REMEDIES.get(status, remedy)}".rstrip())
+
+
+def _origin(url: str) -> str:
+    """As the library that sends the request reads the URL."""
+    try:
+        parts = urlsplit(requests.Request("GET", url).prepare().url or "")
+        port = parts.port or {"http": 80, "https": 443}[parts.scheme]
+    except (ValueError, KeyError):
+        raise EtlError(
+            "An address or a next link is not a valid URL that starts with http:// or https://. "
+            "Check the settings, and the path in `paging`."
+        ) from None
+    return f"{parts.scheme}://{parts.hostname}:{port}"
+
+
+def _without(names: Collection[str], url: str) -> str:
+    """The URL without its login and these parameters. The others stay as they are spelled."""
+    pairs = filter(None, urlsplit(url).query.split("&"))
+    kept = "&".join(pair for pair in pairs if unquote_plus(pair.partition("=")[0]) not in names)
+    return urls.without_secrets(url) + (kept and f"?{kept}")
+
+
+def _put(body: Any, path: str, given: Any) -> None:
+    *outer, name = path.split(".")
+    for step in outer:
+        body = body.setdefault(step, {})
+    body[name] = given

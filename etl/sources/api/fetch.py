@@ -1,0 +1,138 @@
+"""The task that keeps a JSON API's records in the raw layer."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar
+
+from etl.core import duck
+from etl.core.digests import input_digest
+from etl.core.errors import EtlError
+from etl.sources import records, urls
+from etl.sources.api import parents
+from etl.sources.api.auth import Auth
+from etl.sources.api.client import Client, Listing, explained
+from etl.sources.api.cursor import Since
+from etl.sources.api.paging import Paging, Undeclared
+from etl.sources.api.replies import Page, Path, as_lines
+from etl.sources.api.sync import Plan, sync
+from etl.sources.http import Refused
+from etl.sources.rate_limit import Limit, RateLimiter
+from etl.sources.source import Source
+
+
+class ApiFetch(Source):
+    """Reads the records at `address()`, and stores those that have changed or are gone.
+
+    Declare how with the functions of `etl.sources.api`.
+    """
+
+    # The path to the list in a reply, such as "data.items". Empty if the reply is the list.
+    records: ClassVar[str] = ""
+    paging: ClassVar[Paging] = Undeclared()
+    # With none, each run reads everything.
+    cursor: ClassVar[Since | None] = None
+    # The path to the number of records on all pages. A read that finds fewer fails.
+    total: ClassVar[Path | None] = None
+    # A field that is set, and not to false or 0, in a record that stands for a deletion.
+    tombstone: ClassVar[str | None] = None
+    rate_limit: ClassVar[Limit | Sequence[Limit]] = ()
+    max_pages: ClassVar[int] = 10_000
+
+    def auth(self) -> Auth | None:
+        return None
+
+    def headers(self) -> Mapping[str, str]:
+        return {}
+
+    def body(self) -> Mapping[str, Any] | None:
+        """JSON to POST. Paging and the cursor then put their parameters in it."""
+        return None
+
+    def parent(self) -> "ApiFetch | None":
+        """Ask once for each record of this fetch. In the address, `{id}` stands for its field."""
+        return None
+
+    def requires(self) -> Any:
+        return self.parent() or []
+
+    def request(self) -> object:
+        """A change makes the next read a complete one."""
+        asked = [self.address(), self.body(), self.records, self._declared_key(), self.tombstone]
+        cursor = self.cursor and [self.cursor.field, self.cursor.parameter, self.cursor.unit]
+        return input_digest([*asked, cursor, self.paging])
+
+    def fetch(self) -> None:
+        self._require_sound_declaration()
+        limits = [self.rate_limit] if isinstance(self.rate_limit, Limit) else self.rate_limit
+        limiter = RateLimiter(urls.host(self.address()), limits, progress=self.progress)
+        plan = Plan(
+            client=self._client(limiter),
+            listings=self._listings(),
+            request=str(self.request()),
+            key=self._key_fields(),
+            own_key=self._declared_key(),
+            paging=self.paging,
+            cursor=self.cursor,
+            total=self.total,
+            tombstone=self.tombstone,
+            max_pages=self.max_pages,
+        )
+        self.record(**sync(self, plan))
+
+    def probe(self) -> str:
+        self._require_sound_declaration()
+        if (page := self._first_page()) is None:
+            return "its parent has no record to ask about"
+        return f"{urls.masked(self.address())} has {len(page.records):,} records on its first page"
+
+    def _first_page(self) -> Page | None:
+        listing = Listing(self.address(), self.body())
+        listings: Iterable[Listing] = [listing]
+        if parent := self.parent():
+            page = parent._first_page()
+            found = map(json.loads, as_lines(page.records).splitlines() if page else ())
+            listings = parents.listings(listing, list(found), parent._declared_key())
+        for first in listings:
+            try:
+                return self._client(None).page(first, self.paging.first())
+            except Refused as refusal:
+                raise explained(refusal) from None
+        return None
+
+    def _client(self, limiter: RateLimiter | None) -> Client:
+        return Client(self.address(), self.auth(), self.headers(), self.records, limiter)
+
+    def _listings(self) -> list[Listing]:
+        listing = Listing(self.address(), self.body())
+        if not (parent := self.parent()):
+            return [listing]
+        key = parent._key_fields()
+        with duck.connect(self.scratch, shared=True) as db:
+            living = parents.living(db, parent.output(), key, parents.named_fields(listing))
+        return parents.listings(listing, living, key)
+
+    def _key_fields(self) -> list[str]:
+        """A child's key need be unique only within its parent."""
+        parent, own = self.parent(), self._declared_key()
+        inherited = parent._key_fields() if parent and own else []
+        return [*map(parents.field_for, inherited), *own]
+
+    def _require_sound_declaration(self) -> None:
+        family, parent = self.task_family, self.parent()
+        if not isinstance(self.paging, Paging) or not isinstance(self.cursor, Since | None):
+            raise EtlError(
+                f"{family}'s paging and cursor must come from etl.sources.api, as in "
+                'paging = api.page_number("page") and cursor = api.since("updated_at", "since").'
+            )
+        if not isinstance(self.auth(), Auth | None):
+            raise EtlError(f"{family}.auth() must return a login such as api.bearer(token).")
+        if (self.cursor or self.tombstone) and not self.primary_key:
+            raise EtlError(f"{family} has a cursor or a tombstone, and so needs a primary_key.")
+        if parent and not (isinstance(parent, ApiFetch) and parent.primary_key):
+            raise EtlError(f"{family}.parent() must be an etl.ApiFetch with a primary_key.")
+        if parent and self.cursor:
+            raise EtlError(
+                f"{family} asks for each parent's children as a set, and so can have no cursor."
+            )
+        if not all(map(records.column_name, self._declared_key())):
+            raise EtlError(f"{family}'s primary_key needs a field whose name has a letter.")

@@ -1,0 +1,116 @@
+"""One reply of an API, and the paths that name values in it."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from etl.core.errors import EtlError
+from etl.sources import urls
+from etl.sources.http import Reply
+
+# A float would alter a number such as 0.10000000000000000001. So each fraction is parsed as its
+# text between two marks, which are Unicode's noncharacter and a name of our own.
+_OPEN, _CLOSE = "\ufdd0etl<", ">etl\ufdd0"
+_CONSTANTS = {"NaN": None, "Infinity": "Infinity", "-Infinity": "-Infinity"}
+_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
+_NAMES_A_NEXT_PAGE = re.compile(r"(?i)next|cursor|after|continuation|has_?more")
+
+MISSING: Any = object()
+
+
+@dataclass(frozen=True)
+class Header:
+    """In the place of a path: the value of this header of the reply."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return f"the header {self.name}"
+
+
+Path = str | Header
+
+
+@dataclass(frozen=True)
+class Page:
+    reply: Reply
+    document: Any = field(repr=False)
+    records: list[Any] = field(repr=False)
+
+    @classmethod
+    def of(cls, reply: Reply, records_path: str) -> "Page":
+        """Raises ValueError if the reply is not JSON."""
+        if reply.status == 204:
+            return cls(reply, {}, [])
+        document = json.loads(
+            reply.body, parse_float=f"{_OPEN}{{}}{_CLOSE}".format, parse_constant=_CONSTANTS.get
+        )
+        records = at(document, records_path)
+        errors = value(document, "errors") or value(document, "error")
+        if errors and not (isinstance(records, list) and records):
+            raise EtlError(
+                f"{urls.masked(reply.url)} answered with an error: {as_lines([errors])[:300]}"
+            )
+        if not isinstance(records, list | None):
+            lists = [path for path, found in _members(document) if isinstance(found, list)]
+            lists = [""] if isinstance(document, list) else lists
+            remedy = " or ".join(f'records = "{path}"' for path in lists[:5])
+            raise EtlError(
+                f'{urls.masked(reply.url)} sent no list at records = "{records_path}". '
+                + (f"Try {remedy}." if lists else "It has no list at all. Check the address.")
+            )
+        return cls(reply, document, records or [])
+
+    def get(self, path: Path, default: Any = None) -> Any:
+        """The value at a path such as `links.next`, or of a header. A fraction comes as text."""
+        if isinstance(path, Header):
+            return self.reply.headers.get(path.name, default)
+        return value(self.document, path, default)
+
+    def sign_of_more(self) -> str | None:
+        """Where the reply seems to point to a next page, if it does."""
+        if re.search(r"""rel=["']?next""", self.reply.headers.get("Link", "")):
+            return "the header Link"
+        headers = (
+            f"the header {name}"
+            for name, text in self.reply.headers.items()
+            if text and re.search(r"(?i)next[-_]?(page|cursor|link|token)", name)
+        )
+        members = (
+            path
+            for path, found in _members(self.document)
+            if found and not isinstance(found, dict | list) and _NAMES_A_NEXT_PAGE.search(path)
+        )
+        return next(members, None) or next(headers, None)
+
+
+def at(document: Any, path: str) -> Any:
+    """What a dotted path names, or MISSING. A name may have dots itself, as `@odata.nextLink`."""
+    while path:
+        if not isinstance(document, dict):
+            return MISSING
+        name, _, path = (path, "", "") if path in document else path.partition(".")
+        document = document.get(name, MISSING)
+    return document
+
+
+def value(document: Any, path: str, default: Any = None) -> Any:
+    found = at(document, path)
+    if isinstance(found, str):
+        return found.removeprefix(_OPEN).removesuffix(_CLOSE)
+    return default if found is MISSING else found
+
+
+def as_lines(records: list[Any]) -> str:
+    """The records as JSON, one to a line, with their numbers as they were written."""
+    return "\n".join(map(_encode, records)).replace(f'"{_OPEN}', "").replace(f'{_CLOSE}"', "")
+
+
+def _members(document: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The paths and values of an object's members, three levels deep."""
+    if isinstance(document, dict) and prefix.count(".") < 3:
+        for name, member in document.items():
+            yield prefix + name, member
+            yield from _members(member, f"{prefix}{name}.")
