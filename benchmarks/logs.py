@@ -14,20 +14,22 @@ from tests.support.sshd import Sshd, SshRelay
 MB = 1_000_000
 # These make 500 MB, and fill one day.
 EVENTS = 3_020_000
+# These make 25 MB, if all are errors.
+ERRORS = 45_000
 
-# An invented Spring Boot log. Every hundredth event is an error, and every fourth error has a
+# An invented Spring Boot log. One event in `$every` is an error, and every fourth error has a
 # trace of 20 frames. Each line has a random id, so the log compresses no better than a real one.
 _LOG = """
 SELECT
     strftime(TIMESTAMP '2026-01-05' + to_milliseconds(i * 28), '%Y-%m-%d %H:%M:%S.%g')
-    || if(i % 100 = 0, ' ERROR', if(i % 37 = 0, '  WARN', '  INFO'))
+    || if(i % $every = 0, ' ERROR', if(i % 37 = 0, '  WARN', '  INFO'))
     || ' 4127 --- [http-nio-8080-exec-' || hash(i) % 9 || '] c.shop.orders.'
     || ['OrderService   ', 'StockRepository', 'PaymentGateway '][1 + i % 3] || ' : '
     || ['Payment', 'Delivery', 'Invoice', 'Refund', 'Reservation', 'Mail', 'Label'][1 + i % 7]
-    || ' for order ' || hash(i) % 1000000 || if(i % 100 = 0, ' failed', ' done')
+    || ' for order ' || hash(i) % 1000000 || if(i % $every = 0, ' failed', ' done')
     || ' after ' || hash(i + 1) % 900 || ' ms, request ' || left(md5(i::VARCHAR), 16)
     || if(
-        i % 400 = 0,
+        i % (4 * $every) = 0,
         E'\\njava.net.SocketTimeoutException: Read timed out' || repeat(
             E'\\n\\tat org.apache.catalina.core.ApplicationFilterChain.doFilter(Chain.java:116)',
             20
@@ -38,22 +40,20 @@ FROM range($first, $first + $count) AS events(i)
 """
 
 
-def append_events(log: Path, first: int, count: int) -> None:
+def append_events(log: Path, first: int, count: int, every: int = 100) -> None:
     log.parent.mkdir(exist_ok=True)
+    values = {"first": first, "count": count, "every": every}
     with duck.connect() as db, log.open("a") as file:
-        for batch in db.sql(_LOG, params={"first": first, "count": count}).to_arrow_reader(100_000):
+        for batch in db.sql(_LOG, params=values).to_arrow_reader(100_000):
             file.write("\n".join(batch[0].to_pylist()) + "\n")
 
 
 def run(bench: Bench) -> None:
+    _nothing_but_errors(bench)
     log = bench.folder / "logs/app.log"
     append_events(log, 0, EVENTS)
     assert 165 < log.stat().st_size / EVENTS < 168, log.stat().st_size
-    shell = Job(
-        ["sh", "-c", "cp $0 copy && sha256sum $0 && LC_ALL=C grep -n ERROR $0 > found", log],
-        before=lambda: (bench.folder / "copy").unlink(missing_ok=True),
-    )
-    ours, theirs = bench.in_turn(_whole_run(bench, log, EVENTS), shell)
+    ours, theirs = bench.in_turn(_whole_run(bench, log, EVENTS), _shell(bench, log))
     bench.ratio("500 MB log: whole run / cp, sha256sum, grep", ours.seconds, theirs.seconds, 2.5)
     bench.limit("500 MB log: peak memory", ours.peak_mib * 2**20 / MB, 400, "MB")
 
@@ -66,13 +66,34 @@ def run(bench: Bench) -> None:
     bench.ratio("5 GB log / 500 MB: peak memory", large.peak_mib, ours.peak_mib, unit="MiB")
 
 
-def _whole_run(bench: Bench, log: Path, events: int) -> Job:
+def _nothing_but_errors(bench: Bench) -> None:
+    log = bench.folder / "errors/app.log"
+    append_events(log, 0, ERRORS, every=1)
+    small, shell = bench.in_turn(
+        _whole_run(bench, log, ERRORS, every=1), _shell(bench, log), rounds=1
+    )
+    bench.ratio("25 MB of errors: whole run / cp, sha256sum, grep", small.seconds, shell.seconds)
+    append_events(log, ERRORS, 3 * ERRORS, every=1)
+    large = bench.once(_whole_run(bench, log, 4 * ERRORS, every=1))
+    bench.ratio("100 MB of errors / four times 25 MB", large.seconds, 4 * small.seconds, 1.1)
+    bench.ratio("100 MB of errors / 25 MB: peak memory", large.peak_mib, small.peak_mib, unit="MiB")
+    shutil.rmtree(log.parent)
+
+
+def _shell(bench: Bench, log: Path) -> Job:
+    return Job(
+        ["sh", "-c", "cp $0 copy && sha256sum $0 && LC_ALL=C grep -n ERROR $0 > found", log],
+        before=lambda: (bench.folder / "copy").unlink(missing_ok=True),
+    )
+
+
+def _whole_run(bench: Bench, log: Path, events: int, every: int = 100) -> Job:
     def check() -> None:
         with duckdb.connect(bench.folder / "data/warehouse.duckdb", read_only=True) as db:
             found = db.execute("SELECT count(*), count(trace) FROM log_errors").fetchone()
-        assert found == (events // 100, events // 400), found
+        assert found == (events // every, events // (4 * every)), found
         reports = bench.folder.glob("data/reports/logs/*/error_logs.csv")
-        assert sum(report.read_bytes().count(b"\n") - 1 for report in reports) == events // 100
+        assert sum(report.read_bytes().count(b"\n") - 1 for report in reports) == events // every
 
     argv = luigi("etl.logs", "ErrorReport", "--source", log.parent)
     return Job(argv, before=lambda: _start_over(bench), after=check)

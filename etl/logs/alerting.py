@@ -133,11 +133,18 @@ def compose(
     """The summary, with the reports of the groups' days. No part has a session id."""
     days = sorted({date.fromisoformat(group.day) for group in groups})
     views = reports.of_days(days, scratch)
-    with duck.connect(scratch) as db:
-        masked = _without_sessions(views["events"], sql("without_sessions.sql"), scratch)
-        views["events"] = masked.stored(db, scratch).sql
-        stats = db.sql(reports.select(sql("error_stats.sql"), views)).to_arrow_table()
-    events = f"SELECT * EXCLUDE (session_id) FROM ({reports.select(sql('error_logs.sql'), views)})"
+    own = "coalesce(replace(error, session_id, '***'), error)"
+    views["events"] = f"SELECT * REPLACE ({own} AS error) FROM ({views['events']})"
+    known = f"SELECT DISTINCT session_id FROM {reports.ERRORS} WHERE session_id IS NOT NULL"
+    sessions = etl.Rows.arrow(etl.Warehouse.of("logs").query(known), scratch)
+
+    def masked(report: str) -> str:
+        rows = reports.select(sql(report), views)
+        return _without_sessions(rows, sessions, sql("without_sessions.sql"))
+
+    with duck.connect(scratch, shared=True) as db:
+        stats = db.sql(masked("error_stats.sql")).to_arrow_table()
+    events = f"SELECT * EXCLUDE (session_id) FROM ({masked('error_logs.sql')})"
     files = {scratch / "error_logs.csv": events, scratch / "error_stats.csv": stats}
     if not alerts.AlertSettings.load().urls:
         files = {}
@@ -167,15 +174,10 @@ def _summary(rows: list[dict[str, Any]]) -> Iterator[str]:
         yield f"... and {len(rows) - _GROUPS_LISTED:,} more, in error_stats.csv."
 
 
-def _without_sessions(events: str, query: str, scratch: Path) -> etl.Rows:
-    """A message may quote its event's session id, or another's, with a label or without."""
-    error = "coalesce(replace(error, session_id, '***'), error)"
+def _without_sessions(report: str, sessions: etl.Rows, query: str) -> str:
+    """A message may quote any event's session id, with a label or without."""
+    error = "error"
     for pattern in grouping.SESSIONS:
         error = f"regexp_replace({error}, {duck.literal(pattern)}, '\\1***', 'g')"
-    known = f"SELECT DISTINCT session_id FROM {reports.ERRORS} WHERE session_id IS NOT NULL"
-    sessions = etl.Rows.arrow(etl.Warehouse.of("logs").query(known), scratch)
-    return etl.Rows.of(
-        query,
-        events=etl.Rows(f"SELECT * REPLACE ({error} AS error) FROM ({events})"),
-        sessions=etl.Rows(f"SELECT session_id::VARCHAR AS session_id FROM {sessions.subquery}"),
-    )
+    rows = f"SELECT * REPLACE ({error} AS error), row_number() OVER () AS place FROM ({report})"
+    return etl.Rows.of(query, report=etl.Rows(rows), sessions=sessions).sql

@@ -7,7 +7,7 @@ know what came before a line, it looks back. So lines that it was not given chan
 import copy
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -68,6 +68,7 @@ class Assembler:
     def see(self, data: bytes, base: int, dates: FileDates) -> None:
         """Give it the bytes, from the offset `base`, that the next lines are in."""
         self._data, self._base, self._dates = data, base, dates
+        self._latest = (max(dates) + LEEWAY).replace(tzinfo=None)
 
     @property
     def is_busy(self) -> bool:
@@ -92,7 +93,7 @@ class Assembler:
         if begun := self._partial.pop(line.entry.writer, None):
             whole = (begun.entry.text + line.entry.text)[: self._reach]
             entry = begun.entry._replace(text=whole, is_partial=line.entry.is_partial)
-            line = _Line(entry, begun.offset, begun.number, has_bad_bytes)
+            line = _Line(entry, begun.offset, begun.number, has_bad_bytes or begun.has_bad_bytes)
         if line.entry.is_partial and offset - line.offset < self._reach:
             self._partial[line.entry.writer] = line
         else:
@@ -134,25 +135,31 @@ class Assembler:
     # One line
 
     def _read(self, line: _Line) -> None:
-        """An envelope may hold several lines, and a crash may have run two together."""
+        """An envelope may hold several lines."""
+        if "\n" not in line.entry.text and not line.entry.text.endswith(" "):
+            self._read_one(line)
+            return
         for place, text in enumerate(line.entry.text.split("\n")):
-            part = line
-            if text is not line.entry.text:
-                entry = line.entry._replace(text=text, level=None if place else line.entry.level)
-                part = _Line(entry, line.offset + place, line.number, line.has_bad_bytes)
-            found = self._headers(part.entry)
-            glued = (
-                0 if traces.goes_on(text) else self._parser.error_within(text, *found[:1] or [None])
+            entry = line.entry._replace(
+                text=text.rstrip(), level=None if place else line.entry.level
             )
-            if glued and (text[0] == "{" or text[glued - 1] not in " \t\"'=:([<>"):
-                before, after = (part.entry._replace(text=t) for t in (text[:glued], text[glued:]))
-                self._place(_Line(before, part.offset, part.number), self._headers(before))
-                self._place(_Line(after, part.offset + glued, part.number), self._headers(after))
-                continue
-            if glued and found and found[0].level and found[0].level not in ERROR_LEVELS:
-                # The message may quote an error, or have been cut off by one.
-                self._note(part.offset, part.number, "layout", text)
-            self._place(part, found, is_in_message=place > 0)
+            part = _Line(entry, line.offset + place, line.number, line.has_bad_bytes)
+            self._read_one(part, is_in_message=place > 0)
+
+    def _read_one(self, line: _Line, *, is_in_message: bool = False) -> None:
+        """A writer that was killed may have left a line unfinished, with the next written on."""
+        text, found = line.entry.text, self._headers(line.entry)
+        header = found[0] if found else None
+        glued = 0 if traces.goes_on(text) else self._parser.error_within(text, header)
+        if glued and (text[0] == "{" or text[glued - 1] not in " \t\"'=:([<>"):
+            for start, part in [(0, text[:glued]), (glued, text[glued:])]:
+                entry = line.entry._replace(text=part)
+                self._place(_Line(entry, line.offset + start, line.number), self._headers(entry))
+            return
+        if glued and header and header.level and header.level not in ERROR_LEVELS:
+            # The message may quote an error, or have been cut off by one.
+            self._note(line.offset, line.number, "layout", text)
+        self._place(line, found, is_in_message=is_in_message)
 
     def _headers(self, entry: Entry) -> list[Header]:
         return self._parser.headers(entry.text, is_enveloped=bool(entry.time))
@@ -171,7 +178,7 @@ class Assembler:
             draft = None
         self._last = None
         for place, header in enumerate(found):
-            self._begin(_Line(entry, line.offset + place, line.number, line.has_bad_bytes), header)
+            self._begin(replace(line, offset=line.offset + place) if place else line, header)
         if found:
             return
         if draft and draft.is_wanted and (is_in_message or self._continues(draft, entry)):
@@ -185,7 +192,8 @@ class Assembler:
         entry, draft = line.entry, self._drafts.get(line.entry.writer)
         if draft and draft.is_crash and not draft.time:
             draft.time = header.time
-        self._close(entry.writer)
+        if draft:
+            self._close(entry.writer)
         if entry.writer and (bare := self._drafts.get("")) and not bare.is_wanted:
             self._close("")
         if not header.level and entry.level in ERROR_LEVELS:
@@ -197,7 +205,7 @@ class Assembler:
             self._open(line, header)
         elif header.level or _is_first_of_two(header):
             return
-        elif traces.mentions_error(entry.text) or self._parser.own_fields(entry.text):
+        elif header.has_unknown_level or traces.mentions_error(entry.text):
             self._note(line.offset, line.number, "layout", entry.text)
 
     def _continues(self, draft: Draft, entry: Entry) -> bool:
@@ -291,11 +299,12 @@ class Assembler:
         return not (then and now) or abs(now - then) <= _MOST_TIME_BETWEEN
 
     def _expire(self, number: int) -> None:
-        if self._drafts or self._partial:
-            limit = number - _MOST_LINES_BETWEEN
-            for writer in [w for w, draft in self._drafts.items() if draft.last_line < limit]:
+        limit = number - _MOST_LINES_BETWEEN
+        for writer, draft in [*self._drafts.items()]:
+            if draft.last_line < limit:
                 self._close(writer)
-            for writer in [w for w, line in self._partial.items() if line.number < limit - 100]:
+        for writer, line in [*self._partial.items()]:
+            if line.number < limit:
                 self._read(self._partial.pop(writer))
 
     def _close(self, writer: str) -> None:
@@ -307,10 +316,10 @@ class Assembler:
         if draft.rest and draft.first.startswith("{"):
             whole = self._parser.headers("\n".join([draft.first, *draft.rest]))
             header = whole[0] if whole else header
-        modified, fetched = self._dates
+        modified = self._dates.modified
         # A crash may be all that a file holds.
         time = self._parser.time(draft.time or modified.isoformat(), modified)
-        if time and time > (max(modified, fetched) + LEEWAY).replace(tzinfo=None):
+        if time and time > self._latest:
             time = None
         if event := draft.event(header, time):
             self.events.append(event)

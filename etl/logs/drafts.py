@@ -1,5 +1,6 @@
 """An event whose lines are being gathered, and the row that it becomes."""
 
+import unicodedata
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
@@ -52,7 +53,7 @@ class Draft:
     def event(self, header: Header, occurred_at: datetime | None) -> Event | None:
         """None if its lines show that it is no error after all."""
         message, trace = header.message, header.trace
-        rest = "\n".join(self.rest).strip("\n") if self.rest else ""
+        rest = "\n".join(self.rest).rstrip().lstrip("\n") if self.rest else ""
         if self.is_crash:
             message, trace = "", "\n".join([self.first, *self.rest]).rstrip()
             if self.may_be_logged and not traces.is_uncaught(trace):
@@ -60,6 +61,8 @@ class Draft:
         elif rest and not self.first.startswith("{"):
             message, trace = _message_and_trace(message, rest, trace)
         message = (message.strip() or traces.summary(trace or ""))[:MAX_ERROR_CHARS]
+        # An accent is one character or two, depending on where the text came from.
+        message = unicodedata.normalize("NFC", message)
         first_line = message.partition("\n")[0]
         # Monolog writes the name as JSON does.
         exception = header.exception and header.exception.replace("\\\\", "\\")

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from etl.logs import layouts
 from etl.logs.layouts import Layout
@@ -19,6 +19,12 @@ _LEVEL_FIRST = rf"\[?(?P<level>{_LEVEL}) *\]?[ :|-]{{1,5}}(?:\[[^\]]*\] )?"
 _LEAD = rf"(?:\[\[\]\] |{_LEVEL_FIRST}|time=\x22?| {{1,3}})?\[?"
 # Another program's prefix, or a date that is not known, before the time.
 _PREFIX = r"(?:[^\s:{][^\t:{]{0,40}?)??"
+# Most lines begin so, and then have no envelope and no fixed layout.
+USUAL_START = re.compile(
+    r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d{1,6})?(?:Z|[+-]\d\d:\d\d)?) ++"
+    r"(ERROR|FATAL|WARN|INFO|DEBUG)(?= )",
+    re.ASCII,
+)
 _FIELD = re.compile(
     r"[\]\x22\s:|,-]*+(?:\[ *+(?P<bracketed>(?:[^\[\]]++|\[[^\[\]]*+\])*+)\]|\([^()]*+\)"
     r"|(?:level=\x22?)?(?P<word>[^\s\[\]|:,\x22]++))"
@@ -42,10 +48,14 @@ class Header(NamedTuple):
     trace: str | None = None
     # A JSON object is either whole, so that no later line belongs to it, or goes on.
     is_whole: bool = False
+    # Its field for the level holds a word that nobody has named.
+    has_unknown_level: bool = False
 
 
 def read_text(line: str, own: Mapping[str, str], *, is_enveloped: bool = False) -> Header | None:
     """None if the line begins no event. `own` has the user's words for levels."""
+    if usual := USUAL_START.match(line):
+        return _with_origin(line, usual.end(), usual[1], own.get(usual[2]) or LEVELS[usual[2]])
     if header := _by_layout(layouts.FIXED, line, own):
         return header
     if timed := _pattern(f"{_LEAD}(?P<time>{STAMP})").match(line):
@@ -69,7 +79,7 @@ def _by_layout(candidates: Sequence[Layout], line: str, own: Mapping[str, str]) 
     for layout in candidates:
         if not (found := layout.regex.match(line)):
             continue
-        fields = found.groupdict()
+        fields: dict[str, Any] = found.groupdict()
         word, time = fields.pop("level", ""), fields.pop("time", None) or ""
         if (level := level_of(word, own, layout.levels)) or not word:
             message = fields.pop("message", line[found.end() :]).strip()
@@ -87,12 +97,20 @@ def _common(
             return Header(time, None, line[start:].lstrip("] "))
         word, end = line[span[0] : span[1]], span[1]
         module = (logger := _LOGGER.match(line, start, span[0])) and logger[1]
+    return _with_origin(line, end, time, level_of(word, own), module)
+
+
+def _with_origin(
+    line: str, start: int, time: str, level: str | None, module: str | None = None
+) -> Header:
+    """A line of the common form whose level ends at `start`."""
     for layout in layouts.COMMON:
-        if origin := layout.regex.match(line, end, _HEADER_CHARS):
+        if origin := layout.regex.match(line, start, _HEADER_CHARS):
             break
     assert origin
-    fields = {"module": module} | origin.groupdict()
-    return Header(time, level_of(word, own), line[origin.end() :].strip(), **fields)
+    fields = origin.groupdict()
+    message = line[origin.end() :].strip()
+    return Header(time, level, message, fields.get("app"), fields.get("module", module))
 
 
 def _level_field(line: str, position: int, own: Mapping[str, str]) -> tuple[int, int] | None:
@@ -106,10 +124,10 @@ def _level_field(line: str, position: int, own: Mapping[str, str]) -> tuple[int,
         text = field[kind].rstrip() if kind else ""
         name = text.upper()
         is_level = name in LEVELS or name in own or (kind == "bracketed" and name == "ALERT")
-        if is_level and text == name and not likely:
-            return field.start(kind or 0), field.start(kind or 0) + len(text)
-        is_apart = kind != "word" or bool(_DELIMITER.match(line, position))
         span = field.start(kind or 0), field.start(kind or 0) + len(text)
+        if is_level and text == name and not likely:
+            return span
+        is_apart = kind != "word" or bool(_DELIMITER.match(line, position))
         if likely:
             # A logger may be called `config` or `error`, with the level after it.
             is_unusual = line[likely[0] : likely[1]].upper() not in _USUAL

@@ -4,6 +4,7 @@ import functools
 import itertools
 import re
 from datetime import datetime
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from etl.logs import envelopes, headers, records, times
@@ -13,6 +14,7 @@ from etl.logs.levels import ERROR_LEVELS, level_of
 from etl.logs.settings import LogSettings
 
 _MOST_GLUE_TRIES = 8
+_RECORD_OR_TIME = rf'\{{"|\[?{times.STAMP}'
 _FRAME_STARTS = ("\t", "    ", '  File "')
 
 
@@ -26,6 +28,8 @@ class Parser:
         self._formats, self._zone = settings.time_formats, ZoneInfo(settings.timezone)
 
     def unwrap(self, line: str) -> Entry:
+        if headers.USUAL_START.match(line):
+            return Entry(line)
         entry = envelopes.unwrap(line)
         # A user's pattern may describe the envelope too.
         return Entry(line) if entry.text is not line and self.own_fields(line) else entry
@@ -34,11 +38,13 @@ class Parser:
         """Of the events that a line begins. Only OpenTelemetry puts several in one."""
         if not text or text.startswith(_FRAME_STARTS):
             return []
-        if fields := self.own_fields(text):
+        if self.patterns and (fields := self.own_fields(text)):
             level = level_of(fields["level"], self.own_levels)
-            origin = {name: fields.get(name) or None for name in ("app", "module", "session_id")}
+            origin: dict[str, Any] = {
+                name: fields.get(name) or None for name in ("app", "module", "session_id")
+            }
             message = fields.get("message", text).strip()
-            return [Header(fields["time"], level, message, **origin)]  # type: ignore[arg-type]
+            return [Header(fields["time"], level, message, has_unknown_level=not level, **origin)]
         if text[0] == "{":
             return records.read_json(text, self.own_levels)
         header = (
@@ -59,14 +65,16 @@ class Parser:
     def error_within(self, line: str, header: Header | None) -> int:
         """Where a dated error begins in the middle of a line, or 0."""
         if line.startswith("{"):
-            start, pattern = 1, "" if header and header.is_whole else r'\{"'
+            start, pattern = 1, r'\{"'
+            is_possible = not (header and header.is_whole)
         elif key := records.FIRST_KEY.match(line):
-            start, pattern = key.end(), re.escape(key[0])
+            start, pattern, is_possible = key.end(), re.escape(key[0]), True
         else:
-            start = max(line.rfind(header.message), 1) if header else 1
+            start, pattern = max(line.rfind(header.message), 1) if header else 1, _RECORD_OR_TIME
             is_possible = line.count(":", start) > 1
-            pattern = rf'\{{"|\[?{times.STAMP}' if is_possible else ""
-        places = _compiled(pattern).finditer(line, start) if pattern else ()
+        if not is_possible:
+            return 0
+        places = _compiled(pattern).finditer(line, start)
         for place in itertools.islice(places, _MOST_GLUE_TRIES):
             for inner in self.headers(line[place.start() :]):
                 if inner.time and inner.level in ERROR_LEVELS:

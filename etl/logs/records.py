@@ -213,6 +213,7 @@ HINT = (
     r"""(?i:level|lvl|severity\w*|"s|@l)\\?"?\s*[:=]\s*\\?["']?"""
     r"(?i:[0-3EF]|[56]0|1[7-9]|2[0-4])\b"
 )
+LEVEL_KEY = r"""(?i:level_?name|level|lvl|severity)(?:=|\\?" ?: ?)\\?["']?"""
 
 _FIELDS = ("time", "level", "message", "app", "module", "session_id", "exception", "trace")
 _CAUSE_KEYS = ("error.message", "err", "error", "err.message")
@@ -254,6 +255,8 @@ def read_logfmt(line: str, own: Mapping[str, str]) -> Header | None:
     header = _header(values, own)
     message = ": ".join(filter(None, [header.message, _first(values, _CAUSE_KEYS)]))
     # So may settings that are quoted below an event.
+    if header.time and header.has_unknown_level:
+        return header
     if header.level and (header.time or message or line.startswith(("level=", "lvl="))):
         return header._replace(message=message or line)
     return None
@@ -284,7 +287,9 @@ def _header(values: Mapping[str, Any], own: Mapping[str, str]) -> Header:
         levels = _SPECIAL[only_with].levels if only_with else {}
         if level := level_of(word or "", own, levels):
             break
-    return Header(time or "", level, message or "", *rest)  # type: ignore[arg-type]
+    origin: dict[str, Any] = dict(zip(_FIELDS[3:], rest, strict=True))
+    is_unknown = bool(word and not level)
+    return Header(time or "", level, message or "", has_unknown_level=is_unknown, **origin)
 
 
 def _flat(record: Mapping[str, Any], prefix: str = "", depth: int = 1) -> dict[str, Any]:

@@ -64,5 +64,5 @@ def old_groups(
 
 
 def _rows(query: str, scratch: Path) -> list[Any]:
-    with duck.connect(scratch) as db:
+    with duck.connect(scratch, shared=True) as db:
         return db.execute(query).fetchall()

@@ -20,9 +20,9 @@ def group_rows(groups: etl.Rows) -> etl.Rows:
     )
 
 
-def day_versions(groups: etl.Rows) -> dict[str, str]:
+def day_versions(groups: etl.Rows, scratch: Path) -> dict[str, str]:
     """For each day, a value that changes when its reports would."""
-    with duck.connect() as db:
+    with duck.connect(scratch, shared=True) as db:
         sums = db.execute(
             "SELECT day, sum(occurrence), sum(checksum), sum(checksum * is_new::INTEGER) "
             f"FROM ({groups.sql}) GROUP BY day ORDER BY day"

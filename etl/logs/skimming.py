@@ -30,10 +30,12 @@ class Skimmer:
         self._dull = start if dull and not parser.patterns else ""
         # Lower levels have too many spellings to look for.
         self._hints = _hints(parser, encoding) if parser.wanted == {*ERROR_LEVELS} else ""
-        # A line that fits a user's pattern may have a level that nobody has named.
-        words = [_spelled(word, encoding) for word in known]
-        named = "|".join(word for word in words if word)
-        self._has_level = rf"^\s|(?:^|\W)(?:{named})(?:\W|$)" if parser.patterns else ""
+        # A line whose level is a word that nobody has named may be an error too.
+        self._level_field = r"^\S" if parser.patterns else records.LEVEL_KEY
+        before = r"(?:^|\W)" if parser.patterns else records.LEVEL_KEY
+        words = known if parser.patterns else {**FIELD_LEVELS, **known}
+        named = "|".join(filter(None, (_spelled(word, encoding) for word in words)))
+        self._named_level = rf"{before}(?:{named})(?:[^\w.]|$)"
 
     def skim(self, data: memoryview) -> Skimmed:
         import numpy
@@ -53,10 +55,10 @@ class Skimmer:
         if self._hints and len(others):
             unread = lines.take(_as_arrow(others))
             is_candidate = _matching(unread, self._hints)
-            if self._has_level:
-                is_candidate |= ~_matching(unread, self._has_level)
+            if (has_field := _matching(unread, self._level_field)).any():
+                is_candidate |= has_field & ~_matching(unread, self._named_level)
             others = others[is_candidate]
-        return Skimmed(memoryview(bounds), is_dull.tobytes(), others.tolist())
+        return Skimmed(bounds.data, is_dull.tobytes(), others.tolist())
 
 
 def _hints(parser: Parser, encoding: str) -> str:

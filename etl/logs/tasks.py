@@ -93,7 +93,7 @@ class LoadErrorGroups(etl.LoadTask):
     def build(self) -> None:
         counted = self.output().warehouse.query(self.sql("error_groups.sql"))
         groups = reports.group_rows(etl.Rows.arrow(counted, self.scratch))
-        self.record(days=reports.day_versions(groups))
+        self.record(days=reports.day_versions(groups, self.scratch))
         self.replace(groups)
 
 

@@ -7,8 +7,10 @@ _THROWN = re.compile(
     rf"(?<![\w$.<>])({_TYPE})(?:(?<=\wException)|(?<=\wError)|(?<=\.Throwable))", re.ASCII
 )
 _RAISED = re.compile(rf"\n(?:  [|+] )?(({_TYPE})(?::.*+|(?=\n)|$))", re.ASCII)
-_THROWN_LINE = re.compile(rf"^[ \t]*+({_TYPE})(?::.*+)?$(?=\n[ \t]*+at )", re.MULTILINE | re.ASCII)
-_THROWN_FIRST = re.compile(rf"\s*+{_THROWN.pattern}(?=:|\n|$| \(0x)", re.ASCII)
+_THROWN_LINE = re.compile(
+    rf"^[ \t]*+({_TYPE})(?::.*+| *+)$(?=\n[ \t]*+at )", re.MULTILINE | re.ASCII
+)
+_THROWN_FIRST = re.compile(rf"\s*+{_THROWN.pattern}(?=:| *+(?:\n|$)| \(0x)", re.ASCII)
 _TRACEBACK = "Traceback (most recent call last):"
 # Of Java, .NET and Node; of PHP; of Go; of Ruby.
 _FRAME = re.compile(
@@ -25,7 +27,7 @@ _CRASH = re.compile(
     r"|[^\s:]++:\d++:in [`'].*: )"
 )
 _TOP_FRAME = re.compile(
-    r'\n[ |]*+File ".*, in (?:<module>|_run_module_as_main|_bootstrap(?:_inner)?)$', re.MULTILINE
+    r'\n[ |]*+File ".*, in (?:<module>|_run_module_as_main|_bootstrap(?:_inner)?) *$', re.MULTILINE
 )
 _GOES_ON = re.compile(
     r"\s|$|Caused by|During handling|The above exception|#\d++ |\[stacktrace\]|Stack trace:"

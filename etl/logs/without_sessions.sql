@@ -1,7 +1,9 @@
--- The events, with each word of a message masked that is, or could be, anybody's session id.
+-- A report, with each word of a message masked that is, or could be, anybody's session id.
 WITH words AS (
-    SELECT DISTINCT error, unnest(regexp_extract_all(error, '[\w+/%-]+(?:\.[\w+/%-]+)*={0,2}')) AS word
-    FROM events
+    SELECT DISTINCT
+        error,
+        unnest(regexp_extract_all(error, '[\w+/%-]+(?:\.[\w+/%-]+)*={0,2}')) AS word
+    FROM report
 ),
 
 parts AS (
@@ -13,20 +15,22 @@ parts AS (
 secrets AS (
     SELECT error, list(word ORDER BY length(word) DESC) AS secrets
     FROM parts
-    WHERE word IN (SELECT session_id FROM sessions)
-        OR rtrim(word, '=') IN (SELECT session_id FROM sessions)
+    WHERE word IN (SELECT session_id::VARCHAR FROM sessions)
+        OR rtrim(word, '=') IN (SELECT session_id::VARCHAR FROM sessions)
         -- Base64 with its padding; a UUID; a long run of letters and digits in no order.
         OR (regexp_full_match(word, '[A-Za-z0-9+/]{10,}={1,2}') AND length(word) % 4 = 0
             AND regexp_matches(word, '[0-9+]|==|[A-Z]{2}'))
         OR regexp_full_match(word, '(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}')
-        OR (regexp_full_match(word, '[A-Za-z0-9]{16,}') AND regexp_matches(word, '\d\D+\d.*\d|\d\d\D+\d'))
+        OR (regexp_full_match(word, '[A-Za-z0-9]{16,}')
+            AND regexp_matches(word, '\d\D+\d.*\d|\d\d\D+\d'))
     GROUP BY error
 )
 
-SELECT events.* REPLACE (
+SELECT report.* EXCLUDE (place) REPLACE (
     coalesce(
         list_reduce(secrets, lambda text, secret: replace(text, secret, '***'), error), error
     ) AS error
 )
-FROM events
+FROM report
 LEFT JOIN secrets USING (error)
+ORDER BY place

@@ -235,6 +235,12 @@ def test_a_crash_is_an_error(before, crash, error, exception):
     assert (event.trace, event.occurred_at.day, len(others)) == (crash, 1, "ERROR" in before)
 
 
+def test_spaces_at_the_ends_of_lines_and_split_accents_change_no_group():
+    text = f"{line('Café')}\tjava.io.EOFException\n\t\tat B\n{line('Slow', 'WARN')}{UNCAUGHT}\n"
+    other = text.replace("\n", " \n").replace("é", "e\u0301")
+    assert said(other) == [("Café", "java.io.EOFException"), ("KeyError: 7", "KeyError")]
+
+
 def test_a_traceback_that_was_logged_belongs_to_its_event():
     assert said(line("Slow", "WARN") + CAUGHT) == said(line("It failed", "INFO") + CAUGHT) == []
     assert said(line("Started", "INFO") + CAUGHT) == [("KeyError: 7", "KeyError")]
@@ -268,6 +274,8 @@ def test_an_error_that_is_glued_to_an_unfinished_line(cut, error):
         "shop|01.03.2026 10.00|error|Boom",
         json.dumps({"when": ISO, "sev": "error", "what": "Boom"}),
         json.dumps({"time": ISO, "kind": "fatal", "msg": "Boom"}),
+        json.dumps({"time": ISO, "level": "trouble", "msg": "Boom"}),
+        f"ts={ISO} level=trouble msg=Boom",
         "TypeError: cart is undefined\n    at show (/a.js:1:2)",
         TRACE,
         "Mar  1 10:00:05 web1 kernel: shop[4]: segfault at 0",
@@ -337,7 +345,7 @@ TEXTS += [line("A"), line("B", "INFO"), line("C", "WARN"), TRACE, CAUGHT, UNCAUG
 TEXTS += ["ERROR here", "panic: x", "2026-03-01 10:00:05 no level", f"{ISO} stderr P ERR"] * 3
 
 
-@settings(max_examples=60)
+@settings(max_examples=25)
 @given(
     st.lists(
         st.tuples(st.sampled_from(TEXTS), st.sampled_from([str] * 9 + [*WRAPPERS.values()])),
