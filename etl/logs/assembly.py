@@ -6,22 +6,17 @@ know what came before a line, it looks back. So lines that it was not given chan
 
 import copy
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from dataclasses import replace
 from typing import NamedTuple
 
 from etl.logs import envelopes, traces
+from etl.logs.context import MOST_LINES_BETWEEN, Context, Line
 from etl.logs.drafts import Draft, Event
 from etl.logs.envelopes import Entry
 from etl.logs.headers import Header
 from etl.logs.levels import ERROR_LEVELS
 from etl.logs.parser import Parser
-from etl.logs.times import LEEWAY
 
-# An event ends when this many lines of other writers have gone by, or its envelopes' time has.
-_MOST_LINES_BETWEEN = 50
-_MOST_TIME_BETWEEN = timedelta(seconds=2)
 _INDENTS = (b"\t", b"    ")
 _FRAMES = re.compile(rb"(?:\t[^\n]*+\n)++")
 _CRASH = Header("", "ERROR", "")
@@ -38,19 +33,6 @@ class Unread(NamedTuple):
     text: str
 
 
-class FileDates(NamedTuple):
-    modified: datetime
-    fetched: datetime
-
-
-@dataclass(slots=True)
-class _Line:
-    entry: Entry
-    offset: int
-    number: int
-    has_bad_bytes: bool = False
-
-
 class Assembler:
     def __init__(self, parser: Parser, encoding: str, reach: int) -> None:
         """No event is longer than `reach` bytes, and no look back goes further."""
@@ -58,17 +40,10 @@ class Assembler:
         self.events: list[Event] = []
         self.unread: list[Unread] = []
         self._drafts: dict[str, Draft] = {}
-        self._partial: dict[str, _Line] = {}
+        self._partial: dict[str, Line] = {}
         # The error that took the line before.
         self._last: Draft | None = None
-        # The last dated line before the offset `_searched`, and its own offset.
-        self._dated: tuple[int, Header] | None = None
-        self._searched = 0
-
-    def see(self, data: bytes, base: int, dates: FileDates) -> None:
-        """Give it the bytes, from the offset `base`, that the next lines are in."""
-        self._data, self._base, self._dates = data, base, dates
-        self._latest = (max(dates) + LEEWAY).replace(tzinfo=None)
+        self.context = Context(parser, encoding, reach)
 
     @property
     def is_busy(self) -> bool:
@@ -87,13 +62,13 @@ class Assembler:
             last.rest.append(text)
             last.last_line = number
             return
-        self._at = offset
+        self.context.at = offset
         self._expire(number)
-        line = _Line(self._parser.unwrap(text), offset, number, has_bad_bytes)
+        line = Line(self._parser.unwrap(text), offset, number, has_bad_bytes)
         if begun := self._partial.pop(line.entry.writer, None):
             whole = (begun.entry.text + line.entry.text)[: self._reach]
             entry = begun.entry._replace(text=whole, is_partial=line.entry.is_partial)
-            line = _Line(entry, begun.offset, begun.number, has_bad_bytes or begun.has_bad_bytes)
+            line = Line(entry, begun.offset, begun.number, has_bad_bytes or begun.has_bad_bytes)
         if line.entry.is_partial and offset - line.offset < self._reach:
             self._partial[line.entry.writer] = line
         else:
@@ -101,9 +76,9 @@ class Assembler:
 
     def take_frames(self, offset: int, end: int, number: int) -> int:
         """Take at once the indented lines at an offset, if an error is open. Says how many."""
-        last, base = self._last, self._base
+        last, base = self._last, self.context.base
         limit = min(end, last.offset + self._reach) if last else offset
-        if not (last and (found := _FRAMES.match(self._data, offset - base, limit - base))):
+        if not (last and (found := _FRAMES.match(self.context.data, offset - base, limit - base))):
             return 0
         last.rest.append(envelopes.cleaned(found[0][:-1].decode(self._encoding, "replace")))
         count = found[0].count(b"\n")
@@ -113,7 +88,7 @@ class Assembler:
     def take_dull(self, raw: bytes, number: int) -> None:
         """A dated line with no envelope, which begins an event of no interest."""
         if (draft := self._drafts.get("")) and not draft.time and draft.is_crash:
-            draft.time = self._parse(raw)[1][0].time
+            draft.time = self.context.parse(raw)[1][0].time
         self._close("")
         self._expire(number)
         self._last = None
@@ -121,7 +96,7 @@ class Assembler:
     def ended(self, raw: bytes, offset: int, number: int) -> "Assembler":
         """A copy, as it would be if the file ended with this unfinished line."""
         twin = copy.copy(self)
-        twin.events, twin.unread = [], []
+        twin.events, twin.unread, twin.context = [], [], copy.copy(self.context)
         twin._drafts, twin._last = copy.deepcopy((self._drafts, self._last))
         twin._partial = dict(self._partial)
         if raw:
@@ -134,7 +109,7 @@ class Assembler:
 
     # One line
 
-    def _read(self, line: _Line) -> None:
+    def _read(self, line: Line) -> None:
         """An envelope may hold several lines."""
         if "\n" not in line.entry.text and not line.entry.text.endswith(" "):
             self._read_one(line)
@@ -143,37 +118,36 @@ class Assembler:
             entry = line.entry._replace(
                 text=text.rstrip(), level=None if place else line.entry.level
             )
-            part = _Line(entry, line.offset + place, line.number, line.has_bad_bytes)
+            part = Line(entry, line.offset + place, line.number, line.has_bad_bytes)
             self._read_one(part, is_in_message=place > 0)
 
-    def _read_one(self, line: _Line, *, is_in_message: bool = False) -> None:
+    def _read_one(self, line: Line, *, is_in_message: bool = False) -> None:
         """A writer that was killed may have left a line unfinished, with the next written on."""
-        text, found = line.entry.text, self._headers(line.entry)
+        text, found = line.entry.text, self._parser.headers_in(line.entry)
         header = found[0] if found else None
         glued = 0 if traces.goes_on(text) else self._parser.error_within(text, header)
         if glued and (text[0] == "{" or text[glued - 1] not in " \t\"'=:([<>"):
             for start, part in [(0, text[:glued]), (glued, text[glued:])]:
                 entry = line.entry._replace(text=part)
-                self._place(_Line(entry, line.offset + start, line.number), self._headers(entry))
+                self._place(
+                    Line(entry, line.offset + start, line.number), self._parser.headers_in(entry)
+                )
             return
         if glued and header and header.level and header.level not in ERROR_LEVELS:
             # The message may quote an error, or have been cut off by one.
             self._note(line.offset, line.number, "layout", text)
         self._place(line, found, is_in_message=is_in_message)
 
-    def _headers(self, entry: Entry) -> list[Header]:
-        return self._parser.headers(entry.text, is_enveloped=bool(entry.time))
-
-    def _place(self, line: _Line, found: list[Header], *, is_in_message: bool = False) -> None:
+    def _place(self, line: Line, found: list[Header], *, is_in_message: bool = False) -> None:
         entry = line.entry
         if not (entry.writer or entry.time or found) and self._last:
             # journalctl puts no prefix before a message's further lines.
             entry = entry._replace(
                 writer=next(w for w, d in self._drafts.items() if d is self._last)
             )
-            line = _Line(entry, line.offset, line.number, line.has_bad_bytes)
+            line = Line(entry, line.offset, line.number, line.has_bad_bytes)
         draft = self._drafts.get(entry.writer)
-        if draft and (draft.header or entry.time) and not self._is_near(draft, line):
+        if draft and (draft.header or entry.time) and not self.context.is_near(draft, line):
             self._close(entry.writer)
             draft = None
         self._last = None
@@ -188,7 +162,7 @@ class Assembler:
                 self._close(entry.writer)
             self._judge(line)
 
-    def _begin(self, line: _Line, header: Header) -> None:
+    def _begin(self, line: Line, header: Header) -> None:
         entry, draft = line.entry, self._drafts.get(line.entry.writer)
         if draft and draft.is_crash and not draft.time:
             draft.time = header.time
@@ -224,7 +198,7 @@ class Assembler:
         is_bare = bool(draft.header and not draft.header.time and draft.header.message)
         return not is_bare or traces.goes_on(text) or traces.names_exception(text)
 
-    def _extend(self, draft: Draft, line: _Line) -> None:
+    def _extend(self, draft: Draft, line: Line) -> None:
         text = line.entry.text
         if traces.begins_traceback(text):
             draft.has_trace = True
@@ -236,7 +210,7 @@ class Assembler:
         draft.last_line, self._last = line.number, draft
         draft.has_bad_bytes |= line.has_bad_bytes
 
-    def _judge(self, line: _Line) -> None:
+    def _judge(self, line: Line) -> None:
         """A line that neither begins an event nor belongs to an error."""
         entry, text = line.entry, line.entry.text
         is_traceback = traces.begins_traceback(text)
@@ -245,7 +219,9 @@ class Assembler:
         elif entry.level in self._parser.wanted and not is_traceback and text.strip():
             self._open(line, Header("", entry.level, text.strip()))
         elif is_traceback or traces.mentions_error(text) or traces.has_error_level(text):
-            above = self._drafts.get(entry.writer) or self._keep(line, self._event_above(line))
+            above = self._drafts.get(entry.writer) or self._keep(
+                line, self.context.event_above(line)
+            )
             above.last_line = line.number
             header = above.header
             is_logged = bool(header and traces.may_have_trace(header.level, header.message))
@@ -262,11 +238,11 @@ class Assembler:
     # Drafts
 
     def _open(
-        self, line: _Line, header: Header, *, may_be_logged: bool = False, is_echo: bool = False
+        self, line: Line, header: Header, *, may_be_logged: bool = False, is_echo: bool = False
     ) -> None:
         entry, is_crash = line.entry, header is _CRASH
         time = header.time or entry.time
-        if not header.time and (before := self._dated_before(line)):
+        if not header.time and (before := self.context.dated_before(line)):
             time = time or before.time
             if _is_first_of_two(before) and not header.module:
                 header = header._replace(module=before.module)
@@ -283,23 +259,14 @@ class Assembler:
         if header.is_whole:
             self._close(entry.writer)
 
-    def _keep(self, line: _Line, draft: Draft) -> Draft:
+    def _keep(self, line: Line, draft: Draft) -> Draft:
         draft.last_line = line.number
         draft.envelope_time = draft.envelope_time or line.entry.time
         self._drafts[line.entry.writer] = draft
         return draft
 
-    def _is_near(self, draft: Draft, line: _Line) -> bool:
-        if line.offset - draft.offset >= self._reach:
-            return False
-        times = (draft.envelope_time, line.entry.time)
-        if not all(times) or times[0][:19] == times[1][:19]:
-            return True
-        then, now = (self._parser.time(time, self._dates.modified) for time in times)
-        return not (then and now) or abs(now - then) <= _MOST_TIME_BETWEEN
-
     def _expire(self, number: int) -> None:
-        limit = number - _MOST_LINES_BETWEEN
+        limit = number - MOST_LINES_BETWEEN
         for writer, draft in [*self._drafts.items()]:
             if draft.last_line < limit:
                 self._close(writer)
@@ -316,10 +283,10 @@ class Assembler:
         if draft.rest and draft.first.startswith("{"):
             whole = self._parser.headers("\n".join([draft.first, *draft.rest]))
             header = whole[0] if whole else header
-        modified = self._dates.modified
+        modified = self.context.dates.modified
         # A crash may be all that a file holds.
         time = self._parser.time(draft.time or modified.isoformat(), modified)
-        if time and time > self._latest:
+        if time and time > self.context.latest_time:
             time = None
         if event := draft.event(header, time):
             self.events.append(event)
@@ -331,48 +298,6 @@ class Assembler:
     def _note(self, offset: int, number: int, reason: str, text: str) -> None:
         if not any(harmless in text for harmless in self._parser.harmless):
             self.unread.append(Unread(offset, number, reason, text[:_SAMPLE_CHARS]))
-
-    # Looking back
-
-    def _parse(self, raw: bytes) -> tuple[Entry, list[Header]]:
-        text = envelopes.cleaned(raw.decode(self._encoding, "replace").removesuffix("\n"))
-        entry = self._parser.unwrap(text)
-        return entry, self._headers(entry._replace(text=entry.text.partition("\n")[0]))
-
-    def _lines_before(self, earliest: int) -> Iterator[tuple[int, Entry, list[Header]]]:
-        """Those before the line in hand that begin at or after an offset, the last first."""
-        end = self._at - self._base
-        limit = max(earliest, self._at - self._reach + 1) - self._base
-        while end > 0 and (start := self._data.rfind(b"\n", 0, end - 1) + 1) >= limit:
-            if not start and self._base:
-                return
-            yield self._base + start, *self._parse(self._data[start:end])
-            end = start
-
-    def _dated_before(self, line: _Line) -> Header | None:
-        for offset, entry, found in self._lines_before(self._searched):
-            if time := (found and found[0].time) or entry.time:
-                self._dated = offset, (found[0] if found else _CRASH)._replace(time=time)
-                break
-        self._searched = self._at
-        return (
-            self._dated[1] if self._dated and line.offset - self._dated[0] < self._reach else None
-        )
-
-    def _event_above(self, line: _Line) -> Draft:
-        """The event that a line would belong to. It is no error, or it would have a draft."""
-        writer, between = line.entry.writer, 0
-        for offset, entry, found in self._lines_before(0):
-            between = 0 if entry.writer == writer or not writer else between + 1
-            draft = Draft(offset, 0, found[0] if found else None, envelope_time=entry.time)
-            if between >= _MOST_LINES_BETWEEN or not self._is_near(draft, line):
-                break
-            if found and not between:
-                is_owner = found[0].level and found[0].level not in ERROR_LEVELS
-                if is_owner and not found[0].is_whole:
-                    return draft
-                break
-        return Draft(line.offset, line.number, None)
 
 
 def _is_first_of_two(header: Header) -> bool:

@@ -33,6 +33,10 @@ class Part:
         return self.stream.identity(self.log)
 
     @property
+    def key(self) -> tuple[str, int]:
+        return self.log.key, self.batch.number
+
+    @property
     def arrival(self) -> tuple[datetime, str]:
         return self.batch.added_at, self.log.key
 
@@ -48,12 +52,16 @@ class Part:
 
 
 class Copies:
+    """Whichever log stores some bytes first owns the errors in them."""
+
     def __init__(self, logs: list[etl.Batches]) -> None:
         self._alike: dict[str, list[tuple[etl.Batches, Stream]]] = defaultdict(list)
         for log in logs if len(logs) > 1 else ():
             for stream in rotation.streams_of(log):
                 self._alike[stream.opening[:20]].append((log, stream))
         self._found: dict[tuple[str, int], tuple[int, Part | None]] = {}
+        self._chains: dict[tuple[str, int], list[Part]] = {}
+        self._line_ends: dict[tuple[str, int], int] = {}
 
     def shared(self, part: Part) -> int:
         """How many of its stream's bytes, to the end of this batch, another log had before it."""
@@ -61,9 +69,20 @@ class Copies:
 
     def owner(self, part: Part, offset: int) -> Part:
         """A batch of the stream that first had the byte at an offset of this one's."""
-        holder = next(earlier for earlier in part.and_earlier() if earlier.stream.start <= offset)
+        if (key := part.key) not in self._chains:
+            self._chains[key] = list(part.and_earlier())
+        holder = next(earlier for earlier in self._chains[key] if earlier.stream.start <= offset)
         shared, original = self._original(holder)
-        return self.owner(original, offset) if original and offset < shared else part
+        if not original or offset >= shared:
+            return part
+        # Two files may have the same half of a line, and then go different ways.
+        if offset >= self._whole_lines(holder, shared):
+            versions = (
+                other for other in self._earlier(part) if other.identity == original.identity
+            )
+            if not any(self._agreed(part, other) for other in versions):
+                return part
+        return self.owner(original, offset)
 
     def is_alone(self, part: Part) -> bool:
         return not any(self._others(part))
@@ -76,19 +95,23 @@ class Copies:
                 yield log, stream
 
     def _original(self, part: Part) -> tuple[int, Part | None]:
-        if (key := (part.log.key, part.batch.number)) not in self._found:
-            found = [(self._agreed(part, other), other) for other in self._rivals(part)]
+        if (key := part.key) not in self._found:
+            rivals = (o for o in self._earlier(part) if o.stream.length > part.stream.start)
+            found = [(self._agreed(part, other), other) for other in rivals]
             self._found[key] = max(found, key=lambda pair: pair[0], default=(0, None))
         return self._found[key]
 
-    def _rivals(self, part: Part) -> Iterator[Part]:
-        """The streams that begin alike and had got past this batch's start when it arrived."""
+    def _whole_lines(self, part: Part, length: int) -> int:
+        if (key := part.key) not in self._line_ends:
+            self._line_ends[key] = length - len(part.before(length).rpartition(b"\n")[2])
+        return self._line_ends[key]
+
+    def _earlier(self, part: Part) -> Iterator[Part]:
+        """The streams that begin alike, as they were when this batch arrived."""
         for log, stream in self._others(part):
-            if stream.length > part.stream.start:
-                latest = Part(log, log[stream.batch])
-                then = next((p for p in latest.and_earlier() if p.arrival < part.arrival), None)
-                if then and then.stream.length > part.stream.start:
-                    yield then
+            versions = Part(log, log[stream.batch]).and_earlier()
+            if then := next((other for other in versions if other.arrival < part.arrival), None):
+                yield then
 
     def _agreed(self, part: Part, other: Part) -> int:
         ours, theirs = part.stream, other.stream

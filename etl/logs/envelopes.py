@@ -81,6 +81,9 @@ _SYSLOG_ESCAPES = {"#012": "\n", "#011": "\t", "#015": ""}
 
 
 def cleaned(text: str) -> str:
+    if not text.isascii():
+        # No-break spaces come with text from a web page, and in Java's times before AM and PM.
+        text = text.replace("\xa0", " ").replace("\u202f", " ")
     if "\x1b" in text or "\0" in text or "\ufeff" in text:
         return _UNWANTED.sub("", text)
     return text.replace("\r", "")

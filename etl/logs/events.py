@@ -6,7 +6,8 @@ The result does not depend on where the stream was cut into blocks.
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from etl.logs.assembly import Assembler, FileDates, Unread
+from etl.logs.assembly import Assembler, Unread
+from etl.logs.context import FileDates
 from etl.logs.drafts import Event
 from etl.logs.parser import Parser
 from etl.logs.skimming import Skimmed, Skimmer
@@ -39,8 +40,6 @@ class Scanner:
         self._next, self._line = 0, line
         # Set while the rest of a line goes by that is overlong, or whose start was not given.
         self._skipping = mid_line
-        # Whether a line was seen after which nothing earlier can matter.
-        self.found_start = False
 
     def feed(self, block: bytes) -> Iterator[Event]:
         """The errors that no later bytes can change.
@@ -58,7 +57,6 @@ class Scanner:
             end, self._skipping = len(data), True
         skimmed = self._skimmer.skim(memoryview(data)[start:end])
         self._line += len(skimmed.is_dull) - is_overlong
-        self.found_start |= any(skimmed.is_dull)
         dropped = max(end - MAX_EVENT_BYTES - 1, 0)
         self._held, self._base, self._next = data[dropped:], base + dropped, end - dropped
         return self._read(data, base, start, first, skimmed, self.dates)
@@ -67,7 +65,7 @@ class Scanner:
         self, data: bytes, base: int, start: int, first: int, skimmed: Skimmed, dates: FileDates
     ) -> Iterator[Event]:
         assembler, (bounds, is_dull, candidates) = self._assembler, skimmed
-        assembler.see(data, base, dates)
+        assembler.context.see(data, base, dates)
         count, index = len(is_dull), 0
         for candidate in [*candidates, count]:
             while index <= candidate and index < count:
@@ -92,6 +90,11 @@ class Scanner:
                 yield from assembler.events
                 assembler.events.clear()
 
+    def is_in_step(self) -> bool:
+        """Whether it has seen enough that no bytes before its first could matter any more."""
+        self._assembler.context.see(self._held, self._base, self.dates)
+        return self._assembler.context.is_enough(self._base + self._next)
+
     def take_unread(self) -> list[Unread]:
         """The lines not understood since the last call, which no later bytes can change."""
         unread, self._assembler.unread = self._assembler.unread, []
@@ -99,7 +102,7 @@ class Scanner:
 
     def open_end(self) -> tuple[list[Event], list[Unread]]:
         """The errors at the very end as they stand, and what is not understood there."""
-        self._assembler.see(self._held, self._base, self.dates)
+        self._assembler.context.see(self._held, self._base, self.dates)
         unfinished = b"" if self._skipping else self._held[self._next :]
         ended = self._assembler.ended(unfinished, self._base + self._next, self._line)
         return ended.events, ended.unread

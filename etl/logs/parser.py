@@ -53,6 +53,9 @@ class Parser:
         header = header or headers.read_text(text, self.own_levels, is_enveloped=is_enveloped)
         return [header] if header else []
 
+    def headers_in(self, entry: Entry) -> list[Header]:
+        return self.headers(entry.text, is_enveloped=bool(entry.time))
+
     def own_fields(self, line: str) -> dict[str, str] | None:
         """The groups of the first of the user's patterns that matches."""
         for pattern in self.patterns:

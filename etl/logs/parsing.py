@@ -12,7 +12,7 @@ from pathlib import Path
 import etl
 from etl import duck
 from etl.logs import streams
-from etl.logs.assembly import FileDates
+from etl.logs.context import FileDates
 from etl.logs.copies import Copies, Part
 from etl.logs.drafts import Event
 from etl.logs.events import MAX_EVENT_BYTES, Scanner
@@ -101,7 +101,7 @@ def _resume(parser: Parser, part: Part) -> Scanner:
         scanner.dates = _dates(part)
         for _ in scanner.feed(earlier):
             pass
-        if scanner.found_start or not start:
+        if not start or scanner.is_in_step():
             break
     scanner.take_unread()
     return scanner

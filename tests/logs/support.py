@@ -7,7 +7,7 @@ from pathlib import Path
 
 import etl
 from etl.logs import ErrorReport, LoadErrors
-from etl.logs.assembly import FileDates
+from etl.logs.context import FileDates
 from etl.logs.events import Scanner
 from etl.logs.parser import Parser
 from etl.logs.settings import LogSettings

@@ -71,6 +71,17 @@ def test_copies_under_other_names(folder, monkeypatch):
     assert_a_rebuild_is_the_same(folder, monkeypatch)
 
 
+def test_a_log_that_only_begins_like_another_takes_none_of_its_errors(folder):
+    banner = "* * * The shop's banner * * *\n" * 10
+    append(folder / "a.log", banner + line("a"))
+    load(folder)
+    append(folder / "b.log", banner + line("b")[:-2])
+    load(folder)
+    append(folder / "b.log", "b\n")
+    load(folder)
+    assert rows("filename, error") == [("a.log", "a"), ("b.log", "b")]
+
+
 def test_a_folder_that_is_reached_at_another_host(folder, ssh):
     append(folder / "app.log", numbered(0, 12))
     load(folder)

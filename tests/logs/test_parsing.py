@@ -68,6 +68,7 @@ ISO = "2026-03-01T10:00:05Z"
         (json.dumps({"time": ISO, "level": "ERROR+4", "error": "Boom"}), None, None),
         (json.dumps({"time": ISO, "level": 40, "levelname": "ERROR", "msg": "Boom"}), None, None),
         ("2026/03/01 10:00:05 ERRO Boom", None, None),
+        ("2026-03-01 10:00:05,000 ERROR a.B: Boom".replace(" ", "\xa0"), None, "a.B"),
     ],
 )
 def test_layouts(text, app, module):

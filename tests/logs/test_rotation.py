@@ -253,6 +253,16 @@ def test_a_log_in_utf16_grows_and_rotates(folder, log, encoding):
     assert load(folder) == ["Größe", "c", "🙂"]
 
 
+def test_a_trace_in_an_envelope_is_completed_by_a_later_run(folder, log, monkeypatch):
+    monkeypatch.setattr("etl.logs.parsing._LOOK_BACK", (60, 1 << 21))
+    texts = (line("a") + TRACE).split("\n")
+    wrapped = [f"2026-03-01T10:00:00.000000000Z stderr F {text}\n" for text in texts]
+    for part in (wrapped[:3], wrapped[3:]):
+        append(log, "".join(part))
+        load(folder)
+    assert rows("error, trace") == [("a", TRACE)]
+
+
 def test_stray_errors_at_the_end_are_counted_once(folder, log):
     append(log, line("Started", "INFO") + "ERROR:root:a\n")
     assert load(folder) == ["a"]
