@@ -56,6 +56,8 @@ def read_text(line: str, own: Mapping[str, str], *, is_enveloped: bool = False) 
     """None if the line begins no event. `own` has the user's words for levels."""
     if usual := USUAL_START.match(line):
         return _with_origin(line, usual.end(), usual[1], own.get(usual[2]) or LEVELS[usual[2]])
+    # With an empty message, the spaces that a layout ends in may have been dropped.
+    line += "  "
     if header := _by_layout(layouts.FIXED, line, own):
         return header
     if timed := _pattern(f"{_LEAD}(?P<time>{STAMP})").match(line):
@@ -94,7 +96,7 @@ def _common(
     module, end = None, start
     if not word:
         if not (span := _level_field(line, start, own)):
-            return Header(time, None, line[start:].lstrip("] "))
+            return Header(time, None, line[start:].lstrip("] ").rstrip())
         word, end = line[span[0] : span[1]], span[1]
         module = (logger := _LOGGER.match(line, start, span[0])) and logger[1]
     return _with_origin(line, end, time, level_of(word, own), module)
@@ -127,6 +129,10 @@ def _level_field(line: str, position: int, own: Mapping[str, str]) -> tuple[int,
         span = field.start(kind or 0), field.start(kind or 0) + len(text)
         if is_level and text == name and not likely:
             return span
+        channel, _, last = text.rpartition(".")
+        if channel and last in LEVELS and line.startswith(":", position) and not likely:
+            # Monolog's `channel.LEVEL:`, after a time of another form.
+            return position - len(last), position
         is_apart = kind != "word" or bool(_DELIMITER.match(line, position))
         if likely:
             # A logger may be called `config` or `error`, with the level after it.

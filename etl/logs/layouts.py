@@ -120,7 +120,7 @@ FIXED = [
         rf"\[(?P<time>{_DAY}[T ]{CLOCK}{_OFFSET})\] "
         r"(?P<module>[\w.-]{1,80})\.(?P<level>[A-Z]++): "
         r'(?=(?P<message>.*?)(?: \{(?:"\w++":[^,]{0,80},){0,9}"exception":"\[object\] \('
-        r"(?P<exception>[\w\\]++)|(?: \[\]){0,2} ?$))",
+        r"(?P<exception>[\w\\]++)|(?: \[\]){0,2} {0,3}$))",
     ),
     Layout(
         "Celery",
@@ -143,7 +143,7 @@ FIXED = [
         "Tomcat 7, java.util.logging",
         "Mar 01, 2026 10:00:05 AM a.B start\nSEVERE: Boom",
         rf"(?P<time>{MONTH}\.? \d\d?, \d{{4}} {CLOCK}) "
-        r"(?P<module>[\w$]++(?:\.[\w$]++)++)(?: \S++)?$",
+        r"(?P<module>[\w$]++(?:\.[\w$]++)++)(?: \S++)? *+$",
     ),
     Layout(
         "Redis, which has no level for errors",

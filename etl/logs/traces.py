@@ -44,7 +44,8 @@ _ANY_ERROR = re.compile(
 )
 _LEVEL_FIELD = rf"""(?i:(?:lev|lvl|sev)\w{{0,20}}"?\s*+[:=]\s*+["']?(?:{_WORDS})\b)"""
 _PLAIN_ERROR = re.compile(
-    rf"(?<![\w/.'-])(?:{_WORDS})(?![\w/-])|^(?i:{_WORDS})\b|[\[<|](?i:{_WORDS})[\]>|]|{_LEVEL_FIELD}"
+    rf"(?<![\w/.'-])(?:{_WORDS})(?![\w/-])|^(?i:{_WORDS}) *+[:|\[-]"
+    rf"|[\[<|](?i:{_WORDS})[\]>|]|{_LEVEL_FIELD}"
 )
 _OWN_EVENT = re.compile(r" {0,3}(?:\{|(?:\S.{0,60}?)?\d\d:\d\d)")
 # In RE2: finds every line that a function here takes for a crash or an error.

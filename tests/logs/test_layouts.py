@@ -55,6 +55,12 @@ def test_each_sample_alone_and_in_every_envelope(layout):
         assert (event.occurred_at.replace(microsecond=0), unread) == (AT, [])
 
 
+@pytest.mark.parametrize("layout", TEXT_LAYOUTS, ids=lambda layout: layout.name)
+def test_an_error_needs_no_message(layout):
+    sample = layout.sample.replace("Boom", "").replace("[] []", "").rstrip()
+    assert len(parse(wrapped(sample, in_docker))) == 1
+
+
 @pytest.mark.parametrize(
     ("layout", "errors", "others"),
     [
@@ -292,6 +298,7 @@ def test_what_only_looks_like_an_error_is_counted(text):
     "text",
     [
         line("An ERROR was avoided", "INFO"),
+        line("", "INFO") + "Error starting the shop. Run it again with debug for more.",
         line("Slow query", "INFO") + "SELECT error FROM jobs WHERE state = 'ERROR'",
         line("Slow", "WARN") + f"{TRACE}\nCaused by: a.XException: ERROR: duplicate key",
         "2026-03-01 10:00:05 INFO The database said ERROR:  gone",

@@ -45,6 +45,7 @@ ISO = "2026-03-01T10:00:05Z"
         ("2026/03/01 10:00:05 [error] Boom", None, None),
         ("[2026-03-01 10:00:05 +0000] [12] [CRITICAL] Boom", None, None),
         ("[2026-03-01 10:00:05] production.ERROR: Boom", None, "production"),
+        ("[2026/03/01 10:00:05] production.ERROR: Boom", None, "production"),
         ("ERROR 2026-03-01 10:00:05,000 Boom", None, None),
         ("[ERROR] 2026-03-01 10:00:05.000 [main] Shop - Boom", None, "Shop"),
         ("2026-03-01 10:00:05.000 [main] ERROR a.B -- Boom", None, "a.B"),

@@ -7,6 +7,7 @@ from datetime import datetime
 
 import pytest
 
+from etl.logs import LoadErrors
 from tests.logs.support import load, parse, rows
 
 
@@ -29,6 +30,7 @@ def test_each_log_alone(recordings, expected, folder, name):
     shutil.copy(recordings / "logs" / name, folder)
     load(folder)
     wanted, found = expected[f"logs/{name}"], rows("level, trace, exception, occurred_at, module")
+    assert not LoadErrors().output().facts["unread"]
     assert len(found) == wanted["error_events"]
     levels = {k: n for k, n in wanted["by_level"].items() if k in ("ERROR", "FATAL", "CRITICAL")}
     assert Counter(level for level, *_ in found) == levels
