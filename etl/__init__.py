@@ -27,6 +27,7 @@ from etl.storage.state import StateFile
 
 if TYPE_CHECKING:
     from etl.sources.api.fetch import ApiFetch
+    from etl.sources.databases.fetch import DatabaseFetch
     from etl.sources.tables import Column, Spelling
     from etl.stage import (
         SqlTask,
@@ -48,8 +49,9 @@ if TYPE_CHECKING:
 # fmt: off
 __all__ = [  # noqa: RUF022
     # Tasks
-    "ApiFetch",
     "Download", "Fetch", "LoadTask", "Report", "SourceParameter", "SqlTask", "StageTask", "Task",
+    # Sources
+    "ApiFetch", "DatabaseFetch",
     # Targets, and the rows for them
     "Batch", "Batches", "Child", "File", "Raw", "Rows", "Table", "Warehouse",
     # Reading and checking
@@ -71,6 +73,7 @@ _IMPORTED_ON_USE = (
     "etl.warehouse.load",
     "etl.sources.tables",
     "etl.stage",
+    "etl.sources.databases.fetch",
     "etl.sources.api.fetch",
 )
 

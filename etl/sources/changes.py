@@ -24,6 +24,14 @@ def parquet_rows(batch: Batch) -> str:
     return f"SELECT * FROM {duck.parquet(batch.path)}"
 
 
+def row_hash(db: duck.Connection, rows: str) -> str:
+    """SQL for a hash of a row. The order of the columns, and any that are NULL, do not count."""
+    names = sorted(set(db.sql(rows).columns) - {DELETED})
+    values = (f"{duck.literal(f'{name}=')} || {duck.name(name)}::TEXT" for name in names)
+    # DuckDB's own hash() is quicker, but some small edits leave it the same.
+    return f"(md5_number(concat_ws(chr(0), {', '.join(values)})) >> 64)::UBIGINT"
+
+
 class Changes:
     """Compares rows just read with the `batches`. Make a new one after adding a batch.
 
@@ -55,9 +63,9 @@ class Changes:
     def changed(self, rows: str) -> str:
         """Those of `rows` that are new, or differ from the last that was stored for their key."""
         same = " AND ".join(f"r.{s} IS NOT DISTINCT FROM l.{s}" for s in [*self._slots, "_hash"])
+        hashed = f"SELECT *, {self._key_as_text}, {row_hash(self._db, rows)} AS _hash FROM ({rows})"
         return f"""
-            SELECT * EXCLUDE ({self._keys}, _hash)
-            FROM (SELECT *, {self._key_as_text}, {self._hash(rows)} AS _hash FROM ({rows})) r
+            SELECT * EXCLUDE ({self._keys}, _hash) FROM ({hashed}) r
             ANTI JOIN ({self._ledger}) l ON {same}"""
 
     def unknown(self, rows: str) -> str:
@@ -155,7 +163,7 @@ class Changes:
         rows = self._read(batch)
         is_gone = f"{DELETED} IS TRUE" if DELETED in self._db.sql(rows).columns else "false"
         return f"""
-            SELECT {self._key_as_text}, {self._hash(rows)} AS _hash, {is_gone} AS _is_gone,
+            SELECT {self._key_as_text}, {row_hash(self._db, rows)} AS _hash, {is_gone} AS _is_gone,
                    {batch.number} AS _batch
             FROM ({rows})"""
 
@@ -174,13 +182,6 @@ class Changes:
         """So that a key is still found when its type has widened."""
         pairs = zip(self._key, self._slots, strict=True)
         return ", ".join(f"{duck.name(name)}::TEXT AS {slot}" for name, slot in pairs)
-
-    def _hash(self, rows: str) -> str:
-        """The order of the columns, and any that are NULL, make no difference to it."""
-        names = sorted(set(self._db.sql(rows).columns) - {DELETED})
-        values = (f"{duck.literal(f'{name}=')} || {duck.name(name)}::TEXT" for name in names)
-        # DuckDB's own hash() is quicker, but some small edits leave it the same.
-        return f"(md5_number(concat_ws(chr(0), {', '.join(values)})) >> 64)::UBIGINT"
 
     def _count(self, rows: str) -> int:
         return int(self._db.execute(f"SELECT count(*) FROM ({rows})").fetchall()[0][0])

@@ -1,0 +1,140 @@
+"""One run of a database source: read as little as is safe, and store what has changed."""
+
+import shutil
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from etl.core import duck
+from etl.core.errors import EtlError, one_line
+from etl.core.log import log
+from etl.sources.changes import Changes, row_hash
+from etl.sources.databases.snapshot import Snapshot
+from etl.sources.databases.text import Exported
+from etl.sources.tables.columns import snake_names
+from etl.storage.batches import Batch, Batches
+
+
+@dataclass(frozen=True)
+class Read:
+    """Rows from the source, in a Parquet file."""
+
+    path: Path
+    count: int
+    # The columns that are text in spite of their type, since some value does not fit that.
+    as_text: set[str]
+    is_complete: bool
+    # A SELECT with all the keys that the source has. None if none has been deleted.
+    present: str | None = None
+
+    @property
+    def sql(self) -> str:
+        return f"SELECT * FROM {duck.parquet(self.path)}"
+
+
+class Sync:
+    """Columns have snake_case names here, as they have in the batches and in the table."""
+
+    def __init__(
+        self,
+        db: duck.Connection,
+        snapshot: Snapshot,
+        batches: Batches,
+        key: Sequence[str],
+        scratch: Path,
+    ) -> None:
+        self._db, self._snapshot, self._batches, self._scratch = db, snapshot, batches, scratch
+        places = {column.name: place for place, column in enumerate(snapshot.columns, 1)}
+        if len(places) < len(snapshot.columns):
+            raise EtlError(f"Two columns read from {snapshot.selection} have one name. Rename one.")
+        # By their names in the source.
+        self.names = snake_names(places, ())
+        self._columns = {self.names[column.name]: column for column in snapshot.columns}
+        self._types = [[name, column.type] for name, column in self._columns.items()]
+        self._key = [self.names[name] for name in key]
+        self._is_key_enforced = snapshot.is_key_enforced and set(key) == set(snapshot.key)
+        self._changes = Changes(db, batches, self._key)
+        # The last batch's cursor, unless there is none to compare with.
+        self._last = {} if self._changes.is_first else batches[batches.count()].cursor
+
+    def read(self, condition: str | None, *, retype: bool) -> Read:
+        """The rows that meet the condition, if those are enough, and otherwise all.
+
+        It ends the snapshot. A column that had to become text stays so, unless this is to `retype`.
+        """
+        unchanged = {pair[0] for pair in self._last.get("columns", ()) if pair in self._types}
+        as_text = set() if retype else unchanged & set(self._last.get("as_text", ()))
+        can_merge = self._key and self._last.get("columns") == self._types
+        if condition and can_merge and (changed := self._read_changed(condition, as_text)):
+            self._snapshot.end()
+            return changed
+        exported = self._export(list(self._columns), "true")
+        self._snapshot.end()
+        read = self._typed(exported, as_text, is_complete=True)
+        for name in sorted(read.as_text - as_text):
+            log.warning(
+                "%s of %s is stored as text, since it has a value that %s cannot hold exactly.",
+                *(self._columns[name].name, self._snapshot.selection, self._columns[name].type),
+            )
+        return replace(read, present=read.sql)
+
+    def store(self, read: Read, cursor: dict[str, Any]) -> Batch | None:
+        """Add a batch, unless nothing has changed."""
+        layout: dict[str, Any] = {"columns": self._types, "as_text": sorted(read.as_text)}
+        if not self._key:
+            total = f"SELECT sum({row_hash(self._db, read.sql)})::TEXT FROM ({read.sql})"
+            [(layout["checksum"],)] = self._db.execute(total).fetchall()
+        if any(self._last.get(part) != value for part, value in layout.items()):
+            shutil.move(read.path, self._batches.draft)
+            return self._batches.add(cursor | layout, complete=True, key=self._key)
+        if self._key and (read.count or read.present):
+            return self._changes.store(read.sql, cursor | layout, read.present)
+        return None
+
+    def _read_changed(self, condition: str, as_text: set[str]) -> Read | None:
+        """None if all rows have to be read after all."""
+        exported = self._export(list(self._columns), condition)
+        read = self._typed(exported, as_text, is_complete=False)
+        if read.as_text != as_text:
+            return None
+        new = self._count_unknown(read)
+        # With all new rows in hand, the numbers agree only if none was deleted.
+        if self._snapshot.count() == self._changes.count() + new:
+            return read
+        keys = self._typed(self._export(self._key, "true"), as_text, is_complete=False)
+        has_missed_rows = keys.as_text != as_text or self._count_unknown(keys) > new
+        return None if has_missed_rows else replace(read, present=keys.sql)
+
+    def _count_unknown(self, read: Read) -> int:
+        unknown = f"SELECT count(*) FROM ({self._changes.unknown(read.sql)})"
+        return int(self._db.execute(unknown).fetchall()[0][0]) if read.count else 0
+
+    def _export(self, names: Sequence[str], condition: str) -> Exported:
+        path = self._scratch / f"{uuid.uuid4().hex}.txt"
+        columns = {name: self._columns[name] for name in names}
+        with path.open("wb", buffering=1 << 20) as file:
+            count = self._snapshot.export(list(columns.values()), condition, file)
+        return Exported(path, count, columns)
+
+    def _typed(self, exported: Exported, as_text: set[str], *, is_complete: bool) -> Read:
+        path = exported.path.with_suffix(".parquet")
+        read = Read(path, exported.count, exported.to_parquet(self._db, path, as_text), is_complete)
+        exported.path.unlink()
+        if self._key and not self._is_key_enforced:
+            self._require_key(read.sql)
+        return read
+
+    def _require_key(self, rows: str) -> None:
+        """Of rows that share a key, all but one would be lost."""
+        names = list(map(duck.name, self._key))
+        is_null = " OR ".join(f"{name} IS NULL" for name in names)
+        for has_null, value in self._db.execute(f"""
+            SELECT {is_null}, left(concat_ws(', ', {", ".join(names)}), 80) FROM ({rows})
+            GROUP BY {", ".join(names)} HAVING count(*) > 1 OR {is_null} LIMIT 1""").fetchall():
+            fault = "is NULL in a row" if has_null else f"repeats, at ({one_line(value)})"
+            raise EtlError(
+                f"The key ({', '.join(self._key)}) of {self._snapshot.selection} {fault}. Nothing "
+                "was stored. Declare another primary_key, or primary_key = () for none."
+            )

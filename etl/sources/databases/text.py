@@ -1,0 +1,115 @@
+r"""Turns the text that a database exports into Parquet, with no value altered.
+
+The text is that of PostgreSQL's COPY: a row on each line, tabs between fields, `\N` for NULL, and
+backslash escapes. Each line starts with an extra field, so that none is blank.
+"""
+
+import functools
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from etl.core import duck
+from etl.sources.databases.snapshot import SourceColumn
+from etl.sources.tables.text import row_group
+
+_ESCAPES = {"t": 9, "n": 10, "r": 13, "b": 8, "v": 11, "f": 12, "0": 0}
+_IN_YEARS = (
+    "{value} BETWEEN '0001-01-01' AND '9999-12-31 23:59:59.999999' AND {text} NOT LIKE '%BC'"
+)
+# Databases allow values in these types that not every warehouse can store.
+_FITS = {
+    "DOUBLE": "isfinite({value})",
+    "DECIMAL": "true",
+    "DATE": _IN_YEARS,
+    "TIMESTAMP": _IN_YEARS,
+}
+_MISFIT = "a value does not fit its type"
+_BLOCK = 1 << 20
+
+
+class Exported:
+    """A file of `count` rows, with these columns by the names that they are to have."""
+
+    def __init__(self, path: Path, count: int, columns: Mapping[str, SourceColumn]) -> None:
+        self.path, self.count, self._columns = path, count, columns
+
+    def to_parquet(self, db: duck.Connection, to: Path, as_text: Collection[str]) -> set[str]:
+        """Returns the columns that are text in spite of their type.
+
+        They are those of `as_text`, and any with a value that its type cannot hold exactly.
+        """
+        import duckdb
+
+        try:
+            self._write(db, to, as_text)
+            return set(as_text)
+        except duckdb.InvalidInputException as error:
+            if _MISFIT not in str(error):
+                raise
+        tests = self._tests(as_text)
+        measures = ", ".join(f"bool_and({test})" for test in tests.values())
+        [fits] = db.execute(f"SELECT {measures} FROM ({self._parsed(as_text)})").fetchall()
+        misfits = {name for name, does_fit in zip(tests, fits, strict=True) if not does_fit}
+        self._write(db, to, {*as_text, *misfits})
+        return {*as_text, *misfits}
+
+    def _write(self, db: duck.Connection, to: Path, as_text: Collection[str]) -> None:
+        tests, picks = self._tests(as_text), []
+        for place, (name, column) in enumerate(self._columns.items()):
+            value = f"text{place}"
+            if name in tests:
+                value = f"if({tests[name]}, value{place}, error('{_MISFIT}'))"
+            elif name in as_text or column.type == "VARCHAR":
+                value = _unescaped(value)
+            picks.append(f"{value} AS {duck.name(name)}")
+        groups = row_group(self.path.stat().st_size, self.count)
+        db.execute(f"""
+            COPY (SELECT {", ".join(picks)} FROM ({self._parsed(as_text)}))
+            TO {duck.literal(str(to))} (FORMAT parquet, USE_TMP_FILE false, {groups})""")
+
+    def _tests(self, as_text: Collection[str]) -> dict[str, str]:
+        """For each column that may have a value that does not fit, the test that all must pass."""
+        tests = {}
+        for place, (name, column) in enumerate(self._columns.items()):
+            text, value = f"text{place}", f"value{place}"
+            parts = [_FITS[kind]] if (kind := column.type.partition("(")[0]) in _FITS else []
+            parts = [part.format(text=text, value=value) for part in parts]
+            if column.pattern:
+                parts.append(f"regexp_full_match({text}, {duck.literal(column.pattern)})")
+            if parts and name not in as_text:
+                tests[name] = f"({text} IS NULL OR {value} IS NOT NULL AND {' AND '.join(parts)})"
+        return tests
+
+    def _parsed(self, as_text: Collection[str]) -> str:
+        """Each field, and for those that are tested also the value, or NULL if it has none."""
+        tests, fields, values = self._tests(as_text), ["lead: VARCHAR"], []
+        for place, (name, column) in enumerate(self._columns.items()):
+            is_text = name in tests or name in as_text
+            fields.append(f"text{place}: '{'VARCHAR' if is_text else column.type}'")
+            if name in tests:
+                values.append(f", TRY_CAST(text{place} AS {column.type}) AS value{place}")
+        return rf"""
+            SELECT *{"".join(values)} FROM read_csv(
+                {duck.files(self.path)}, columns = {{{", ".join(fields)}}}, auto_detect = false,
+                header = false, delim = '\t', quote = '', escape = '', new_line = '\n',
+                nullstr = '\N', hive_partitioning = false, max_line_size = {self._longest_line},
+                buffer_size = {4 * self._longest_line}
+            )"""
+
+    @functools.cached_property
+    def _longest_line(self) -> int:
+        """No line has more bytes than this."""
+        longest = unbroken = 0
+        with self.path.open("rb") as content:
+            while block := content.read(_BLOCK):
+                unbroken = 0 if b"\n" in block else unbroken + 1
+                longest = max(longest, unbroken)
+        return (longest + 2) * _BLOCK
+
+
+def _unescaped(text: str) -> str:
+    # An escaped backslash is first respelled, so that what follows it is not taken for an escape.
+    value = rf"replace({text}, '\\', '\s')"
+    for letter, code in _ESCAPES.items():
+        value = rf"replace({value}, '\{letter}', chr({code}))"
+    return rf"if(contains({text}, '\'), replace({value}, '\s', '\'), {text})"
