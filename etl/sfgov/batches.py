@@ -2,7 +2,6 @@
 
 import gzip
 import shutil
-import tempfile
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -44,6 +43,8 @@ class TextRows:
     rows: int
     deletions: int
     scratch: Path
+    # Whether `sql` reads batches, and not Parquet files.
+    is_csv: bool = False
 
     @classmethod
     def of(cls, name: str, rows: str, state: State, scratch: Path) -> Self:
@@ -57,23 +58,15 @@ class TextRows:
     def field(self, name: str) -> str:
         return duck.name(name) if name in self.state.fields else "NULL::VARCHAR"
 
-    def parsed(self) -> Self:
-        """The same rows from a Parquet file, for a reader that makes several passes."""
-        path = Path(tempfile.mkdtemp(dir=self.scratch), "text.parquet")
-        with duck.connect(self.scratch) as db:
-            db.execute(f"COPY ({self.sql}) TO {duck.literal(str(path))} (ROW_GROUP_SIZE 30720)")
-        return replace(self, sql=f"SELECT * FROM {duck.parquet(path)}")
-
     def for_load(self, plan: Plan, dataset: Dataset) -> Table:
         """The rows and the deletions, in all the table's columns."""
-        text = self.parsed()
-        table = text.typed(plan, dataset)
+        table = self.typed(plan, dataset)
         added = {g.as_of: duck.name(plan.updated or "") for g in plan.optional_groups if g.as_of}
         picks = "".join(f", {value} AS {duck.name(name)}" for name, value in added.items())
         rows = f"SELECT *{picks} FROM ({table.relation})"
         types = {**table.columns, **dict.fromkeys(added, "TIMESTAMP")}
         if self.deletions:
-            keys = text.typed(plan, dataset, plan.key, deleted=True).good
+            keys = self.typed(plan, dataset, plan.key, deleted=True).good
             rows += f" UNION ALL BY NAME SELECT *, true AS {DELETED} FROM ({keys})"
             types[DELETED] = "BOOLEAN"
         return replace(table, columns=types, relation=rows)
@@ -87,11 +80,16 @@ class TextRows:
             f"{self._text_of(part, dataset)} AS {duck.name(name)}, " for name, part in parts.items()
         )
         chosen = f"FROM ({self.sql}) WHERE _deleted IS {'' if deleted else 'NOT '}TRUE"
+        rows = etl.Rows(f"SELECT {texts}_file, _row, _fault {chosen}")
+        if self.is_csv:
+            # Typing takes several passes, and each would parse the files and their JSON again.
+            with duck.connect(self.scratch, shared=True) as db:
+                rows = rows.stored(db, self.scratch)
         table = Table(
             name=self.name,
             columns=dict.fromkeys(parts, "VARCHAR"),
             rows=self.rows,
-            relation=f"SELECT {texts}_file, _row, _fault {chosen}",
+            relation=rows.sql,
             source=self.sql,
             source_columns=tuple(self.state.fields),
             scratch=self.scratch,
@@ -153,8 +151,8 @@ def read(batches: Sequence[etl.Batch], scratch: Path) -> list[TextRows]:
     return [_scan(group, scratch) for group in alike.values()]
 
 
-def as_received(texts: Sequence[TextRows]) -> str:
-    """A SELECT of every row as the raw table holds it."""
+def as_received(texts: Sequence[TextRows]) -> etl.Rows:
+    """Every row as the raw table holds it."""
     selects = [
         "SELECT NULL::INTEGER AS _batch, NULL::BIGINT AS _row, false AS _deleted WHERE false"
     ]
@@ -167,7 +165,9 @@ def as_received(texts: Sequence[TextRows]) -> str:
             f"SELECT {NUMBER} AS _batch, _row, _deleted IS TRUE AS _deleted, {values} "
             f"FROM ({text.sql})"
         )
-    return " UNION ALL BY NAME ".join(selects)
+    # With a count, they go to the warehouse straight from the batches.
+    count = sum(text.rows + text.deletions for text in texts)
+    return etl.Rows(" UNION ALL BY NAME ".join(selects), count=count)
 
 
 def _scan(group: list[tuple[etl.Batch, State]], scratch: Path) -> TextRows:
@@ -186,7 +186,7 @@ def _scan(group: list[tuple[etl.Batch, State]], scratch: Path) -> TextRows:
             max_line_size = {_LONGEST_ROW}, buffer_size = {_LONGEST_ROW})"""
     name = labels[0] + (f" and {len(labels) - 1:,} more" if labels[1:] else "")
     rows, deletions = sum(s.rows for _, s in group), sum(s.deletions for _, s in group)
-    return TextRows(name, sql, state, rows, deletions, scratch)
+    return TextRows(name, sql, state, rows, deletions, scratch, is_csv=True)
 
 
 def _layout(state: State) -> dict[str, str]:

@@ -110,7 +110,7 @@ class KeyIndex:
         wanted = [column for column in [*plan.key, plan.window] if column]
         if text.state.imported:
             # Typed first, as a file may spell a key or a date otherwise than the portal does.
-            rows = text.parsed().typed(plan, self._dataset, only=wanted).good
+            rows = text.typed(plan, self._dataset, only=wanted).good
             values, row_hash, deleted = [*map(duck.name, wanted)], _IMPORTED, "false"
         else:
             rows, values = text.sql, [text.field(plan.columns[column].field) for column in wanted]

@@ -77,7 +77,7 @@ class LoadRawDataset(_DatasetTask, etl.LoadTask):
 
     def build(self) -> None:
         (new,), continues = self.new_batches(self.input())
-        rows = etl.Rows(batches.as_received(batches.read(new, self.scratch)))
+        rows = batches.as_received(batches.read(new, self.scratch))
         if continues:
             self.append(rows)
         else:
