@@ -139,7 +139,10 @@ class _Load:
             # A row that comes again as it is leaves the table, and so its digest, as they are.
             removed = f"SELECT {names} FROM ({removed})"
             rows, removed = f"({rows}) EXCEPT ({removed})", f"({removed}) EXCEPT ({rows})"
-        return Change(Rows(rows), Rows(removed) if removed else None, facts)
+        if removed:
+            return Change(Rows(rows), Rows(removed), facts)
+        # They are picked from files that this load has written, so a copy would save little.
+        return Change(Rows(rows, is_stored=True), None, facts)
 
     # The columns
 

@@ -10,6 +10,7 @@ import pytest
 from etl.demo.server import Response, Server
 from etl.sfgov import LoadDataset, probes, report
 from etl.sfgov.demo_portal import timestamp
+from etl.sfgov.state import Position
 from tests.sfgov.site import (
     KEY,
     NOW,
@@ -79,6 +80,10 @@ def test_a_settled_bulk_upload_is_not_read_again(site, monkeypatch):
     site.change(1, status_notes="Later")
     fetch()
     assert (site.rows_served, keys_in(batches()[1])) == (21, [1])
+
+
+def test_a_bulk_upload_is_remembered_under_its_stored_name():
+    assert Position.model_validate({"crowded": True}).has_bulk_upload
 
 
 def test_a_future_date_does_not_hold_up_a_business_cursor(site):
