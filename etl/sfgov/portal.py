@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import json
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -12,7 +11,9 @@ from typing import Any, TypeVar
 
 import etl
 from etl.sfgov.settings import SfgovSettings
+from etl.sources import urls
 from etl.sources.http import MIB, Reply, Transient, without_secrets
+from etl.sources.rate_limit import Limit, RateLimiter
 
 T = TypeVar("T")
 
@@ -22,9 +23,6 @@ EVERYTHING = ":*, *"
 MAX_PAGE_BYTES = 256 * MIB
 # For one request. Over half of a portal's replies can be stale, and then 1 in 15,000 runs out.
 STALE_ATTEMPTS = 16
-
-# By portal, on the monotonic clock. Datasets that share a portal share its pause.
-_last_answer: dict[str, float] = {}
 
 
 @dataclass(frozen=True)
@@ -72,15 +70,18 @@ class Description:
 
 
 class Portal:
-    def __init__(self, name: str, settings: SfgovSettings) -> None:
+    def __init__(self, name: str, settings: SfgovSettings, *, is_probe: bool = False) -> None:
         self._name = name
         self._settings = settings
         self.dataset_id = settings.dataset(name).id
         self.url, token = settings.portal_of(name)
+        # Datasets that share a portal share its pause.
+        pause = [Limit(1, settings.pause_seconds)] if settings.pause_seconds else []
         self._http = etl.Http(
             secrets={"X-App-Token": token.get_secret_value().strip()} if token else {},
             timeout_seconds=60,
             inspect=self._inspect,
+            limiter=None if is_probe else RateLimiter(urls.host(self.url), pause),
         )
 
     def __str__(self) -> str:
@@ -186,13 +187,9 @@ class Portal:
         return self._get(path, query, if_wanted)
 
     def _get(self, path: str, query: Mapping[str, str | int], read: Callable[[Reply], T]) -> T:
-        if self.url in _last_answer:
-            waited = time.monotonic() - _last_answer[self.url]
-            time.sleep(max(self._settings.pause_seconds - waited, 0))
         return self._http.get(f"{self.url}/{path}", query, parse=read, limit=MAX_PAGE_BYTES)
 
     def _inspect(self, reply: Reply) -> None:
-        _last_answer[self.url] = time.monotonic()
         request_id = reply.headers.get("X-Socrata-RequestId")
         etl.log.debug("%s answered %s to request %s", reply.url, reply.status, request_id)
         setting = f"sfgov.datasets.{self._name}"
@@ -218,7 +215,7 @@ def probes() -> dict[str, Callable[[], str]]:
     settings = SfgovSettings.load()
 
     def probe(name: str) -> str:
-        columns = Portal(name, settings).metadata().types
+        columns = Portal(name, settings, is_probe=True).metadata().types
         return f"{settings.dataset(name).id} has {len(columns)} columns"
 
     return {f"Socrata ({name})": functools.partial(probe, name) for name in settings.enabled()}

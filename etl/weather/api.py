@@ -3,14 +3,15 @@
 import contextlib
 import json
 import re
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from typing import Any, TypeVar
 
 import etl
 from etl.sources.http import Progress, Reply
-from etl.weather.allowance import Allowance, weight
+from etl.sources.rate_limit import Limit, LimitReached, RateLimiter
 from etl.weather.places import Match, Place
 from etl.weather.settings import WeatherSettings
 
@@ -19,7 +20,9 @@ T = TypeVar("T")
 MOST_MATCHES = 100
 # The default blends several models, whose joins would show as trends.
 MODEL = "era5"
+SECONDS = {"minute": 60.0, "hour": 3600.0, "day": 86400.0}
 
+_REFUSED = "Open-Meteo refused"
 _CURRENT_UNITS = {"temperature_2m": "°C", "wind_speed_10m": "km/h", "wind_direction_10m": "°"}
 _FREE_HOST = re.compile(r"^https://(?=(geocoding-|archive-)?api\.open-meteo\.com/)")
 
@@ -48,7 +51,8 @@ def current(place: Place) -> Query:
 
 def archive(place: Place, start: date, end: date) -> Query:
     days = {"start_date": start.isoformat(), "end_date": end.isoformat()}
-    cost = weight((end - start).days + 1)
+    # The service counts a daily variable as one call for every 140 days.
+    cost = max(1.0, ((end - start).days + 1) / 140)
     return _query(
         "archive_url", cost, **_where(place), **days, daily="temperature_2m_max", models=MODEL
     )
@@ -64,7 +68,7 @@ def get(query: Query, read: Callable[[Any], T], progress: Progress | None) -> tu
     """The reply as received, and what `read` makes of it. A probe has no `progress`."""
     secret = WeatherSettings.load().api_key
     key = secret.get_secret_value().strip() if secret else ""
-    allowance = Allowance(query.cost, progress) if progress and not key else None
+    limiter = _free_limiter(query.cost, progress) if progress and not key else None
     url, values = query.url, query.values
     if key:
         url = paid(url)
@@ -73,8 +77,8 @@ def get(query: Query, read: Callable[[Any], T], progress: Progress | None) -> tu
 
     def inspect(reply: Reply) -> None:
         reason = _reason(reply).replace(key or "\0", "***")
-        if reply.status >= 400 and allowance:
-            allowance.refused(reason)
+        if reply.status >= 400 and limiter:
+            _heed(reason, limiter)
         if reply.status in (400, 401, 403) and reason:
             check = "weather.api_key" if key or reply.status > 400 else f"weather.{query.setting}"
             raise etl.EtlError(f"Open-Meteo refused the request: {reason[:300]} (Check {check}.)")
@@ -84,9 +88,9 @@ def get(query: Query, read: Callable[[Any], T], progress: Progress | None) -> tu
         # Twenty years have been seen to take 8 s.
         timeout_seconds=120 if query.cost > 1 else 12,
         inspect=inspect,
-        before=allowance.charge if allowance else lambda: None,
+        limiter=limiter,
     )
-    with allowance.turn() if allowance else contextlib.nullcontext():
+    with _free_turn() if limiter else contextlib.nullcontext():
         body, reply = http.get(url, values, parse=lambda r: (r.body, json.loads(r.body)))
     try:
         return body, read(reply)
@@ -94,6 +98,47 @@ def get(query: Query, read: Callable[[Any], T], progress: Progress | None) -> tu
         raise etl.EtlError(
             f"The reply is not what Open-Meteo sends ({error!r}). Check weather.{query.setting}."
         ) from None
+
+
+def _free_limiter(cost: float, progress: Progress) -> RateLimiter:
+    settings = WeatherSettings.load()
+    limits = [
+        Limit(settings.calls_per_day, SECONDS["day"], is_quota=True),
+        Limit(settings.calls_per_hour, SECONDS["hour"], is_quota=True),
+        Limit(settings.calls_per_minute, SECONDS["minute"]),
+    ]
+    return RateLimiter("Open-Meteo", limits, cost=cost, progress=progress)
+
+
+@contextlib.contextmanager
+def _free_turn() -> Iterator[None]:
+    """The free service runs one request at a time for each address."""
+    with etl.disk.lock("Open-Meteo"):
+        if refusal := etl.faults.recall(_REFUSED):
+            raise etl.EtlError(refusal[0])
+        try:
+            yield
+        except LimitReached as reached:
+            is_daily = reached.limit and reached.limit.seconds == SECONDS["day"]
+            raise etl.EtlError(_used_up("day" if is_daily else "hour")) from None
+
+
+def _heed(reason: str, limiter: RateLimiter) -> None:
+    """Act on an error reply. Others at this address use the same limits, unseen from here."""
+    limiter.settle(cost=1)
+    if reason.startswith("Minutely"):
+        limiter.pause(SECONDS["minute"] * 1.05 - time.time() % SECONDS["minute"])
+    elif period := {"Hourly": "hour", "Daily": "day"}.get(reason.partition(" ")[0]):
+        etl.faults.record(_REFUSED, [message := _used_up(period)])
+        raise etl.EtlError(message)
+
+
+def _used_up(period: str) -> str:
+    renewed = datetime.fromtimestamp(Limit(1, SECONDS[period]).renewal(), UTC)
+    return (
+        f"Open-Meteo's free calls for this {period} are used up. What was fetched is kept: "
+        f"run again after {renewed:%H:%M} UTC, or set weather.api_key."
+    )
 
 
 def paid(url: str) -> str:

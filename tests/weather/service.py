@@ -8,7 +8,7 @@ from datetime import date
 
 from etl.demo.server import Response
 from etl.weather import demo as weather
-from etl.weather.allowance import SECONDS
+from etl.weather.api import SECONDS
 
 LIMITS = {"minute": ("Minutely", 600), "hour": ("Hourly", 5_000), "day": ("Daily", 10_000)}
 

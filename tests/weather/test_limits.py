@@ -9,7 +9,8 @@ import pytest
 
 import etl
 from etl.demo.server import Response
-from etl.weather import FetchCurrent, FetchHistory, WeatherReport, allowance, api, probes
+from etl.sources import rate_limit
+from etl.weather import FetchCurrent, FetchHistory, WeatherReport, api, probes
 from etl.weather.demo import refusal
 from etl.weather.places import Place
 from tests.support.running import attempt, build
@@ -28,14 +29,14 @@ def sleepless(clock, monkeypatch):
     """The limiter's waits move the clock, and take no time."""
 
     class Time:
-        time = staticmethod(allowance.time.time)
+        time = staticmethod(rate_limit.time.time)
         sleep = staticmethod(clock.shift)
 
-    monkeypatch.setattr(allowance, "time", Time)
+    monkeypatch.setattr(rate_limit, "time", Time)
 
 
 def test_four_workers_and_ten_cities_stay_inside_the_limits(service, since_1960, sql, monkeypatch):
-    monkeypatch.setitem(allowance.SECONDS, "minute", 2.0)
+    monkeypatch.setitem(api.SECONDS, "minute", 2.0)
     build(WeatherReport(cities=[str(place) for place in TEN]), workers=4)
     minutes = [used for (period, _), used in service.used.items() if period == "minute"]
     assert sum(minutes) > 1_700
@@ -86,9 +87,8 @@ def test_the_services_own_refusal_ends_all_requests_of_the_run(service, clock, p
 
 
 def calls_counted():
-    return sum(
-        cost for _, cost in json.loads(Path("data/state/weather/calls.json").read_text())["calls"]
-    )
+    usage = json.loads(Path("data/state/rate-limits/open-meteo.json").read_text())
+    return sum(cost for _, cost in usage["calls"])
 
 
 @pytest.mark.parametrize(
