@@ -223,7 +223,7 @@ class Http:
             body = urls.scrubbed(_start_of_body(response), response.url, self._secrets)
             reply = _reply(response, body)
         self._inspect(reply)
-        if status == 429 and self._limiter:
+        if status == 429 and self._limiter and 0 < _retry_after(reply) <= _LONGEST_WAIT_SECONDS:
             self._limiter.pause(_retry_after(reply))
         if status in _WORTH_RETRYING:
             raise Transient(_answer(reply), _retry_after(reply))

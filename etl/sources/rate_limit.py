@@ -16,6 +16,7 @@ from etl.storage.state import StateFile
 FORMAT = 1
 _DAY_SECONDS = 86_400
 _LONGEST_WAIT_SECONDS = 900
+_LONGEST_PAUSE_SECONDS = 120
 _SHORTEST_REPORTED_WAIT_SECONDS = 2
 # The file is written for every call, so beyond this many the older calls are merged.
 _MOST_ENTRIES = 400
@@ -98,7 +99,7 @@ class RateLimiter:
                 self._count(usage, last[1] if cost is None else cost)
 
     def pause(self, seconds: float) -> None:
-        """Hold back every process's next call, as the service has asked."""
+        """Hold back every process's next call, as the service has asked, for up to two minutes."""
         with self._usage() as usage:
             usage.not_before = max(usage.not_before, time.time() + seconds)
 
@@ -145,7 +146,7 @@ class RateLimiter:
         try:
             # Calls from the future mean that the clock was set back.
             calls = [(min(at, now), cost) for at, cost in stored["calls"] if at >= oldest]
-            return _Usage(calls, min(stored["not_before"], now + _LONGEST_WAIT_SECONDS))
+            return _Usage(calls, min(stored["not_before"], now + _LONGEST_PAUSE_SECONDS))
         except (ValueError, KeyError, TypeError):
             return _Usage([], 0)
 

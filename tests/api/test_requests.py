@@ -270,6 +270,13 @@ def test_a_mistake_is_named_and_stores_nothing(service, fetching, lines, answer,
     assert not list(Path("data").rglob("records.jsonl"))
 
 
+@pytest.mark.parametrize("end", [{"nextSyncToken": "x"}, {"paging": {"cursors": {"after": "x"}}}])
+def test_an_only_page_may_have_other_tokens_than_the_next_pages(service, fetching, end):
+    service.meddle = lambda request: page([{"id": 1}], **end)
+    build(fetch := fetching(PAGINGS["next_link"]))
+    assert ids(fetch) == [1]
+
+
 def test_a_new_query_reads_everything_and_a_new_path_is_another_source(service, fetching):
     service.fill(3)
     build(fetching(CURSOR))

@@ -72,11 +72,12 @@ class Client:
                 raise
         return self._ask(listing, position)
 
-    def storable(self, position: Position) -> Position:
+    def storable(self, listing: Listing, position: Position) -> Position:
         """Without the credentials that a link repeats. They are added again when it is followed."""
         if not position.url:
             return position
-        if self._has_credentials and _origin(position.url) != self._origin:
+        # A body may hold credentials too.
+        if (self._has_credentials or listing.body) and _origin(position.url) != self._origin:
             raise EtlError(
                 f"The next link leads to {_origin(position.url)}, and credentials go only to "
                 f"{self._origin}. If both are one service, use that address, or page by "

@@ -62,7 +62,9 @@ class Since:
             return max(int(Decimal(mark)) - self.overlap, 0)
         moment = self._moment(mark) - self.overlap
         if self.format:
-            return moment.strftime(self.format)
+            # A format that ends in Z says that the time is in UTC.
+            is_utc = self.format.endswith("Z")
+            return (moment.astimezone(UTC) if is_utc else moment).strftime(self.format)
         text = self._spelled(moment, like=mark)
         return int(text) if self.unit else text
 

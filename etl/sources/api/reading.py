@@ -107,7 +107,7 @@ class Reader:
                 return
             following = paging.after(page, position, self.identity)
             if following:
-                following = self.client.storable(following)
+                following = self.client.storable(listing, following)
                 marks = self._marks(page, following)
                 if not seen.isdisjoint(marks):
                     # Some servers answer with the last page for any later one.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from etl.core.errors import EtlError
+from etl.core.log import log
 from etl.sources import urls
 from etl.sources.http import Reply
 
@@ -15,7 +16,10 @@ from etl.sources.http import Reply
 _OPEN, _CLOSE = "\ufdd0etl<", ">etl\ufdd0"
 _CONSTANTS = {"NaN": None, "Infinity": "Infinity", "-Infinity": "-Infinity"}
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
-_NAMES_A_NEXT_PAGE = re.compile(r"(?i)next|cursor|after|continuation|has_?more")
+# Only names that no last page has. One may well have a `cursors.after` or a `nextSyncToken`.
+_NAMES_A_NEXT_PAGE = re.compile(
+    r"(?i)(^|\.)(next(_?(page|link|url|cursor))*(_?token)?|has_?(more|next_?page))$"
+)
 
 MISSING: Any = object()
 
@@ -49,10 +53,11 @@ class Page:
         )
         records = at(document, records_path)
         errors = value(document, "errors") or value(document, "error")
-        if errors and not (isinstance(records, list) and records):
-            raise EtlError(
-                f"{urls.masked(reply.url)} answered with an error: {as_lines([errors])[:300]}"
-            )
+        if errors and errors is not records:
+            message = f"{urls.masked(reply.url)} answered with an error: {as_lines([errors])[:300]}"
+            if not (isinstance(records, list) and records):
+                raise EtlError(message)
+            log.warning("%s. The records beside it are kept.", message)
         if not isinstance(records, list | None):
             lists = [path for path, found in _members(document) if isinstance(found, list)]
             lists = [""] if isinstance(document, list) else lists

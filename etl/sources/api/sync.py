@@ -29,6 +29,8 @@ FORMAT = 1
 # or an old read starts again.
 _FEWEST_PAGES_TO_RESUME = 10
 _LONGEST_PAUSE = timedelta(hours=12)
+# A daily run that starts a minute early must not put a daily sweep off for a day.
+_DUE_SHARE = 0.98
 
 
 @dataclass(frozen=True)
@@ -125,10 +127,12 @@ class _Read:
         return known if known.request == self._plan.request else Checkpoint(self._plan.request)
 
     def _since(self) -> dict[str, str | int]:
-        """The cursor's parameter. None for a complete read."""
+        """The cursor's parameter, or nothing for a complete read."""
         cursor, last = self._plan.cursor, self._last
         age = run.started().timestamp() - last.swept_at
-        if not (cursor and last.mark and 0 <= age < cursor.sweep_every.total_seconds()):
+        if not (
+            cursor and last.mark and 0 <= age < _DUE_SHARE * cursor.sweep_every.total_seconds()
+        ):
             return {}
         return {cursor.parameter: cursor.start(last.mark)}
 
