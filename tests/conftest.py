@@ -7,7 +7,9 @@ from hypothesis import settings
 
 pytest_plugins = [
     "tests.support.databases",
+    "tests.support.places",
     "tests.support.projects",
+    "tests.support.s3",
     "tests.support.smtp",
     "tests.support.sshd",
 ]
@@ -33,7 +35,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, tmp_path_factory, monkeypatch):
     """Each test works in an empty folder, away from the user's settings, keys and luigid."""
-    for name in [name for name in os.environ if name.startswith(("ETL_", "_ETL_"))]:
+    for name in [name for name in os.environ if name.startswith(("ETL_", "_ETL_", "AWS_"))]:
         monkeypatch.delenv(name)
     luigi_settings = tmp_path_factory.getbasetemp() / "luigi.cfg"
     if not luigi_settings.exists():

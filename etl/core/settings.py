@@ -35,7 +35,7 @@ DEFAULT_FILE = Path("config/etl.toml")
 MAX_FILE_BYTES = 1 << 20
 
 # Sections that only the `etl` command reads must be known to the `luigi` command too.
-RESERVED_SECTIONS = ("alerts", "dashboard", "http", "pipelines", "prune")
+RESERVED_SECTIONS = ("alerts", "dashboard", "http", "pipelines", "prune", "s3", "ssh")
 _declared = set(RESERVED_SECTIONS)
 # These say where and how outputs are made, not what they hold.
 _NO_INPUTS = ("data_dir", "warehouse", "memory")

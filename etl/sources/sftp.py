@@ -90,14 +90,14 @@ def connect(address: Address, options: SshOptions) -> Iterator["SFTPClient"]:
             client = paramiko.SFTPClient(channel)
         except (*faults, OSError) as error:
             raise EtlError(
-                f"Cannot connect to {address}: {_cause(error, options)}. "
+                f"Cannot connect to {address}: {cause_of(error, options)}. "
                 "Check the host and port, and that `sftp` can log in there."
             ) from None
         try:
             yield client
         except faults as error:
             raise EtlError(
-                f"The connection to {address} broke: {_cause(error, options)}. Run again."
+                f"The connection to {address} broke: {cause_of(error, options)}. Run again."
             ) from None
 
 
@@ -108,7 +108,7 @@ def blocks(file: "SFTPFile", start: int, end: int) -> Iterator[bytes]:
     return sftp_prefetch.blocks(file, start, end)
 
 
-def _cause(error: Exception, options: SshOptions) -> str:
+def cause_of(error: Exception, options: SshOptions) -> str:
     if isinstance(error, TimeoutError):
         return f"no answer in {options.timeout_seconds:g} s"
     return str(getattr(error, "strerror", None) or error).strip(": .") or "it hung up"
