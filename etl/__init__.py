@@ -26,8 +26,10 @@ from etl.storage.raw import Raw
 from etl.storage.state import StateFile
 
 if TYPE_CHECKING:
+    from etl.export import Export
     from etl.sources.api.fetch import ApiFetch
     from etl.sources.databases.fetch import DatabaseFetch
+    from etl.sources.folder_fetch import FolderFetch
     from etl.sources.tables import Column, Spelling
     from etl.stage import (
         SqlTask,
@@ -50,8 +52,8 @@ if TYPE_CHECKING:
 __all__ = [  # noqa: RUF022
     # Tasks
     "Download", "Fetch", "LoadTask", "Report", "SourceParameter", "SqlTask", "StageTask", "Task",
-    # Sources
-    "ApiFetch", "DatabaseFetch",
+    # Sources, and the way out
+    "ApiFetch", "DatabaseFetch", "Export", "FolderFetch",
     # Targets, and the rows for them
     "Batch", "Batches", "Child", "File", "Raw", "Rows", "Table", "Warehouse",
     # Reading and checking
@@ -75,6 +77,8 @@ _IMPORTED_ON_USE = (
     "etl.stage",
     "etl.sources.databases.fetch",
     "etl.sources.api.fetch",
+    "etl.sources.folder_fetch",
+    "etl.export",
 )
 
 

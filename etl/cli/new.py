@@ -2,7 +2,9 @@
 
 import importlib.util
 import keyword
+import os
 import re
+import time
 from importlib import resources
 from pathlib import Path
 from string import Template
@@ -72,7 +74,10 @@ def new(
     own_settings = texts.pop("settings")
     Path(name).mkdir()
     for file, text in texts.items():
-        Path(name, filled(_RENAMED.get(file, file))).write_text(text, encoding="utf-8")
+        (path := Path(name, filled(_RENAMED.get(file, file)))).write_text(text, encoding="utf-8")
+        if file.startswith("sample"):
+            # In a folder that is a source, a file of the last minute would have to wait.
+            os.utime(path, (an_hour_ago := time.time() - 3600, an_hour_ago))
     config_path().parent.mkdir(parents=True, exist_ok=True)
     with config_path().open("a", encoding="utf-8") as settings:
         settings.write(filled(_SETTINGS) + own_settings)

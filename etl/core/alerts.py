@@ -25,24 +25,36 @@ class AlertSettings(Section):
 
 def destinations() -> list[Any]:
     """The Apprise service of each of `alerts.urls`. Nothing is sent."""
-    urls = AlertSettings.load().urls
-    if not urls:
-        return []
-    try:
-        import apprise
-    except ImportError:
-        raise EtlError(
-            "alerts.urls is set, and Apprise is not installed. "
-            "In the checkout, run: pip install '.[alerts]'"
-        ) from None
-    with _warnings():
-        services = [apprise.Apprise.instantiate(url.get_secret_value()) for url in urls]
+    services = [service_of(url.get_secret_value()) for url in AlertSettings.load().urls]
     if None in services:
         raise EtlError(
             f"Entry {services.index(None) + 1} of alerts.urls is not a URL that Apprise accepts. "
             "https://appriseit.com/services/ gives each service's form."
         )
     return services
+
+
+def service_of(url: str) -> Any:
+    """None if Apprise does not accept the URL."""
+    try:
+        import apprise
+    except ImportError:
+        raise EtlError(
+            "Apprise is not installed, and alerts.urls or an export by mail needs it. "
+            "In the checkout, run: pip install '.[alerts]'"
+        ) from None
+    with _warnings():
+        return apprise.Apprise.instantiate(url)
+
+
+def send_file(service: Any, file: Path) -> None:
+    """Send a file as it is, with nothing masked."""
+    with _warnings() as warnings:
+        if not _deliver(service, file.name, f"{file.name} is attached.", [file]):
+            raise EtlError(
+                f"The mail server did not take {file.name}: {_cause(warnings)}. "
+                "The next run tries again."
+            )
 
 
 def send(

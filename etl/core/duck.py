@@ -39,15 +39,22 @@ def connect(
 
     Whoever changes no setting but `threads`, and attaches nothing, may ask for a `shared` engine.
     """
+    with (
+        explaining(),
+        _borrowed(scratch)
+        if shared and scratch and scratch in _idle
+        else _start(scratch, database, read_only) as connection,
+    ):
+        yield connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+
+
+@contextlib.contextmanager
+def explaining() -> Iterator[None]:
+    """A block in which DuckDB's errors become EtlError."""
     import duckdb
 
     try:
-        with (
-            _borrowed(scratch)
-            if shared and scratch and scratch in _idle
-            else _start(scratch, database, read_only)
-        ) as connection:
-            yield connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+        yield
     except duckdb.InterruptException:
         raise KeyboardInterrupt from None
     except RuntimeError as error:

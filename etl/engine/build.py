@@ -16,7 +16,7 @@ from etl.core.errors import CheckFailed, EtlError
 from etl.core.log import log
 from etl.core.observation import BuildScope, Observation, Recording
 from etl.core.receipt import Receipt
-from etl.engine import lineage, mistakes, project_files
+from etl.engine import left_out, lineage, mistakes, project_files
 from etl.engine.definition import Build, BuildInstead, TaskDefinition, label, reader
 from etl.engine.luigi_events import report_failure
 from etl.engine.verdict import State, Verdict
@@ -45,8 +45,9 @@ def execute(task: TaskDefinition) -> None:
     if status != "skipped":
         retries.discard(task.task_id)
     events.emit(events.TaskFinished(task, status, time.perf_counter() - began, task.facts))
-    if failures and task.collects_failures:
-        lines = "".join(f"\n  {failure}" for failure in failures)
+    lacking = left_out.to_fail_with(task, Walk.of_run().verdicts.get(task))
+    if fatal := [*(failures if task.collects_failures else ()), *lacking]:
+        lines = "".join(f"\n  {failure}" for failure in fatal)
         raise EtlError(
             f"The rest is up to date, but this failed and is tried again next run:{lines}"
         )

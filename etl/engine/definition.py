@@ -172,6 +172,8 @@ class TaskDefinition(luigi.Task):
 
     # Whether what `build()` reads counts as its input.
     _is_observed: ClassVar[bool] = True
+    # Whether it is the task that requires this one which fails for `_left_out()`.
+    _hands_on_what_it_left_out: ClassVar[bool] = False
 
     @functools.cached_property
     def _identity(self) -> dict[str, str]:
@@ -217,6 +219,14 @@ class TaskDefinition(luigi.Task):
 
     def _confirm(self, receipt: Receipt) -> None:
         """Its inputs were built again and came out the same, so its outputs stand."""
+
+    def _unfinished(self, receipt: Receipt) -> str | None:
+        """A reason to build again although no input has changed."""
+        return None
+
+    def _left_out(self, receipt: Receipt) -> list[str]:
+        """What its output had to go without. The run fails with these messages."""
+        return []
 
     def __repr__(self) -> str:
         return self._label

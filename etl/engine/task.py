@@ -13,7 +13,7 @@ from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.core.masking import hide_secrets
 from etl.core.settings import data_dir, warehouse_url
-from etl.engine import build, mistakes, ranges
+from etl.engine import build, left_out, mistakes, ranges
 from etl.engine.definition import TaskDefinition, pipeline_of
 from etl.engine.luigi_events import report_failure
 from etl.engine.walk import Walk
@@ -90,7 +90,8 @@ class Task(TaskDefinition):
             this_run.collecting = True
             this_run.hand_over()
         events.emit(events.TaskScheduled(self))
-        return super().deps()
+        left_out.expect(needed := super().deps())
+        return needed
 
     def process_resources(self) -> Any:
         if luigi_internals.is_collecting_a_result():
@@ -105,6 +106,7 @@ class Task(TaskDefinition):
                 if type(target) is File:
                     target.keep()
         if children := flatten(self.expand()):
+            left_out.expect(children)
             yield luigi.DynamicRequirements(children, lambda _: self._are_complete(children))
         build.execute(self)
 

@@ -34,6 +34,8 @@ class Verdict:
     inputs: list[luigi.Task] = field(default_factory=list)
     # The messages of isolated tasks that failed in this run, here or upstream.
     failures: list[str] = field(default_factory=list)
+    # What tasks have published their outputs without, here or upstream.
+    left_out: list[str] = field(default_factory=list)
     # Why it could not be judged.
     error: BaseException | None = None
     # Of its outputs and by-products, as they were found.
@@ -65,7 +67,9 @@ def own_reason(task: TaskDefinition, receipts: list[Receipt]) -> str | None:
     must_be_of_one_build = task._is_observed or not run.is_offline()
     if must_be_of_one_build and any(other.built_at != receipt.built_at for other in receipts):
         return "its outputs are from different builds"
-    return observation.first_change(receipt.observed, reader(task)) if receipt.observed else None
+    change = observation.first_change(receipt.observed, reader(task)) if receipt.observed else None
+    # A rebuild from the raw layer could finish nothing more.
+    return change or (None if this_run.options.ignore_imports else task._unfinished(receipt))
 
 
 def foreseen_reason(task: TaskDefinition, receipt: Receipt, settled: dict[str, str]) -> str | None:

@@ -226,6 +226,7 @@ class Walk:
 
         verdict = yield from self._judge_inputs(task)
         verdict.receipts = found
+        verdict.left_out += task._left_out(receipts[0]) if receipts and not reason else []
         inputs = {label(t): v.digest for t in verdict.inputs if (v := self.verdicts[t]).settled}
         if receipts and not (reason or is_trusted):
             if verdict.settled:
@@ -259,6 +260,7 @@ class Walk:
             if not verdict.settled:
                 break
         verdict.failures = list(dict.fromkeys(f for answer in answers for f in answer.failures))
+        verdict.left_out = list(dict.fromkeys(t for answer in answers for t in answer.left_out))
         verdict.table_readers = frozenset().union(*(a.table_readers for a in answers))
         verdict.upstream_readers = frozenset().union(*(a.upstream_readers for a in answers))
         return verdict

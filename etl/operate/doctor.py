@@ -12,6 +12,7 @@ from etl.core import alerts
 from etl.core.errors import EtlError
 from etl.core.settings import data_dir
 from etl.engine.task import Task
+from etl.export import Export
 from etl.operate.pipelines import Job
 from etl.sources.download import Download
 from etl.sources.source import Source
@@ -56,7 +57,11 @@ def _source_probes(job: Job) -> Probes:
     tasks = [job.task()]
     for task in tasks:
         tasks += [needed for needed in flatten(task.requires()) if needed not in tasks]
-    return {task.task_family: task.probe for task in tasks if isinstance(task, Download | Source)}
+    return {
+        task.task_family: task.probe
+        for task in tasks
+        if isinstance(task, Download | Source | Export)
+    }
 
 
 def _try(pipeline: str, subject: str, probe: Callable[[], str]) -> Diagnosis:

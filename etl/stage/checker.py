@@ -1,6 +1,6 @@
 """Runs checks on rows, and gathers those that are set aside with their places and reasons."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,7 @@ class Checker:
         self._rejects: list[str] = []
         # A SELECT of them in the quarantine's layout, once `gather()` has been called.
         self.quarantined = quarantine.NO_ROWS
+        self._is_share_per_file = False
 
     def set_aside_faults(self) -> bool:
         """Set aside the rows that could not be read or typed. False if there is none."""
@@ -143,6 +144,68 @@ class Checker:
                 samples = self._samples(f"FROM rejects WHERE _file = {duck.literal(file)}")
                 raise _failure([f"{check.name}: in {file}, {complaint}{samples}"])
 
+    def bad_files(self, good: str, more: Sequence[Check]) -> dict[str, str]:
+        """Why each file would fail by itself, by the checks of single rows and `more` of those.
+
+        The quarantined share then holds for each file, and no longer for their total.
+        """
+        found: dict[str, str] = {}
+        checks = [c for c in (*self.checks, *more) if c.action == "fail" and c.broken]
+        for check, failed in self.audit(good, checks)[1].items():
+            firsts = f"""
+                SELECT _file, count(*), min(_row), arg_min(reason, _row)
+                FROM ({_breaking(check, good)}) GROUP BY _file"""
+            for file, count, row, reason in self._rows(firsts) if failed else ():
+                others = f" (and {count - 1:,} more)" if count > 1 else ""
+                found.setdefault(file, f"row {row}: {one_line(reason)}{others}")
+        # The rows of those files may have put others' in the quarantine, as repeats.
+        return found or self._files_with_many_rejects(good)
+
+    def _files_with_many_rejects(self, good: str) -> dict[str, str]:
+        [check] = [check for check in self.checks if check.name.startswith(QUARANTINED_SHARE)][:1]
+        self._is_share_per_file = check.action == "fail"
+        found = {}
+        for file, bad, kept, row, reason in self._rows(f"""
+            SELECT _file, bad, coalesce(kept, 0), first_row, reason
+            FROM (
+                SELECT _file, count(*) AS bad, min(_row) AS first_row,
+                    arg_min(reason, _row) AS reason
+                FROM rejects GROUP BY _file
+            ) LEFT JOIN (
+                SELECT _file, count(*) AS kept FROM ({good}) ANTI JOIN rejects USING (_file, _row)
+                GROUP BY _file
+            ) USING (_file)"""):
+            counts = Counts(self._task, kept, bad, kept + bad, None)
+            if self._is_share_per_file and check.judge and (complaint := check.judge(counts)):
+                found[file] = f"{complaint}. Row {row}: {one_line(reason)}"
+        return found
+
+    def repeating_files(self, rows: str, first: Collection[str]) -> dict[str, str]:
+        """The files that break a `unique` check, if those named `first` came before all others."""
+        checks = [check for check in self.checks if check.is_key and check.action == "fail"]
+        for check in (check for check, failed in self.audit(rows, checks)[1].items() if failed):
+            ordered = f"""
+                SELECT * EXCLUDE (_n), row_number() OVER (ORDER BY
+                    _file NOT IN (SELECT unnest({duck.literal(sorted(first))}::VARCHAR[])),
+                    _arrival, _row, _n) AS _n
+                FROM ({rows})"""
+            holders = f"""
+                SELECT _n, arg_min(_file, _n) OVER (
+                    PARTITION BY {", ".join(map(duck.name, check.columns))}) AS holder
+                FROM ({ordered})"""
+            repeats = self._rows(f"""
+                SELECT _file, holder, min(_row), arg_min(reason, _row)
+                FROM ({_breaking(check, ordered)}) JOIN ({holders}) USING (_n)
+                GROUP BY ALL ORDER BY ALL""")
+            # What repeats only a file that is refused itself is no repeat.
+            refused = {file for file, *_ in repeats}
+            return {
+                file: f"row {row}: {one_line(reason)}. The first is in {holder}"
+                for file, holder, row, reason in repeats
+                if holder == file or holder not in refused
+            }
+        return {}
+
     def judge(
         self, counts: Counts, failed: Mapping[Check, int], numbered: Callable[[], str]
     ) -> list[dict[str, Any]]:
@@ -153,6 +216,7 @@ class Checker:
             number = failed.get(check, 0)
             if check.name.startswith(QUARANTINED_SHARE):
                 number = counts.quarantined
+                complaint = None if self._is_share_per_file else complaint
                 complaint = complaint and complaint + self._samples("FROM rejects")
             elif number and check.action != "quarantine":
                 complaint = f"broken by {number:,} of {counts.staged:,} rows"

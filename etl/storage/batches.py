@@ -4,6 +4,7 @@ import fnmatch
 import functools
 import json
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -40,6 +41,9 @@ class Batch:
     complete: bool = False
     # The columns that identify its rows, if its source has a key.
     key: tuple[str, ...] = ()
+    # If it is one file of a folder: its name there, and the batches of its earlier versions.
+    source_file: str | None = None
+    replaces: tuple[int, ...] = ()
 
 
 class Batches(OnDisk, Tabular):
@@ -57,6 +61,7 @@ class Batches(OnDisk, Tabular):
         super().__init__(name)
         self._suffix = suffix
         self._version = version
+        self._last_added = 0
 
     @property
     def digest(self) -> str:
@@ -69,25 +74,36 @@ class Batches(OnDisk, Tabular):
         return self.location / ".batch.tmp"
 
     def add(
-        self, cursor: dict[str, Any], *, complete: bool = False, key: Sequence[str] = ()
+        self,
+        cursor: dict[str, Any],
+        *,
+        complete: bool = False,
+        key: Sequence[str] = (),
+        source_file: str | None = None,
+        replaces: Sequence[int] = (),
     ) -> Batch:
         """Commit the draft as the next batch. It stays, even if the task fails later.
 
         A `complete` batch is a read of the whole source, and not only of what is new. The
         source's `key` is by default that of a load. A complete batch with a key is a new start.
+        A batch that is a `source_file` takes the place of the batches that it `replaces`.
         """
         if "format" in cursor:
             raise EtlError('A cursor cannot have the key "format", which holds its version.')
         parquet_pages.require_sound(self.draft)
         cursor = {"format": self._version or 1, **cursor}
-        names = self._names()
-        last = self[held] if (held := _highest_number(names)) else None
+        # Listing the folder for each of many batches would take ever longer.
+        is_known = self._is_last(self._last_added)
+        names = [] if is_known else self._names()
+        held = self._last_added if is_known else _highest_number(names)
+        last = self[held] if held else None
         number = held + 1
         added_at = run.current().now()
         # A run killed before the manifest leaves a data file that is no batch.
         for orphan in fnmatch.filter(names, f"{number:08}-*"):
             (self.location / orphan).unlink()
-        name = f"{number:08}-{timestamp(added_at)}{self._suffix}"
+        name = f"{number:08}-{timestamp(added_at)}{self._suffix or _ending(source_file)}"
+        of_file = {"source_file": source_file, "replaces": list(replaces)} if source_file else {}
         sha256 = file_digest(self.draft)
         disk.flush(self.draft)
         self.draft.replace(self.location / name)
@@ -96,12 +112,16 @@ class Batches(OnDisk, Tabular):
             "file": name,
             "added_at": added_at.isoformat(),
             "sha256": sha256,
-            "digest": digest([last and last.digest, sha256, cursor, complete, *key]),
+            "digest": digest(
+                [last and last.digest, sha256, cursor, complete, *key, *of_file.values()]
+            ),
             "complete": complete,
             "key": list(key),
             "cursor": cursor,
+            **of_file,
         }
         disk.write_atomically(self._manifest(number), json.dumps(manifest))
+        self._last_added = number
         return self[number]
 
     def set_aside(self) -> None:
@@ -117,13 +137,29 @@ class Batches(OnDisk, Tabular):
         """Holds the digest of the `source_id()` that the batches belong to."""
         return StateFile(self.location / ".source", 1, durable=True)
 
+    @property
+    def file_index(self) -> StateFile:
+        """If the source is a folder: what is known of its files."""
+        return StateFile(self.location / ".files", 1)
+
+    def are_files(self) -> bool:
+        """Whether the source is a folder, and each batch one of its files."""
+        last = self.last()
+        return last.source_file is not None if last else self.file_index.path.exists()
+
+    def removed_files(self) -> set[str]:
+        """The files that the folder no longer had, when it was last listed."""
+        return set(self.file_index.read().get("removed", ()))
+
     def count(self) -> int:
         # Listing the folder would cost as much as there are batches.
         receipt = self.stored_receipt()
         number: int = receipt.stored.get("batches", 0) if receipt else 0
-        if number and self._manifest(number).exists() and not self._manifest(number + 1).exists():
-            return number
-        return _highest_number(self._names())
+        return number if self._is_last(number) else _highest_number(self._names())
+
+    def _is_last(self, number: int) -> bool:
+        is_batch = number > 0 and self._manifest(number).exists()
+        return is_batch and not self._manifest(number + 1).exists()
 
     def _names(self) -> list[str]:
         try:
@@ -132,7 +168,7 @@ class Batches(OnDisk, Tabular):
             return []
 
     def files(self) -> list[Path]:
-        return [batch.path for batch in self.after()]
+        return [batch.path for batch in current(self.after())]
 
     def last(self) -> Batch | None:
         return self[number] if (number := self.count()) else None
@@ -152,7 +188,10 @@ class Batches(OnDisk, Tabular):
             data = (self.location / manifest["file"]).resolve(strict=True)
             cursor, chain, sha256 = (manifest[key] for key in ("cursor", "digest", "sha256"))
             complete, key = manifest.get("complete", False), tuple(manifest.get("key", ()))
-            return Batch(number, data, added_at, cursor, chain, sha256, version, complete, key)
+            file = manifest.get("source_file"), tuple(manifest.get("replaces", ()))
+            return Batch(
+                number, data, added_at, cursor, chain, sha256, version, complete, key, *file
+            )
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             raise EtlError(
                 f"Batch {number} in {self} is missing or damaged. Restore it from a backup, "
@@ -175,6 +214,19 @@ class Batches(OnDisk, Tabular):
 
     def _manifest(self, number: int) -> Path:
         return self.location / f"{number:08}.batch"
+
+
+def current(batches: Sequence[Batch]) -> list[Batch]:
+    """Of one source's batches, those that no other replaces."""
+    replaced = {number for batch in batches for number in batch.replaces}
+    return [batch for batch in batches if batch.number not in replaced]
+
+
+def _ending(source_file: str | None) -> str:
+    """The file's name, so that people can find it in raw/ and in a quarantine."""
+    name = re.sub(r"[^a-z0-9.-]+", "_", (source_file or "").rpartition("/")[2].lower())[-60:]
+    # Those endings are for manifests and drafts.
+    return name and "-" + re.sub(r"\.(batch|tmp)", r"_\1", name)
 
 
 def _highest_number(names: list[str]) -> int:

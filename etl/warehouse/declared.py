@@ -40,6 +40,8 @@ class NewRows:
     are_batches: bool = False
     # See `LoadTask.combine_versions()`.
     combine_versions: Callable[[Rows], Rows | None] = lambda versions: None
+    # Sees the good versions, the rows to load and their columns, in place of the check of batches.
+    screen: Callable[[Checker, str, str, Schema], None] | None = None
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,9 @@ class _Load:
         rows, removed = self._newest_versions(good) if self._key else (good, None)
         rows = self._unique(rows, removed)
         quarantined = checker.gather()
-        if quarantined and self._new.are_batches:
+        if self._new.screen:
+            self._new.screen(checker, good, rows, self._schema)
+        elif quarantined and self._new.are_batches:
             checker.require_mostly_good_files(good)
 
         whole = [check for check in checker.checks if check.action != "quarantine"]

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from luigi.task import flatten
 
-from etl.core import duck, observation
+from etl.core import duck, observation, run
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
 from etl.engine.definition import BuildInstead, TaskDefinition
@@ -18,10 +18,12 @@ from etl.sources.tables.columns import Declaration
 from etl.stage.checked import CheckedTask
 from etl.stage.rows import Rows
 from etl.stage.staging import stage
-from etl.storage.batches import Batch, Batches
+from etl.storage.batches import Batch, Batches, current
 from etl.storage.target import Target
 from etl.warehouse import (
+    by_file,
     declared,
+    file_selection,
     json_records,
     new_rows,
     partitions,
@@ -134,11 +136,13 @@ class LoadTask(CheckedTask):
         """The batches to apply from each source, and whether the table holds the earlier ones.
 
         If it does, append or merge. If not, these are all the batches: replace. That is so at
-        first, and after a change to the code, a setting, another input or the raw layer.
+        first, after a change to the code, a setting, another input or the raw layer, and when a
+        folder's file was corrected. Only its last version is listed then.
         """
-        with observation.untracked():
-            follows = progress.receipt_to_follow(self, sources)
-        return self._batches_after(follows, sources), follows is not None
+        pending = self._pending(sources)
+        if self._follows and any(batch.replaces for batches in pending for batch in batches):
+            pending = self._batches_after(None, sources)
+        return list(map(current, pending)), self._follows is not None
 
     # The declared load
 
@@ -158,33 +162,55 @@ class LoadTask(CheckedTask):
         return sources
 
     def _apply_batches(self, sources: list[Batches]) -> None:
-        pending, _ = self.new_batches(*sources)
+        pending = self._pending(sources)
         table, follows = self._only_table(), self._follows
         if not self.primary_key and (key := new_rows.source_key(sources, self.columns)):
             self._source_key = key
             self.record(source_key=key)
         has_same_key = follows and follows.facts.get("source_key", []) == self._source_key
         can_merge = has_same_key and "merge" in table.warehouse.modes
+        apply = self._apply_in_order
+        if any(source.are_files() for source in sources):
+            apply = functools.partial(self._apply_files, sources)
         with contextlib.suppress(declared.MustRebuild):
             if follows and can_merge and self._come_last(pending, follows):
-                return self._apply_in_order(table, pending)
+                return apply(table, pending)
         # It may be a child table that has to be rebuilt, after its parents were handed over.
         self._loads.clear()
         self.quarantine.draft.unlink(missing_ok=True)
-        return self._apply_in_order(
-            table, self._batches_after(None, sources) if follows else pending
-        )
+        return apply(table, self._batches_after(None, sources) if follows else pending)
 
     def _come_last(self, pending: list[list[Batch]], follows: Receipt) -> bool:
         """Whether these batches of several sources are all later than those in the table."""
         firsts = [batches[0].added_at.isoformat() for batches in pending if batches]
         return len(pending) == 1 or all(at > follows.facts.get("last_added", "") for at in firsts)
 
-    def _apply_in_order(self, table: Table, pending: list[list[Batch]]) -> None:
+    def _in_order(self, pending: list[list[Batch]]) -> list[Batch]:
         batches = list(heapq.merge(*pending, key=lambda batch: batch.added_at))
-        times = [batch.added_at.isoformat() for batch in batches]
+        earlier = self._follows.facts.get("last_added", "") if self._follows else ""
+        self.record(last_added=max([earlier, *(batch.added_at.isoformat() for batch in batches)]))
+        return batches
+
+    def _apply_files(self, sources: list[Batches], table: Table, new: list[list[Batch]]) -> None:
+        self._in_order(new)
+        rules = declared.Rules(self.checks, self._primary_key(), self.newest_by)
+        reading = by_file.Reading(
+            self.columns, self.spelling, self._own_rows, self.combine_versions
+        )
+        change = by_file.work_out(self, table, sources, reading, rules, self._follows)
+        self._queue_change(table, change, self._follows)
+
+    def _own_rows(self, batches: Sequence[Batch]) -> list[tables.Table] | None:
+        """What `read_batches()` gives, typed."""
+        own = self.read_batches(batches)
+        if own is None or isinstance(own, list):
+            return own
+        read = new_rows.of_batch_rows(self._rows(own), batches, self.scratch)
+        return [read.typed(self.columns, self.spelling) if self.columns else read]
+
+    def _apply_in_order(self, table: Table, pending: list[list[Batch]]) -> None:
+        batches = self._in_order(pending)
         earlier = self._follows.facts if self._follows else {}
-        self.record(last_added=max([earlier.get("last_added", ""), *times]))
         if complete := [batch for batch in batches if batch.complete]:
             if len(pending) > 1:
                 raise EtlError(
@@ -196,22 +222,17 @@ class LoadTask(CheckedTask):
                 batches, earlier, self._follows = batches[batches.index(starts[-1]) :], {}, None
                 complete = [batch for batch in batches if batch.complete]
         # With no new batch, the table has the columns already.
-        own = self.read_batches(batches) if batches or not self._follows else None
-        if own is None and (records.are_records(batches) or "json_fields" in earlier):
+        typed = self._own_rows(batches) if batches or not self._follows else None
+        if typed is None and (records.are_records(batches) or "json_fields" in earlier):
             known = earlier.get("json_fields")
             flat = json_records.of_batches(batches, known, self.children, self.scratch)
             typed = json_records.typed(flat, self.columns, self.spelling, self.children)
             self.record(json_fields=flat.stored_fields())
-        elif own is None:
+        elif typed is None:
             is_empty = not earlier.get("totals", {}).get("rows_read")
             typed = new_rows.of_batches(
                 batches, self.columns, self.spelling, self.scratch, are_the_first=is_empty
             )
-        elif isinstance(own, list):
-            typed = own
-        else:
-            read = new_rows.of_batch_rows(self._rows(own), batches, self.scratch)
-            typed = [read.typed(self.columns, self.spelling) if self.columns else read]
         files, whole = (
             [tables.label(batch.path) for batch in some] for some in (batches, complete)
         )
@@ -253,13 +274,19 @@ class LoadTask(CheckedTask):
             return None
         rules = declared.Rules(self.checks, key, self.newest_by)
         change = declared.work_out(self, table, new, rules, follows)
+        is_snapshot = not key and bool(new.files) and new.files[-1] in new.complete
+        self._queue_change(table, change, follows, is_snapshot=is_snapshot)
+        return change
+
+    def _queue_change(
+        self, table: Table, change: Change, follows: Receipt | None, *, is_snapshot: bool = False
+    ) -> None:
         self.record(**change.facts)
+        key = self._primary_key()
         mode: Mode = "replace" if not follows else "merge" if key else "append"
         self._queue(mode, table, change.rows, key, change.removed)
-        is_snapshot = not key and bool(new.files) and new.files[-1] in new.complete
         load = self._loads[table.key]
         self._loads[table.key] = replace(load, removed=load.deletions, is_snapshot=is_snapshot)
-        return change
 
     def _primary_key(self) -> list[str]:
         key = self.primary_key or self._source_key
@@ -268,6 +295,11 @@ class LoadTask(CheckedTask):
         return [key] if isinstance(key, str) else list(key)
 
     # Handing rows to the engine
+
+    def _pending(self, sources: Sequence[Batches]) -> list[list[Batch]]:
+        with observation.untracked():
+            follows = progress.receipt_to_follow(self, sources)
+        return self._batches_after(follows, sources)
 
     def _batches_after(
         self, follows: Receipt | None, sources: Sequence[Batches]
@@ -396,6 +428,13 @@ class LoadTask(CheckedTask):
         publisher = publishing.Publisher(self, receipt)
         for table in self._tables():
             publisher.confirm(table)
+
+    def _left_out(self, receipt: Receipt) -> list[str]:
+        return file_selection.left_out(receipt.facts.get("refused", []))
+
+    def _unfinished(self, receipt: Receipt) -> str | None:
+        is_due = receipt.built_at < run.started() and self._left_out(receipt)
+        return "a bad file was left out" if is_due else None
 
     def _tables(self) -> list[Table]:
         return [target for target in self._targets() if isinstance(target, Table)]

@@ -10,6 +10,7 @@ from typing import BinaryIO
 from etl.core import duck, parquet_types
 from etl.core.errors import EtlError
 from etl.sources.tables.parquet import has_wide_decimals
+from etl.stage.checks import Check
 from etl.stage.rows import Rows
 from etl.warehouse.schema import Schema, check_names, portable_type, spelled
 
@@ -126,6 +127,20 @@ def portable(
         for name, kind in found
     )
     return Portable(f"SELECT {values} FROM {rows.subquery} AS given", schema)
+
+
+def storable(schema: Schema) -> list[Check]:
+    """Checks that find the values which the guard of `portable()` would raise at."""
+    return [
+        Check(
+            f"the rule against {_UNFIT[kind][1]}",
+            "fail",
+            (column,),
+            _UNFIT[kind][0].format(duck.name(column)),
+        )
+        for column, kind in schema.items()
+        if kind in _UNFIT
+    ]
 
 
 def _as_field(column: str, kind: str) -> str:

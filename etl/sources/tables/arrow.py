@@ -10,6 +10,7 @@ from etl.core.errors import EtlError, one_line
 from etl.sources.tables.columns import Declaration, names
 from etl.sources.tables.reading import read
 from etl.sources.tables.spelling import Spelling
+from etl.sources.tables.table import Table
 
 if TYPE_CHECKING:
     import pyarrow
@@ -27,11 +28,15 @@ def to_arrow(
             table = table.typed(columns, spelling)
         if not table.columns:
             return pyarrow.table({})
-        faulty = f"SELECT _file, _row, _fault FROM ({table.sql}) WHERE _fault IS NOT NULL"
-        for file, row, fault in db.execute(f"{faulty} ORDER BY ALL LIMIT 1").fetchall():
-            raise EtlError(
-                f"In {file}, row {row:,}: {one_line(fault)}. To set such rows aside, read the "
-                "file through an etl.SqlTask or an etl.LoadTask."
-            )
+        require_no_fault(db, table)
         picks = ", ".join(map(duck.name, table.columns))
         return db.sql(f"SELECT {picks} FROM ({table.sql})").to_arrow_table()
+
+
+def require_no_fault(db: duck.Connection, table: Table) -> None:
+    faulty = f"SELECT _file, _row, _fault FROM ({table.sql}) WHERE _fault IS NOT NULL"
+    for file, row, fault in db.execute(f"{faulty} ORDER BY ALL LIMIT 1").fetchall():
+        raise EtlError(
+            f"In {file}, row {row:,}: {one_line(fault)}. To set such rows aside, read the "
+            "file through an etl.SqlTask or an etl.LoadTask."
+        )

@@ -58,14 +58,33 @@ def read_each(
     expect: Sequence[str],
     typed: Callable[[Table], Table],
     spelling: Spelling | None = None,
+    refuse: Callable[[Path, EtlError], None] | None = None,
 ) -> list[Table]:
-    """The files, each `typed` as it would be by itself, in as few tables as that allows."""
+    """The files, each `typed` as it would be by itself, in as few tables as that allows.
+
+    If given, `refuse` is told of each file that cannot be read or typed, and the rest go on.
+    """
     stated = spelling or Spelling()
+    read_from: dict[str, Path] = {}
+
+    @contextlib.contextmanager
+    def by_itself(path: Path) -> Iterator[None]:
+        try:
+            with duck.explaining():
+                yield
+        except EtlError as error:
+            if refuse is None:
+                raise
+            refuse(path, error)
+
     with duck.connect(scratch, shared=True) as db:
         layouts: dict[object, list[_Part]] = defaultdict(list)
-        for part in (_part(db, path.absolute(), scratch, expect, stated) for path in paths):
-            if part.columns or part.rows:
-                layouts[part.format, *part.columns.items()].append(part)
+        for path in paths:
+            with by_itself(path):
+                part = _part(db, path.absolute(), scratch, expect, stated)
+                read_from[part.file] = path
+                if part.columns or part.rows:
+                    layouts[part.format, *part.columns.items()].append(part)
 
         def together(parts: list[_Part]) -> list[Table]:
             if parts[1:]:
@@ -74,7 +93,11 @@ def read_each(
                         table := typed(_table(db, parts, scratch, stated))
                     ).is_spelling_inferred:
                         return [table]
-            return [typed(_table(db, [part], scratch, stated)) for part in parts]
+            apart = []
+            for part in parts:
+                with by_itself(read_from[part.file]):
+                    apart.append(typed(_table(db, [part], scratch, stated)))
+            return apart
 
         return [table for parts in layouts.values() for table in together(parts)]
 

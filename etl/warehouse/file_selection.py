@@ -1,0 +1,156 @@
+"""Which batches of a folder go into its table: each file's last good version.
+
+A corrected file takes the place of its earlier version, also in the order of the rows.
+"""
+
+import contextlib
+import heapq
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from etl.core.errors import CheckFailed, EtlError, one_line
+from etl.core.receipt import Receipt
+from etl.sources import tables
+from etl.stage.checker import Checker
+from etl.storage.batches import Batch, Batches
+from etl.warehouse import origin
+from etl.warehouse.declared import MustRebuild
+from etl.warehouse.portable import storable
+from etl.warehouse.schema import Schema
+
+_LONGEST_REASON = 600
+_MOST_SHOWN = 20
+
+
+class BadFiles(Exception):
+    def __init__(self, reasons: Mapping[str, str]) -> None:
+        # By the label of each one's batch.
+        self.reasons = reasons
+
+
+class Selection:
+    """The batches of one attempt to load. It narrows as files turn out to be bad."""
+
+    def __init__(self, sources: Sequence[Batches], last: Receipt | None, *, is_whole: bool) -> None:
+        """`last` is the table's receipt. Unless the load `is_whole`, it adds to those rows."""
+        facts = last.facts if last and not origin.batches_lacking(last) else {}
+        self._is_whole = is_whole
+        # Of bad files, as the receipt keeps them.
+        self._refused: dict[str, dict[str, Any]] = {}
+        self._sources: dict[Path, str] = {}
+        self._held: set[str] = set()
+        self._retried: set[str] = set()
+        each_sources = [list(self._batches_of(source, facts)) for source in sources]
+        self.batches = list(heapq.merge(*each_sources, key=lambda batch: batch.added_at))
+        self._labels = {(b.path.parent, b.number): tables.label(b.path) for b in self.batches}
+
+    def _batches_of(self, source: Batches, facts: Mapping[str, Any]) -> Iterator[Batch]:
+        reached = facts.get("batches", {}).get(source.key, [0])[0]
+        refused = {e["batch"]: e for e in facts.get("refused", []) if e["source"] == source.key}
+        if self._is_whole:
+            batches = source.after()
+        else:
+            batches = [*map(source.__getitem__, sorted(refused)), *source.after(reached)]
+        removed = source.removed_files() if refused and not self._is_whole else set()
+        for batch in batches:
+            label = tables.label(batch.path)
+            self._sources[batch.path] = source.key
+            if batch.source_file is None:
+                raise EtlError(
+                    f"{label} is no file of a folder, as the load's other batches are. Load each "
+                    "kind of source into a partition or a table of its own."
+                )
+            if batch.number not in refused:
+                self._held.update([label] if batch.number <= reached else ())
+            elif batch.source_file in removed:
+                self._refused[label] = refused[batch.number]
+            else:
+                self._retried.add(label)
+            yield batch
+
+    def _label(self, batch: Batch) -> str:
+        return self._labels[batch.path.parent, batch.number]
+
+    def _replaced(self, batch: Batch) -> list[str]:
+        places = ((batch.path.parent, number) for number in batch.replaces)
+        return [self._labels[place] for place in places if place in self._labels]
+
+    def chosen(self) -> dict[str, Batch]:
+        """By their labels, in the order in which their files first came."""
+        places: dict[str, int] = {}
+        for place, batch in enumerate(self.batches):
+            places[self._label(batch)] = min([place, *(places[r] for r in self._replaced(batch))])
+        chosen, superseded = {}, set[str]()
+        for batch in reversed(self.batches):
+            label = self._label(batch)
+            if label not in superseded and label not in self._refused:
+                chosen[label] = batch
+            if label in superseded or label in chosen:
+                superseded.update(self._replaced(batch))
+        return {label: chosen[label] for label in sorted(chosen, key=places.__getitem__)}
+
+    def refuse(self, bad: BadFiles) -> None:
+        chosen = self.chosen()
+        names = {label: one_line(batch.source_file or "") for label, batch in chosen.items()}
+        for label, reason in bad.reasons.items():
+            batch, name = chosen[label], names[label]
+            for other in (other for other in names if other in reason):
+                reason = reason.replace(other, names[other])
+            self._refused[label] = {
+                "source": self._sources[batch.path],
+                "batch": batch.number,
+                "file": batch.source_file,
+                "reason": (reason if reason.startswith(name) else f"{name}: {reason}")[
+                    :_LONGEST_REASON
+                ],
+            }
+        if held := [self._refused[label]["reason"] for label in bad.reasons if label in self._held]:
+            raise CheckFailed(
+                "\n  ".join(
+                    [
+                        "The table was left as it is, because files that it holds no longer pass. "
+                        "Change the columns or the checks, or deliver a corrected file.",
+                        *_shortened(held),
+                    ]
+                )
+            )
+
+    def screen(self, checker: Checker, good: str, rows: str, schema: Schema) -> None:
+        """Called with the good versions and the rows that would be loaded, before any check."""
+        reasons = checker.bad_files(good, storable(schema))
+        if reasons := reasons or checker.repeating_files(rows, self._held):
+            raise BadFiles(reasons)
+        are_old = (b.replaces or label in self._retried for label, b in self.chosen().items())
+        if not self._is_whole and any(are_old):
+            raise MustRebuild
+
+    @contextlib.contextmanager
+    def naming_bad_files(self) -> Iterator[None]:
+        """What fails the whole load, such as a count, may follow from the files left out."""
+        try:
+            yield
+        except CheckFailed as error:
+            reasons = [text for text in left_out(self.refusals()) if text not in str(error)]
+            lines = ["These files were left out:", *reasons] if reasons else []
+            raise CheckFailed("\n  ".join([str(error), *lines])) from None
+
+    def refusals(self) -> list[dict[str, Any]]:
+        """For the receipt. Of a file's bad versions, only the last has a `reason`."""
+        replaced = {label for batch in self.batches for label in self._replaced(batch)}
+        return [
+            {**entry, "reason": None} if label in replaced else entry
+            for label, entry in self._refused.items()
+        ]
+
+
+def left_out(refusals: Sequence[Mapping[str, Any]]) -> list[str]:
+    """A message for each bad file that its folder still has."""
+    removed = {key: Batches(key, "").removed_files() for key in {e["source"] for e in refusals}}
+    present = (e for e in refusals if e["reason"] and e["file"] not in removed[e["source"]])
+    return _shortened([entry["reason"] for entry in present])
+
+
+def _shortened(reasons: list[str]) -> list[str]:
+    more = [f"and {len(reasons) - _MOST_SHOWN:,} more files"] if reasons[_MOST_SHOWN:] else []
+    return [*reasons[:_MOST_SHOWN], *more]
