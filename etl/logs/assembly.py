@@ -63,7 +63,8 @@ class Assembler:
             last.last_line = number
             return
         self.context.at = offset
-        self._expire(number)
+        if self._drafts or self._partial:
+            self._expire(number)
         line = Line(self._parser.unwrap(text), offset, number, has_bad_bytes)
         if begun := self._partial.pop(line.entry.writer, None):
             whole = (begun.entry.text + line.entry.text)[: self._reach]
@@ -90,7 +91,8 @@ class Assembler:
         if (draft := self._drafts.get("")) and not draft.time and draft.is_crash:
             draft.time = self.context.parse(raw)[1][0].time
         self._close("")
-        self._expire(number)
+        if self._drafts or self._partial:
+            self._expire(number)
         self._last = None
 
     def ended(self, raw: bytes, offset: int, number: int) -> "Assembler":

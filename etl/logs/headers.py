@@ -13,6 +13,7 @@ from etl.logs.times import CLOCK, STAMP
 # The time and the level lie within this many characters.
 _HEADER_CHARS = 1000
 _MOST_FIELDS = 10
+_PREFIXED_CLOCK_CHARS = 80
 
 _LEVEL = "|".join(LEVELS)
 _LEVEL_FIRST = rf"\[?(?P<level>{_LEVEL}) *\]?[ :|-]{{1,5}}(?:\[[^\]]*\] )?"
@@ -25,6 +26,7 @@ USUAL_START = re.compile(
     r"(ERROR|FATAL|WARN|INFO|DEBUG)(?= )",
     re.ASCII,
 )
+_CLOCK = re.compile(r":\d\d:\d\d")
 _FIELD = re.compile(
     r"[\]\x22\s:|,-]*+(?:\[ *+(?P<bracketed>(?:[^\[\]]++|\[[^\[\]]*+\])*+)\]|\([^()]*+\)"
     r"|(?:level=\x22?)?(?P<word>[^\s\[\]|:,\x22]++))"
@@ -65,7 +67,8 @@ def read_text(line: str, own: Mapping[str, str], *, is_enveloped: bool = False) 
     undated = [*layouts.UNDATED, *layouts.ENVELOPED] if is_enveloped else layouts.UNDATED
     if header := _by_layout(undated, line, own):
         return header
-    if timed := _pattern(f"{_PREFIX}(?:(?P<time>{STAMP})|{CLOCK})").match(line):
+    has_clock = _CLOCK.search(line, 0, _PREFIXED_CLOCK_CHARS)
+    if timed := has_clock and _pattern(f"{_PREFIX}(?:(?P<time>{STAMP})|{CLOCK})").match(line):
         header = _common(line, timed.end(), timed["time"] or "", own)
         return header if header.level else None
     return None

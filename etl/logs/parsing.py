@@ -111,7 +111,7 @@ def _rows(
     events: Iterable[Event], part: Part, copies: Copies, *, are_deleted: bool = False
 ) -> Iterator[str]:
     """A line of JSON for each, with the values of `_COLUMNS`."""
-    encode = json.JSONEncoder(ensure_ascii=False).encode
+    encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
     is_alone, batch = copies.is_alone(part), part.batch.path.name
     for e in events:
         # An error keeps the id and the source that it has in the log that had it first.

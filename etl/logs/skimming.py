@@ -9,8 +9,8 @@ from etl.logs.parser import Parser
 _TIME = r"[\d/-]{8,10}[T ]\d\d:\d\d:\d\d(?:[.,]\d{1,6})?(?:Z|[+-]\d\d:?\d\d)?"
 _MARKED_TIME = r"\[\[\]\] \d\d [A-Z][a-z]{2} \d{4}/\d\d:\d\d:\d\d,\d{3}"
 _BEFORE_LEVEL = r"(?:[ |-]+|\]\[| \[(?:main|[\w-]*\d)\] +)"
-# Small enough to stay in the processor's cache.
-_STRIDE = 1 << 18
+# Keeps the temporary arrays small.
+_STRIDE = 1 << 20
 
 
 class Skimmed(NamedTuple):
