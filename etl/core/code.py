@@ -6,20 +6,23 @@ the methods that it calls do.
 """
 
 import ast
+import contextlib
 import functools
+import importlib.util
 import inspect
 import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import CodeType
 
 import luigi
 
-from etl.core import receipt, source
+from etl.core import observation, receipt, source
 from etl.core.digests import digest, input_digest, is_secret_variable
-from etl.core.settings import Options
+from etl.core.settings import Options, Section
 from etl.core.source import Module
 
 # These say where data is. Their text names outputs and other tasks' sources, not files to read.
@@ -36,8 +39,12 @@ class Code:
     statements: tuple[ast.stmt, ...]
     # The environment variables that it names, but for secrets.
     variables: tuple[str, ...]
-    # Its text constants that may name a file, each with the folder of its module.
+    # Its text constants that may name a file or a folder, each with the folder of its module.
     texts: tuple[tuple[Path, str], ...]
+    # The classes of settings that it names: etl's sections, and subclasses of `luigi.Config`.
+    settings: frozenset[type]
+    # Every name and attribute that it mentions.
+    names: frozenset[str]
 
 
 _known: dict[type, Code] = {}
@@ -92,8 +99,9 @@ def _read(task_class: type) -> Code:
             (visited[statement].path.parent, text)
             for statement, survey in surveys.items()
             for text in survey.texts
-            if "." in text
         ),
+        frozenset(cls for reach in reaches for cls in reach.settings),
+        frozenset(name for survey in surveys.values() for chain in survey.chains for name in chain),
     )
 
 
@@ -132,24 +140,29 @@ def _bytecode(code: CodeType) -> str:
 
 def _is_wiring(module: Module, name: str) -> bool:
     """Other tasks count through their outputs, and settings through their values."""
+    return _is_subclass(module, name, luigi.Task, Options)
+
+
+def _is_subclass(module: Module, name: str, *of: type) -> bool:
     value = getattr(sys.modules.get(module.name), name, None)
-    return isinstance(value, type) and issubclass(value, luigi.Task | Options)
+    return isinstance(value, type) and issubclass(value, of)
 
 
 @functools.cache
-def _helper_methods(module: Module) -> list[ast.FunctionDef]:
-    """Methods of a module's tasks and settings that neither Luigi nor etl defines."""
+def _helper_members(module: Module) -> list[tuple[str, ast.stmt]]:
+    """Methods and constants of a module's tasks and settings that Luigi and etl do not define."""
     found = []
     for node in module.tree.body:
         if isinstance(node, ast.ClassDef) and _is_wiring(module, node.name):
             cls = getattr(sys.modules[module.name], node.name)
             framework = set(cls.__mro__) - set(users_classes(cls))
-            found += [
-                method
-                for method in node.body
-                if isinstance(method, ast.FunctionDef)
-                and not any(hasattr(ancestor, method.name) for ancestor in framework)
-            ]
+            for member in node.body:
+                targets = getattr(member, "targets", [getattr(member, "target", member)])
+                name = getattr(targets[0], "name", "") or getattr(targets[0], "id", "")
+                # A parameter or a setting is not among the class's own attributes, or not as data.
+                is_constant = name in vars(cls) and not isinstance(vars(cls)[name], luigi.Parameter)
+                if is_constant and not any(hasattr(ancestor, name) for ancestor in framework):
+                    found.append((name, member))
     return found
 
 
@@ -159,6 +172,7 @@ class _Reach:
     def __init__(self, home: Module) -> None:
         self.home = home
         self.visited: list[tuple[ast.stmt, Module]] = []
+        self.settings: set[type] = set()
         self._seen: set[object] = set()
         self._attributes: set[str] = set()
         self._modules = {home}
@@ -176,16 +190,34 @@ class _Reach:
                 self._seen.add(statement)
                 self._visit(module, statement)
             if not self._todo:
-                self._todo += self._methods_called()
+                self._todo += [*self._members_used(), *self._registered()]
 
-    def _methods_called(self) -> list[tuple[Module, ast.stmt]]:
+    def _members_used(self) -> list[tuple[Module, ast.stmt]]:
         """The class behind `self.requires().club()` is not known, so its name has to do."""
         return [
-            (module, method)
+            (module, member)
             for module in self._modules
-            for method in _helper_methods(module)
-            if method.name in self._attributes and method not in self._seen
+            for name, member in _helper_members(module)
+            if name in self._attributes and member not in self._seen
         ]
+
+    def _registered(self) -> Iterator[tuple[Module, ast.stmt]]:
+        """Definitions that an imported decorator may keep in a variable that is in use."""
+        for module in {module for _, module in self.visited}:
+            for statement in module.tree.body:
+                decorators = getattr(statement, "decorator_list", ())
+                if statement not in self._seen and any(self._keeps(module, d) for d in decorators):
+                    yield module, statement
+
+    def _keeps(self, module: Module, decorator: ast.expr) -> bool:
+        first, *rest = source.dotted_name(decorator)
+        for dotted in module.imports.get(first, []):
+            home, names = self._resolve([*dotted.split("."), *rest])
+            if home and names and (own := home.statements.get(names[0])):
+                kept_in = home.variables_in(own[0]) | set(names[:1] if names[1:] else ())
+                if any(home.statements[name][0] in self._seen for name in kept_in):
+                    return True
+        return False
 
     def _visit(self, module: Module, statement: ast.stmt) -> None:
         survey = _survey(statement)
@@ -206,6 +238,8 @@ class _Reach:
         if (key := (module, name, *attributes[:3])) in self._seen:
             return
         self._seen.add(key)
+        if _is_subclass(module, name, luigi.Config, Section):
+            self.settings.add(getattr(sys.modules[module.name], name))
         if _is_wiring(module, name) and attributes in ([], ["load"]):
             home = getattr(sys.modules[module.name], name).__module__
             if not source.is_framework(home) and (defining := source.loaded(home)):
@@ -217,13 +251,35 @@ class _Reach:
             self._use_dotted([*dotted.split("."), *attributes])
 
     def _use_dotted(self, parts: list[str]) -> None:
+        module, names = self._resolve(parts)
+        for name in names[:1] or list(module.statements if module else ()):
+            assert module
+            self._use(module, name, names[1:])
+
+    def _resolve(self, parts: list[str]) -> tuple[Module | None, list[str]]:
+        """The pipeline's module that a dotted name starts with, and the rest of the name."""
         if parts[: len(self._prefix)] != self._prefix or (parts[0] == "etl" and not self._prefix):
-            return
-        for length in range(len(parts), max(len(self._prefix) - 1, 0), -1):
-            if module := _find(self.home.root, tuple(parts[:length])):
-                for name in parts[length : length + 1] or list(module.statements):
-                    self._use(module, name, parts[length + 1 :])
-                return
+            return None, []
+        for root in filter(None, [self.home.root, None if self._prefix else _root_of(parts[0])]):
+            for length in range(len(parts), max(len(self._prefix) - 1, 0), -1):
+                if module := _find(root, tuple(parts[:length])):
+                    return module, parts[length:]
+        return None, []
+
+
+def _root_of(package: str) -> Path | None:
+    """The folder that holds a package of the user's, as on PYTHONPATH or installed editable."""
+    spec = None if package in sys.stdlib_module_names else _spec(package, tuple(sys.path))
+    place = next(iter(spec.submodule_search_locations or []), spec.origin or "") if spec else ""
+    return Path(place).parent if "/" in place and not source.is_installed(place) else None
+
+
+@functools.cache
+def _spec(package: str, search_path: tuple[str, ...]) -> ModuleSpec | None:
+    # A module that was made without a spec raises.
+    with contextlib.suppress(ValueError), observation.untracked():
+        return importlib.util.find_spec(package)
+    return None
 
 
 def _find(root: Path, parts: tuple[str, ...]) -> Module | None:

@@ -17,12 +17,13 @@ from pydantic import BaseModel, SecretBytes, SecretStr
 
 from etl.core.masking import hide_passwords
 
-_SECRET_VARIABLE = re.compile(r"TOKEN|PASSWORD|PASSWD|SECRET|CREDENTIAL|KEYS?(_|$)", re.IGNORECASE)
-# In code and settings, a bare "key" is usually a table's.
+# Only at the end of a word: `PGPASSWORD` is a secret, and `tokenizer` is not.
 _SECRET_NAME = re.compile(
-    r"token|password|passwd|secret|credential|authorization|(api|access|private)[-_]?key",
-    re.IGNORECASE,
+    r"(?i:token|password|passwd|secret|credential|authorization|(api|access|private)[-_]?key)"
+    r"s?(?![a-z])(?!(?<=[A-Z])[A-RT-Z])"
 )
+# In code and settings, a bare "key" is usually a table's. In the environment it is a secret.
+_KEY = re.compile(r"(?<![a-z])keys?(?![a-z])", re.IGNORECASE)
 # A shorter secret would also match innocent text.
 _SHORTEST_SECRET = 8
 _SCALARS = (
@@ -63,7 +64,7 @@ def _sha256(path: Path, version: tuple[int, ...]) -> str:
 @functools.cache
 def is_secret_variable(name: str) -> bool:
     """Whether the name of an environment variable or a file marks it as a secret."""
-    return bool(_SECRET_VARIABLE.search(name))
+    return bool(_SECRET_NAME.search(name) or _KEY.search(name))
 
 
 def is_secret(name: str, value: object) -> bool:

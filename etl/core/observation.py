@@ -183,7 +183,7 @@ def note(kind: str, name: str, observe: Callable[[], Observation | None]) -> Non
     if _thread.is_untracked:
         return
     with untracked():
-        records = [_remembered[statement] for statement in _remembering_statements()]
+        records = [_remembered[statement] for statement in _remembering_statements(kind)]
         # A build's first reading counts. If a later one differs, it has changed since.
         if _recording and (kind, name) not in _recording.read:
             records.append(_recording.read)
@@ -196,7 +196,7 @@ def remembered_by(statements: Iterable[ast.stmt]) -> list[Observation]:
     return [read for s in statements if s in _remembered for read in _remembered[s].values()]
 
 
-def _remembering_statements() -> Iterator[ast.stmt]:
+def _remembering_statements(kind: str) -> Iterator[ast.stmt]:
     frame: FrameType | None = sys._getframe(2)
     while frame:
         name, file = frame.f_globals.get("__name__") or "", frame.f_code.co_filename
@@ -206,7 +206,9 @@ def _remembering_statements() -> Iterator[ast.stmt]:
         if source.is_users(name, file):
             module, line = source.module_at(name, Path(file)), frame.f_lineno
             statement = module.statement_at(line)
-            if statement and (_is_importing(frame, statement) or module.is_memoising(line)):
+            # An object often serves one build, whose files are no input of the next.
+            is_kept = module.is_memoising(line, in_objects=kind == "setting")
+            if statement and (is_kept or _is_importing(frame, statement)):
                 yield statement
         frame = frame.f_back
 
@@ -215,5 +217,5 @@ def _is_importing(frame: FrameType, statement: ast.stmt) -> bool:
     if frame.f_code.co_name != "<module>":
         return False
     # A script's top level also starts runs, and then looks at their results.
-    is_guard = isinstance(statement, ast.If) and "__main__" in ast.unparse(statement.test)
+    is_guard = source.is_main_guard(statement)
     return frame.f_globals["__name__"] != "__main__" or not (is_guard or run.latest())

@@ -25,7 +25,7 @@ from pydantic import (
     model_validator,
 )
 
-from etl.core import observation, run
+from etl.core import observation, run, source
 from etl.core.digests import input_digest, is_secret
 from etl.core.errors import EtlError
 from etl.core.masking import remember_secret
@@ -102,6 +102,7 @@ class Section(Options):
         super().__init_subclass__(**kwargs)
         _declared.add(getattr(cls, "section", ""))
         _classes[_import_path(cls)] = cls
+        source.note_pipeline_module(cls.__module__)
 
     @classmethod
     def load(cls) -> Self:
@@ -199,8 +200,7 @@ def _setting_read(name: str, value: object, section: type[Section]) -> SettingRe
 
 
 def _import_path(section: type) -> str:
-    # A spawned worker imports the main script under another name.
-    return f"{section.__module__.replace('__mp_main__', '__main__')}:{section.__qualname__}"
+    return f"{source.importable_name(section.__module__)}:{section.__qualname__}"
 
 
 class PipelineSettings(Section):

@@ -17,7 +17,11 @@ _PYTHON_FOLDERS = tuple(f"{sysconfig.get_path(name)}/" for name in ("stdlib", "s
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
+_MUTATORS = ("update", "setdefault", "append", "extend", "insert", "add")
+
 _sources: dict[str, bytes] = {}
+# The top-level packages that define tasks or settings. They are the user's even when installed.
+_pipeline_packages: set[str] = set()
 
 
 def is_framework(module: str) -> bool:
@@ -32,7 +36,29 @@ def is_installed(path: str) -> bool:
 
 
 def is_users(module: str, file: str) -> bool:
-    return file.endswith(".py") and not is_installed(file) and not is_framework(module)
+    is_own = module.partition(".")[0] in _pipeline_packages or not is_installed(file)
+    return file.endswith(".py") and is_own and not is_framework(module)
+
+
+def note_pipeline_module(module: str) -> None:
+    if not is_framework(module):
+        _pipeline_packages.add(module.partition(".")[0])
+
+
+def importable_name(module: str) -> str:
+    """The name by which another process finds a module, even the script that is running."""
+    if module not in ("__main__", "__mp_main__"):
+        return module
+    script = loaded(module)
+    # Importing a script that has no such guard would run it.
+    if not (script and any(map(is_main_guard, script.tree.body))):
+        return "__main__"
+    spec = getattr(sys.modules[module], "__spec__", None)
+    return str(spec.name) if spec else script.path.stem
+
+
+def is_main_guard(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.If) and "__main__" in ast.unparse(statement.test)
 
 
 def keep(file: str) -> None:
@@ -91,6 +117,11 @@ class Module:
                 self.statements[variable].append(statement)
             for variable in _globals_set(statement) if b"global " in source else ():
                 self.statements[variable].append(statement)
+        for function in self.tree.body:
+            if isinstance(function, ast.FunctionDef):
+                # With the function come the module's bare calls of it.
+                for variable in filter(self._is_variable, _changed_by(function)):
+                    self.statements[variable] += self.statements[function.name]
 
     @property
     def is_as_imported(self) -> bool:
@@ -103,12 +134,19 @@ class Module:
         return self.path.parents[self.name.count(".") + (self.path.stem == "__init__")]
 
     def _registries(self, statement: ast.stmt) -> set[str]:
-        """The variables in which a decorator of this module may keep what it decorates."""
+        """The names under which a decorator of this module may keep what it decorates."""
         names = set()
         for decorator in getattr(statement, "decorator_list", []):
             root = _root_name(decorator) or ""
-            code = [decorator, *self.statements.get(root, [])[:1]]
-            names |= {n.id for part in code for n in ast.walk(part) if isinstance(n, ast.Name)}
+            names |= self.variables_in(decorator, *self.statements.get(root, [])[:1])
+            # As in `@clean.register`.
+            if isinstance(getattr(decorator, "func", decorator), ast.Attribute):
+                names |= {root} & self.statements.keys()
+        return names
+
+    def variables_in(self, *code: ast.AST) -> set[str]:
+        """The module's variables that this code mentions."""
+        names = {node.id for part in code for node in ast.walk(part) if isinstance(node, ast.Name)}
         return set(filter(self._is_variable, names))
 
     def _is_variable(self, name: str | None) -> bool:
@@ -130,32 +168,43 @@ class Module:
     def statement_at(self, line: int) -> ast.stmt | None:
         return next((s for s in self.tree.body if line <= (s.end_lineno or 0)), None)
 
-    def is_memoising(self, line: int) -> bool:
-        """Whether the line is in a function that keeps what it has read for later callers."""
-        return any(line in lines for lines in self._memoising_functions)
+    def is_memoising(self, line: int, *, in_objects: bool) -> bool:
+        """Whether the line is in a function that keeps what it has read for later callers.
+
+        With `in_objects`, one that keeps it on `self` counts too.
+        """
+        return any(
+            line in lines and (in_objects or not on_self)
+            for lines, on_self in self._memoising_functions
+        )
 
     @functools.cached_property
-    def _memoising_functions(self) -> list[range]:
+    def _memoising_functions(self) -> list[tuple[range, bool]]:
         outer = self.tree.body
         methods = [m for node in outer if isinstance(node, ast.ClassDef) for m in node.body]
-        return [
-            range(function.lineno, (function.end_lineno or 0) + 1)
-            for function in (*outer, *methods)
-            if isinstance(function, ast.FunctionDef) and self._memoises(function)
-        ]
-
-    def _memoises(self, function: ast.FunctionDef) -> bool:
-        if any("cache" in ast.unparse(decorator) for decorator in function.decorator_list):
-            return True
-        return any(
-            isinstance(node, ast.Global)
-            or (
-                isinstance(node, ast.Subscript | ast.Attribute)
-                and isinstance(node.ctx, ast.Store)
-                and (self._is_variable(root := _root_name(node)) or root == "cls")
+        found = []
+        for function in (f for f in (*outer, *methods) if isinstance(f, ast.FunctionDef)):
+            changed = _changed_by(function)
+            is_shared = (
+                any("cache" in ast.unparse(decorator) for decorator in function.decorator_list)
+                or bool(_globals_set(function))
+                or any(name == "cls" or self._is_variable(name) for name in changed)
             )
-            for node in ast.walk(function)
-        )
+            if is_shared or "self" in changed:
+                lines = range(function.lineno, (function.end_lineno or 0) + 1)
+                found.append((lines, not is_shared))
+        return found
+
+
+def _changed_by(function: ast.FunctionDef) -> set[str]:
+    """The names whose objects it changes, as by `X["a"] = 1`, `X.a = 1` or `X.update(a=1)`."""
+    return {
+        name
+        for node in ast.walk(function)
+        if isinstance(node, ast.Subscript | ast.Attribute)
+        and (isinstance(node.ctx, ast.Store) or getattr(node, "attr", "") in _MUTATORS)
+        and (name := _root_name(node))
+    }
 
 
 def _altered(statement: ast.stmt) -> Iterator[str]:
@@ -169,6 +218,11 @@ def _altered(statement: ast.stmt) -> Iterator[str]:
 
 def _globals_set(statement: ast.stmt) -> set[str]:
     return {name for n in ast.walk(statement) if isinstance(n, ast.Global) for name in n.names}
+
+
+def dotted_name(node: ast.expr) -> list[str]:
+    """The parts of `a.b` or `a.b(...)`."""
+    return ast.unparse(getattr(node, "func", node)).split(".")
 
 
 def _root_name(node: object) -> str | None:

@@ -16,6 +16,8 @@ from etl.core.errors import CheckFailed, EtlError
 from etl.core.log import log
 from etl.core.observation import BuildScope, Observation, Recording
 from etl.core.receipt import Receipt
+from etl.core.settings import Section
+from etl.core.source import importable_name
 from etl.engine import left_out, lineage, mistakes, project_files
 from etl.engine.definition import Build, BuildInstead, TaskDefinition, label, reader
 from etl.engine.luigi_events import report_failure
@@ -25,6 +27,8 @@ from etl.storage import disk, faults, retries
 from etl.storage.files import File
 from etl.storage.raw import Raw
 from etl.storage.target import OnDisk, Target, building
+
+_PROCESS_STARTERS = ("ProcessPoolExecutor", "Pool", "Process", "Parallel")
 
 
 def execute(task: TaskDefinition) -> None:
@@ -199,8 +203,13 @@ def _compute(
         _call_build(task, targets, None)
         return []
     code = code_of(type(task))
-    versions = project_files.versions(project_files.named_in_code(code.texts))
+    versions = project_files.versions(project_files.named_in_code(code))
     recording = Recording(functools.partial(_scope, task, targets, walk, inputs))
+    # What another process reads is out of sight, so all the settings that it might read count.
+    if not code.names.isdisjoint(_PROCESS_STARTERS):
+        with observation.recording(recording):
+            for section in (cls for cls in code.settings if issubclass(cls, Section)):
+                section.load().model_dump()
     _call_build(task, targets, recording)
 
     def kept(reads: Iterable[Observation]) -> list[Observation]:
@@ -249,7 +258,11 @@ def _receipt(task: TaskDefinition, reads: list[Observation], verdict: Verdict) -
         task._build.recipe,
         run.current().now(),
         task.facts,
-        builder=[task.task_module, task.task_family, task.to_str_params(True, True)],
+        builder=[
+            importable_name(task.task_module),
+            task.task_family,
+            task.to_str_params(True, True),
+        ],
         observed=[read.stored() for read in latest],
         upstream_readers=sorted(readers),
     )

@@ -1,4 +1,4 @@
-"""The inputs that a task's class shows without being run: attributes and environment variables."""
+"""The inputs that a task's class shows before it runs: attributes, variables and `luigi.Config`."""
 
 import inspect
 import os
@@ -18,7 +18,8 @@ _NO_DATA = input_digest(object(), plain_data_only=True)
 def declared_inputs(task_class: type) -> dict[str, str]:
     """Their digests, by the names that `etl plan` shows."""
     return run.current().once(
-        ("declared inputs", task_class), lambda: _attributes(task_class) | _variables(task_class)
+        ("declared inputs", task_class),
+        lambda: _attributes(task_class) | _variables(task_class) | _luigi_settings(task_class),
     )
 
 
@@ -43,4 +44,20 @@ def _variables(task_class: type) -> dict[str, str]:
         f"environment variable {name}": input_digest(os.environ[name])
         for name in (sorted(os.environ) if named else ())
         if (name in named or name.startswith(prefixes)) and not is_secret_variable(name)
+    }
+
+
+def _luigi_settings(task_class: type) -> dict[str, str]:
+    """The values of each `luigi.Config` that its code names."""
+    configs = (cls for cls in code_of(task_class).settings if issubclass(cls, luigi.Config))
+    values = {
+        f"{config.get_task_family()}.{name}": parameter.task_value(config.get_task_family(), name)
+        for config in configs
+        for name, parameter in config.get_params()
+        if parameter.has_task_value(config.get_task_family(), name)
+    }
+    return {
+        f"setting {name}": input_digest(value)
+        for name, value in sorted(values.items())
+        if not is_secret(name.rpartition(".")[2], value)
     }

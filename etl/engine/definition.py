@@ -201,7 +201,9 @@ class TaskDefinition(luigi.Task):
 
     def _recipe(self, inputs: dict[str, str]) -> Recipe:
         """Given the digests of the tasks that it requires."""
-        settings = declared_inputs(type(self)) | named_digests("setting", self.depends_on())
+        # What the author names here counts, even if its name is like a secret's.
+        named = {f"setting {name}": input_digest(v) for name, v in self.depends_on().items()}
+        settings = declared_inputs(type(self)) | named
         if (read := self.reads()) is not None:
             inputs = {target.key: content for target in flatten(read) if (content := target.digest)}
         return Recipe(self._label, code_of(type(self)).digest, settings, inputs)

@@ -4,9 +4,11 @@ import functools
 import inspect
 
 import luigi
+from luigi.parameter import ParameterVisibility
 
 from etl.core.code import users_classes
 from etl.core.errors import EtlError, explained
+from etl.core.masking import hide_passwords
 from etl.engine.definition import TaskDefinition
 from etl.storage.target import Target
 
@@ -54,6 +56,18 @@ def require_free_names(cls: type[TaskDefinition]) -> None:
     for name in _hiding_parameters(cls):
         if not any(inspect.isfunction(vars(base).get(name)) for base in _our_classes(cls)):
             raise _rename(cls, name)
+
+
+def require_no_secret_parameter(task: TaskDefinition) -> None:
+    """Parameters go into folder names, task ids and receipts."""
+    for name, value in task.identity.items():
+        is_private = getattr(type(task), name).visibility is ParameterVisibility.PRIVATE
+        if value and (is_private or ("@" in value and hide_passwords(value) != value)):
+            raise EtlError(
+                f"The parameter {name} of {task.task_family} holds a secret, which would show in "
+                "folder names and receipts. Make it a setting of the type SecretStr, and read "
+                "that in the task."
+            )
 
 
 def explain(task: luigi.Task, error: BaseException) -> BaseException:

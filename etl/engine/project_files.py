@@ -17,6 +17,7 @@ from types import FrameType
 from typing import Any, Self
 
 from etl.core import observation, source
+from etl.core.code import Code
 from etl.core.digests import digest, file_digest, file_version, is_secret_variable
 from etl.core.errors import EtlError
 from etl.core.observation import BuildScope, Observation, Reader
@@ -29,8 +30,12 @@ _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/run/", "/System/", "/
 _CODE = (".py", ".pyc", ".so")
 _IMPORTERS = ("importlib._bootstrap", "importlib.metadata", "importlib_metadata")
 _SECRETS = (".pem", ".key", ".env", ".crt", ".p12")
-_QUOTED = re.compile(r"'([^'\n]{1,1000})'")
-_FILE_NAME = re.compile(r"[^\n\0']{1,1000}\.[A-Za-z]\w{0,9}")
+# All that etl keeps in the data folder. Users put files of their own beside these.
+_OURS = ("raw", "staged", "quarantine", "reports", "history", "state", "warehouse.duckdb")
+_QUOTED = re.compile(r"(?='([^'\n]{1,1000})')|(?=\"([^\"\n]{1,1000})\")")
+_FILE_NAME = re.compile(r"[^\n\0']{1,1000}(\.[A-Za-z]\w{0,9}|/\*)")
+_PLAIN_NAME = re.compile(r"[\w./-]{0,200}\w")
+_EXISTENCE_TESTS = ("exists", "is_file", "isfile")
 
 
 @dataclass(frozen=True)
@@ -43,13 +48,12 @@ class _PathRead(Observation):
 
     def as_input_of(self, build: BuildScope) -> Self | None:
         path, project = Path(os.path.abspath(self.name)), build.reader.project  # noqa: PTH100
-        if self._is_output(path, build) or not _may_be_input(path, project):
-            return None
-        if Path(self.name).is_absolute() and path.is_relative_to(project):
-            return replace(self, name=str(path.relative_to(project)), in_project=True)
-        return self
+        read = self._without_outputs(path, build) if _may_be_input(path, project) else None
+        if read and Path(self.name).is_absolute() and path.is_relative_to(project):
+            return replace(read, name=str(path.relative_to(project)), in_project=True)
+        return read
 
-    def _is_output(self, path: Path, build: BuildScope) -> bool:
+    def _without_outputs(self, path: Path, build: BuildScope) -> Self | None:
         raise NotImplementedError
 
 
@@ -75,9 +79,10 @@ class FileRead(_PathRead):
             return self.digest != _MISSING
         return digest(file_version(path)) != self.version and file_digest(path) != self.digest
 
-    def _is_output(self, path: Path, build: BuildScope) -> bool:
+    def _without_outputs(self, path: Path, build: BuildScope) -> Self | None:
         # One that has gone since was temporary.
-        return str(path) in build.written or (self.digest != _MISSING and not path.exists())
+        is_output = str(path) in build.written or (self.digest != _MISSING and not path.exists())
+        return None if is_output else self
 
 
 @dataclass(frozen=True)
@@ -85,28 +90,54 @@ class FolderRead(_PathRead):
     """The names in a folder, or those that match a pattern."""
 
     kind = "folder"
+    # The names that the build wrote there, which do not count. Slashes separate them.
+    written: str = ""
 
     @classmethod
     def at(cls, pattern: str) -> Self:
-        return cls(pattern, _listing(Path(pattern)))
+        names = _listing(Path(pattern))
+        _seen_listings[digest(names)] = names
+        return cls(pattern, digest(names))
 
     def has_changed(self, reader: Reader) -> bool:
-        return _listing(self.path(reader)) != self.digest
+        written = self.written.split("/")
+        return digest([n for n in _listing(self.path(reader)) if n not in written]) != self.digest
 
-    def _is_output(self, path: Path, build: BuildScope) -> bool:
-        return any(Path(written).parent == path.parent for written in build.written)
+    def _without_outputs(self, path: Path, build: BuildScope) -> Self | None:
+        touched = {file.name for file in map(Path, build.written) if file.parent == path.parent}
+        names = _seen_listings[self.digest]
+        if not touched:
+            return self
+        if not path.parent.exists():
+            return None
+        others = digest([name for name in names if name not in touched])
+        written = sorted(name for name in touched if (path.parent / name).exists())
+        return replace(self, digest=others, written="/".join(written))
 
     def __str__(self) -> str:
         return f"list of files {self.name}"
 
 
-def _listing(pattern: Path) -> str:
+# By their digests.
+_seen_listings: dict[str, list[str]] = {}
+
+
+def _listing(pattern: Path) -> list[str]:
     names = (os.path.basename(path) for path in _matches(str(pattern)))  # noqa: PTH119
     ours = {"__pycache__"}
     # At import, the settings may not be readable yet.
     with contextlib.suppress(EtlError):
         ours.add(data_dir().name)
-    return digest([name for name in names if name not in ours])
+        if pattern.parent.resolve() == data_dir():
+            names = (name for name in names if not _is_ours(f"{data_dir()}/{name}"))
+    return [name for name in names if name not in ours]
+
+
+def _is_ours(path: str) -> bool:
+    """Whether an absolute path is in etl's part of the data folder."""
+    root = f"{data_dir()}/"
+    first = path.removeprefix(root).partition("/")[0]
+    return path.startswith(root) and (first in _OURS or first.startswith(f"{_OURS[-1]}."))
 
 
 def _matches(pattern: str) -> list[str]:
@@ -114,9 +145,9 @@ def _matches(pattern: str) -> list[str]:
 
 
 def _may_be_input(path: Path, project: Path) -> bool:
-    """Not the data folder, a settings file, a secret, or a part of the system or of a library."""
+    """Not etl's own data, a settings file, a secret, or a part of the system or of a library."""
     text = str(path)
-    if path.resolve().is_relative_to(data_dir()) or path == config_path().absolute():
+    if _is_ours(str(path.resolve())) or path == config_path().absolute():
         return False
     if text.endswith(_SECRETS) or (path.suffix != ".sql" and _names_a_secret(path)):
         return False
@@ -136,13 +167,13 @@ def _names_a_secret(path: Path) -> bool:
 def note_file(path: str | os.PathLike[str]) -> None:
     """Say that a file is being read."""
     name = os.path.normpath(path)
-    if not (observation.is_recording() and name.startswith(f"{data_dir()}/")):
+    if not (observation.is_recording() and _is_ours(name)):
         observation.note(FileRead.kind, name, functools.partial(_observe, FileRead, name))
 
 
 def _observe(kind: type[FileRead | FolderRead], name: str) -> Observation | None:
     # A build reads much of the data folder, and hashing that would be wasted.
-    if observation.is_recording() and Path(name).resolve().is_relative_to(data_dir()):
+    if observation.is_recording() and _is_ours(str(Path(name).resolve())):
         return None
     return kind.at(name)
 
@@ -151,22 +182,45 @@ def note_files_in_query(sql: str) -> None:
     """Say that the files whose names a query quotes are being read."""
     if not observation.is_recording():
         return
-    inside = f"{data_dir()}/"
-    for text in set(_QUOTED.findall(sql)):
-        if not text.startswith(inside):
-            for read in _reads_of(text, Path()):
+    for text in _quoted(sql):
+        if "." in text[1:] or "*" in text:
+            for read in [] if _is_ours(text) else _reads_of(text, Path()):
                 observation.note(read.kind, read.name, functools.partial(replace, read))
 
 
-def named_in_code(texts: Iterable[tuple[Path, str]]) -> list[Observation]:
-    """The files that these texts of a module name, beside it or in the working directory."""
-    return [
-        read
-        for folder, text in texts
-        for name in {text, *_QUOTED.findall(f"'{text}'"), *_QUOTED.findall(text)}
+def _quoted(text: str) -> set[str]:
+    return {single or double for single, double in _QUOTED.findall(text)}
+
+
+def named_in_code(code: Code) -> list[Observation]:
+    """The files that its texts name: in the working directory, or beside or below their module."""
+    names = {
+        (folder, name)
+        for folder, text in code.texts
+        for name in {text, *_quoted(f"'{text}'"), *_quoted(text)}
+        if _FILE_NAME.fullmatch(name) and not name.endswith(_CODE) and "://" not in name
+    }
+    reads, tests_existence = [], not code.names.isdisjoint(_EXISTENCE_TESTS)
+    below = _named_folders(code) if names else []
+    for folder, name in sorted(names):
         # After an f-string's placeholder, a name starts with a slash.
-        for read in _reads_of(name, Path()) or _reads_of(name.lstrip("/"), folder)
-    ]
+        found = _reads_of(name, Path()) or _reads_of(name.lstrip("/"), folder)
+        found += [read for each in below for read in _reads_of(name.lstrip("/"), each)]
+        if not found and tests_existence and _PLAIN_NAME.fullmatch(name):
+            places = (os.path.normpath(base / name) for base in (Path(), folder, *below))
+            found = [FileRead(place, _MISSING) for place in places if not Path(place).exists()]
+        reads += found
+    return reads
+
+
+def _named_folders(code: Code) -> list[Path]:
+    """As in `HERE / "lookups" / "2026"`, where no one text has the whole path."""
+    words = {text for _, text in code.texts if _PLAIN_NAME.fullmatch(text) and text[0] != "/"}
+    level, found = {Path(), *(folder for folder, _ in code.texts)}, set[Path]()
+    for _ in range(2):
+        level = {base / word for base in level for word in words if (base / word).is_dir()}
+        found |= level
+    return sorted(found)
 
 
 def versions(reads: Iterable[Observation]) -> dict[Observation, object]:

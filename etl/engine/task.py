@@ -8,7 +8,7 @@ from typing import Any
 import luigi
 from luigi.task import flatten
 
-from etl.core import events, luigi_internals, observation, run
+from etl.core import events, luigi_internals, observation, run, source
 from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.core.masking import hide_secrets
@@ -35,9 +35,11 @@ class Task(TaskDefinition):
         cls._has_chosen_pipeline = "pipeline" in vars(cls) or cls._has_chosen_pipeline
         if not cls._has_chosen_pipeline:
             cls.pipeline = pipeline_of(cls.__module__)
+        source.note_pipeline_module(cls.__module__)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        mistakes.require_no_secret_parameter(self)
         self.task_id = f"{self.task_id}_{_place(self.pipeline)}"
 
     @classmethod

@@ -8,6 +8,7 @@ from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
 from etl.core.registry import installed_pipelines
 from etl.core.settings import data_dir
+from etl.core.source import importable_name
 from etl.engine.definition import pipeline_of
 from etl.operate.status import known_pipelines
 from etl.storage.batches import Batches
@@ -76,7 +77,9 @@ def stale_partitions(pipeline: str | None = None) -> Iterator[partitions.Stale]:
 def describe_stale(stale: Iterable[partitions.Stale]) -> list[str]:
     """A sentence for each table, with the remedy."""
     counts = Counter(
-        (each.entry.name, *each.entry.builder[:2]) for each in stale if each.is_buildable
+        (each.entry.name, importable_name(each.task.task_module), each.task.task_family)
+        for each in stale
+        if each.is_buildable
     )
     return [
         f"Older code built {count:,} partition{'s' * (count > 1)} of {name}. "

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,7 @@ MISSING = "The warehouse does not have it."
 GONE = (DROPPED, MISSING)
 STALE = "Older code built it."
 _LOADED_ELSEWHERE = "It is not what this raw layer gives, which lacks what it was made from."
+_ORPHANED = "The task that built it is gone. Load it again with the one that took its place."
 _RESTORE = "Restore it from a backup, or fetch it again with `etl run --force`."
 
 
@@ -69,6 +70,8 @@ def inspect() -> Iterator[Finding]:
             yield Finding(each.entry.table, STALE, entry=each.entry)
         else:
             yield Finding(each.entry.table, _LOADED_ELSEWHERE)
+    for pipeline, name in catalog.tables():
+        yield from (Finding(e.table, _ORPHANED) for e in partitions.orphaned(pipeline, name))
 
 
 def _gone() -> list[Finding]:
@@ -184,9 +187,25 @@ def void_damaged(findings: list[Finding]) -> list[luigi.Task]:
         for finding, _ in damaged:
             with disk.lock(finding.target.key):
                 finding.target.discard()
-        tables = {r.recipe.task for finding, r in damaged if isinstance(finding.target, Table)}
-        damaged = [(f, receipt) for f, receipt in built if tables & receipt.recipe.inputs.keys()]
+        voided = {finding.target.key for finding, _ in damaged}
+        built = [(finding, r) for finding, r in built if finding.target.key not in voided]
+        tables = {r.recipe.task: f.target.name for f, r in damaged if isinstance(f.target, Table)}
+        damaged = [(f, receipt) for f, receipt in built if tables and _reads(receipt, tables)]
     return tasks
+
+
+def _reads(receipt: Receipt, tables: Mapping[str, str]) -> bool:
+    """Whether it was made from one of these tables, which are given by their tasks' labels."""
+    queried = {read["name"] for read in receipt.observed if read["kind"] == "table"}
+    if tables.keys() & receipt.recipe.inputs.keys() or queried.intersection(tables.values()):
+        return True
+    # It may require them through a task that only groups others.
+    try:
+        task = catalog.task_of(receipt.builder)
+    except (EtlError, ValueError):
+        return False
+    walk = Walk.of_run()
+    return any(label(needed) in tables for needed in walk.producers(walk.judge(task).inputs))
 
 
 def _builder(finding: Finding) -> luigi.Task | None:

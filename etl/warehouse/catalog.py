@@ -3,6 +3,7 @@
 So the raw layer alone says what a warehouse should hold. A table with no partitions has one entry.
 """
 
+import contextlib
 import functools
 import importlib
 import json
@@ -21,6 +22,8 @@ from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
 from etl.core.settings import data_dir
+from etl.core.source import importable_name
+from etl.engine import lineage
 from etl.engine.definition import TaskDefinition
 from etl.engine.lineage import Definition
 from etl.storage import disk
@@ -53,7 +56,17 @@ class Entry:
 
     def task(self) -> TaskDefinition:
         """The task that builds it. Raises if that is gone, or now builds something else."""
-        task = task_of(self.builder)
+        try:
+            return self._built_by(self.builder)
+        except EtlError:
+            # A class that was renamed has loaded later partitions under its new name.
+            for loader in loaders(self.pipeline, self.name):
+                with contextlib.suppress(EtlError):
+                    return self._built_by([*loader, self.builder[2]])
+            raise
+
+    def _built_by(self, builder: list[Any]) -> TaskDefinition:
+        task = task_of(builder)
         places = (getattr(target, "place", None) for target in flatten(task.output()))
         if self.table.place not in places:
             raise EtlError(f"{task} no longer builds {self.table}.")
@@ -110,6 +123,8 @@ def start(pipeline: str, name: str) -> None:
 def task_of(builder: list[Any]) -> TaskDefinition:
     """The task that a receipt names."""
     module, family, parameters = builder
+    if module == importable_name("__main__"):
+        module = "__main__"
     try:
         if module not in sys.modules:
             _allow_imports_from(Path.cwd())
@@ -125,6 +140,29 @@ def task_of(builder: list[Any]) -> TaskDefinition:
     if not isinstance(task, TaskDefinition):
         raise EtlError(f"{module}:{family} is no longer an etl task.")
     return task
+
+
+def has_same_logic(receipt: Receipt, definition: Definition) -> bool:
+    """Whether this definition, of a task with other parameters, is that which loaded the rows."""
+    try:
+        present = lineage.definition_of_sibling(task_of(receipt.builder), definition)
+    # Its task may be gone, or need files that are in another data folder.
+    except Exception:
+        return False
+    return receipt.stored.get("logic") == lineage.logic_digest(receipt.recipe.task, present)
+
+
+def loaders(pipeline: str, name: str) -> list[list[str]]:
+    """The module and the family of each class that has loaded the table, the latest first."""
+    folder = _folder(pipeline, name)
+    return _loaders(folder, folder.stat().st_mtime_ns) if folder.exists() else []
+
+
+@functools.lru_cache(maxsize=16)
+def _loaders(folder: Path, version: int) -> list[list[str]]:
+    listed = [entry for path in _paths(folder) if (entry := _read(StateFile(path, FORMAT)))]
+    listed.sort(key=lambda entry: entry.built_at, reverse=True)
+    return [list(names) for names in dict.fromkeys(tuple(entry.builder[:2]) for entry in listed)]
 
 
 @functools.cache

@@ -8,6 +8,7 @@ from etl.core import duck
 from etl.core.errors import CheckFailed, EtlError
 from etl.core.receipt import Receipt
 from etl.core.settings import data_dir
+from etl.storage.batches import Batches
 from etl.warehouse import origin
 from etl.warehouse.change import PreparedLoad
 from etl.warehouse.contents import Contents
@@ -34,6 +35,24 @@ def require_nothing_lost(
                 "data folder (the setting data_dir), or restore its newest backup. To go on from "
                 f"this one and keep a copy of the table, run once with --start-over {family}."
             )
+
+
+def require_same_batches(
+    family: str, table: Table, prepared: PreparedLoad, last: Receipt, sources: Sequence[Batches]
+) -> None:
+    """After a module or an output is renamed, its batches start again in a new folder."""
+    applied = origin.batches_applied(last)
+    if not (applied and sources) or any(source.key in applied for source in sources):
+        return
+    has_all = all(any(batch.complete for batch in source.after()) for source in sources)
+    if not has_all and (lost := rows_lost(table, prepared)):
+        old, new = (data_dir() / key for key in (next(iter(applied)), sources[0].key))
+        raise EtlError(
+            f"Loading {table} would remove or change {lost:,} rows, so nothing was changed. They "
+            f"came from the batches in {old}, and this load reads those in {new}. If something "
+            "was renamed, put the old folder in the place of the new one. To go on without them "
+            f"and keep a copy of the table, run once with --start-over {family}."
+        )
 
 
 def rows_lost(held: Table, prepared: PreparedLoad) -> int:

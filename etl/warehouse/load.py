@@ -315,6 +315,12 @@ class LoadTask(CheckedTask):
     ) -> None:
         rows, key = self._rows(rows), [key] if isinstance(key, str) else key
         gone = None if deletions is None else self._rows(deletions)
+        if mode == "merge" and self.newest_by:
+            raise EtlError(
+                f"{self.task_family} has a newest_by, and merge() puts in every row that it is "
+                "given, older or not. Leave out build(), and require batches; or leave out "
+                "newest_by, and compare the rows with self.matching(keys)."
+            )
         applies_batches = "batches" in self.facts
         if mode == "merge" and applies_batches and not self._follows:
             # These are all the batches. What else the table holds is not made from them.

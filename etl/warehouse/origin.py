@@ -1,7 +1,7 @@
 """The raw data that a table's rows came from, and whether this data folder has it."""
 
 import socket
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from etl.core.errors import EtlError
@@ -24,11 +24,22 @@ def describe(sources: Iterable[OnDisk]) -> dict[str, Any]:
     return {**place, "batches": batches, "editions": editions}
 
 
+def batches_applied(receipt: Receipt) -> dict[str, Any]:
+    """For each folder of batches, the number and the digest of the last that is in the table."""
+    # Format 1 knows only those that the load itself applied.
+    return dict(receipt.stored.get("origin", receipt.facts).get("batches", {}))
+
+
 def batches_lacking(receipt: Receipt) -> list[str]:
     """The folders of batches that do not hold all those that went into the table."""
-    # Format 1 knows only those that the load itself applied.
-    applied = receipt.stored.get("origin", receipt.facts).get("batches", {})
+    applied = batches_applied(receipt)
     return [key for key, (number, chain) in applied.items() if not _has(key, number, chain)]
+
+
+def is_continued_by(receipt: Receipt, sources: Sequence[Batches]) -> bool:
+    """Whether these folders hold all the batches that went into the table, under any name."""
+    applied = batches_applied(receipt).values()
+    return bool(applied) and all(any(_has(s.key, *last) for s in sources) for last in applied)
 
 
 def lacking_from_raw(receipt: Receipt) -> list[str]:

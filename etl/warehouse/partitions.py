@@ -41,12 +41,21 @@ def stale(pipeline: str, name: str) -> list[Stale]:
     """The partitions that the present code and settings would have to build again."""
     if (pipeline, name) in _under_way:
         return []
-    _under_way.add((pipeline, name))
-    try:
-        with run.pinned(), observation.untracked():
-            return once_per_look(("stale", pipeline, name), lambda: list(_stale(pipeline, name)))
-    finally:
-        _under_way.discard((pipeline, name))
+    with _looking_at(pipeline, name), run.pinned(), observation.untracked():
+        return once_per_look(("stale", pipeline, name), lambda: list(_stale(pipeline, name)))
+
+
+def orphaned(pipeline: str, name: str) -> list[catalog.Entry]:
+    """The partitions that no task builds any more, in a table whose others are still built."""
+    if len(catalog.loaders(pipeline, name)) < 2:
+        return []
+    listed, found = catalog.entries(pipeline, name), []
+    for entry in listed:
+        try:
+            entry.task()
+        except EtlError:
+            found.append(entry)
+    return found if len(found) < len(listed) else []
 
 
 def _stale(pipeline: str, name: str) -> Iterator[Stale]:
@@ -61,7 +70,7 @@ def _stale(pipeline: str, name: str) -> Iterator[Stale]:
         is_as_listed = receipt and receipt.built_at.isoformat() == entry.built_at
         if not receipt or (is_as_listed and verdicts.get(kind) is False):
             continue
-        # One whose task is gone is not rebuilt by anyone.
+        # One whose task is gone is `orphaned`.
         with contextlib.suppress(EtlError):
             task = entry.task()
             if is_as_listed and kind not in verdicts:
@@ -109,7 +118,7 @@ def _looking_at(pipeline: str, name: str) -> Iterator[None]:
 def refresh(reader: str, pipeline: str, name: str) -> None:
     """Rebuild the stale partitions of a table that a build is about to read whole."""
     if tasks := stale_for(reader, pipeline, name):
-        log.info("rebuilding %d partitions of %s, which older code built", len(tasks), name)
+        log.info("rebuilding the partitions of %s that older code built: %d", name, len(tasks))
         with run.from_raw_layer(), observation.apart(), _looking_at(pipeline, name):
             for task in tasks:
                 if not build.catch_up(task):

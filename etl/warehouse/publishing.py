@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 
 from etl.core import observation, run
 from etl.core.log import log
@@ -11,6 +12,7 @@ from etl.engine import lineage
 from etl.engine.definition import TaskDefinition, label
 from etl.engine.walk import Walk
 from etl.storage import disk
+from etl.storage.batches import Batches
 from etl.storage.raw import Raw
 from etl.warehouse import catalog, guards, origin
 from etl.warehouse.change import Load, PreparedLoad, partition_key
@@ -106,8 +108,14 @@ class Publisher:
         if self._starts_over and replaced:
             keep_copy(table)
         else:
+            family = self._task.task_family
+            batches = [source for source in self._sources if isinstance(source, Batches)]
             others = [r for r in replaced if r.stored["partition"] or not is_kept]
-            guards.require_nothing_lost(self._task.task_family, table, prepared, others)
+            if len(others) == 1 and origin.is_continued_by(others[0], batches):
+                return
+            guards.require_nothing_lost(family, table, prepared, others)
+            if len(others) == 1:
+                guards.require_same_batches(family, table, prepared, others[0], batches)
 
     def _guard_shrinkage(
         self,
@@ -119,7 +127,9 @@ class Publisher:
         # If the warehouse has lost the table, the list still knows what was published.
         stored = last.stored if last else listed.stored if listed else {}
         known = {stored.get("logic"), listed and listed.logic} - {None, ""}
-        if not stored or self._starts_over or (known and self._logic not in known):
+        if not stored or self._starts_over:
+            return
+        if known and self._logic not in known and not (last and self._is_next_period(last)):
             return
         feeders = lineage.feeders(self._task, self._walk)
         reads_data = any(
@@ -135,6 +145,16 @@ class Publisher:
             if not lineage.is_named_by("allow_shrink", self._task, self._walk):
                 raise guards.refuse_shrinkage(self._task.task_family, table, complaint)
             log.info("allowed   %s: %s", table, complaint)
+
+    def _is_next_period(self, last: Receipt) -> bool:
+        """Whether the same code and settings loaded the table, for another date."""
+        task, parameters = self._task, last.builder[2] if last.builder else {}
+        others = (name for name in task.identity if not isinstance(getattr(task, name), date))
+        return (
+            last.recipe.task != label(task)
+            and all(parameters.get(name) == task.identity[name] for name in others)
+            and catalog.has_same_logic(last, self._definition)
+        )
 
 
 def commit(cleared: Sequence[Cleared]) -> int:

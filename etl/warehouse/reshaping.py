@@ -41,19 +41,10 @@ def has_other_columns(cleared: Cleared) -> bool:
         old = receipt.stored.get("columns") or table.columns()
         if all(new.get(name) == kind for name, kind in old.items()):
             continue
-        if place in stale or (place not in listed and not _has_same_logic(receipt, definition)):
+        # Of a partition that another data folder loaded, only the receipt is known.
+        if place in stale or not (place in listed or catalog.has_same_logic(receipt, definition)):
             return True
     return False
-
-
-def _has_same_logic(receipt: Receipt, definition: lineage.Definition) -> bool:
-    """For a partition that another data folder loaded, of which only the receipt is known."""
-    try:
-        present = lineage.definition_of_sibling(catalog.task_of(receipt.builder), definition)
-    # Its task may be gone, or need files that are in that other folder.
-    except Exception:
-        return False
-    return receipt.stored.get("logic") == lineage.logic_digest(receipt.recipe.task, present)
 
 
 def rebuild(task: TaskDefinition, tables: Sequence[Table], clear: Clear) -> None:

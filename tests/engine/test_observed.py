@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import etl
 from tests.support.projects import reason
 from tests.support.running import attempt, build, command
 
@@ -15,6 +16,7 @@ class ShopSettings(etl.PipelineSettings):
     section = "shop"
     vat: int = 1
     unused: int = 1
+    tokenizer: str = ""
     login: SecretStr = SecretStr("")
     api_token: str = ""
     database: str = ""
@@ -40,12 +42,31 @@ def price(value, top="", attribute=""):
 def provide(number, monkeypatch):
     Path("lookup").mkdir(exist_ok=True)
     Path("rate.json").write_text(str(number))
-    Path("lookup/rate.csv").write_text(f"rate\n{number}\n")
+    Path("data").mkdir(exist_ok=True)
+    Path("turkey.json").write_text(str(number))
+    for folder in ("lookup", "data"):
+        Path(folder, "rate.csv").write_text(f"rate\n{number}\n")
+    if number == 2:
+        Path("override.txt").touch()
+    monkeypatch.setenv("ETL_SHOP__TOKENIZER", str(number))
     for name in ("ETL_SHOP__VAT", "RATE", "RATE_EUR", "lower_rate"):
         monkeypatch.setenv(name, str(number))
 
 
 DUCK = "import duckdb\ndef ask(sql):\n    return duckdb.connect().execute(sql).fetchall()[0][0]"
+ARROW = "import pyarrow.csv\nLOOKUP = Path(__file__).parent / 'lookup'"
+POOL = """
+from concurrent.futures import ProcessPoolExecutor
+def vat():
+    return ShopSettings.load().vat
+def elsewhere():
+    with ProcessPoolExecutor(1) as pool:
+        return pool.submit(vat).result()
+"""
+IN_INIT = """def __init__(self):
+        super().__init__()
+        self.vat = ShopSettings.load().vat"""
+CONFIG = "class prices(luigi.Config):\n    rate = luigi.IntParameter(int(os.environ['RATE']))"
 CACHED = "@functools.cache\ndef rate():\n    return Path('rate' + '.json').read_text()"
 
 
@@ -65,6 +86,15 @@ CACHED = "@functools.cache\ndef rate():\n    return Path('rate' + '.json').read_
             price("ask(f\"FROM '{Path(__file__).parent}/lookup/rate.csv'\")", DUCK),
             "lookup/rate.csv",
         ),
+        (price("ask('FROM \"lookup/rate.csv\"')", DUCK), "file lookup/rate.csv"),
+        (price("ask(\"FROM read_csv('lookup/*')\")", DUCK), "file lookup/rate.csv"),
+        (price("pyarrow.csv.read_csv(LOOKUP / 'rate.csv')[0][0]", ARROW), "lookup/rate.csv"),
+        (price("Path('data/rate' + '.csv').read_text()[-2]"), "file data/rate.csv"),
+        (price("Path('turkey' + '.json').read_text()"), "file turkey.json"),
+        (price("1 + Path('override.txt').exists()"), "file override.txt"),
+        (price("ShopSettings.load().tokenizer"), "setting shop.tokenizer"),
+        (price("self.vat", "", IN_INIT), "setting shop.vat"),
+        (price("prices().rate", CONFIG), "setting prices.rate"),
         (price("os.environ['RATE']"), "environment variable RATE"),
         (price("os.getenv('lower_rate')"), "environment variable lower_rate"),
         (price("os.environ.get(NAME)", "NAME = 'RATE'"), "environment variable RATE"),
@@ -93,6 +123,90 @@ def test_a_file_that_a_memoising_function_read_for_another_task_counts(shop, mon
         provide(number, monkeypatch)
         module = shop(*code)
         assert build(module.Price(), module.Other()).built == ["Other", "Price"]
+
+
+@pytest.mark.parametrize(
+    "top",
+    [
+        "KNOWN = {}\ndef vat():\n    KNOWN or KNOWN.update(vat=ShopSettings.load().vat)\n"
+        "    return KNOWN['vat']",
+        "class Rates:\n    known = None\n    def vat(self):\n"
+        "        self.known = self.known or ShopSettings.load().vat\n        return self.known\n"
+        "vat = Rates().vat",
+    ],
+)
+def test_a_setting_that_was_kept_for_another_task_counts(shop, monkeypatch, top):
+    code = *price("vat()", top), "class Other(Price):\n    output = lambda s: s.staged('o')"
+    for number in (1, 2):
+        provide(number, monkeypatch)
+        module = shop(*code)
+        assert build(module.Price(), module.Other()).built == ["Other", "Price"]
+
+
+def test_a_setting_that_another_process_reads_counts(shop, monkeypatch):
+    for number in (1, 2):
+        provide(number, monkeypatch)
+        build(task := shop(*price("elsewhere()", POOL)).Price())
+        assert task.output().read_text() == str(number)
+
+
+def test_a_setting_read_at_the_import_of_an_installed_package_counts(monkeypatch):
+    Path("lib/site-packages").mkdir(parents=True)
+    code = "import etl\nfrom pydantic import SecretStr\n"
+    code += "".join(price("VAT", "VAT = ShopSettings.load().vat"))
+    Path("lib/site-packages/shop.py").write_text(code)
+    monkeypatch.setenv("PYTHONPATH", str(Path("lib/site-packages").absolute()))
+    for number in (1, 2):
+        provide(number, monkeypatch)
+        command("etl", "run", "shop:Price")
+        assert Path("data/staged/shop/price.txt").read_text() == str(number)
+
+
+@pytest.mark.parametrize(
+    ("value", "top"),
+    [
+        (
+            "clean(5)",
+            "@functools.singledispatch\ndef clean(v): ...\n@clean.register\n"
+            "def _(v: int): return 111",
+        ),
+        ("RATES['eur']", "RATES = {}\ndef put(rate): RATES['eur'] = rate\nput(111)"),
+        ("RULES[0]()", "from registry import RULES, rule\n@rule\ndef vat(): return 111"),
+        ("[Other()][0].factor", "class Other(etl.Task):\n    factor = 111"),
+        ("rate()", "from money import rate"),
+    ],
+)
+def test_code_that_is_reached_indirectly_counts(shop, monkeypatch, tmp_path, value, top):
+    Path("registry.py").write_text("RULES = []\ndef rule(f):\n    RULES.append(f)")
+    Path("common").mkdir()
+    monkeypatch.syspath_prepend(tmp_path / "common")
+    for number in ("111", "222"):
+        Path("common/money.py").write_text(f"def rate(): return {number}")
+        build(task := shop(*price(value, top.replace("111", number))).Price())
+        assert task.output().read_text() == number
+
+
+def test_a_listed_folder_counts_without_what_the_build_writes_there(shop):
+    Path("in").mkdir()
+    code = price("(len(list(Path('in').glob('*.csv'))), Path('in/run.log').write_text(''))[0]")
+    build(shop(*code).Price())
+    assert build(shop().Price()).built == []
+    Path("in/new.csv").touch()
+    build(task := shop().Price())
+    assert task.output().read_text() == "1"
+
+
+@pytest.mark.parametrize(
+    "parameter",
+    [
+        "luigi.Parameter('postgresql://shop:s3cr3t-word@db/shop')",
+        "luigi.Parameter('s3cr3t-word', visibility=luigi.parameter.ParameterVisibility.PRIVATE)",
+    ],
+)
+def test_a_secret_in_a_parameter_is_refused(shop, parameter):
+    with pytest.raises(etl.EtlError, match="parameter login of Price holds a secret") as refusal:
+        shop(*price("1", attribute=f"login = {parameter}")).Price()
+    assert "s3cr3t" not in str(refusal.value)
 
 
 def test_a_file_read_at_import_counts_only_for_the_tasks_that_use_it(shop, monkeypatch):
@@ -146,7 +260,7 @@ def work():
     with tempfile.TemporaryDirectory() as folder:
         duckdb.connect().execute(f"COPY (SELECT 1) TO '{folder}/t.csv'")
         Path(folder, "t.csv").read_text()
-    return Path("log.txt").read_text(), os.listdir(".")
+    return Path("log.txt").read_text()
 """
     Path("copy.csv").touch()
     build(task := shop(*price("work()", work)).Price())

@@ -260,3 +260,65 @@ def test_verify_finds_a_value_that_was_edited(warehouse_url, outsider, task):
     assert problem["problem"] == "Its values are not those that were loaded."
     succeeds("verify", "--repair")
     assert " 0 differed" in succeeds("verify")
+
+
+def test_a_renamed_output_does_not_drop_the_rows_of_its_old_batches():
+    orders(5)
+    succeeds("run", "shop:LoadEvents")
+    Path("shop.py").write_text(HEADER + SHOP.replace("events.csv", "changes.csv"))
+    orders(4, 7, note="new")
+    assert "reads those in" in fails("run", "shop:LoadEvents") and count() == 5
+    shutil.rmtree("data/raw/shop/changes")
+    Path("data/raw/shop/events").rename("data/raw/shop/changes")
+    orders(4, 7, note="new")
+    succeeds("run", "shop:LoadEvents")
+    assert count() == 7
+
+
+def test_the_next_days_task_is_guarded_against_shrinking():
+    dated = """
+class StageDay(Stage):
+    day = luigi.DateParameter()
+
+class LoadDay(Load):
+    day = luigi.DateParameter()
+
+    def requires(self):
+        return StageDay(self.day)
+"""
+    Path("shop.py").write_text(HEADER + SHOP + dated)
+    orders(20)
+    succeeds("run", "shop:LoadDay", "--day", "2026-01-01")
+    orders(0)
+    assert "would shrink to 0" in fails("run", "shop:LoadDay", "--day", "2026-01-02")
+    assert count() == 20
+
+
+def test_a_repair_rebuilds_what_read_the_damage_through_a_group(outsider):
+    reader = """
+class Loads(etl.Task):
+    def requires(self):
+        return Load()
+
+class Largest(etl.Report):
+    def requires(self):
+        return Loads()
+
+    def compose(self):
+        return etl.Warehouse.of("shop").query("SELECT max(id) AS id FROM orders").to_pylist()[0]
+"""
+    Path("shop.py").write_text(HEADER + SHOP + reader)
+    orders(3)
+    succeeds("run", "shop:Load")
+    outsider("UPDATE orders SET id = 99 WHERE id = 2")
+    succeeds("run", "shop:Largest")
+    succeeds("verify", "--repair")
+    succeeds("run", "shop:Largest")
+    assert json.loads(Path("data/reports/shop/Largest.json").read_text())["id"] == 2
+
+
+def test_a_merge_does_not_ignore_newest_by():
+    declared = SHOP.replace("    modes =", '    primary_key = newest_by = "id"\n    modes =')
+    Path("shop.py").write_text(HEADER + declared)
+    orders(3)
+    assert "has a newest_by, and merge()" in fails("run", "shop:Merge")

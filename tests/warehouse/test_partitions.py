@@ -9,6 +9,7 @@ import pytest
 import etl
 from tests.support.forking import fails, succeeds
 from tests.support.projects import HEADER
+from tests.support.running import command
 
 SHOP = """
 class Get(etl.Download):
@@ -219,3 +220,32 @@ def test_a_lost_staged_folder_makes_no_partition_stale():
     succeeds(*BACKFILL)
     shutil.rmtree("data/staged")
     assert "rebuilding" not in succeeds("run", "shop:Total")
+
+
+def test_a_renamed_class_takes_over_its_partitions():
+    succeeds(*BACKFILL)
+    code = Path("shop.py").read_text().replace("Load(", "LoadSales(")
+    Path("shop.py").write_text(code)
+    query("SELECT amount * 10 AS amount, note FROM source")
+    succeeds("run", "shop:Total")
+    assert sales()["amount"] == [10, 20, 30]
+
+
+def test_partitions_that_no_task_builds_any_more_are_reported():
+    succeeds(*BACKFILL)
+    old = Path("shop.py").read_text()
+    new = old[old.index("class Load") : old.index("class Total")].replace("Load(", "Sales(")
+    new = new.replace("day = luigi", "on = luigi").replace("self.day", "self.on")
+    Path("shop.py").write_text(old[: old.index("class Load")] + new)
+    succeeds("verify")
+    succeeds("run", "shop:Sales", "--on", "2026-01-03")
+    assert fails("verify").count("The task that built it is gone") == 2
+
+
+def test_a_table_that_a_script_loaded_is_repaired():
+    run = "luigi.build([Load(date(2026, 1, 1))], local_scheduler=True)"
+    Path("shop.py").write_text(f"{HEADER}{SHOP}\nif __name__ == '__main__':\n    {run}\n")
+    command("python", "shop.py")
+    Path("data/warehouse.duckdb").unlink()
+    succeeds("verify", "--repair")
+    assert sales()["amount"] == [1]
