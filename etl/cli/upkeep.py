@@ -67,6 +67,7 @@ def verify(
         command.configure()
         with run.pinned(offline):
             luigi.build(tasks)
+            verifying.catch_up(tasks)
     problems = [
         {
             "target": str(finding.target),

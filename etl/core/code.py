@@ -203,7 +203,13 @@ class _Reach:
 
     def _registered(self) -> Iterator[tuple[Module, ast.stmt]]:
         """Definitions that an imported decorator may keep in a variable that is in use."""
-        for module in {module for _, module in self.visited}:
+        if not any(statement in module.registrars for statement, module in self.visited):
+            return
+        modules = {module for _, module in self.visited}
+        # A module of plugins is imported for that effect alone.
+        imported = {dotted for m in modules for names in m.imports.values() for dotted in names}
+        modules |= {found for d in imported if (found := self._resolve(d.split("."))[0])}
+        for module in modules:
             for statement in module.tree.body:
                 decorators = getattr(statement, "decorator_list", ())
                 if statement not in self._seen and any(self._keeps(module, d) for d in decorators):

@@ -24,6 +24,9 @@ _SECRET_NAME = re.compile(
 )
 # In code and settings, a bare "key" is usually a table's. In the environment it is a secret.
 _KEY = re.compile(r"(?<![a-z])keys?(?![a-z])", re.IGNORECASE)
+_SECRET_IN_QUERY = re.compile(
+    r"([?&][\w-]{0,30}(?:token|password|secret|api[-_]?key)=)[^&\s]+", re.IGNORECASE
+)
 # A shorter secret would also match innocent text.
 _SHORTEST_SECRET = 8
 _SCALARS = (
@@ -89,7 +92,7 @@ def input_digest(value: object, *, plain_data_only: bool = False) -> str:
 
 def _spelled(value: object, plain_only: bool, parents: tuple[int, ...]) -> object:
     if isinstance(value, str):
-        return hide_passwords(value)
+        return _SECRET_IN_QUERY.sub(r"\1***", hide_passwords(value))
     if isinstance(value, int | float | None):
         return value
     if isinstance(value, _SCALARS):

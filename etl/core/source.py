@@ -103,6 +103,8 @@ class Module:
         self.tree = ast.parse(source, path)
         self.statements: dict[str, list[ast.stmt]] = defaultdict(list)
         self.imports: dict[str, list[str]] = defaultdict(list)
+        # The functions through which other modules may add to something of this one's.
+        self.registrars: set[ast.stmt] = set()
         for statement in self.tree.body:
             if isinstance(statement, Definition):
                 self.statements[statement.name].append(statement)
@@ -122,6 +124,9 @@ class Module:
                 # With the function come the module's bare calls of it.
                 for variable in filter(self._is_variable, _changed_by(function)):
                     self.statements[variable] += self.statements[function.name]
+                    self.registrars.add(function)
+                if any("singledispatch" in ast.unparse(d) for d in function.decorator_list):
+                    self.registrars.add(function)
 
     @property
     def is_as_imported(self) -> bool:
@@ -214,6 +219,9 @@ def _altered(statement: ast.stmt) -> Iterator[str]:
             yield node.name
         elif isinstance(getattr(node, "ctx", None), ast.Store) or isinstance(node, ast.Expr):
             yield from filter(None, [_root_name(node)])
+        # As in `fill(RATES)`.
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            yield from (given.id for given in node.value.args if isinstance(given, ast.Name))
 
 
 def _globals_set(statement: ast.stmt) -> set[str]:

@@ -3,16 +3,17 @@
 import contextlib
 import functools
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from datetime import date
+from typing import TypeVar
 
 import luigi
 from luigi.task import flatten
 
 from etl.core import duck, events, memory, observation, run
 from etl.core.code import code_of
-from etl.core.errors import CheckFailed, EtlError
+from etl.core.errors import EtlError
 from etl.core.log import log
 from etl.core.observation import BuildScope, Observation, Recording
 from etl.core.receipt import Receipt
@@ -27,6 +28,8 @@ from etl.storage import disk, faults, retries
 from etl.storage.files import File
 from etl.storage.raw import Raw
 from etl.storage.target import OnDisk, Target, building
+
+T = TypeVar("T")
 
 _PROCESS_STARTERS = ("ProcessPoolExecutor", "Pool", "Process", "Parallel")
 
@@ -104,28 +107,35 @@ def computed(task: TaskDefinition) -> Iterator[Receipt]:
             this_run.options = options
 
 
-def _bring_up_to_date(task: TaskDefinition) -> tuple[events.Status, list[str]]:
+def with_last_good_editions(task: TaskDefinition, attempt: Callable[[], T]) -> T:
+    """Offline no better edition can come, so a task that fails on one gets the last good one."""
     walk = Walk.of_run()
     try:
-        return _build_if_needed(task, walk)
-    except CheckFailed as failure:
-        if not (run.is_offline() and _fall_back(task, walk, failure)):
+        return attempt()
+    except EtlError as failure:
+        is_final = isinstance(failure, memory.OutOfMemory) or not run.is_offline()
+        if is_final or not _fall_back(task, walk, failure):
             raise
     for needed in walk.judge(task).inputs:
         catch_up(needed)
-    return _build_if_needed(task, walk)
+    return attempt()
 
 
-def _fall_back(task: TaskDefinition, walk: Walk, failure: CheckFailed) -> bool:
+def _bring_up_to_date(task: TaskDefinition) -> tuple[events.Status, list[str]]:
+    return with_last_good_editions(task, lambda: _build_if_needed(task, Walk.of_run()))
+
+
+def _fall_back(task: TaskDefinition, walk: Walk, failure: EtlError) -> bool:
     """For the rest of an offline run, use the last editions that were loaded. False if it does."""
     editions = [raw for raw in lineage.raw_targets(task, walk) if isinstance(raw, Raw)]
     replaced = [raw for raw in editions if raw.use_last_loaded()]
     for raw in replaced:
         log.warning(
-            "%s fails on the newest edition of %s. This offline run uses the last good one, %s. %s",
+            "%s fails on the newest edition of %s, and uses the last good one, %s. %s",
             *(label(task), raw, raw.path.name, failure),
         )
-    walk.forget(*filter(lineage.is_source, lineage.feeders(task, walk)))
+    if replaced:
+        walk.forget(*filter(lineage.is_source, lineage.feeders(task, walk)))
     return bool(replaced)
 
 

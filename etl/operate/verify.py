@@ -1,5 +1,6 @@
 """Compares the receipts with the files and tables, and rebuilds what differs."""
 
+import contextlib
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -15,6 +16,7 @@ from etl.core.digests import file_digest
 from etl.core.errors import EtlError
 from etl.core.log import log
 from etl.core.receipt import Receipt
+from etl.engine import build
 from etl.engine.definition import TaskDefinition, label
 from etl.engine.walk import Walk
 from etl.operate import stored
@@ -152,6 +154,15 @@ def _table(table: Table, receipt: Receipt) -> Finding:
     return Finding(
         table, None if is_same else "Its values are not those that were loaded.", receipt
     )
+
+
+def catch_up(tasks: list[luigi.Task]) -> None:
+    """A task that reads a whole table may have run before all of that was repaired."""
+    for task in tasks:
+        # A failure has been reported already, and shows as not repaired.
+        with contextlib.suppress(EtlError):
+            if all(target.exists() for target in flatten(task.output())):
+                build.catch_up(task)
 
 
 def is_repaired(finding: Finding) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 from etl.core.digests import digest, file_digest
 from etl.core.errors import EtlError
 from etl.core.limits import within_limit
+from etl.engine.definition import SourceParameter
 from etl.engine.fetch import Fetch
 from etl.sources import urls
 from etl.sources.http import Http
@@ -19,6 +20,8 @@ class Download(Fetch):
     A URL is asked again after `max_age()`, and sends the file only if it has changed. An
     interrupted download resumes. A local file is copied whenever its content changes.
     """
+
+    source = SourceParameter()
 
     def address(self) -> str:
         """An http(s) URL or a path."""

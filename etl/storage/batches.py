@@ -45,6 +45,11 @@ class Batch:
     source_file: str | None = None
     replaces: tuple[int, ...] = ()
 
+    @property
+    def skip_mark(self) -> Path:
+        """An operator creates this file to get past a batch that cannot be loaded."""
+        return self.path.with_name(f"{self.number:08}.skip")
+
 
 class Batches(OnDisk, Tabular):
     """A folder of immutable batches, numbered from 1, each with the cursor that follows it.
@@ -88,6 +93,8 @@ class Batches(OnDisk, Tabular):
         source's `key` is by default that of a load. A complete batch with a key is a new start.
         A batch that is a `source_file` takes the place of the batches that it `replaces`.
         """
+        if not isinstance(cursor, dict):
+            raise EtlError('A cursor is a dict of JSON values, such as {"id": 7}.')
         if "format" in cursor:
             raise EtlError('A cursor cannot have the key "format", which holds its version.')
         parquet_pages.require_sound(self.draft)
@@ -168,7 +175,7 @@ class Batches(OnDisk, Tabular):
             return []
 
     def files(self) -> list[Path]:
-        return [batch.path for batch in current(self.after())]
+        return [batch.path for batch in current(self.after()) if not batch.skip_mark.exists()]
 
     def last(self) -> Batch | None:
         return self[number] if (number := self.count()) else None

@@ -71,7 +71,8 @@ class LoadTask(CheckedTask):
     def build(self) -> None:
         sources = self._sources()
         if all(isinstance(source, Batches) for source in sources):
-            self._apply_batches(sources)
+            with progress.offering_to_skip(lambda: (b for s in sources for b in s.after())):
+                self._apply_batches(sources)
         elif self._checks_rows():
             new = new_rows.of_files(sources, self.columns, self.spelling, self.scratch)
             self._apply(self._only_table(), new)

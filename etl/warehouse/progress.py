@@ -1,14 +1,18 @@
 """Which of its sources' batches a table holds already."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from luigi.task import flatten
 
 from etl.core import observation
+from etl.core.errors import CheckFailed, EtlError
+from etl.core.memory import OutOfMemory
 from etl.core.receipt import Receipt, Recipe
 from etl.engine.definition import label, reader
 from etl.engine.task import Task
+from etl.storage import disk
 from etl.storage.batches import Batch, Batches
 
 # For each source's key, the number and the chained digest of the last batch that was applied.
@@ -40,7 +44,24 @@ def pending(sources: Sequence[Batches], held: Reached) -> tuple[list[list[Batch]
     """Each source's batches after those `held`, and how far the table gets with them."""
     new = [source.after(held[source.key][0] if source.key in held else 0) for source in sources]
     lasts = {s.key: batches[-1] for s, batches in zip(sources, new, strict=True) if batches}
-    return new, held | {key: (last.number, last.digest) for key, last in lasts.items()}
+    wanted = [[batch for batch in batches if not batch.skip_mark.exists()] for batches in new]
+    return wanted, held | {key: (last.number, last.digest) for key, last in lasts.items()}
+
+
+@contextlib.contextmanager
+def offering_to_skip(batches: Callable[[], Iterable[Batch]]) -> Iterator[None]:
+    """A batch is never replaced, so one that cannot be read would hold back all later ones."""
+    try:
+        yield
+    except EtlError as error:
+        # A corrected version of a row, or of a folder's file, lifts the failure by itself.
+        named = [b for b in batches() if b.path.name in str(error) and not b.source_file]
+        if isinstance(error, CheckFailed | OutOfMemory) or len(named) != 1:
+            raise
+        raise EtlError(
+            f"{error} To leave this batch out for good, create the empty file "
+            f"{disk.shown(named[0].skip_mark)}."
+        ) from None
 
 
 def _input_names(task: Task, sources: Sequence[Batches]) -> set[str]:

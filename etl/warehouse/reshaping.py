@@ -1,5 +1,6 @@
 """Rebuilds a whole partitioned table when a change of code renames, drops or retypes columns."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -63,9 +64,9 @@ def rebuild(task: TaskDefinition, tables: Sequence[Table], clear: Clear) -> None
             log.info("rebuilding all of %s, whose columns have changed", " and ".join(names))
             loads: dict[str, list[Cleared]] = defaultdict(list)
             for each in tasks:
-                with build.computed(each) as receipt:
-                    for cleared in clear(each, receipt):
-                        loads[cleared.table.name].append(_moved(cleared, scratch))
+                attempt = functools.partial(_loads_of, each, clear, scratch)
+                for cleared in build.with_last_good_editions(each, attempt):
+                    loads[cleared.table.name].append(cleared)
         written = 0
         for name, cleared_loads in loads.items():
             if name in names:
@@ -77,6 +78,11 @@ def rebuild(task: TaskDefinition, tables: Sequence[Table], clear: Clear) -> None
             else:
                 written += commit(cleared_loads)
         task.record(rows_loaded=written)
+
+
+def _loads_of(task: TaskDefinition, clear: Clear, scratch: Path) -> list[Cleared]:
+    with build.computed(task) as receipt:
+        return [_moved(cleared, scratch) for cleared in clear(task, receipt)]
 
 
 def _builders(table: Table, asking: TaskDefinition, starts_over: bool) -> list[TaskDefinition]:

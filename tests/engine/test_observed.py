@@ -173,6 +173,8 @@ def test_a_setting_read_at_the_import_of_an_installed_package_counts(monkeypatch
         ("RATES['eur']", "RATES = {}\ndef put(rate): RATES['eur'] = rate\nput(111)"),
         ("RULES[0]()", "from registry import RULES, rule\n@rule\ndef vat(): return 111"),
         ("[Other()][0].factor", "class Other(etl.Task):\n    factor = 111"),
+        ("RATES[0]", "RATES = {}\ndef fill(rates): rates[0] = 111\nfill(RATES)"),
+        ("RULES[0]()", "from registry import RULES\nimport plugin"),
         ("rate()", "from money import rate"),
     ],
 )
@@ -181,7 +183,8 @@ def test_code_that_is_reached_indirectly_counts(shop, monkeypatch, tmp_path, val
     Path("common").mkdir()
     monkeypatch.syspath_prepend(tmp_path / "common")
     for number in ("111", "222"):
-        Path("common/money.py").write_text(f"def rate(): return {number}")
+        Path("common/money.py").write_text(rate := f"def rate(): return {number}")
+        Path("plugin.py").write_text(f"from registry import rule\n@rule\n{rate}")
         build(task := shop(*price(value, top.replace("111", number))).Price())
         assert task.output().read_text() == number
 

@@ -19,8 +19,6 @@ class ShopSettings(etl.PipelineSettings):
     least: int = 0
 
 class Get(etl.Download):
-    source = etl.SourceParameter()
-
     def address(self):
         return "orders.csv"
 
@@ -322,3 +320,23 @@ def test_a_merge_does_not_ignore_newest_by():
     Path("shop.py").write_text(HEADER + declared)
     orders(3)
     assert "has a newest_by, and merge()" in fails("run", "shop:Merge")
+
+
+def test_a_batch_that_cannot_be_read_can_be_left_out():
+    orders(2)
+    succeeds("run", "shop:LoadEvents")
+    Path("orders.csv").write_bytes(b"\x00\xff\x00")
+    mark = re.search(r"create the empty file (\S+)\.\n", fails("run", "shop:LoadEvents"))[1]
+    orders(2, 5)
+    fails("run", "shop:LoadEvents")
+    Path(mark).touch()
+    for options in ([], ["--force", "LoadEvents"]):
+        succeeds("run", "shop:LoadEvents", *options)
+        assert count() == 5
+
+
+def test_a_new_key_in_the_address_is_no_new_source():
+    for key in ("first", "second"):
+        orders(3)
+        env = {"ETL_SHOP__SERVICE": f"https://shop.example/events?api_key={key}"}
+        succeeds("run", "shop:LoadEvents", env=env)

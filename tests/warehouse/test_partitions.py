@@ -249,3 +249,34 @@ def test_a_table_that_a_script_loaded_is_repaired():
     Path("data/warehouse.duckdb").unlink()
     succeeds("verify", "--repair")
     assert sales()["amount"] == [1]
+
+
+def test_a_repair_leaves_a_reader_of_the_whole_table_up_to_date():
+    reader = """
+class Aggregate(etl.LoadTask):
+    def requires(self):
+        return Load(date(2026, 1, 1))
+
+    def output(self):
+        return self.table("aggregate")
+
+    def build(self):
+        self.replace(self.input().warehouse.query("SELECT count(*) AS n FROM sales"))
+"""
+    Path("shop.py").write_text(HEADER + SHOP + reader)
+    succeeds(*BACKFILL)
+    succeeds("run", "shop:Aggregate")
+    Path("data/warehouse.duckdb").unlink()
+    succeeds("verify", "--repair")
+    assert etl.Warehouse.of("shop").query("SELECT n FROM aggregate").to_pylist() == [{"n": 3}]
+
+
+def test_an_unreadable_edition_blocks_no_repair_and_no_change_of_columns():
+    succeeds(*BACKFILL)
+    Path("in/1.csv").write_text("")
+    fails(*LAST_DAY[:-1], "2026-01-01")
+    Path("data/warehouse.duckdb").unlink()
+    assert "uses the last good one" in succeeds("verify", "--repair")
+    query("SELECT amount AS total FROM source")
+    succeeds(*LAST_DAY)
+    assert sales() == {"total": [1, 2, 3]}
