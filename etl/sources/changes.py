@@ -17,7 +17,7 @@ from etl.sources.tables.columns import DELETED
 from etl.storage import disk
 from etl.storage.batches import Batch, Batches
 
-FORMAT = 1
+FORMAT = 2
 
 
 def parquet_rows(batch: Batch) -> str:
@@ -35,8 +35,9 @@ def row_hash(db: duck.Connection, rows: str) -> str:
 class Changes:
     """Compares rows just read with the `batches`. Make a new one after adding a batch.
 
-    No two rows of one read may have the same key. For batches that are not Parquet, `read` gives
-    a batch's rows with the columns that they had when they were compared.
+    No two rows of one read may have the same key, and the key's types may change only with a
+    complete batch. For batches that are not Parquet, `read` gives a batch's rows with the columns
+    that they had when they were compared.
     """
 
     def __init__(
@@ -56,14 +57,22 @@ class Changes:
         last = self._batches.last()
         return last is None or last.key != self._key
 
+    @property
+    def known_keys(self) -> str:
+        """The keys that the source had, as far as the batches know."""
+        pairs = zip(self._slots, self._key, strict=True)
+        named = ", ".join(f"{slot} AS {duck.name(name)}" for slot, name in pairs)
+        return f"SELECT {named} FROM ({self._ledger})"
+
     def count(self) -> int:
-        """How many rows the source had, as far as the batches know."""
         return self._count(self._ledger)
 
     def changed(self, rows: str) -> str:
         """Those of `rows` that are new, or differ from the last that was stored for their key."""
         same = " AND ".join(f"r.{s} IS NOT DISTINCT FROM l.{s}" for s in [*self._slots, "_hash"])
-        hashed = f"SELECT *, {self._key_as_text}, {row_hash(self._db, rows)} AS _hash FROM ({rows})"
+        hashed = (
+            f"SELECT *, {self._key_in_slots}, {row_hash(self._db, rows)} AS _hash FROM ({rows})"
+        )
         return f"""
             SELECT * EXCLUDE ({self._keys}, _hash) FROM ({hashed}) r
             ANTI JOIN ({self._ledger}) l ON {same}"""
@@ -71,32 +80,34 @@ class Changes:
     def unknown(self, rows: str) -> str:
         """Those of `rows` whose key the batches lack."""
         return f"""
-            SELECT * EXCLUDE ({self._keys}) FROM (SELECT *, {self._key_as_text} FROM ({rows}))
+            SELECT * EXCLUDE ({self._keys}) FROM (SELECT *, {self._key_in_slots} FROM ({rows}))
             ANTI JOIN ({self._ledger}) USING ({self._keys})"""
 
-    def deleted(self, present: str) -> str:
-        """A row with its key and `_deleted` for each known key that is not among `present`."""
-        relation = self._db.sql(f"SELECT {', '.join(map(duck.name, self._key))} FROM ({present})")
-        typed = (
-            f"{slot}::{kind} AS {duck.name(name)}"
-            for slot, name, kind in zip(self._slots, self._key, relation.types, strict=True)
-        )
-        return f"""
-            SELECT {", ".join(typed)}, true AS {DELETED} FROM ({self._ledger})
-            ANTI JOIN (SELECT {self._key_as_text} FROM ({present})) USING ({self._keys})
-            WHERE {" AND ".join(f"{slot} IS NOT NULL" for slot in self._slots)}"""
+    def deleted(self, present: str, among: str = "true") -> str:
+        """A row with its key and `_deleted` for each known key that `present` lacks.
 
-    def store(self, rows: str, cursor: dict[str, Any], present: str | None = None) -> Batch | None:
+        If that has only some of the source's keys, `among` is the condition that picked them.
+        """
+        names = list(map(duck.name, self._key))
+        return f"""
+            SELECT *, true AS {DELETED} FROM (FROM ({self.known_keys}) WHERE {among})
+            ANTI JOIN ({present}) USING ({", ".join(names)})
+            WHERE {" AND ".join(f"{name} IS NOT NULL" for name in names)}"""
+
+    def store(
+        self, rows: str, cursor: dict[str, Any], present: str | None = None, among: str = "true"
+    ) -> Batch | None:
         """Add a Parquet batch of the changed `rows` and the deletions, if there are any.
 
         `present` has every key that the source holds: `rows` itself after a complete read, or None
-        if they are not known. The first read must be complete, and is stored whole.
+        if they are not known. See `deleted()` for `among`. The first read must be complete, and
+        is stored whole.
         """
         is_first = self.is_first
         if not is_first:
             rows = self.changed(rows)
             if present:
-                rows = f"({rows}) UNION ALL BY NAME ({self.deleted(present)})"
+                rows = f"({rows}) UNION ALL BY NAME ({self.deleted(present, among)})"
         draft = duck.literal(str(self._batches.draft))
         options = "FORMAT parquet, ROW_GROUP_SIZE 30000, USE_TMP_FILE false"
         [(count,)] = self._db.execute(f"COPY ({rows}) TO {draft} ({options})").fetchall()
@@ -111,7 +122,7 @@ class Changes:
     def _ledger(self) -> str:
         last = self._batches.last()
         if last is None or self.is_first:
-            blank = "".join(f"NULL::TEXT AS {slot}, " for slot in self._slots)
+            blank = "".join(f"NULL AS {slot}, " for slot in self._slots)
             return f"SELECT {blank}0::UBIGINT AS _hash WHERE false"
         path = self._path(last)
         if not self._is_readable(path):
@@ -163,7 +174,7 @@ class Changes:
         rows = self._read(batch)
         is_gone = f"{DELETED} IS TRUE" if DELETED in self._db.sql(rows).columns else "false"
         return f"""
-            SELECT {self._key_as_text}, {row_hash(self._db, rows)} AS _hash, {is_gone} AS _is_gone,
+            SELECT {self._key_in_slots}, {row_hash(self._db, rows)} AS _hash, {is_gone} AS _is_gone,
                    {batch.number} AS _batch
             FROM ({rows})"""
 
@@ -178,10 +189,9 @@ class Changes:
             older.unlink()
 
     @property
-    def _key_as_text(self) -> str:
-        """So that a key is still found when its type has widened."""
+    def _key_in_slots(self) -> str:
         pairs = zip(self._key, self._slots, strict=True)
-        return ", ".join(f"{duck.name(name)}::TEXT AS {slot}" for name, slot in pairs)
+        return ", ".join(f"{duck.name(name)} AS {slot}" for name, slot in pairs)
 
     def _count(self, rows: str) -> int:
         return int(self._db.execute(f"SELECT count(*) FROM ({rows})").fetchall()[0][0])

@@ -42,6 +42,8 @@ class NewRows:
     combine_versions: Callable[[Rows], Rows | None] = lambda versions: None
     # Sees the good versions, the rows to load and their columns, in place of the check of batches.
     screen: Callable[[Checker, str, str, Schema], None] | None = None
+    # Whether they are one Parquet file with nothing to cast, which is as quick to read as a copy.
+    are_stored: bool = False
 
 
 @dataclass(frozen=True)
@@ -208,8 +210,11 @@ class _Load:
         checker = self._checker
         checker.set_aside_faults()
         rows = self._all(lambda table: self._without_deletions(table).good, self._schema)
-        good = checker.numbered(
-            f"SELECT {versions.listed(self._schema)}, _file, _row FROM ({rows})"
+        good = f"SELECT {versions.listed(self._schema)}, _file, _row FROM ({rows})"
+        good = (
+            f"SELECT *, _row AS _n FROM ({good})"
+            if self._new.are_stored
+            else checker.numbered(good)
         )
         checks = [c for c in checker.checks if c.action == "quarantine" and not c.is_key]
         count, failed = checker.audit(good, checks)
@@ -226,8 +231,14 @@ class _Load:
         def marked(table: tables.Table) -> str:
             return f"SELECT *, {self._is_deletion(table)} AS _is_deletion FROM ({table.sql})"
 
+        # A complete batch can only end versions that came before it.
+        complete = [
+            arrival
+            for arrival, file in enumerate(files, 1)
+            if file in self._new.complete and (self._follows or arrival > 1)
+        ]
         mentions = None
-        if self._new.complete or any(DELETED in table.columns for table in self._new.tables):
+        if complete or any(DELETED in table.columns for table in self._new.tables):
             rows = (
                 f"SELECT {keys}, _file, _row, _is_deletion FROM ({self._all(marked, self._schema)})"
             )
@@ -239,11 +250,14 @@ class _Load:
             wanted = [good, f"FROM ({mentions}) WHERE _is_deletion"] if mentions else [good]
             held = self._matching(" UNION ALL ".join(f"SELECT {keys} FROM ({w})" for w in wanted))
         held = held and self._in_schema(held)
-        complete = [arrival for arrival, file in enumerate(files, 1) if file in self._new.complete]
         live = versions.not_deleted(good, held, mentions, complete, self._key, self._newest_by)
         every_version = Rows(versions.with_values(live, good, held, self._key))
         if combined := self._new.combine_versions(every_version):
             return self._stored(combined.sql), held
+        if not (
+            held or mentions or self._db.execute(versions.repeated(good, self._key)).fetchall()
+        ):
+            return good, None
         winners = self._stored(versions.winners(live, self._key))
         rows = f"FROM ({good}) SEMI JOIN (FROM ({winners}) WHERE _arrival > 0) USING (_n)"
         lost = f"FROM ({held}) ANTI JOIN (FROM ({winners}) WHERE _arrival = 0) USING ({keys})"

@@ -224,6 +224,7 @@ class LoadTask(CheckedTask):
                 complete = [batch for batch in batches if batch.complete]
         # With no new batch, the table has the columns already.
         typed = self._own_rows(batches) if batches or not self._follows else None
+        are_stored = False
         if typed is None and (records.are_records(batches) or "json_fields" in earlier):
             known = earlier.get("json_fields")
             flat = json_records.of_batches(batches, known, self.children, self.scratch)
@@ -234,11 +235,14 @@ class LoadTask(CheckedTask):
             typed = new_rows.of_batches(
                 batches, self.columns, self.spelling, self.scratch, are_the_first=is_empty
             )
+            are_stored = not self.columns and [b.path.suffix for b in batches] == [".parquet"]
         files, whole = (
             [tables.label(batch.path) for batch in some] for some in (batches, complete)
         )
         combine = functools.partial(self.combine_versions, batches=batches)
-        new = NewRows(typed, files, whole, are_batches=True, combine_versions=combine)
+        new = NewRows(
+            typed, files, whole, are_batches=True, combine_versions=combine, are_stored=are_stored
+        )
         change = self._apply(table, new, self._follows)
         if change and change.key and "json_fields" in self.facts:
             self._apply_children(batches, change)

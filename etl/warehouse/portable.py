@@ -44,11 +44,12 @@ class Portable(Rows):
 
     def require_key(self, engine: duck.Connection, key: Sequence[str]) -> None:
         names = [duck.name(column) for column in key]
+        has_text = "VARCHAR" in self.only(key).schema.values()
         fault = engine.execute(
             f"""
             SELECT CASE
                 WHEN {" OR ".join(f"{name} IS NULL" for name in names)} THEN 'is NULL'
-                WHEN strlen(concat({", ".join(names)})) > {MAX_KEY_BYTES}
+                WHEN {has_text} AND strlen(concat({", ".join(names)})) > {MAX_KEY_BYTES}
                     THEN 'is longer than {MAX_KEY_BYTES} bytes'
                 WHEN count(*) > 1 THEN 'repeats'
             END AS _etl_fault, left(concat_ws(', ', {", ".join(names)}), 80)

@@ -11,6 +11,8 @@ def listed(columns: Iterable[str]) -> str:
 
 def with_arrival(rows: str, files: Sequence[str]) -> str:
     """The rows with `_arrival`: the position of their file among `files`, from 1."""
+    if len(files) == 1:
+        return f"SELECT *, 1::BIGINT AS _arrival FROM ({rows})"
     names = f"unnest({duck.literal(list(files))}::VARCHAR[]) WITH ORDINALITY f(_file, _arrival)"
     return f"SELECT r.*, f._arrival FROM ({rows}) r JOIN {names} USING (_file)"
 
@@ -59,6 +61,11 @@ def with_values(candidates: str, new: str, held: str | None, key: Sequence[str])
             SELECT *, 0 AS _arrival, 0 AS _row FROM ({held})
             SEMI JOIN (FROM ({candidates}) WHERE _arrival = 0) USING ({listed(key)})"""
     return rows
+
+
+def repeated(rows: str, key: Sequence[str]) -> str:
+    """One row if any key has several versions. That is far quicker than picking the newest."""
+    return f"SELECT 1 FROM ({rows}) GROUP BY {listed(key)} HAVING count(*) > 1 LIMIT 1"
 
 
 def winners(candidates: str, key: Sequence[str]) -> str:

@@ -16,6 +16,9 @@ from etl.sources.databases.text import Exported
 from etl.sources.tables.columns import snake_names
 from etl.storage.batches import Batch, Batches
 
+# A prime, so that keys with a regular step still spread over all remainders.
+_REMAINDERS = 4093
+
 
 @dataclass(frozen=True)
 class Read:
@@ -26,8 +29,9 @@ class Read:
     # The columns that are text in spite of their type, since some value does not fit that.
     as_text: set[str]
     is_complete: bool
-    # A SELECT with all the keys that the source has. None if none has been deleted.
+    # A SELECT with all of the source's keys that are `among` these. None if none was deleted.
     present: str | None = None
+    among: str = "true"
 
     @property
     def sql(self) -> str:
@@ -85,12 +89,12 @@ class Sync:
         layout: dict[str, Any] = {"columns": self._types, "as_text": sorted(read.as_text)}
         if not self._key:
             total = f"SELECT sum({row_hash(self._db, read.sql)})::TEXT FROM ({read.sql})"
-            [(layout["checksum"],)] = self._db.execute(total).fetchall()
+            [(layout["checksum"],)] = self._rows(total)
         if any(self._last.get(part) != value for part, value in layout.items()):
             shutil.move(read.path, self._batches.draft)
             return self._batches.add(cursor | layout, complete=True, key=self._key)
         if self._key and (read.count or read.present):
-            return self._changes.store(read.sql, cursor | layout, read.present)
+            return self._changes.store(read.sql, cursor | layout, read.present, read.among)
         return None
 
     def _read_changed(self, condition: str, as_text: set[str]) -> Read | None:
@@ -99,17 +103,42 @@ class Sync:
         read = self._typed(exported, as_text, is_complete=False)
         if read.as_text != as_text:
             return None
-        new = self._count_unknown(read)
+        names = ", ".join(map(duck.name, self._key))
+        new = self._changes.unknown(f"SELECT {names} FROM ({read.sql})")
+        self._db.execute(f"CREATE TEMP TABLE new_keys AS {new}")
+        expected = f"{self._changes.known_keys} UNION ALL FROM new_keys"
         # With all new rows in hand, the numbers agree only if none was deleted.
-        if self._snapshot.count() == self._changes.count() + new:
+        if [(self._snapshot.count(),)] == self._rows(f"SELECT count(*) FROM ({expected})"):
             return read
-        keys = self._typed(self._export(self._key, "true"), as_text, is_complete=False)
-        has_missed_rows = keys.as_text != as_text or self._count_unknown(keys) > new
-        return None if has_missed_rows else replace(read, present=keys.sql)
+        in_source, among = self._where_keys_differ(expected, as_text)
+        keys = self._typed(self._export(self._key, in_source), as_text, is_complete=False)
+        missed = f"FROM ({keys.sql}) ANTI JOIN ({expected}) USING ({names}) LIMIT 1"
+        if keys.as_text != as_text or self._rows(missed):
+            return None
+        return replace(read, present=keys.sql, among=among)
 
-    def _count_unknown(self, read: Read) -> int:
-        unknown = f"SELECT count(*) FROM ({self._changes.unknown(read.sql)})"
-        return int(self._db.execute(unknown).fetchall()[0][0]) if read.count else 0
+    def _where_keys_differ(self, expected: str, as_text: set[str]) -> tuple[str, str]:
+        """A condition that the deleted keys meet, and few others, for the source and for DuckDB.
+
+        Whole numbers are counted by their remainder, which all databases work out alike.
+        """
+        name, column = self._key[0], self._columns[self._key[0]]
+        if column.type not in ("INTEGER", "BIGINT") or name in as_text:
+            return "true", "true"
+        theirs = f"q.{self._snapshot.quoted(column.name)} % {_REMAINDERS}"
+        ours = f"{duck.name(name)} % {_REMAINDERS}"
+        found = self._snapshot.run(
+            f"SELECT {theirs}, count(*) FROM {self._snapshot.relation} GROUP BY 1"
+        )
+        held = self._rows(f"SELECT {ours}, count(*) FROM ({expected}) GROUP BY 1")
+        differing = {remainder for remainder, _ in set(found) ^ set(held)}
+        if not differing or None in differing:
+            return "true", "true"
+        listed = ", ".join(str(int(remainder)) for remainder in differing)
+        return f"{theirs} IN ({listed})", f"{ours} IN ({listed})"
+
+    def _rows(self, sql: str) -> list[Any]:
+        return self._db.execute(sql).fetchall()
 
     def _export(self, names: Sequence[str], condition: str) -> Exported:
         path = self._scratch / f"{uuid.uuid4().hex}.txt"
@@ -130,9 +159,9 @@ class Sync:
         """Of rows that share a key, all but one would be lost."""
         names = list(map(duck.name, self._key))
         is_null = " OR ".join(f"{name} IS NULL" for name in names)
-        for has_null, value in self._db.execute(f"""
+        for has_null, value in self._rows(f"""
             SELECT {is_null}, left(concat_ws(', ', {", ".join(names)}), 80) FROM ({rows})
-            GROUP BY {", ".join(names)} HAVING count(*) > 1 OR {is_null} LIMIT 1""").fetchall():
+            GROUP BY {", ".join(names)} HAVING count(*) > 1 OR {is_null} LIMIT 1"""):
             fault = "is NULL in a row" if has_null else f"repeats, at ({one_line(value)})"
             raise EtlError(
                 f"The key ({', '.join(self._key)}) of {self._snapshot.selection} {fault}. Nothing "

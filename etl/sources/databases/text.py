@@ -25,6 +25,9 @@ _FITS = {
 }
 _MISFIT = "a value does not fit its type"
 _BLOCK = 1 << 20
+# Threads overshoot it a little. Groups just above DuckDB's own 122,880 rows take twice as long to
+# load into it, since it writes them all again to be rid of the remainders.
+_MOST_IN_A_GROUP = 118_000
 
 
 class Exported:
@@ -62,7 +65,7 @@ class Exported:
             elif name in as_text or column.type == "VARCHAR":
                 value = _unescaped(value)
             picks.append(f"{value} AS {duck.name(name)}")
-        groups = row_group(self.path.stat().st_size, self.count)
+        groups = row_group(self.path.stat().st_size, self.count, _MOST_IN_A_GROUP)
         db.execute(f"""
             COPY (SELECT {", ".join(picks)} FROM ({self._parsed(as_text)}))
             TO {duck.literal(str(to))} (FORMAT parquet, USE_TMP_FILE false, {groups})""")

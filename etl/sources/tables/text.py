@@ -80,9 +80,9 @@ def _opened(path: Path, file: str, encoding: str | None) -> Iterator[io.TextIOWr
             raise EtlError(f"{file} is a damaged or incomplete gzip file: {error}") from None
 
 
-def row_group(size: int, rows: int) -> str:
+def row_group(size: int, rows: int, most: int = 122_880) -> str:
     """The option that keeps a Parquet writer's memory bounded, however long the rows are."""
-    return f"ROW_GROUP_SIZE {min(max((24 << 20) * max(rows, 1) // max(size, 1), 2048), 122_880)}"
+    return f"ROW_GROUP_SIZE {min(max((24 << 20) * max(rows, 1) // max(size, 1), 2048), most)}"
 
 
 def too_long(file: str, advice: str = "A quote that is never closed looks like one.") -> EtlError:

@@ -43,6 +43,28 @@ def test_only_changes_are_stored(source):
 
 
 @on("postgres")
+def test_deletions_are_found_in_a_key_of_text_and_number(source):
+    source.execute(
+        "CREATE TABLE things (word text, id int, PRIMARY KEY (word, id))",
+        "INSERT INTO things VALUES ('a', 1), ('b', 1), ('c', 2)",
+    )
+    source.sync()
+    source.execute("DELETE FROM things WHERE word = 'a'")
+    assert (source.sync(), source.fetched) == ([("b", 1), ("c", 2)], 0)
+
+
+def test_deletions_are_found_among_keys_with_one_remainder(source):
+    keys = [-4094, -1, 1, 2, 4094, 8187]
+    rows = ", ".join(f"({key}, {10 * (key == 2)})" for key in keys)
+    source.execute("CREATE TABLE things (id int PRIMARY KEY, n int)")
+    source.execute(f"INSERT INTO things VALUES {rows}")
+    source.declare('cursor = "n"', "overlap = 0")
+    source.sync()
+    source.execute("DELETE FROM things WHERE id IN (-1, 4094)")
+    assert (source.sync(), source.fetched) == (source.execute(ALL), 1)
+
+
+@on("postgres")
 def test_xmin_finds_a_late_commit_under_a_savepoint(source):
     source.execute(*THINGS)
     with contextlib.closing(source.connect()) as slow:
