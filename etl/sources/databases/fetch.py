@@ -5,7 +5,7 @@ import importlib
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from etl.core import duck, run
 from etl.core.digests import digest
@@ -70,7 +70,8 @@ class DatabaseFetch(Source):
         with duck.connect(self.scratch, shared=True) as db, self._snapshot() as snapshot:
             key = self._source_key(snapshot)
             cursor = self._cursor(snapshot, key)
-            progress = {"request": digest(self.request()), "position": snapshot.position()}
+            progress: dict[str, Any] = {"request": digest(self.request())}
+            progress["position"] = snapshot.position()
             sync = Sync(db, snapshot, self.output(), key, self.scratch)
             read = sync.read(self._condition(snapshot, cursor, before), retype=self.is_forced)
             if cursor:
@@ -114,9 +115,8 @@ class DatabaseFetch(Source):
         return importlib.import_module(f"etl.sources.databases.{_MODULES[scheme]}")
 
     def _snapshot(self) -> contextlib.AbstractContextManager[Snapshot]:
-        opened: contextlib.AbstractContextManager[Snapshot]
         opened = self._module().snapshot(self.address(), self._selection())
-        return opened
+        return cast("contextlib.AbstractContextManager[Snapshot]", opened)
 
     def _selection(self) -> Selection:
         if bool(self.source_table) == bool(self.source_query):
