@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from etl.logs.folders import BLOCK, Local, OpenFile
 from etl.logs.streams import PROBE
+from etl.sources.folders import BLOCK, Local, OpenFile
 
 # Logs shrink 10 to 300 times. An archive far past that would only fill the disk.
 MAX_EXPANSION = 1000
@@ -31,7 +31,7 @@ class Content:
 
     @property
     def size(self) -> int:
-        return self.file.stamp.size - self.hole
+        return self.file.status.size - self.hole
 
     def blocks(self, start: int, end: int) -> Iterator[bytes]:
         return self.file.blocks(self.hole + start, self.hole + end)
@@ -53,7 +53,7 @@ class Content:
 
 def past_hole(file: OpenFile, likely_ends: Iterable[int]) -> Content:
     """A writer that keeps its offset leaves as many NULs as the log was long: a likely end."""
-    size, hole = file.stamp.size, 0
+    size, hole = file.status.size, 0
     if file.read(0, 1) == b"\0":
         for end in sorted({end for end in likely_ends if PROBE <= end <= size}, reverse=True):
             if not file.read(end - PROBE, end).strip(b"\0"):
@@ -76,9 +76,11 @@ def in_utf8(file: OpenFile, scratch: Path) -> Iterator[OpenFile]:
         return
     decoder, text = codecs.getincrementaldecoder("utf-16")("replace"), scratch / "utf8"
     with text.open("wb") as copy:
-        copy.writelines(decoder.decode(block).encode() for block in file.blocks(0, file.stamp.size))
+        copy.writelines(
+            decoder.decode(block).encode() for block in file.blocks(0, file.status.size)
+        )
     with Local().open(str(text)) as plain:
-        yield OpenFile(file.stamp._replace(size=plain.stamp.size), plain.blocks)
+        yield OpenFile(file.status._replace(size=plain.status.size), plain.blocks)
 
 
 @contextlib.contextmanager
@@ -122,9 +124,9 @@ def unpacked(archive: OpenFile, name: str, scratch: Path) -> Iterator[tuple[Open
     """Download an archive. Yields what can be read of it, and any fault that it has."""
     copy, text = scratch / "archive", scratch / "unpacked"
     with copy.open("wb") as file:
-        file.writelines(archive.blocks(0, archive.stamp.size))
+        file.writelines(archive.blocks(0, archive.status.size))
     size, fault = 0, ""
-    limit = max(_ALWAYS_UNPACKED, MAX_EXPANSION * archive.stamp.size)
+    limit = max(_ALWAYS_UNPACKED, MAX_EXPANSION * archive.status.size)
     try:
         with text.open("wb") as file, _OPENERS[Path(name).suffix.lower()](copy) as reader:
             while size <= limit and (block := reader.read1(BLOCK)):
@@ -140,6 +142,6 @@ def unpacked(archive: OpenFile, name: str, scratch: Path) -> Iterator[tuple[Open
         if getattr(error, "errno", None):
             raise
         # Unlike the start of a cut-off archive, nothing in a corrupt one can be trusted.
-        size, fault = 0, CUT_OFF if archive.stamp.size < _HEADER_BYTES else "is damaged"
+        size, fault = 0, CUT_OFF if archive.status.size < _HEADER_BYTES else "is damaged"
     with Local().open(str(text)) as plain:
-        yield OpenFile(archive.stamp._replace(size=size), plain.blocks), fault
+        yield OpenFile(archive.status._replace(size=size), plain.blocks), fault

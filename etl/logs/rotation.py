@@ -15,8 +15,9 @@ from pathlib import Path
 import etl
 from etl.logs import content, names, streams, trimming
 from etl.logs.content import Content
-from etl.logs.folders import OpenFile, Stamp
+from etl.logs.folders import Stamp
 from etl.logs.streams import FORMAT, PROBE, Stream, mark
+from etl.sources.folders import OpenFile
 
 # A kill costs at most one batch's download.
 BATCH_BYTES = 64 << 20
@@ -115,8 +116,9 @@ class Follower:
             now = time.time()
             try:
                 with open_file(name) as file:
-                    since = before.since if before and before.stamp == file.stamp else now
-                    look = Seen(file.stamp, since, settled=now - since > _TICK_SECONDS)
+                    stamp = Stamp.of(file.status)
+                    since = before.since if before and before.stamp == stamp else now
+                    look = Seen(stamp, since, settled=now - since > _TICK_SECONDS)
                     read = self._read_archive if names.COMPRESSED.search(name) else self._read
                     self.seen[name] = read(name, file, look)
                     return
@@ -151,7 +153,7 @@ class Follower:
             stream = Stream(number, self._place, self._log, name, origin=origin, encoding=encoding)
         look = replace(look, cut=text.size - look.size)
         if name == self._log:
-            stream = replace(stream, inode=file.stamp.inode)
+            stream = replace(stream, inode=file.status.inode)
         while stream.length < text.size and (longer := self._extend(stream, text)):
             stream = longer
             self._progress(stream.length, text.size, name)
@@ -193,7 +195,7 @@ class Follower:
 
         Otherwise two files that agree are an original and its copy, as in mid-copytruncate.
         """
-        stamp = live.file.stamp
+        stamp = live.file.status
         return any(
             (live.size < other.size and stamp.modified >= other.stamp.modified)
             or (live.size == other.size and stamp.modified > other.stamp.modified)
@@ -229,7 +231,7 @@ class Follower:
             tail=mark(last),
             batch=self._batches.count() + 1,
             previous=stream.batch,
-            modified=text.file.stamp.modified,
+            modified=text.file.status.modified,
         )
         self._batches.add(asdict(longer))
         self.streams[stream.number] = longer
@@ -280,5 +282,5 @@ def streams_of(log: etl.Batches) -> list[Stream]:
 
 def _signature(archive: OpenFile) -> str:
     # An archive ends in a checksum of all that it holds.
-    size = archive.stamp.size
+    size = archive.status.size
     return f"{size} {mark(archive.read(0, 32) + archive.read(size - 128, size))}"

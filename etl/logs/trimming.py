@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import etl
 from etl.logs import streams
 from etl.logs.content import Content
-from etl.logs.folders import OpenFile
 from etl.logs.streams import PROBE, Stream, mark
+from etl.sources.folders import OpenFile
 
 _MOST_PLACES = 20
 _LINE_WITH_TIME = re.compile(rb"^.*?(?:\d\d:\d\d|\d{6}).*", re.MULTILINE)
@@ -45,7 +45,7 @@ def restored(batches: etl.Batches, stream: Stream, cut: int, text: Content) -> C
         if end > cut:
             yield from text.blocks(max(start - cut, 0), end - cut)
 
-    return Content(OpenFile(text.file.stamp._replace(size=cut + text.size), blocks), 0)
+    return Content(OpenFile(text.file.status._replace(size=cut + text.size), blocks), 0)
 
 
 def find_cut(batches: etl.Batches, stream: Stream, text: Content, least_lines: int = 1) -> int:

@@ -11,7 +11,7 @@ import pytest
 
 from etl import EtlError
 from etl.logs import content, names, rotation
-from etl.logs.folders import Local
+from etl.sources.folders import Local
 from tests.logs.support import TRACE, append, compress, line, lines, load, rows
 
 BANNER = line("Starting " + "*" * 9000, "INFO") + line("No cache")

@@ -1,6 +1,6 @@
 """One interface to local, SFTP and S3 folders."""
 
-from etl.sources.folders.base import Folder, OpenFile, Status
+from etl.sources.folders.base import BLOCK, Folder, OpenFile, Status
 from etl.sources.folders.local import Local
 from etl.sources.folders.matching import Matches, matching
 from etl.sources.folders.opening import Login, identity, opened, unescaped
@@ -8,6 +8,7 @@ from etl.sources.folders.s3 import S3Options
 from etl.sources.sftp import SshOptions
 
 __all__ = [
+    "BLOCK",
     "Folder",
     "Local",
     "Login",

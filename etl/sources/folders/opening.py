@@ -38,7 +38,7 @@ def opened(address: str | os.PathLike[str], login: Login = None) -> Iterator[Fol
         with observation.untracked():
             bucket = S3(address, _s3_options(login))
         yield bucket
-    elif address.startswith("sftp://"):
+    elif address.lower().startswith("sftp://"):
         server = sftp.Address.parse(address)
         remember_secret(server.password or "")
         options = login if isinstance(login, SshOptions) else SshSettings.load()
@@ -55,7 +55,7 @@ def identity(address: str | os.PathLike[str], login: Login = None) -> str:
         with observation.untracked():
             endpoint = urls.without_secrets(endpoint_of(_s3_options(login)) or "")
         return f"{endpoint.rstrip('/')} {address.rstrip('/')}".lstrip()
-    if address.startswith("sftp://"):
+    if address.lower().startswith("sftp://"):
         server = sftp.Address.parse(address)
         # On many servers, each user has a root of their own.
         user = f"{server.user}@" if server.user else ""
@@ -65,7 +65,7 @@ def identity(address: str | os.PathLike[str], login: Login = None) -> str:
 
 def unescaped(part: str, address: str) -> str:
     """A part of an address, as the folder spells it. An S3 key is written with no escapes."""
-    return unquote(part) if address.startswith(("sftp://", "file://")) else part
+    return unquote(part) if address.lower().startswith(("sftp://", "file://")) else part
 
 
 def _s3_options(login: Login) -> S3Options:
