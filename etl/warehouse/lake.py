@@ -6,12 +6,11 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from etl.core import duck
 from etl.core.errors import EtlError
-from etl.sources import sftp
-from etl.storage import disk
+from etl.sources import folders, sftp
+from etl.sources.folders.over_fsspec import Fsspec
 from etl.warehouse.portable import Portable
 from etl.warehouse.schema import Schema
 
@@ -23,23 +22,18 @@ _GROUP_ROWS = 200_000
 
 
 class Lake:
-    """One table's folder, through fsspec. A version is a folder in it that never changes."""
+    """One table's folder. A version is a folder in it that never changes."""
 
-    def __init__(self, files: Any, root: str) -> None:
-        self._files = files
-        self._root = root
+    def __init__(self, folder: folders.Folder) -> None:
+        self._folder = folder
 
     def prepare(self) -> None:
-        self._files.makedirs(f"{self._root}/{_RETIRED}", exist_ok=True)
+        self._folder.make_folder(self._folder.at(_RETIRED))
 
     def add(self, version: str, parquet: Path, receipt: str) -> None:
-        folder = f"{self._root}/{version}"
-        self._files.makedirs(folder, exist_ok=True)
-        self._files.put_file(str(parquet), f"{folder}/rows.parquet")
-        self._files.pipe_file(f"{folder}/{_RECEIPT}", receipt.encode())
-        if "file" in self._files.protocol:
-            for path in (*Path(folder).iterdir(), Path(folder), Path(self._root)):
-                disk.flush(path)
+        self._folder.make_folder(self._folder.at(version))
+        self._folder.put(parquet, self._folder.at(f"{version}/rows.parquet"))
+        self._write(f"{version}/{_RECEIPT}", receipt.encode())
 
     def receipt(self, version: str) -> bytes | None:
         return self._read(f"{version}/{_RECEIPT}")
@@ -50,13 +44,13 @@ class Lake:
 
     def void_receipt(self, version: str) -> None:
         if text := self.receipt(version):
-            self._files.pipe_file(f"{self._root}/{version}/{_VOID_RECEIPT}", text)
+            self._write(f"{version}/{_VOID_RECEIPT}", text)
             self._remove(f"{version}/{_RECEIPT}")
 
     def schedule_removal(self, version: str, partition: Mapping[str, object]) -> str:
         """Note that from now on a version may be out of use. Returns the note's name."""
         note = f"{_RETIRED}/{int(time.time())}.{version}"
-        self._files.pipe_file(f"{self._root}/{note}", json.dumps(partition, default=str).encode())
+        self._write(note, json.dumps(partition, default=str).encode())
         return note
 
     def cancel_removal(self, note: str) -> None:
@@ -67,30 +61,37 @@ class Lake:
     ) -> None:
         """Remove the versions noted that long ago, unless they are `current` after all."""
         notes: dict[str, list[int]] = {}
-        # Not ls(), which fails on an object store, where an empty folder does not exist.
-        for path in self._files.find(f"{self._root}/{_RETIRED}"):
-            if note := re.search(r"/(\d+)\.([\w-]+)$", path):
+        for name in self._names(_RETIRED):
+            if note := re.fullmatch(r"(\d+)\.([\w-]+)", name):
                 notes.setdefault(note[2], []).append(int(note[1]))
         for version, times in notes.items():
             if max(times) + seconds > time.time():
                 continue
-            # Another load may be removing them too.
-            with contextlib.suppress(FileNotFoundError):
-                about = self._files.cat_file(f"{self._root}/{_RETIRED}/{max(times)}.{version}")
-                # A note that a kill left empty was never followed by a switch.
-                if about and current(json.loads(about)) != version:
-                    self._remove(version)
-                for moment in times:
-                    self._remove(f"{_RETIRED}/{moment}.{version}")
+            # Another load may have removed it. One that a kill left empty led to no switch.
+            if (about := self._read(f"{_RETIRED}/{max(times)}.{version}")) is None:
+                continue
+            if about and current(json.loads(about)) != version:
+                self._remove(*(f"{version}/{name}" for name in self._names(version)), version)
+            self._remove(*(f"{_RETIRED}/{moment}.{version}" for moment in times))
+
+    def _names(self, within: str) -> list[str]:
+        # On an object store, an empty folder does not exist.
+        with contextlib.suppress(FileNotFoundError):
+            return list(self._folder.entries(self._folder.at(within)))
+        return []
 
     def _read(self, name: str) -> bytes | None:
         with contextlib.suppress(FileNotFoundError):
-            return bytes(self._files.cat_file(f"{self._root}/{name}"))
+            return self._folder.read(self._folder.at(name))
         return None
 
-    def _remove(self, name: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            self._files.rm(f"{self._root}/{name}", recursive=True)
+    def _write(self, name: str, content: bytes) -> None:
+        self._folder.write(self._folder.at(name), content)
+
+    def _remove(self, *names: str) -> None:
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                self._folder.remove(self._folder.at(name))
 
 
 def write_parquet(rows: Portable, schema: Schema, path: Path) -> int:
@@ -118,21 +119,15 @@ def write_parquet(rows: Portable, schema: Schema, path: Path) -> int:
 
 @contextlib.contextmanager
 def opened(url: str, ssh_folder: str | None) -> Iterator[Lake]:
-    import fsspec
-
     try:
         if is_sftp(url):
-            address = sftp.Address.parse(re.sub("^ssh", "sftp", url))
-            options = sftp.SshOptions(folder=Path(ssh_folder)) if ssh_folder else sftp.SshOptions()
-            with sftp.connect(address, options) as client:
-                home = "" if address.path.startswith("/") else f"{client.normalize('.')}/"
-                yield Lake(_over(client), home + address.path)
-            return
-        try:
-            files, root = fsspec.url_to_fs(url, use_listings_cache=False)
-        except (ImportError, ValueError) as error:
-            raise EtlError(f"The warehouse's upload folder cannot be used: {error}") from None
-        yield Lake(files, root)
+            options = sftp.SshOptions(folder=Path(ssh_folder)) if ssh_folder else None
+            with folders.opened(re.sub("^ssh", "sftp", url), options) as folder:
+                yield Lake(folder)
+        elif url.startswith("file://"):
+            yield Lake(folders.Local(url.removeprefix("file://")))
+        else:
+            yield Lake(_through_fsspec(url))
     except OSError as error:
         raise EtlError(
             f"Cannot use the upload folder {url}: {error.strerror or error}. "
@@ -144,15 +139,10 @@ def is_sftp(url: str) -> bool:
     return url.startswith(("sftp://", "ssh://"))
 
 
-def _over(client: Any) -> Any:
-    """fsspec's SFTP on a connection of ours. Its own would accept any host key."""
-    from fsspec.implementations.sftp import SFTPFileSystem
+def _through_fsspec(url: str) -> Fsspec:
+    import fsspec
 
-    class Verified(SFTPFileSystem):  # type: ignore[misc]
-        def _connect(self) -> None:
-            self.ftp = client
-
-        def put_file(self, local: str, remote: str) -> None:
-            client.put(local, remote)
-
-    return Verified("verified", skip_instance_cache=True)
+    try:
+        return Fsspec(*fsspec.url_to_fs(url, use_listings_cache=False))
+    except (ImportError, ValueError) as error:
+        raise EtlError(f"The warehouse's upload folder cannot be used: {error}") from None

@@ -12,6 +12,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 from etl import EtlError, Table, Warehouse
 from etl.core import run
 from etl.demo.server import Server
+from etl.sources.folders.over_fsspec import Fsspec
 from etl.taxi import LoadTrips, TaxiReport
 from etl.taxi.demo import Host, write_trips
 from etl.warehouse import hiveserver, lake
@@ -77,7 +78,7 @@ def test_an_object_store_has_no_empty_folder_to_list(tmp_path):
         def makedirs(self, path, exist_ok=False):
             pass
 
-    files = lake.Lake(Bucket(), str(tmp_path))
+    files = lake.Lake(Fsspec(Bucket(), str(tmp_path)))
     files.prepare()
     files.cancel_removal(files.schedule_removal("new", {}))
     files.remove_expired(0, lambda partition: "new")
@@ -85,6 +86,30 @@ def test_an_object_store_has_no_empty_folder_to_list(tmp_path):
     files.schedule_removal("old", {})
     files.remove_expired(0, lambda partition: "new")
     assert files.receipt("old") is None
+
+
+@pytest.mark.parametrize("scheme", ["file", "sftp", "ssh", "local", "memory"])
+def test_versions_are_added_voided_and_removed_at_each_kind_of_url(request, tmp_path, scheme):
+    folder, ssh_folder = tmp_path / "lake/db/things", None
+    url = f"{scheme}://{folder}"
+    if lake.is_sftp(url):
+        sshd = request.getfixturevalue("sshd")
+        url, ssh_folder = sshd.url(folder).replace("sftp", scheme, 1), str(sshd.client)
+    with lake.opened(url, ssh_folder) as files:
+        files.remove_expired(0, lambda partition: None)
+        files.prepare()
+        for version in ("old", "new"):
+            files.schedule_removal(version, {"p": 1})
+            files.add(version, Path(__file__), f"of {version}")
+        files.void_receipt("new")
+        files.remove_expired(3600, lambda partition: "new")
+        assert (files.receipt("old"), files.receipt("new")) == (b"of old", None)
+        files.remove_expired(0, lambda partition: "new" if partition == {"p": 1} else None)
+        assert (files.last_receipt("old"), files.last_receipt("new")) == (None, b"of new")
+    if scheme != "memory":
+        left = sorted(str(path.relative_to(folder)) for path in folder.rglob("*"))
+        assert left == ["_retired", "new", "new/_receipt.void.json", "new/rows.parquet"]
+        assert (folder / "new/rows.parquet").read_bytes() == Path(__file__).read_bytes()
 
 
 @hive

@@ -4,6 +4,7 @@ import abc
 import contextlib
 import posixpath
 import stat
+import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -104,6 +105,12 @@ class Folder(abc.ABC):
     def read(self, path: str) -> bytes:
         with self.open(path) as file:
             return file.read(0, file.status.size)
+
+    def write(self, path: str, content: bytes) -> None:
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(content)
+            file.flush()
+            self.put(Path(file.name), path)
 
     def __str__(self) -> str:
         separator = "/~/" if self.host and not self.path.startswith("/") else ""
