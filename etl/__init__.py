@@ -22,6 +22,7 @@ from etl.sources.http import Http
 from etl.storage import disk, faults
 from etl.storage.batches import Batch, Batches
 from etl.storage.files import File
+from etl.storage.outbox import Message, Outbox
 from etl.storage.raw import Raw
 from etl.storage.state import StateFile
 
@@ -63,7 +64,7 @@ __all__ = [  # noqa: RUF022
     "Many", "Options", "PipelineSettings", "Settings", "Url", "data_dir", "is_offline", "started",
     "untracked",
     # Telling people
-    "EtlError", "alerts", "log", "one_line", "printable",
+    "EtlError", "Message", "Outbox", "alerts", "log", "one_line", "printable",
     # For a source that needs more than a download
     "StateFile", "digest", "disk", "duck", "faults", "file_digest",
     "__version__",

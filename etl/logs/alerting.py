@@ -4,14 +4,13 @@ What was sent is kept as batches in the raw layer, where no rebuild of a table t
 """
 
 import itertools
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import date
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import etl
-from etl import alerts, duck
+from etl import Message, alerts, duck
 from etl.logs import grouping, regrouping, reports
 from etl.logs.regrouping import Group
 from etl.stage import write_csv
@@ -20,14 +19,6 @@ FORMAT = 2
 # Mail servers refuse large messages, and an alert that can never be delivered is no alert.
 MAX_ATTACHMENT_BYTES = 5_000_000
 _GROUPS_LISTED = 20
-# A destination is its position in `alerts.urls`, or this.
-_TERMINAL = 0
-
-
-class Message(NamedTuple):
-    title: str
-    body: str
-    attachments: list[Path]
 
 
 def sent_messages() -> etl.Batches:
@@ -60,71 +51,42 @@ def pass_over_old(
     known = {(day, fingerprint) for day, fingerprint, _ in told} | {*renamed.values()}
     old = regrouping.old_groups([g for g in groups if g[:2] not in known], judged, today, scratch)
     if old or moved:
-        sent.draft.write_text("The parsing has changed. Nothing was sent.\n", encoding="utf-8")
-        sent.add({"marks": [], "left_out": [], "groups": [], "old": old, "renamed": moved})
+        note = "The parsing has changed. Nothing was sent.\n"
+        etl.Outbox(sent).note(note, {"groups": [], "old": old, "renamed": moved})
 
 
 def send(
     reached: Mapping[Group, int], sent: etl.Batches, compose: Callable[[list[Group]], Message]
 ) -> None:
     """One message to each destination that has not heard of some of these groups."""
-    # A URL without its secrets still tells a destination that has moved in the list.
-    marks = [etl.digest(service.url(privacy=True))[:16] for service in alerts.destinations()]
-    destinations = list(range(1, len(marks) + 1)) or [_TERMINAL]
-    earlier = sent.after()
+    earlier = [message.cursor for message in sent.after()]
+    renamed = [record["renamed"] for record in earlier if "renamed" in record]
     # An old group becomes news with its next error.
-    old = {(*group,) for message in earlier for group in message.cursor.get("old", [])}
+    old = {(*group,) for record in earlier for group in record.get("old", [])}
     groups = sorted(group for group, count in reached.items() if (*group[:2], count) not in old)
-    waiting: dict[tuple[Group, ...], list[int]] = defaultdict(list)
-    for destination in destinations:
-        told = set(_told(destination, marks, earlier))
-        if news := tuple(g for g in groups if not {g[:2], (g.day, g.event_id)} & told):
-            waiting[news].append(destination)
-    faults = []
-    for news, recipients in waiting.items():
-        message, left_out = compose(list(news)), list(destinations)
-        for destination in recipients:
-            try:
-                _deliver(message, destination)
-                left_out.remove(destination)
-            except etl.EtlError as error:
-                faults.append(str(error))
-        if left_out != destinations:
-            sent.draft.write_text(f"{message.title}\n\n{message.body}\n", encoding="utf-8")
-            sent.add({"marks": marks, "left_out": left_out, "groups": news})
-    if faults:
+
+    def news_after(_: int, heard: Iterable[dict[str, Any]]) -> tuple[Group, ...]:
+        told = set(_names_of(heard, renamed))
+        return tuple(g for g in groups if not {g[:2], (g.day, g.event_id)} & told)
+
+    outbox = etl.Outbox(sent, None if alerts.AlertSettings.load().urls else _print)
+    if faults := outbox.send(news_after, lambda news: (compose(list(news)), {"groups": news})):
         raise etl.EtlError("\n".join([*faults, "The next run tries again."]))
 
 
-def _told(
-    destination: int, marks: list[str], messages: list[etl.Batch]
+def _names_of(
+    heard: Iterable[dict[str, Any]], renamed: list[dict[str, Any]]
 ) -> Iterator[tuple[str, str]]:
-    """A destination that is added later is not told what the others have heard already."""
-    renamed = [message.cursor["renamed"] for message in messages if "renamed" in message.cursor]
-    for message in messages:
-        record = message.cursor
-        then = record["marks"]
-        if destination == _TERMINAL or (
-            then and _position(destination, marks, then) not in record["left_out"]
-        ):
-            for day, fingerprint, event_id in record["groups"]:
-                yield from [(day, fingerprint), (day, event_id)]
-                yield from ((*names[event_id],) for names in renamed if event_id in names)
+    """Each way to name the groups of these messages."""
+    for record in heard:
+        for day, fingerprint, event_id in record["groups"]:
+            yield from [(day, fingerprint), (day, event_id)]
+            yield from ((*names[event_id],) for names in renamed if event_id in names)
 
 
-def _position(destination: int, now: list[str], then: list[str]) -> int:
-    """Where a destination stood in an earlier list. A corrected URL keeps its position."""
-    mark = now[destination - 1]
-    positions = [position for position, other in enumerate(then, 1) if other == mark]
-    return positions[0] if positions and destination not in positions else destination
-
-
-def _deliver(message: Message, destination: int) -> None:
-    if destination == _TERMINAL:
-        hint = "Set alerts.urls to have this sent by mail or chat."
-        print(etl.printable(f"\n{message.title}\n{message.body}\n{hint}\n"), flush=True)
-    else:
-        alerts.send(*message, only=destination)
+def _print(message: Message) -> None:
+    hint = "Set alerts.urls to have this sent by mail or chat."
+    print(etl.printable(f"\n{message.title}\n{message.body}\n{hint}\n"), flush=True)
 
 
 def compose(

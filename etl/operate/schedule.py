@@ -8,12 +8,11 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Self
 
-from etl.core import alerts
 from etl.core.errors import EtlError
 from etl.core.settings import data_dir
 from etl.engine import journal
@@ -21,6 +20,8 @@ from etl.operate.pipelines import Pipeline
 from etl.operate.runs import record_failure
 from etl.operate.status import Status, last_run, status_of
 from etl.storage import disk
+from etl.storage.batches import Batches
+from etl.storage.outbox import Message, Outbox, Subject
 from etl.storage.state import StateFile
 
 FORMAT = 1
@@ -40,7 +41,7 @@ class _State:
     retry_at: float | None = None
     retries_left: int = 0
     failures_in_a_row: int = 0
-    # What each destination was last told, by its position in `alerts.urls`. 0 is the log.
+    # What release 0.1.0 last told each destination, by its position in `alerts.urls`. 0 is the log.
     alerted: dict[str, str] = field(default_factory=dict)
 
     @staticmethod
@@ -114,27 +115,28 @@ def _alert_on_change(status: Status, pipeline: Pipeline, state: _State) -> bool:
         will_retry and state.failures_in_a_row <= pipeline.retries
     ):
         return True
+    sent = Batches(f"state/alerts/{disk.safe_name(status.pipeline)}", ".txt", FORMAT)
+    if status.health == "ok" and not (sent.count() or state.alerted):
+        return True
+
+    def news_after(position: int, heard: Iterator[Subject]) -> str | None:
+        last = next((s["health"] for s in heard), state.alerted.get(str(position), "ok"))
+        return None if last == status.health else status.health
+
     if status.health == "ok":
         title, body = f"{status.pipeline} has recovered", "Its last run succeeded."
     else:
         title, body = f"{status.pipeline} is {status.health}", status.reason
-    delivered = True
-    for position in range(len(alerts.AlertSettings.load().urls) + 1):
-        if state.alerted.get(str(position), "ok") == status.health:
-            continue
-        try:
-            if position:
-                more = f"`etl history {status.pipeline}` has the details."
-                alerts.send(f"etl: {title}", f"{body}\n\n{more}", only=position)
-            else:
-                log.warning("%s. %s", title, body)
-        except EtlError as error:
-            log.error("%s: the alert will be tried again. %s", status.pipeline, error)
-            delivered = False
-        else:
-            state.alerted[str(position)] = status.health
-            state.save(status.pipeline)
-    return delivered
+    more = f"`etl history {status.pipeline}` has the details."
+    message = Message(f"etl: {title}", f"{body}\n\n{more}")
+    outbox = Outbox(sent, lambda _: log.warning("%s. %s", title, body), spares_newcomers=False)
+    try:
+        faults = outbox.send(news_after, lambda health: (message, {"health": health}))
+    except EtlError as error:
+        faults = [str(error)]
+    for fault in faults:
+        log.error("%s: the alert will be tried again. %s", title, fault)
+    return not faults
 
 
 def limit_own_time(name: str, pipeline: Pipeline) -> None:

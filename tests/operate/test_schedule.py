@@ -4,6 +4,7 @@ import json
 import os
 from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import time_machine
@@ -59,6 +60,28 @@ def test_failure_retry_and_recovery_alert_once_each(shop, set_to, mailbox, monke
 
     with time_machine.travel(timedelta(days=370)):
         assert status_of("orders", configured()["orders"]).health == "overdue"
+
+
+def test_an_alert_is_not_repeated_after_an_upgrade_or_a_change_of_order(mailbox, monkeypatch):
+    first, second, third = (mailbox.url.replace("team@", f"{name}@") for name in "abc")
+    Path("data/state/schedule").mkdir(parents=True)
+    released = {"format": 1, "alerted": {"0": "failing", "1": "failing"}}
+    Path("data/state/schedule/orders.json").write_text(json.dumps(released))
+
+    def told(health, *urls):
+        monkeypatch.setenv("ETL_ALERTS__URLS", json.dumps(urls))
+        status = SimpleNamespace(pipeline="orders", health=health, reason="", running=False)
+        monkeypatch.setattr(schedule, "status_of", lambda *_: status)
+        mailbox.messages.clear()
+        assert schedule.tick("orders", Pipeline(task="orders:LoadOrders"))
+        return "".join(message["To"][0] for message in mailbox.messages)
+
+    assert told("failing", first, second) == "b"
+    assert told("failing", first, second) == ""
+    assert told("ok", first, second) == "ab"
+    assert told("overdue", second, first) == "ba"
+    assert told("overdue", first, second, third) == "c"
+    assert told("overdue", third, first) == ""
 
 
 def test_a_paused_pipeline_does_not_run(shop, set_to):

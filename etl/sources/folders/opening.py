@@ -41,7 +41,11 @@ def opened(address: str | os.PathLike[str], login: Login = None) -> Iterator[Fol
     elif address.lower().startswith("sftp://"):
         server = sftp.Address.parse(address)
         remember_secret(server.password or "")
-        options = login if isinstance(login, SshOptions) else SshSettings.load()
+        with observation.untracked():
+            # A copy, as the way to log in is no input of a task.
+            options = (
+                login if isinstance(login, SshOptions) else SshOptions(**dict(SshSettings.load()))
+            )
         with contextlib.ExitStack() as stack:
             yield Sftp(server, options, stack)
     else:
