@@ -11,8 +11,13 @@ from benchmarks.measure import Bench, Job, luigi
 from tests.support.databases import MariaDB, Postgres, Server
 
 ROWS, CHANGED, LARGE = 1_000_000, 1_000, 10_000_000
-DLT = ["dlt[duckdb,parquet,sql_database]==1.31.0", "connectorx", "psycopg2-binary", "pymysql"]
-DLT += ["pandas"]
+DLT = [
+    "dlt[duckdb,parquet,sqlalchemy]==1.31.0",
+    "connectorx",
+    "pandas",
+    "psycopg2-binary",
+    "pymysql",
+]
 
 PIPELINE = """
 import os

@@ -12,7 +12,8 @@ def listed(columns: Iterable[str]) -> str:
 def with_arrival(rows: str, files: Sequence[str]) -> str:
     """The rows with `_arrival`: the position of their file among `files`, from 1."""
     if len(files) == 1:
-        return f"SELECT *, 1::BIGINT AS _arrival FROM ({rows})"
+        only = duck.literal(files[0])
+        return f"SELECT *, 1::BIGINT AS _arrival FROM ({rows}) WHERE _file = {only}"
     names = f"unnest({duck.literal(list(files))}::VARCHAR[]) WITH ORDINALITY f(_file, _arrival)"
     return f"SELECT r.*, f._arrival FROM ({rows}) r JOIN {names} USING (_file)"
 
