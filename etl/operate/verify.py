@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import luigi
-from luigi.task import flatten
 
 from etl.core import run
 from etl.core.digests import file_digest
@@ -224,7 +223,7 @@ def _builder(finding: Finding) -> luigi.Task | None:
     try:
         task = finding.entry.task() if finding.entry else catalog.task_of(finding.builder or [])
         for needed in Walk.over(task).verdicts:
-            for table in flatten(needed.output()) if isinstance(needed, TaskDefinition) else ():
+            for table in needed._targets() if isinstance(needed, TaskDefinition) else ():
                 held = isinstance(table, Table) and table.receipt()
                 if held and held.recipe.task != label(needed):
                     raise EtlError(f"{table} now holds the rows of {held.recipe.task}.")

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 import luigi
-from luigi.task import flatten
 
 from etl.core import observation
 from etl.core.digests import digest
@@ -67,7 +66,7 @@ class Entry:
 
     def _built_by(self, builder: list[Any]) -> TaskDefinition:
         task = task_of(builder)
-        places = (getattr(target, "place", None) for target in flatten(task.output()))
+        places = (getattr(target, "place", None) for target in task._targets())
         if self.table.place not in places:
             raise EtlError(f"{task} no longer builds {self.table}.")
         return task

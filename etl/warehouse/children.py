@@ -53,8 +53,13 @@ class ChildLoad:
         with duck.connect(scratch, shared=True) as db:
             stored = Rows(winners).stored(db, scratch)
             types = dict(zip(key.values(), map(str, db.sql(stored.sql).types), strict=False))
-            losers = parents.losers and Rows(f"SELECT {renamed} FROM {parents.losers.subquery}")
-            losers = losers and losers.stored(db, scratch)
+            losers = None
+            if parents.losers:
+                # `combine_versions()` may give the table's own row back, which has no file.
+                losers = Rows(f"""
+                    SELECT {renamed} FROM {parents.losers.subquery} EXCEPT
+                    SELECT {renamed} FROM {parents.winners.subquery} WHERE _file IS NULL""")
+                losers = losers.stored(db, scratch)
         own_key = {**types, POSITION: "BIGINT"}
         flat = self._elements(batches)
         sql = f"FROM ({flat.sql}) JOIN {stored.subquery} USING (_file, {_PARENTS_ROW})"

@@ -253,12 +253,10 @@ class LoadTask(CheckedTask):
             table = self._child_table(child)
             follows = self._follows and table.receipt()
             own = follows and replace(follows, facts=follows.facts["children"][path])
-            change = ChildLoad(self, path, child, table, self.spelling, own).work_out(
-                batches, parents
-            )
-            self._queue(
-                "merge" if own else "replace", table, change.rows, change.key, change.removed
-            )
+            child_load = ChildLoad(self, path, child, table, self.spelling, own)
+            change = child_load.work_out(batches, parents)
+            mode: Mode = "merge" if follows else "replace"
+            self._queue(mode, table, change.rows, change.key, change.removed)
             load = self._loads[table.key]
             self._loads[table.key] = replace(load, removed=load.deletions, follows=follows)
             facts[path] = change.facts

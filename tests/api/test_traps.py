@@ -9,9 +9,11 @@ import time_machine
 
 from etl.demo.server import Response
 from tests.api.service import CURSOR, PAGINGS, stamp
+from tests.support.databases import KINDS
 from tests.support.running import attempt, build
 from tests.warehouse.loading import held
 
+SERVERS_IN_SOAK = [KINDS[0], *(pytest.param(kind, marks=pytest.mark.soak) for kind in KINDS[1:])]
 NOTES = """
 class GetNotes(etl.ApiFetch):
     primary_key = "id"
@@ -198,6 +200,7 @@ def test_a_parents_list_is_replaced_as_a_set(service, declare, warehouse_url):
     assert held(items, "_parent_id, n") == [(1, 3), (2, Decimal("0.5")), (4, 6)]
 
 
+@pytest.mark.parametrize("warehouse_url", SERVERS_IN_SOAK, indirect=True)
 def test_amounts_stay_in_one_column_that_widens_without_loss(service, declare, warehouse_url):
     task = declare()
     steps = [(10, "BIGINT", [10]), (10.5, "DECIMAL(38,1)", [10, 10.5])]

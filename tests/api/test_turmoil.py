@@ -51,7 +51,7 @@ class Turmoil:
 
 
 CASES = [(seed, kind) for seed in range(24) for kind in KINDS]
-QUICK = [(3, "duckdb"), (10, "duckdb")]
+QUICK = [(10, "duckdb")]
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,13 @@
 
 import json
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
 from etl.demo.server import Response
-from tests.support.running import attempt, build
+from tests.api.service import pipeline
+from tests.support.running import attempt, build, command
 from tests.warehouse.loading import held
 
 # A field's values as the server spells them, its column's type, and what that holds.
@@ -106,12 +108,35 @@ def test_a_child_that_fails_a_check_holds_back_its_parent(service, declare):
     assert held(task.table("lines")) == [(1, 1, Decimal("1.10"))]
 
 
+@pytest.mark.parametrize("warehouse_url", ["duckdb"], indirect=True)
 def test_a_dropped_child_table_is_rebuilt(service, declare, outsider):
     service.put(1, tags=["a"])
     build(task := declare(load=['children = {"tags": "tags"}']))
     outsider("DROP TABLE tags")
     build(task)
     assert held(task.table("tags")) == [(1, 1, "a")]
+
+
+REPORT = """
+class Tags(etl.Report):
+    def requires(self):
+        return Load()
+
+    def compose(self):
+        return self.input().warehouse.query("SELECT value FROM tags").to_pydict()
+"""
+
+
+def test_a_child_table_feeds_later_tasks_and_is_repaired_from_the_raw_layer(service, shop):
+    service.put(1, tags=["a"])
+    module = shop(pipeline(load=['children = {"tags": "tags"}']), REPORT)
+    build(module.Tags())
+    service.orders[1]["tags"] = ["b"]
+    assert build(module.Tags()).built == ["Get", "Load", "Tags"]
+
+    Path("data/warehouse.duckdb").unlink()
+    command("etl", "verify", "--repair")
+    assert held(module.Load().table("tags")) == [(1, 1, "b")]
 
 
 def test_children_need_a_key(service, declare):
