@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import luigi
+from luigi.task import flatten
 
 from etl.core import run
 from etl.core.digests import file_digest
