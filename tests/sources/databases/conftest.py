@@ -15,6 +15,7 @@ class FetchThings(etl.DatabaseFetch):
         return os.environ["SOURCE"]
 
 class LoadThings(etl.LoadTask):
+    {load}
     def requires(self):
         return FetchThings()
 
@@ -36,8 +37,9 @@ class Source:
     def use(self, url):
         self._monkeypatch.setenv("SOURCE", url)
 
-    def declare(self, *lines):
-        self.module = self._shop(PIPELINE.format(fetch="".join(f"    {x}\n" for x in lines)))
+    def declare(self, *lines, load=""):
+        fetch = "".join(f"    {line}\n" for line in lines)
+        self.module = self._shop(PIPELINE.format(fetch=fetch, load=load))
 
     def connect(self):
         if self.server:

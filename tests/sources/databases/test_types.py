@@ -132,6 +132,19 @@ def test_a_column_becomes_text_at_a_value_that_does_not_fit_until_a_forced_run(s
 
 
 @on("postgres")
+def test_a_load_may_type_and_rename_columns_and_the_key(source):
+    source.declare(load='columns = {"n": etl.Column("BIGINT", "ID"), "total": "DECIMAL(9,2)"}')
+    source.execute(
+        'CREATE TABLE things ("ID" int PRIMARY KEY, total numeric)',
+        "INSERT INTO things VALUES (1, 1.5), (2, 2)",
+    )
+    source.sync()
+    source.execute('DELETE FROM things WHERE "ID" = 2')
+    assert source.sync() == [(1, Decimal("1.50"))]
+    assert source.types == {"n": "BIGINT", "total": "DECIMAL(9,2)"}
+
+
+@on("postgres")
 def test_names_stay_names(source):
     source.declare("""source_table = 'My schema.a "b"; %s'""")
     source.execute(
