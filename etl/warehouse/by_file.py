@@ -1,17 +1,18 @@
 """Loads batches that are the files of a folder, and leaves out each file that is bad."""
 
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from etl.core import duck, memory
+from etl.core import duck, memory, parquet_types
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
 from etl.sources import tables
 from etl.sources.tables.columns import Declaration, unused
 from etl.stage.checked import CheckedTask
-from etl.stage.rows import Rows
+from etl.stage.rows import Rows, new_file
 from etl.storage.batches import Batch, Batches
 from etl.warehouse import declared
 from etl.warehouse.file_selection import BadFiles, Selection
@@ -19,6 +20,7 @@ from etl.warehouse.portable import portable
 from etl.warehouse.table import Table
 
 COLUMN = "source_file"
+_MOST_TABLES = 8
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,37 @@ def _read(
     if reasons:
         raise BadFiles(reasons)
     names = _names(batches, scratch)
-    return [_named(table, names) for table in found]
+    return [_named(table, names) for table in _fewer(found, scratch)]
+
+
+def _fewer(found: list[tables.Table], scratch: Path) -> list[tables.Table]:
+    """Files whose spelling was inferred are typed apart, and no query can hold a thousand."""
+    if len(found) <= _MOST_TABLES:
+        return found
+    layouts: dict[object, list[tables.Table]] = defaultdict(list)
+    for table in found:
+        layouts[table.source_columns, *table.columns.items()].append(table)
+    with duck.connect(scratch, shared=True) as db:
+
+        def one_scan(selects: Iterable[str]) -> str:
+            paths = []
+            for sql in selects:
+                paths.append(path := new_file(scratch))
+                db.execute(
+                    f"COPY (\n{parquet_types.exact(db, sql)}\n) TO {duck.literal(str(path))}"
+                )
+            return f"SELECT * FROM {duck.parquet(*paths)}"
+
+        return [
+            replace(
+                alike[0],
+                rows=sum(table.rows for table in alike),
+                size=sum(table.size for table in alike),
+                relation=one_scan(table.sql for table in alike),
+                source=one_scan(table.source for table in alike),
+            )
+            for alike in layouts.values()
+        ]
 
 
 def _no_rows(columns: Declaration, more: Collection[str], scratch: Path) -> tables.Table:

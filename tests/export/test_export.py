@@ -264,7 +264,8 @@ def test_the_file_follows_its_table_through_changes_faults_and_kills(
                 attempt(task)
                 blocker.rmdir()
             else:
-                forked("run", "shop:Send", kill_at=dice.randrange(40, 100))
+                # These are the changes to the disk around the delivery.
+                forked("run", "shop:Send", kill_at=dice.randrange(50, 74))
             assert rows_of(place.get(name), suffix) in versions
         sell(*(rows := dice.choice(versions)))
         build(task)

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import time
+from datetime import date
 from pathlib import Path
 
 import pandas
@@ -104,6 +105,17 @@ def test_each_format_is_read_and_a_files_own_source_file_column_stays(local, dec
         ("stock.tmp.jsonl", 3, None),
         ("stock.xlsx", 1, "theirs"),
     ]
+
+
+def test_many_files_each_keep_their_own_spelling(local, declare):
+    task = declare(local, 'columns = {"id": "BIGINT", "day": "DATE"}')
+    for key in range(10):
+        day = ["13/01/2026", "01/13/2026"][key % 2]
+        local.put(f"stock_{key}.csv", f"id,day\n{key},{day}\n" + "x,\n" * (key == 3))
+    build(task)
+    assert held(task.output(), "id, day") == [(key, date(2026, 1, 13)) for key in range(10)]
+    [bad] = task.quarantine.to_arrow().to_pylist()
+    assert bad["source_file"].endswith("stock_3.csv") and json.loads(bad["original"])["id"] == "x"
 
 
 def test_a_renamed_file_is_not_loaded_twice_but_an_equal_one_is(local, declare):
@@ -373,7 +385,7 @@ def test_the_table_follows_a_folder_through_changes_faults_and_kills(
                 feed.change()
             # obstore cannot be used after a fork, and the rest is the same for all folders.
             if trouble == "kill" and kind != "s3":
-                forked("run", "shop:Load", kill_at=dice.randrange(5, 60))
+                forked("run", "shop:Load", kill_at=dice.randrange(5, 80))
             else:
                 with monkeypatch.context() as patch:
                     patch.setattr(folder_class, "open", open_amid_trouble)
