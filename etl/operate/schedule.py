@@ -136,6 +136,11 @@ def _alert_on_change(status: Status, pipeline: Pipeline, state: _State) -> bool:
         faults = [str(error)]
     for fault in faults:
         log.error("%s: the alert will be tried again. %s", title, fault)
+    if status.health == "ok" and not faults:
+        # Nobody needs to hear more, and a scheduler runs for years.
+        state.alerted = {}
+        state.save(status.pipeline)
+        outbox.empty()
     return not faults
 
 

@@ -1,5 +1,7 @@
 """Sends alerts so that each destination hears of each thing once, and remembers what it heard."""
 
+import contextlib
+import shutil
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -70,6 +72,13 @@ class Outbox:
     def note(self, text: str, subject: Subject) -> None:
         """Keep something among the messages that was sent to nobody."""
         self._add(text, {"marks": [], "left_out": [], **subject})
+
+    def empty(self) -> None:
+        """Forget all messages, in one step."""
+        leaving = disk.draft_of(self.sent.location)
+        shutil.rmtree(leaving, ignore_errors=True)
+        with contextlib.suppress(FileNotFoundError):
+            shutil.rmtree(self.sent.location.rename(leaving))
 
     def _add(self, text: str, cursor: dict[str, Any]) -> None:
         disk.make_folder(self.sent.location)

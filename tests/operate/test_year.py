@@ -65,9 +65,10 @@ class StageToday(etl.Task):
 def sent(monkeypatch):
     """Delivery itself is tested with a real mail server in test_schedule.py."""
     sent = []
-    monkeypatch.setenv("ETL_ALERTS__URLS", "never-used://")
+    monkeypatch.setenv("ETL_ALERTS__URLS", "mailto://127.0.0.1:1?from=never-used@example.org")
     monkeypatch.setattr(
-        "etl.core.alerts.send", lambda title, body, only: sent.append((date.today(), title, body))
+        "etl.core.alerts.send",
+        lambda title, body, *_, only: sent.append((date.today(), title, body)),
     )
     return sent
 
