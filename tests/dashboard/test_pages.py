@@ -103,8 +103,8 @@ def test_the_climate_chart_follows_its_choices(demo):
 
 
 def test_the_runs_page_shows_a_failure_with_its_cause(demo, monkeypatch):
-    monkeypatch.setenv("ETL_OFFLINE", "1")
-    assert not attempt(WeatherReport(cities=["Pole @ 95,0"])).ok
+    monkeypatch.setenv("ETL_WEATHER__CITIES", '["Pole @ 95,0"]')
+    assert not attempt(WeatherReport()).ok
     app = opened("runs")
     assert (tiles(app)["weather"], tiles(app)["mlb"]) == ("failing", "ok")
     assert any("not on the globe" in element.proto.body for element in app.get("html"))
