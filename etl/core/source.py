@@ -5,6 +5,7 @@ import contextlib
 import functools
 import importlib.util
 import os
+import re
 import sys
 import sysconfig
 from collections import defaultdict
@@ -119,13 +120,21 @@ class Module:
                 self.statements[variable].append(statement)
             for variable in _globals_set(statement) if b"global " in source else ():
                 self.statements[variable].append(statement)
-        for function in self.tree.body:
-            if isinstance(function, ast.FunctionDef):
-                # With the function come the module's bare calls of it.
+        self._add_changing_functions(source.splitlines())
+
+    def _add_changing_functions(self, lines: list[bytes]) -> None:
+        """A variable is also made by each function that changes it, and by bare calls of that."""
+        variables = "|".join(filter(self._is_variable, self.statements)) or "$^"
+        # Searching the text is far quicker than walking every function.
+        may_change = re.compile(
+            rf"\b({variables})(\[|\.({'|'.join(_MUTATORS)})|\.\w+ ?.?=)".encode()
+        )
+        for function in (s for s in self.tree.body if isinstance(s, ast.FunctionDef)):
+            if any("singledispatch" in ast.unparse(d) for d in function.decorator_list):
+                self.registrars.add(function)
+            if may_change.search(b"\n".join(lines[function.lineno - 1 : function.end_lineno])):
                 for variable in filter(self._is_variable, _changed_by(function)):
                     self.statements[variable] += self.statements[function.name]
-                    self.registrars.add(function)
-                if any("singledispatch" in ast.unparse(d) for d in function.decorator_list):
                     self.registrars.add(function)
 
     @property
@@ -178,29 +187,25 @@ class Module:
 
         With `in_objects`, one that keeps it on `self` counts too.
         """
-        return any(
-            line in lines and (in_objects or not on_self)
-            for lines, on_self in self._memoising_functions
+        statement = self.statement_at(line)
+        for function in statement.body if isinstance(statement, ast.ClassDef) else [statement]:
+            if isinstance(function, ast.FunctionDef) and line in _lines(function):
+                return (in_objects and "self" in _changed_by(function)) or self._shares(function)
+        return False
+
+    def _shares(self, function: ast.FunctionDef) -> bool:
+        return (
+            any("cache" in ast.unparse(decorator) for decorator in function.decorator_list)
+            or bool(_globals_set(function))
+            or any(name == "cls" or self._is_variable(name) for name in _changed_by(function))
         )
 
-    @functools.cached_property
-    def _memoising_functions(self) -> list[tuple[range, bool]]:
-        outer = self.tree.body
-        methods = [m for node in outer if isinstance(node, ast.ClassDef) for m in node.body]
-        found = []
-        for function in (f for f in (*outer, *methods) if isinstance(f, ast.FunctionDef)):
-            changed = _changed_by(function)
-            is_shared = (
-                any("cache" in ast.unparse(decorator) for decorator in function.decorator_list)
-                or bool(_globals_set(function))
-                or any(name == "cls" or self._is_variable(name) for name in changed)
-            )
-            if is_shared or "self" in changed:
-                lines = range(function.lineno, (function.end_lineno or 0) + 1)
-                found.append((lines, not is_shared))
-        return found
+
+def _lines(statement: ast.stmt) -> range:
+    return range(statement.lineno, (statement.end_lineno or 0) + 1)
 
 
+@functools.cache
 def _changed_by(function: ast.FunctionDef) -> set[str]:
     """The names whose objects it changes, as by `X["a"] = 1`, `X.a = 1` or `X.update(a=1)`."""
     return {
@@ -224,6 +229,7 @@ def _altered(statement: ast.stmt) -> Iterator[str]:
             yield from (given.id for given in node.value.args if isinstance(given, ast.Name))
 
 
+@functools.cache
 def _globals_set(statement: ast.stmt) -> set[str]:
     return {name for n in ast.walk(statement) if isinstance(n, ast.Global) for name in n.names}
 

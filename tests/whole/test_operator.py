@@ -342,5 +342,6 @@ FAULTS = {
 def test_the_simulation_catches_a_fault_that_is_put_in(simulate, monkeypatch, fault):
     for module, name, result in FAULTS[fault]:
         monkeypatch.setattr(module, name, lambda *_, result=result: result)
-    with pytest.raises(AssertionError):
+    with pytest.raises(AssertionError) as caught:
         simulate(1500, 0)
+    print(str(caught.value)[:300])
