@@ -73,6 +73,7 @@ __all__ = [  # noqa: RUF022
 
 # A pipeline with no tables should not pay for these at start-up.
 _IMPORTED_ON_USE = (
+    "etl.warehouse.base",
     "etl.warehouse.load",
     "etl.sources.tables",
     "etl.stage",
