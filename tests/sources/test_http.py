@@ -232,7 +232,8 @@ def test_an_ordinary_path_is_shown_whole():
 @pytest.mark.parametrize("start", ["htps://", "http:/", "http//", "http:", "://", ""])
 @pytest.mark.parametrize("rest", [f"me:{TOKEN}@127.0.0.1/a.csv", f"127.0.0.1/{TOKEN}/{'a' * 300}"])
 def test_an_address_with_a_mistyped_scheme_is_not_shown(start, rest):
-    for ask in (GetFile(start + rest).probe, lambda: Http().json(start + rest)):
+    download = type("Mistyped", (etl.Download,), {"address": lambda _: start + rest})()
+    for ask in (download.probe, lambda: Http().json(start + rest)):
         with pytest.raises(etl.EtlError, match=r"start.* with http://|not a valid URL") as caught:
             ask()
         assert TOKEN not in str(caught.value)

@@ -45,13 +45,13 @@ def tlc(tmp_path, monkeypatch):
         yield folder
 
 
-def test_what_hive_cannot_do_is_refused_before_any_work(nowhere, monkeypatch):
+def test_what_hive_cannot_do_is_refused_before_any_work(nowhere, monkeypatch, tmp_path):
     monkeypatch.setenv("ETL_WAREHOUSE", f"{nowhere}?upload=lake")
     result = attempt(LoadDeliveries())
     assert "deliveries needs append, which hive://127.0.0.1" in result.error
     assert result.built == []
     with pytest.raises(EtlError, match="needs merge"):
-        load(things(f"{nowhere}?upload=lake"), ONE, "merge", key=["n"])
+        things(f"{nowhere}?upload=lake").warehouse.matching("things", None, tmp_path)
     with pytest.raises(EtlError, match="ends in a space"):
         load(things(f"{nowhere}?upload=lake").partition(p="a "), ONE)
 
