@@ -120,12 +120,13 @@ class MySQLCatalog(SystemCatalog):
             "SELECT table_name, view_definition FROM information_schema.views WHERE table_schema "
             "NOT IN ('sys', 'mysql')"
         )
-        texts = {name: sql.replace('"', "`") for name, sql in views}
+        # Not a dict: views in two databases may have one name.
+        texts = [(name, sql.replace('"', "`")) for name, sql in views]
         return [
             Addition(
                 f"the view {name}", [c for c in columns if f".`{c}`" in sql], survives_swap=True
             )
-            for name, sql in texts.items()
+            for name, sql in texts
             if f"`{database}`.`{table}`" in sql
         ]
 

@@ -147,7 +147,7 @@ def test_the_recorded_extract_survives_pandas(site, recordings):
 def test_any_text_in_pythons_notation_becomes_json(texts):
     value = {"url": texts, "more": [None, True, False, -1.5e-7, {"True": "None"}]}
     query = f"SELECT {pandas_csv.as_json('v')} FROM (SELECT $1 AS v)"
-    assert json.loads(duckdb.execute(query, [repr(value)]).fetchone()[0]) == value
+    assert json.loads(duckdb.execute(query, [repr(value)]).fetchall()[0][0]) == value
 
 
 def test_money_in_an_export_is_exact(site):
