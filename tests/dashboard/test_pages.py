@@ -110,7 +110,9 @@ def test_the_runs_page_shows_a_failure_with_its_cause(demo, monkeypatch):
     assert any("not on the globe" in element.proto.body for element in app.get("html"))
 
 
-@pytest.mark.parametrize("server", ["postgres_url", "mariadb_url"])
+@pytest.mark.parametrize(
+    "server", [pytest.param("postgres_url", marks=pytest.mark.soak), "mariadb_url"]
+)
 def test_every_warehouse_gives_the_pages_the_same_figures(demo, server, request, monkeypatch):
     def figures():
         pages = {cases: "sfgov", errors: "logs", taxi: "taxi", weather: "weather"}

@@ -91,7 +91,7 @@ def assert_each_once(applications):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(2, 40))]
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(1, 40))]
 )
 def test_rotations(folder, ssh, seed, monkeypatch):
     monkeypatch.setattr(rotation, "BATCH_BYTES", 3000)
