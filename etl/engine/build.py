@@ -188,8 +188,9 @@ def _runnable(walk: Walk, task: TaskDefinition) -> Verdict:
 @contextlib.contextmanager
 def _built(task: TaskDefinition, targets: list[Target], walk: Walk) -> Iterator[Receipt]:
     """The drafts and the scratch folder last as long as the block, which publishes."""
-    _restore_pruned(walk, walk.judge(task).inputs)
     verdict = walk.judge(task)
+    if _restore_pruned(walk, verdict.inputs):
+        verdict = walk.judge(task)
     drafts = [draft for target in targets for draft in target.drafts()]
     with disk.workspace(min(target.key for target in targets), drafts) as scratch:
         with one_look():
@@ -278,12 +279,13 @@ def _receipt(task: TaskDefinition, reads: list[Observation], verdict: Verdict) -
     )
 
 
-def _restore_pruned(walk: Walk, inputs: list[luigi.Task]) -> None:
-    """A pruned file counts as complete until now, when a consumer needs to read it."""
+def _restore_pruned(walk: Walk, inputs: list[luigi.Task]) -> bool:
+    """A pruned file counts as complete until a consumer needs it. True if there was one."""
 
     def is_pruned(task: luigi.Task) -> bool:
         return any(type(file) is File and file.is_pruned for file in flatten(task.output()))
 
+    found = False
     for needed in list(walk.producers(inputs)):
         receipts = walk.judge(needed).receipts
         if isinstance(needed, TaskDefinition) and any(r and "pruned" in r.stored for r in receipts):
@@ -293,3 +295,5 @@ def _restore_pruned(walk: Walk, inputs: list[luigi.Task]) -> None:
                     with _built(needed, targets, walk) as receipt:
                         needed._publish(targets, receipt)
                 walk.accept(needed)
+            found = True
+    return found

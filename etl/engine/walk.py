@@ -130,9 +130,9 @@ class Walk:
 
     def recheck_outputs(self, tasks: Iterable[luigi.Task]) -> None:
         """Forget those of these tasks whose outputs someone else has changed."""
-        with one_look():
-            known = [task for task in self.producers(tasks) if task in self.verdicts]
-            self.forget(*filter(self._has_moved, known))
+        if known := [task for task in self.producers(tasks) if task in self.verdicts]:
+            with one_look():
+                self.forget(*filter(self._has_moved, known))
 
     def recheck_tables(self, task: luigi.Task) -> None:
         """Forget the tasks, here or upstream, that read a table which has been loaded since."""

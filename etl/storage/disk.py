@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import functools
 import os
 import re
 import shutil
@@ -36,13 +37,19 @@ def draft_of(path: Path) -> Path:
 
 def scratch_folder() -> Path:
     """Holds what builds under way have written so far."""
-    return data_dir() / "state/scratch"
+    return _state_folder(data_dir(), "scratch")
+
+
+@functools.lru_cache(maxsize=16)
+def _state_folder(root: Path, name: str) -> Path:
+    # Every task asks several times, and paths are slow to make.
+    return root / "state" / name
 
 
 def make_folder(path: Path) -> None:
     """Create a folder. If that creates the data folder, only its owner can enter it."""
     if not path.is_dir():
-        if path.is_relative_to(root := data_dir()):
+        if not (root := data_dir()).is_dir() and path.is_relative_to(root):
             make_private_folder(root)
         path.mkdir(parents=True, exist_ok=True)
 
@@ -111,7 +118,7 @@ def _try_flock(descriptor: int) -> bool:
 
 @contextlib.contextmanager
 def _lock_file(name: str) -> Iterator[int]:
-    folder = data_dir() / "state/locks"
+    folder = _state_folder(data_dir(), "locks")
     make_folder(folder)
     descriptor = os.open(folder / name, os.O_RDWR | os.O_CREAT, 0o666)
     try:
@@ -125,13 +132,13 @@ def _lock_file(name: str) -> Iterator[int]:
 @contextlib.contextmanager
 def workspace(key: str, drafts: Sequence[Path]) -> Iterator[Path]:
     """Note the drafts of `key`'s holder and name its scratch folder. Both go, even if killed."""
-    root = data_dir()
+    root = os.fsencode(f"{data_dir()}/")
     listing = scratch_folder() / f"{digest(key)}.drafts"
     _clear(listing, drafts)
     for folder in {listing.parent, *(draft.parent for draft in drafts)}:
         make_folder(folder)
     try:
-        listing.write_bytes(b"\0".join(bytes(draft.relative_to(root)) for draft in drafts))
+        listing.write_bytes(b"\0".join(bytes(draft).removeprefix(root) for draft in drafts))
         yield listing.with_suffix("")
     finally:
         _clear(listing, drafts)

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
+from etl.core import observation
 from etl.core.digests import digest, file_digest
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
@@ -148,7 +149,7 @@ def plain(value: object) -> Any:
 
 def describe(path: Path) -> dict[str, Any]:
     stat = path.stat()
-    return {"size": stat.st_size, "mtime_ns": stat.st_mtime_ns, "sha256": file_digest(path)}
+    return {"size": stat.st_size, "mtime_ns": stat.st_mtime_ns, "sha256": _sha256(path)}
 
 
 def is_intact(path: Path, stored: dict[str, Any]) -> bool:
@@ -157,5 +158,11 @@ def is_intact(path: Path, stored: dict[str, Any]) -> bool:
         stat = path.stat()
         if stat.st_size == stored["size"]:
             is_trusted = stat.st_size > _SMALL_BYTES and stat.st_mtime_ns == stored["mtime_ns"]
-            return is_trusted or bool(file_digest(path) == stored["sha256"])
+            return is_trusted or bool(_sha256(path) == stored["sha256"])
     return False
+
+
+def _sha256(path: Path) -> str:
+    # Working out that it is no task's input would cost more than hashing a small file.
+    with observation.untracked():
+        return file_digest(path)
