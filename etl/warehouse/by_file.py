@@ -8,6 +8,7 @@ from pathlib import Path
 
 from etl.core import duck, memory, parquet_types
 from etl.core.errors import EtlError
+from etl.core.log import log
 from etl.core.receipt import Receipt
 from etl.sources import tables
 from etl.sources.tables.columns import Declaration, unused
@@ -16,11 +17,16 @@ from etl.stage.rows import Rows, new_file
 from etl.storage.batches import Batch, Batches
 from etl.warehouse import declared
 from etl.warehouse.file_selection import BadFiles, Selection
+from etl.warehouse.history import History
 from etl.warehouse.portable import portable
 from etl.warehouse.table import Table
 
 COLUMN = "source_file"
 _MOST_TABLES = 8
+_CORRECTED = (
+    "%s has changed, which corrects the past in %s. To keep a file's earlier rows as past "
+    "versions, deliver each under a new name."
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,7 @@ class Reading:
     spelling: tables.Spelling | None
     own_rows: Callable[[Sequence[Batch]], list[tables.Table] | None]
     combine_versions: Callable[..., Rows | None]
+    keep_history: bool
 
 
 def work_out(
@@ -47,6 +54,8 @@ def work_out(
         raise declared.MustRebuild
     selection = Selection(sources, table.last_receipt(), is_whole=not follows)
     key = [name for name in rules.key if name not in table.values]
+    # A row that comes again in another file is no new version.
+    history = History(selection.first_received(), [COLUMN]) if reading.keep_history else None
 
     def attempt() -> declared.Change:
         chosen, checks = selection.chosen(), rules.checks
@@ -59,7 +68,7 @@ def work_out(
             checks = [check for check in checks if check.judge]
         combine = functools.partial(reading.combine_versions, batches=list(chosen.values()))
         new = declared.NewRows(
-            typed, list(chosen), combine_versions=combine, screen=selection.screen
+            typed, list(chosen), combine_versions=combine, screen=selection.screen, history=history
         )
         return declared.work_out(task, table, new, replace(rules, checks=checks), follows)
 
@@ -67,6 +76,8 @@ def work_out(
         while True:
             try:
                 change = attempt()
+                for name in selection.new_corrections() if history else ():
+                    log.warning(_CORRECTED, name, table)
                 return replace(change, facts={**change.facts, "refused": selection.refusals()})
             except BadFiles as bad:
                 selection.refuse(bad)

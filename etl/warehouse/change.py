@@ -53,6 +53,8 @@ class Load:
     is_accumulating: bool = False
     # Whether its batches are one complete read of their source, as a file is.
     is_snapshot: bool = False
+    # If the table keeps history: a summary of its current rows afterwards.
+    current: Contents | None = None
 
     @property
     def is_whole(self) -> bool:

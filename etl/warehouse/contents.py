@@ -42,6 +42,11 @@ class Contents:
         """None for a receipt of format 1, which has only a count."""
         return cls(**stored["contents"]) if "contents" in stored else None
 
+    @classmethod
+    def current_in(cls, stored: Mapping[str, Any]) -> Self | None:
+        """As `stored_in()`, but without the past versions of a table that keeps history."""
+        return cls(**stored["current"]) if "current" in stored else cls.stored_in(stored)
+
     def plus(self, other: Self, sign: int = 1) -> Self:
         return type(self)(
             self.rows + sign * other.rows,

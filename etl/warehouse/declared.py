@@ -18,8 +18,10 @@ from etl.stage.checked import CheckedTask
 from etl.stage.checker import Checker
 from etl.stage.checks import Check, Counts, not_null, satisfies
 from etl.stage.rows import Rows
-from etl.warehouse import versions
-from etl.warehouse.portable import MAX_KEY_BYTES, portable
+from etl.warehouse import history, versions
+from etl.warehouse.contents import Contents
+from etl.warehouse.history import History
+from etl.warehouse.portable import MAX_KEY_BYTES, portable, storable
 from etl.warehouse.schema import Schema, spelled
 from etl.warehouse.table import Table
 
@@ -44,6 +46,8 @@ class NewRows:
     screen: Callable[[Checker, str, str, Schema], None] | None = None
     # Whether they are one Parquet file with nothing to cast, which is as quick to read as a copy.
     are_stored: bool = False
+    # Given if the table keeps a row for each version.
+    history: History | None = None
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,8 @@ class Change:
     # `_row`, and the table's rows that lose.
     winners: Rows | None = None
     losers: Rows | None = None
+    # If the table keeps history: a summary of its current rows afterwards.
+    current: Contents | None = None
 
 
 def work_out(
@@ -95,7 +101,12 @@ class _Load:
             raise EtlError(
                 f"The primary_key of {table} needs a column that is not the partition's."
             )
-        checks = [*_key_checks(self._key, self._schema), *rules.checks]
+        room = MAX_KEY_BYTES - history.KEY_BYTES * bool(new.history)
+        checks = [*_key_checks(self._key, self._schema, room), *rules.checks]
+        if new.history:
+            history.require_free_names(table.name, self._schema)
+            # No later version takes the place of one that a warehouse cannot store.
+            checks += [check.quarantine() for check in storable(self._schema)]
         self._checker = Checker(db, task, map(self._without_deletions, new.tables), checks)
         self._checker.require_columns(list(self._schema))
         earlier = follows.facts.get("checks", []) if follows else []
@@ -105,8 +116,10 @@ class _Load:
     def change(self) -> Change:
         checker = self._checker
         good, read = self._good_versions()
-        rows, removed = self._newest_versions(good) if self._key else (good, None)
-        rows = self._unique(rows, removed)
+        held, ends = self._held_and_ends(good) if self._key else (None, None)
+        # Checks are about the current rows, whether or not the table keeps the others.
+        newest, removed = self._newest_versions(good, held and self._current(held), ends)
+        rows = self._unique(newest, removed)
         quarantined = checker.gather()
         if self._new.screen:
             self._new.screen(checker, good, rows, self._schema)
@@ -123,10 +136,10 @@ class _Load:
         published = self._follows or self._table.last_receipt()
         counts = Counts(
             self._task,
-            staged=(self._follows.stored["rows"] if self._follows else 0) + added - taken_out,
+            staged=(_current_count(self._follows) if self._follows else 0) + added - taken_out,
             quarantined=totals["rows_quarantined"],
             read=totals["rows_read"],
-            before=published.stored["rows"] if published else None,
+            before=_current_count(published) if published else None,
         )
         results = checker.judge(counts, +self._failed, lambda: rows)
         accumulate = self._follows is not None
@@ -134,27 +147,36 @@ class _Load:
             self._db, self._task.quarantine, checker.quarantined, accumulate=accumulate
         )
         facts = {"rows_read": read, "rows_quarantined": quarantined, "checks": results}
-        change = self._change(rows, removed, {**facts, "totals": dict(totals)})
-        losers = Rows(removed) if removed else None
-        return replace(change, key=self._key, winners=Rows(rows), losers=losers)
+        if self._new.history:
+            every_version = self._history(self._new.history, good, held, ends)
+            change = self._change(self._without_repeats(every_version, newest, rows), held)
+            change = replace(change, current=self._current_contents(rows, removed))
+        else:
+            change = self._change(rows, removed)
+        facts["totals"], losers = dict(totals), Rows(removed) if removed else None
+        return replace(change, facts=facts, key=self._key, winners=Rows(rows), losers=losers)
 
-    def _change(self, rows: str, removed: str | None, facts: dict[str, Any]) -> Change:
-        names = versions.listed(self._schema)
+    def _change(self, rows: str, removed: str | None) -> Change:
+        names = versions.listed(self._schema | self._history_columns())
         rows = f"SELECT {names} FROM ({rows})"
         if removed and self._held_schema() == self._schema:
             # A row that comes again as it is leaves the table, and so its digest, as they are.
             removed = f"SELECT {names} FROM ({removed})"
             rows, removed = f"({rows}) EXCEPT ({removed})", f"({removed}) EXCEPT ({rows})"
         if removed:
-            return Change(Rows(rows), Rows(removed), facts)
+            return Change(Rows(rows), Rows(removed))
         # They are picked from files that this load has written, so a copy would save little.
-        return Change(Rows(rows, is_stored=True), None, facts)
+        return Change(Rows(rows, is_stored=True))
 
     # The columns
 
     def _held_schema(self) -> Schema:
         columns: Schema = self._follows.stored["columns"] if self._follows else {}
-        return {name: kind for name, kind in columns.items() if name not in self._table.values}
+        apart = {*self._table.values, *self._history_columns()}
+        return {name: kind for name, kind in columns.items() if name not in apart}
+
+    def _history_columns(self) -> Schema:
+        return history.COLUMNS if self._new.history else {}
 
     def _new_schema(self) -> Schema:
         """The table's columns, then any that are new."""
@@ -224,8 +246,8 @@ class _Load:
         [(faults,)] = self._db.execute("SELECT count(*) FROM faults").fetchall()
         return versions.with_arrival(good, self._new.files), count + faults
 
-    def _newest_versions(self, good: str) -> tuple[str, str | None]:
-        """The new rows that win, and the table's rows that lose."""
+    def _held_and_ends(self, good: str) -> tuple[str | None, str | None]:
+        """The table's rows whose keys the new rows may change, and the deletions."""
         keys, files = versions.listed(self._key), self._new.files
 
         def marked(table: tables.Table) -> str:
@@ -239,9 +261,10 @@ class _Load:
         ]
         mentions = None
         if complete or any(DELETED in table.columns for table in self._new.tables):
-            rows = (
-                f"SELECT {keys}, _file, _row, _is_deletion FROM ({self._all(marked, self._schema)})"
-            )
+            version = duck.name(self._newest_by) if self._newest_by else "0"
+            rows = f"""
+                SELECT {keys}, {version} AS _version, _file, _row, _is_deletion
+                FROM ({self._all(marked, self._schema)})"""
             mentions = self._stored(versions.with_arrival(rows, files))
         held = None
         if self._follows and self._new.complete:
@@ -250,13 +273,20 @@ class _Load:
             wanted = [good, f"FROM ({mentions}) WHERE _is_deletion"] if mentions else [good]
             held = self._matching(" UNION ALL ".join(f"SELECT {keys} FROM ({w})" for w in wanted))
         held = held and self._in_schema(held)
-        live = versions.not_deleted(good, held, mentions, complete, self._key, self._newest_by)
+        return held, mentions and versions.ends(good, held, mentions, complete, self._key)
+
+    def _newest_versions(
+        self, good: str, held: str | None, ends: str | None
+    ) -> tuple[str, str | None]:
+        """The new rows that win, and the table's rows that lose."""
+        if not self._key:
+            return good, None
+        keys = versions.listed(self._key)
+        live = versions.not_deleted(good, held, ends, self._key, self._newest_by)
         every_version = Rows(versions.with_values(live, good, held, self._key))
         if combined := self._new.combine_versions(every_version):
             return self._stored(combined.sql), held
-        if not (
-            held or mentions or self._db.execute(versions.repeated(good, self._key)).fetchall()
-        ):
+        if not (held or ends or self._db.execute(versions.repeated(good, self._key)).fetchall()):
             return good, None
         winners = self._stored(versions.winners(live, self._key))
         rows = f"FROM ({good}) SEMI JOIN (FROM ({winners}) WHERE _arrival > 0) USING (_n)"
@@ -267,7 +297,8 @@ class _Load:
         """Set aside the rows that break a quarantining `unique` check, which spans the table."""
         checks = [c for c in self._checker.checks if c.is_key and not self._is_implied(c)]
         for check in checks if self._follows else ():
-            others = self._matching(f"SELECT {versions.listed(check.columns)} FROM ({rows})")
+            values = f"SELECT {versions.listed(check.columns)} FROM ({rows})"
+            others = self._current(self._matching(values))
             if removed:
                 others = (
                     f"FROM ({others}) ANTI JOIN ({removed}) USING ({versions.listed(self._key)})"
@@ -295,21 +326,59 @@ class _Load:
         return table.warehouse.matching(table.name, wanted, scratch, table.values).sql
 
     def _in_schema(self, held: str) -> str:
-        has = self._held_schema()
+        has = self._held_schema() | self._history_columns()
         picks = (
             f"{duck.name(name) if name in has else 'NULL'}::{kind} AS {duck.name(name)}"
-            for name, kind in self._schema.items()
+            for name, kind in (self._schema | self._history_columns()).items()
         )
         return f"SELECT {', '.join(picks)} FROM ({held})"
 
     def _stored(self, rows: str) -> str:
         return Rows(rows).stored(self._db, self._task.scratch).sql
 
+    # History
 
-def _key_checks(key: Sequence[str], schema: Schema) -> list[Check]:
+    def _current(self, held: str) -> str:
+        if not self._new.history:
+            return held
+        return f"SELECT * EXCLUDE (valid_from, valid_to) FROM ({held}) WHERE valid_to IS NULL"
+
+    def _history(self, kept: History, good: str, held: str | None, ends: str | None) -> str:
+        """All versions of the keys that the new rows may change."""
+        timeline = history.Timeline(
+            self._db, kept, self._new.files, self._schema, self._key, self._newest_by
+        )
+        return timeline.rows(self._stored(timeline.periods(good, ends, held)), good, held)
+
+    def _without_repeats(self, every_version: str, newest: str, unique: str) -> str:
+        """A key whose newest version was set aside by a `unique` check has no current row."""
+        if unique == newest:
+            return every_version
+        keys = versions.listed(self._key)
+        repeats = (
+            f"SELECT {keys}, true AS _is_repeat FROM ({newest}) ANTI JOIN ({unique}) USING ({keys})"
+        )
+        return f"""
+            FROM ({every_version}) LEFT JOIN ({repeats}) USING ({keys})
+            WHERE valid_to IS NOT NULL OR _is_repeat IS NULL"""
+
+    def _current_contents(self, rows: str, removed: str | None) -> Contents:
+        """Without a checksum. The shrink guard needs only the counts."""
+        before = Contents.current_in(self._follows.stored) if self._follows else None
+        after = (before or Contents()).plus(Contents.of(self._db, f"({rows})", self._schema))
+        if removed:
+            after = after.plus(Contents.of(self._db, f"({removed})", self._schema), -1)
+        return Contents(after.rows, filled=after.filled)
+
+
+def _current_count(receipt: Receipt) -> int:
+    return int(receipt.stored.get("current", receipt.stored)["rows"])
+
+
+def _key_checks(key: Sequence[str], schema: Schema, room: int) -> list[Check]:
     """A batch is for ever, so a row whose key no warehouse takes must not block its table."""
     checks = [not_null(*key).quarantine()] if key else []
     if any(schema[name] == "VARCHAR" for name in key):
-        fits = f"strlen(concat({versions.listed(key)})) <= {MAX_KEY_BYTES}"
+        fits = f"strlen(concat({versions.listed(key)})) <= {room}"
         checks.append(satisfies(fits, "key_fits_an_index").quarantine())
     return checks

@@ -6,6 +6,7 @@ A corrected file takes the place of its earlier version, also in the order of th
 import contextlib
 import heapq
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -76,12 +77,19 @@ class Selection:
         places = ((batch.path.parent, number) for number in batch.replaces)
         return [self._labels[place] for place in places if place in self._labels]
 
-    def chosen(self) -> dict[str, Batch]:
-        """By their labels, in the order in which their files first came."""
+    def _places(self) -> dict[str, int]:
+        """For each batch's label, the position of its file's first version."""
         places: dict[str, int] = {}
         for place, batch in enumerate(self.batches):
             places[self._label(batch)] = min([place, *(places[r] for r in self._replaced(batch))])
-        chosen, superseded = {}, set[str]()
+        return places
+
+    def first_received(self) -> dict[str, datetime]:
+        return {label: self.batches[place].added_at for label, place in self._places().items()}
+
+    def chosen(self) -> dict[str, Batch]:
+        """By their labels, in the order in which their files first came."""
+        chosen, superseded, places = {}, set[str](), self._places()
         for batch in reversed(self.batches):
             label = self._label(batch)
             if label not in superseded and label not in self._refused:
@@ -89,6 +97,14 @@ class Selection:
             if label in superseded or label in chosen:
                 superseded.update(self._replaced(batch))
         return {label: chosen[label] for label in sorted(chosen, key=places.__getitem__)}
+
+    def new_corrections(self) -> list[str]:
+        """The chosen files that replace a version which the table holds."""
+        return [
+            one_line(batch.source_file or "")
+            for label, batch in self.chosen().items()
+            if label not in self._held and not self._held.isdisjoint(self._replaced(batch))
+        ]
 
     def refuse(self, bad: BadFiles) -> None:
         chosen = self.chosen()

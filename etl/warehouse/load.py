@@ -11,6 +11,7 @@ from luigi.task import flatten
 
 from etl.core import observation, run
 from etl.core.errors import EtlError
+from etl.core.log import log
 from etl.core.receipt import Receipt
 from etl.sources import records, tables
 from etl.stage.rows import Rows
@@ -28,6 +29,7 @@ from etl.warehouse.change import Mode
 from etl.warehouse.children import Child as Child
 from etl.warehouse.children import ChildLoad, declared_children
 from etl.warehouse.declared import Change, NewRows
+from etl.warehouse.history import History
 from etl.warehouse.table import Table
 from etl.warehouse.table_task import TableTask
 
@@ -40,6 +42,8 @@ class LoadTask(TableTask):
 
     # Of an API's records: the path to a list in each, and the table that its elements go to.
     children: ClassVar[Mapping[str, str | Child]] = {}
+    # Keep a row for each version of a key, with `valid_from` and `valid_to` (NULL while current).
+    keep_history: ClassVar[bool] = False
 
     # What a pipeline overrides
 
@@ -96,6 +100,8 @@ class LoadTask(TableTask):
         if not self.primary_key and (key := new_rows.source_key(sources, self.columns)):
             self._source_key = key
             self.record(source_key=key)
+        if self.keep_history and not self._primary_key():
+            raise EtlError(f"{self.task_family} has keep_history, and so needs a primary_key.")
         has_same_key = follows and follows.facts.get("source_key", []) == self._source_key
         can_merge = has_same_key and "merge" in table.warehouse.modes
         apply = self._apply_in_order
@@ -124,7 +130,7 @@ class LoadTask(TableTask):
         self._in_order(new)
         rules = declared.Rules(self.checks, self._primary_key(), self.newest_by)
         reading = by_file.Reading(
-            self.columns, self.spelling, self._own_rows, self.combine_versions
+            self.columns, self.spelling, self._own_rows, self.combine_versions, self.keep_history
         )
         change = by_file.work_out(self, table, sources, reading, rules, self._follows)
         self._queue_change(table, change, self._follows)
@@ -146,8 +152,7 @@ class LoadTask(TableTask):
                     f"{complete[0].path} is a complete read of its source, which says nothing of "
                     f"the other sources of {table}. Load each source into a partition of its own."
                 )
-            # A source with a key stores a complete batch only when its key or columns are new.
-            if starts := [batch for batch in complete if batch.key or not self._primary_key()]:
+            if starts := [batch for batch in complete if self._starts_again(batch)]:
                 batches, earlier, self._follows = batches[batches.index(starts[-1]) :], {}, None
                 complete = [batch for batch in batches if batch.complete]
         # With no new batch, the table has the columns already.
@@ -161,7 +166,12 @@ class LoadTask(TableTask):
         elif typed is None:
             is_empty = not earlier.get("totals", {}).get("rows_read")
             typed = new_rows.of_batches(
-                batches, self.columns, self.spelling, self.scratch, are_the_first=is_empty
+                batches,
+                self.columns,
+                self.spelling,
+                self.scratch,
+                are_the_first=is_empty,
+                columns_may_change=self.keep_history and any(batch.key for batch in batches),
             )
             are_stored = not self.columns and [b.path.suffix for b in batches] == [".parquet"]
         files, whole = (
@@ -171,9 +181,27 @@ class LoadTask(TableTask):
         new = NewRows(
             typed, files, whole, are_batches=True, combine_versions=combine, are_stored=are_stored
         )
+        if self.keep_history:
+            received = {file: batch.added_at for file, batch in zip(files, batches, strict=True)}
+            new = replace(new, history=History(received))
         change = self._apply(table, new, self._follows)
         if change and change.key and "json_fields" in self.facts:
             self._apply_children(batches, change)
+
+    def _starts_again(self, complete: Batch) -> bool:
+        """Whether the table is to be made without the batches before this one."""
+        if not (self.keep_history and complete.key):
+            # A source with a key stores a complete batch only when its key or columns are new.
+            return bool(complete.key) or not self._primary_key()
+        # History goes on past new columns. Rows with another key are not versions of these.
+        [source] = self._sources()
+        earlier = source[complete.number - 1].key if complete.number > 1 else ()
+        if has_new_key := earlier not in ((), complete.key):
+            log.warning(
+                "The history in %s begins on %s, when its source's key changed from (%s).",
+                *(self._only_table(), complete.added_at.date(), ", ".join(earlier)),
+            )
+        return has_new_key
 
     def _apply_children(self, batches: Sequence[Batch], parents: Change) -> None:
         facts = {}
@@ -196,6 +224,25 @@ class LoadTask(TableTask):
         return self.table(child.table).partition(**self._only_table().values)
 
     # The engine's side
+
+    def _compute(self) -> None:
+        if self.keep_history:
+            self._require_plain_batches()
+        super()._compute()
+
+    def _require_plain_batches(self) -> None:
+        for hook in ("build", "combine_versions"):
+            if getattr(type(self), hook) is not getattr(LoadTask, hook):
+                raise EtlError(
+                    f"{self.task_family} has keep_history, so it can have no {hook}(). Keep the "
+                    "history of the rows as they come, and compute the rest in a model."
+                )
+        if not all(isinstance(source, Batches) for source in self._sources()):
+            raise EtlError(
+                f"{self.task_family} has keep_history, and requires a file, which holds only the "
+                "present. Require an ApiFetch or a DatabaseFetch, or a fetch that stores each "
+                "file with self.batches(name).add({}, complete=True)."
+            )
 
     def _targets(self) -> list[Target]:
         own = super()._targets()

@@ -60,6 +60,7 @@ def of_batches(
     scratch: Path,
     *,
     are_the_first: bool,
+    columns_may_change: bool = False,
 ) -> list[tables.Table]:
     """Each batch is typed as it would be by itself, so it does not matter which come together."""
     optional = {name: replace(column, required=False) for name, column in declared(columns).items()}
@@ -69,7 +70,7 @@ def of_batches(
         untyped.append(table)
         deletions = {tables.DELETED: "BOOLEAN"} if tables.DELETED in table.columns else {}
         # JSON leaves out what it has no value for, and a deletion has only its key.
-        wanted = optional if table.is_json or deletions else columns
+        wanted = optional if table.is_json or deletions or columns_may_change else columns
         return table.typed({**wanted, **deletions}, spelling)
 
     paths = [batch.path for batch in batches]

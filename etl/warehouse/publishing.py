@@ -59,6 +59,8 @@ class Publisher:
             is_adopted = not self._starts_over and merges.adopt(last, load.scratch)
             load = merges.resolve(load, None if is_adopted or self._task.is_forced else current)
         prepared = load.prepared(self._receipt, table.warehouse)
+        if load.current:
+            prepared = prepared.with_stored(current=vars(load.current))
         if load.mode == "replace":
             replaced = table.warehouse.last_receipts(table.name) if load.is_whole else [last]
             self._guard_replacement(table, prepared, [r for r in replaced if r], bool(merges))
@@ -97,7 +99,7 @@ class Publisher:
             json.loads(partition_key(table.values) or "{}"),
             self._receipt.builder,
             self._receipt.built_at.isoformat(),
-            {"contents": prepared.receipt.stored["contents"]},
+            {k: v for k, v in prepared.receipt.stored.items() if k in ("contents", "current")},
             self._definition,
             self._logic,
         )
@@ -140,8 +142,9 @@ class Publisher:
             return
         receipts = [self._receipt, *(r for t in feeders for r in self._walk.judge(t).receipts[:1])]
         results = (result for r in receipts if r for result in r.facts.get("checks", []))
-        before = Contents.stored_in(stored) or Contents(stored["rows"])
-        if complaint := guards.shrinkage(before, prepared.contents, guards.allowed_share(results)):
+        before = Contents.current_in(stored) or Contents(stored["rows"])
+        after = prepared.load.current or prepared.contents
+        if complaint := guards.shrinkage(before, after, guards.allowed_share(results)):
             if not lineage.is_named_by("allow_shrink", self._task, self._walk):
                 raise guards.refuse_shrinkage(self._task.task_family, table, complaint)
             log.info("allowed   %s: %s", table, complaint)

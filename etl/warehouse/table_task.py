@@ -19,6 +19,7 @@ from etl.storage.batches import Batch, Batches, current
 from etl.storage.target import Target
 from etl.warehouse import (
     declared,
+    history,
     new_rows,
     partitions,
     progress,
@@ -163,11 +164,13 @@ class TableTask(CheckedTask):
         self, table: Table, change: Change, follows: Receipt | None, *, is_snapshot: bool = False
     ) -> None:
         self.record(**change.facts)
-        key = self._primary_key()
+        key = self._primary_key() + [history.VALID_FROM] * bool(change.current)
         mode: Mode = "replace" if not follows else "merge" if key else "append"
         self._queue(mode, table, change.rows, key, change.removed)
         load = self._loads[table.key]
-        self._loads[table.key] = replace(load, removed=load.deletions, is_snapshot=is_snapshot)
+        self._loads[table.key] = replace(
+            load, removed=load.deletions, is_snapshot=is_snapshot, current=change.current
+        )
 
     def _queue(
         self,

@@ -18,34 +18,41 @@ def with_arrival(rows: str, files: Sequence[str]) -> str:
     return f"SELECT r.*, f._arrival FROM ({rows}) r JOIN {names} USING (_file)"
 
 
+def ends(
+    new: str, held: str | None, mentions: str, complete: Sequence[int], key: Sequence[str]
+) -> str:
+    """The key, `_version`, `_arrival` and `_row` of each deletion.
+
+    `mentions` has those of every new row, good or bad, with `_is_deletion`. A `complete` batch
+    deletes each key that it does not mention.
+    """
+    keys = listed(key)
+    deletions = f"SELECT {keys}, _version, _arrival, _row FROM ({mentions}) WHERE _is_deletion"
+    if not complete:
+        return deletions
+    known = " UNION ALL ".join(f"SELECT {keys} FROM ({rows})" for rows in (new, held) if rows)
+    return f"""
+        {deletions} UNION ALL
+        SELECT {keys}, NULL, _arrival, 0 FROM (
+            FROM (SELECT DISTINCT * FROM ({known})),
+                unnest({duck.literal(list(complete))}) batch(_arrival)
+        ) ANTI JOIN ({mentions}) USING ({keys}, _arrival)"""
+
+
 def not_deleted(
-    new: str,
-    held: str | None,
-    mentions: str | None,
-    complete: Sequence[int],
-    key: Sequence[str],
-    newest_by: str | None,
+    new: str, held: str | None, ends: str | None, key: Sequence[str], newest_by: str | None
 ) -> str:
     """The key, `_version`, `_arrival`, `_row` and `_n` of each version that is not deleted.
 
-    The rows that the table `held` have arrival 0. `mentions` has the key of every new row, good or
-    bad, with `_is_deletion`. A deletion removes each version that arrived before it, and so does a
-    `complete` batch that does not mention the key.
+    The rows that the table `held` have arrival 0. Each of the `ends` removes the versions that
+    arrived before it.
     """
     keys = listed(key)
     version = duck.name(newest_by) if newest_by else "0"
     candidates = f"SELECT {keys}, {version} AS _version, _arrival, _row, _n FROM ({new})"
     if held:
         candidates += f" UNION ALL SELECT {keys}, {version}, 0, 0, NULL FROM ({held})"
-    if mentions:
-        ends = f"SELECT {keys}, _arrival, _row FROM ({mentions}) WHERE _is_deletion"
-        if complete:
-            ends += f"""
-                UNION ALL
-                SELECT {keys}, _arrival, 0 FROM (
-                    FROM (SELECT DISTINCT {keys} FROM ({candidates})),
-                        unnest({duck.literal(list(complete))}) batch(_arrival)
-                ) ANTI JOIN ({mentions}) USING ({keys}, _arrival)"""
+    if ends:
         last_ends = f"SELECT {keys}, max([_arrival, _row]) AS _end FROM ({ends}) GROUP BY ALL"
         candidates = f"""
             FROM ({candidates}) LEFT JOIN ({last_ends}) USING ({keys})
