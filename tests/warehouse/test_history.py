@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from etl import log
 from etl.demo import Response, Server
 from etl.operate import prune
 from tests.support.running import REPOSITORY, attempt, build
@@ -293,7 +294,9 @@ def test_the_example_follows_a_database_past_a_new_column(shop):
         (3, "KE", None, first, third),
     ]
     assert versions(task, "id, country, tier") == history
-    declared = code.replace("    keep_history", '    columns = {"tier": "INTEGER"}\n    keep_history')
+    declared = code.replace(
+        "    keep_history", '    columns = {"tier": "INTEGER"}\n    keep_history'
+    )
     build(task := shop(fetch, declared).LoadCustomers())
     assert versions(task, "id, country, tier") == history
 
@@ -327,7 +330,9 @@ def test_child_tables_follow_the_current_parents(shop):
     assert versions(task) == [(7, 1, first, third), (7, 2, third, None)]
 
 
-def test_a_folders_files_are_versions_and_a_correction_corrects_the_past(shop, caplog):
+def test_a_folders_files_are_versions_and_a_correction_corrects_the_past(shop, monkeypatch):
+    warnings = []
+    monkeypatch.setattr(log, "warning", lambda text, *values: warnings.append(text % values))
     task = shop("""
         class Get(etl.FolderFetch):
             def address(self): return "inbox"
@@ -349,7 +354,9 @@ def test_a_folders_files_are_versions_and_a_correction_corrects_the_past(shop, c
                 ("mon", 1),
                 ("wed", 2),
             ]
-    assert caplog.text.count("mon has changed, which corrects the past in stock") == 1
+    assert [text.split(".")[0] for text in warnings] == [
+        "mon has changed, which corrects the past in stock"
+    ]
     monday, tuesday, wednesday, _ = received(task)
     assert versions(task) == [
         (1, 3, monday, tuesday),
