@@ -383,8 +383,7 @@ def test_the_table_follows_a_folder_through_changes_faults_and_kills(
         for trouble in dice.sample(["kill", "kill", "faults"], 3):
             for _ in range(dice.randrange(1, 4)):
                 feed.change()
-            # obstore cannot be used after a fork, and the rest is the same for all folders.
-            if trouble == "kill" and kind != "s3":
+            if trouble == "kill":
                 forked("run", "shop:Load", kill_at=dice.randrange(5, 80))
             else:
                 with monkeypatch.context() as patch:

@@ -1,16 +1,15 @@
 """The one interface to folders: on a disk, on OpenSSH's server and on moto's S3."""
 
 import os
-import signal
 from pathlib import Path
 
-import obstore.store
 import paramiko
 import pytest
 
 from etl import EtlError
 from etl.demo.server import Response, Server
 from etl.sources import folders
+from tests.support.forking import succeeds
 from tests.support.places import place_of
 from tests.support.running import free_port
 from tests.support.s3 import KEY, SECRET
@@ -74,25 +73,39 @@ def test_an_object_that_is_replaced_while_it_is_open_is_not_read(request):
             file.read(0, 3)
 
 
-def test_a_worker_that_is_forked_after_its_parent_used_s3_fails_and_does_not_hang(request):
+def test_workers_can_use_s3_after_their_parent_has(request, shop):
     place = place_of("s3", request)
-    place.put("a", "content")
+    place.put("a.csv", "id\n1\n")
+    shop(f"""
+        class Get(etl.FolderFetch):
+            min_age = timedelta(0)
 
-    def read():
-        with folders.opened(place.address) as folder:
-            return folder.read(folder.at("a"))
+            def address(self):
+                return "{place.address}"
 
-    assert read() == b"content"
-    if not (pid := os.fork()):
-        try:
-            signal.signal(signal.SIGALRM, signal.SIG_DFL)
-            signal.alarm(20)
-            with pytest.raises(EtlError, match="same number of workers"):
-                read()
-            os._exit(0)
-        finally:
-            os._exit(2)
-    assert os.waitpid(pid, 0)[1] == 0
+        class Send(etl.Export):
+            def requires(self):
+                return Get()
+
+            def address(self):
+                return "{place.address}/out/b.csv"
+    """)
+    with folders.opened(place.address) as folder:
+        assert folder.read(folder.at("a.csv")) == b"id\n1\n"
+    succeeds("run", "shop:Send", "--workers", 2)
+    assert place.get("out/b.csv").split() == [b"id", b"1"]
+
+
+def test_a_large_object_is_read_in_ranges_and_a_lost_client_is_named(request, monkeypatch):
+    monkeypatch.setattr(folders.s3, "_RANGE_BYTES", 4)
+    place = place_of("s3", request)
+    place.put("a", "0123456789")
+    with folders.opened(place.address) as folder, folder.open(folder.at("a")) as file:
+        assert list(file.blocks(1, 99)) == [b"1234", b"5678", b"9"]
+        folder._store._child.kill()
+        with pytest.raises(EtlError, match="was ended"):
+            file.read(0, 1)
+        assert file.read(0, 1) == b"0"
 
 
 def test_a_server_without_opensshs_rename_gets_whole_files_too(request, monkeypatch):
@@ -112,7 +125,15 @@ def test_a_server_without_opensshs_rename_gets_whole_files_too(request, monkeypa
 def stores(monkeypatch):
     """The arguments of each store that would have been made. No client exists."""
     made = []
-    monkeypatch.setattr(obstore.store, "S3Store", lambda bucket, **given: made.append(given))
+
+    class Store:
+        def __init__(self, arguments):
+            made.append(arguments)
+
+        def close(self):
+            pass
+
+    monkeypatch.setattr(folders.s3, "StoreProcess", Store)
     return made
 
 
@@ -142,9 +163,9 @@ def test_only_a_machine_role_leaves_the_credentials_to_obstore(stores, monkeypat
         with folders.opened("s3://b", folders.S3Options(**options)):
             pass
     *given, role = stores
-    assert [store["credential_provider"]()["access_key_id"] for store in given] == [KEY, "own", ""]
+    assert [store["keys"]["access_key_id"] for store in given] == [KEY, "own", ""]
     assert [store["skip_signature"] for store in given] == [False, False, True]
-    assert "credential_provider" not in role
+    assert role["keys"] is None
 
 
 @pytest.mark.parametrize(
@@ -196,3 +217,14 @@ def test_a_refusal_by_s3_is_named(response, said):
             with folders.opened("s3://b/in", options) as folder:
                 folders.matching(folder, ["*"])
     assert KEY not in str(refusal.value)
+
+
+def test_obstore_signs_with_the_given_keys_and_not_at_all_if_anonymous():
+    own = {"access_key_id": KEY, "secret_access_key": SECRET}
+    with Server(lambda _: Response(status=403)) as server:
+        for given in (own, {**own, "anonymous": True}):
+            options = folders.S3Options(endpoint=server.url, attempts=1, **given)
+            with pytest.raises(PermissionError), folders.opened("s3://b", options) as folder:
+                folder.entries("")
+    signed, anonymous = (request.headers.get("Authorization") for request in server.requests)
+    assert f"Credential={KEY}/" in signed and anonymous is None

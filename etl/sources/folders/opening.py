@@ -37,7 +37,8 @@ def opened(address: str | os.PathLike[str], login: Login = None) -> Iterator[Fol
     if address.startswith("s3://"):
         with observation.untracked():
             bucket = S3(address, _s3_options(login))
-        yield bucket
+        with contextlib.closing(bucket):
+            yield bucket
     elif address.lower().startswith("sftp://"):
         server = sftp.Address.parse(address)
         remember_secret(server.password or "")

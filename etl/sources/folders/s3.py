@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import functools
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -15,10 +14,12 @@ from pydantic import Field, SecretStr
 from etl.core.errors import EtlError
 from etl.core.settings import Options, Url
 from etl.sources import urls
-from etl.sources.folders.base import BLOCK, Folder, OpenFile, Status
+from etl.sources.folders.base import Folder, OpenFile, Status
+from etl.sources.folders.s3_process import Failure, StoreProcess
 
 _MAX_PARTS = 10_000
 _PART_BYTES = 8 << 20
+_RANGE_BYTES = 16 << 20
 
 
 class S3Options(Options):
@@ -51,12 +52,14 @@ class S3(Folder):
             )
         self.host, self.path = f"s3://{parts[1]}", "/" + (parts[2] or "").strip("/")
         self._endpoint = endpoint_of(options)
-        self._store = _store(parts[1], options)
+        self._store = StoreProcess(store_arguments(parts[1], options))
+
+    def close(self) -> None:
+        self._store.close()
 
     def entries(self, path: str) -> dict[str, Status]:
         prefix = _key(path) and f"{_key(path)}/"
-        with self._explained():
-            listed = self._store.list_with_delimiter(prefix or None)
+        listed = self._ask("list_with_delimiter", prefix or None)
         found = {key: Status("folder") for key in listed["common_prefixes"]}
         found |= {each["path"]: _status(each) for each in listed["objects"]}
         # A folder exists as long as a key starts with it, if only the marker that a console makes.
@@ -65,56 +68,60 @@ class S3(Folder):
         return {key.removeprefix(prefix): found[key] for key in found if key.startswith(prefix)}
 
     def status(self, path: str) -> Status:
-        with self._explained():
-            return _status(self._store.head(_key(path)))
+        return _status(self._ask("head", _key(path)))
 
     @contextlib.contextmanager
     def open(self, path: str) -> Iterator[OpenFile]:
-        with self._explained():
-            found = self._store.head(_key(path))
+        found = self._ask("head", _key(path))
 
         def blocks(start: int, end: int) -> Iterator[bytes]:
-            if start < (end := min(end, found["size"])):
-                same = {"if_match": found["e_tag"], "range": (start, end)}
-                with self._explained():
-                    yield from map(bytes, self._store.get(_key(path), options=same).stream(BLOCK))
+            end = min(end, found["size"])
+            for first in range(start, end, _RANGE_BYTES):
+                part = {
+                    "if_match": found["e_tag"],
+                    "range": (first, min(first + _RANGE_BYTES, end)),
+                }
+                yield self._ask("get", _key(path), options=part)
 
         yield OpenFile(_status(found), blocks)
 
     def put(self, file: Path, path: str) -> None:
         # An object appears only once all its parts have arrived.
         part = max(_PART_BYTES, file.stat().st_size // _MAX_PARTS + 1)
-        with self._explained():
-            self._store.put(_key(path), file, chunk_size=part, max_concurrency=4)
+        self._ask("put", _key(path), file.absolute(), chunk_size=part, max_concurrency=4)
 
     def make_folder(self, path: str) -> None:
         """A prefix needs no making."""
 
     def remove(self, path: str) -> None:
-        with self._explained():
-            self._store.delete(_key(path))
+        self._ask("delete", _key(path))
 
-    @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
-        """obstore's own messages quote whole replies, which may hold a key's id."""
-        from obstore import exceptions
-
+    def _ask(self, method: str, *values: Any, **options: Any) -> Any:
         try:
-            yield
-        except (exceptions.BaseError, OSError, ValueError) as error:
-            text = str(error)
-            code = re.search(r"<Code>(\w{1,60})</Code>", text)
-            status = re.search(r"status code: (\d{3})", text)
-            said = " ".join(found[1] for found in (status, code) if found)
-            if "NoSuchBucket" in said:
-                raise EtlError(f"There is no bucket {self.host}. Check its name.") from None
-            if isinstance(error, FileNotFoundError | exceptions.NotFoundError):
-                raise FileNotFoundError(errno.ENOENT, "No such object") from None
-            if isinstance(error, exceptions.PreconditionError):
-                raise OSError(errno.ESTALE, "It was replaced while it was read") from None
-            if said.startswith("4"):
-                raise PermissionError(errno.EACCES, f"S3 refused ({said})") from None
-            raise EtlError(self._fault(said, text)) from None
+            return self._store.ask(method, *values, **options)
+        except Failure as failure:
+            raise self._explained(failure.kind, str(failure)) from None
+
+    def _explained(self, kind: str, text: str) -> Exception:
+        """obstore's own messages quote whole replies, which may hold a key's id."""
+        code = re.search(r"<Code>(\w{1,60})</Code>", text)
+        status = re.search(r"status code: (\d{3})", text)
+        said = " ".join(found[1] for found in (status, code) if found)
+        if kind == "ModuleNotFoundError":
+            return EtlError(
+                "An s3:// address needs obstore. In the checkout, run: pip install '.[s3]'"
+            )
+        if kind == "Ended":
+            return EtlError(f"The process that speaks to {self.host} was ended. Run again.")
+        if "NoSuchBucket" in said:
+            return EtlError(f"There is no bucket {self.host}. Check its name.")
+        if kind.endswith("NotFoundError"):
+            return FileNotFoundError(errno.ENOENT, "No such object")
+        if kind == "PreconditionError":
+            return OSError(errno.ESTALE, "It was replaced while it was read")
+        if said.startswith("4"):
+            return PermissionError(errno.EACCES, f"S3 refused ({said})")
+        return EtlError(self._fault(said, text))
 
     def _fault(self, said: str, text: str) -> str:
         where = f"{self.host} at {urls.masked(self._endpoint)}" if self._endpoint else self.host
@@ -127,49 +134,32 @@ class S3(Folder):
         return f"{where} gave no answer as S3 would. Check s3.endpoint, and the network."
 
 
-def _store(bucket: str, options: S3Options) -> Any:
+def store_arguments(bucket: str, options: S3Options) -> dict[str, Any]:
     config = _credentials(bucket, options)
-    # obstore's threads do not survive a fork. Without them it hangs, and so may the parent.
-    if _first_user() != os.getpid():
-        raise EtlError(
-            "S3 cannot be used in a worker of a process that has used S3 itself. Run the "
-            "pipelines that use it by separate commands, or all with the same number of workers."
-        )
-    try:
-        from obstore.store import S3Store
-    except ImportError:
-        raise EtlError(
-            "An s3:// address needs obstore. In the checkout, run: pip install '.[s3]'"
-        ) from None
     if endpoint := endpoint_of(options):
         # obstore would let a variable of the second name win over the first.
         config |= {"endpoint": endpoint, "aws_endpoint_url_s3": endpoint}
     if options.region:
         config["region"] = options.region
     timeout = timedelta(seconds=options.timeout_seconds)
-    return S3Store(
-        bucket,
-        client_options={
+    return {
+        "bucket": bucket,
+        "client_options": {
             "allow_http": (endpoint or "").startswith("http://"),
             "connect_timeout": timeout,
             "read_timeout": timeout,
             # That is for a whole transfer, which may be of many gigabytes.
             "timeout": timedelta(days=1),
         },
-        retry_config={"max_retries": options.attempts - 1},
+        "retry_config": {"max_retries": options.attempts - 1},
         **config,
-    )
-
-
-@functools.cache
-def _first_user() -> int:
-    return os.getpid()
+    }
 
 
 def _credentials(bucket: str, options: S3Options) -> dict[str, Any]:
-    """Without a provider, obstore asks the metadata address, whatever the environment says."""
+    """Without keys, obstore asks the metadata address, whatever the environment says."""
     if options.machine_role:
-        return {}
+        return {"keys": None}
     given = (options.access_key_id, options.secret_access_key, options.session_token)
     key, secret, token = (value.get_secret_value() if value else "" for value in given)
     if not (key or secret or options.anonymous):
@@ -182,10 +172,7 @@ def _credentials(bucket: str, options: S3Options) -> dict[str, Any]:
             "of the machine that this runs on, set s3.machine_role = true."
         )
     keys = {"access_key_id": key, "secret_access_key": secret, "token": token or None}
-    return {
-        "credential_provider": lambda: {**keys, "expires_at": None},
-        "skip_signature": options.anonymous,
-    }
+    return {"keys": keys, "skip_signature": options.anonymous}
 
 
 def _key(path: str) -> str:
