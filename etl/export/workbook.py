@@ -72,7 +72,10 @@ def _cell(sheet: Any, value: Any) -> Any:
         case None | bool():
             return value
         case float() if math.isfinite(value):
-            return value
+            # openpyxl would write 16 digits, and a float may need 17.
+            cell = WriteOnlyCell(sheet, repr(value))
+            cell.data_type = "n"
+            return cell
         case int() | Decimal() if len(str(value).replace(".", "").strip("-0")) <= _MAX_DIGITS:
             return value
         case datetime.date() if value.isoformat() >= _FIRST_DAY:

@@ -30,6 +30,9 @@ class FileIndex:
     # For a file that is dated in the future: its version, and when that was first seen.
     first_seen: dict[str, tuple[str, float]] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        self._names_by_digest = {known.sha256: name for name, known in self.files.items()}
+
     @classmethod
     def of(cls, batches: Batches) -> Self:
         stored = batches.file_index.read()
@@ -52,6 +55,7 @@ class FileIndex:
             self.files.pop(cursor["renamed_from"], None)
             known = Known(batch.number, batch.sha256, cursor["version"], cursor["modified"])
             self.files[batch.source_file] = known
+            self._names_by_digest[batch.sha256] = batch.source_file
 
     def note_listing(self, found: folders.Matches) -> None:
         unknown = tuple(found.faults)
@@ -67,6 +71,12 @@ class FileIndex:
     def earlier_name(self, sha256: str, modified: float) -> str | None:
         """A renamed file keeps its time. Another file with the same content has its own."""
         return self._by_content.pop((sha256, modified), None)
+
+    def twin(self, name: str, sha256: str) -> str | None:
+        """Another file that has this content."""
+        other = self._names_by_digest.get(sha256, name)
+        known = self.files.get(other)
+        return other if other != name and known and known.sha256 == sha256 else None
 
     def age(self, name: str, status: folders.Status) -> timedelta:
         """How long a file has been as it is, at least. The source's clock may be ahead of ours."""

@@ -1,8 +1,10 @@
 """A folder of files as a source: a batch for each version of each file."""
 
 import re
+import shutil
 from collections.abc import Sequence
 from datetime import timedelta
+from pathlib import Path
 from typing import ClassVar
 
 from etl.core import run
@@ -40,7 +42,7 @@ class FolderFetch(Source):
         return folders.identity(self.address(), self.login())
 
     def request(self) -> object:
-        return [self.source_id(), self._patterns()]
+        return [self.source_id(), self._patterns(), *self._declared_key()]
 
     def probe(self) -> str:
         with folders.opened(self.address(), self.login()) as folder:
@@ -60,6 +62,7 @@ class FolderFetch(Source):
             index.note_listing(found)
             try:
                 waiting = self._store_changed(folder, found.files, index, faults)
+                self._store_changed_key(index)
             finally:
                 index.save(batches)
         if waiting:
@@ -124,10 +127,18 @@ class FolderFetch(Source):
         sha256, known = file_digest(batches.draft), index.files.get(name)
         is_settled = abs(run.started().timestamp() - status.modified) > _CLOCK_TICK_SECONDS
         version = status.version if is_settled else ""
-        if known and known.sha256 == sha256:
+        if known and known.sha256 == sha256 and not self._is_damaged(known):
             index.files[name] = Known(known.batch, sha256, version, status.modified)
             return
         earlier_name = index.earlier_name(sha256, status.modified)
+        twin = None if earlier_name else index.twin(name, sha256)
+        # Files with nothing but a header are all alike, and add no row.
+        if twin and _has_several_lines(batches.draft):
+            log.warning(
+                "%s has the same content as %s, and both are loaded. If it is a copy, replace it "
+                "by a file with only the header, which takes its rows out again.",
+                *map(one_line, (name, twin)),
+            )
         cursor = {"version": version, "modified": status.modified, "renamed_from": earlier_name}
         batch = batches.add(
             cursor,
@@ -136,6 +147,20 @@ class FolderFetch(Source):
             replaces=[index.files[n].batch for n in (name, earlier_name) if n in index.files],
         )
         index.note_batch(batch)
+
+    def _is_damaged(self, known: Known) -> bool:
+        """Only a forced fetch looks, and so mends the raw layer from the folder."""
+        return self.is_forced and file_digest(self.output()[known.batch].path) != known.sha256
+
+    def _store_changed_key(self, index: FileIndex) -> None:
+        """A load takes the key from the last batch. So a new key stores that file once more."""
+        batches, key = self.output(), tuple(self._declared_key())
+        if (last := batches.last()) and last.source_file and last.key != key:
+            shutil.copyfile(last.path, batches.draft)
+            cursor = {**last.cursor, "renamed_from": None}
+            index.note_batch(
+                batches.add(cursor, key=key, source_file=last.source_file, replaces=[last.number])
+            )
 
     def _patterns(self) -> list[str]:
         return [self.pattern] if isinstance(self.pattern, str) else list(self.pattern)
@@ -154,6 +179,11 @@ class FolderFetch(Source):
         has_more = receipt.facts.get("left_out") or receipt.facts.get("files_waiting")
         is_due = has_more and receipt.built_at < run.started() and not run.is_offline()
         return "a file was left for this run" if is_due else None
+
+
+def _has_several_lines(path: Path) -> bool:
+    with path.open("rb") as file:
+        return len(file.read(folders.BLOCK).strip().splitlines()) > 1
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -162,6 +162,8 @@ def test_a_workbook_alters_no_value(monkeypatch):
         "exact": (Decimal("0.1234567890123456789"), "0.1234567890123456789"),
         "day": (day.date(), day),
         "old": (datetime.date(1850, 1, 5), "1850-01-05"),
+        "float": (0.1 + 0.2, 0.30000000000000004),
+        "tiny": (1e-300, 1e-300),
         "yes": (True, True),
         "nan": (float("nan"), "nan"),
         "none": (None, None),

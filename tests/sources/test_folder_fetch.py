@@ -131,6 +131,38 @@ def test_a_renamed_file_is_not_loaded_twice_but_an_equal_one_is(local, declare):
     assert stock(task) == [("stock_1.csv", 1, 1), ("stock_2.csv", 1, 1)]
 
 
+def test_a_copy_is_named_and_its_rows_can_be_taken_out(local, declare):
+    task = declare(local, COLUMNS)
+    for name, content in [("1", csv((1, 1))), ("1 (1)", csv((1, 1))), ("2", csv())]:
+        local.put(f"stock_{name}.csv", content)
+    assert "stock_1 (1).csv has the same content as stock_1.csv" in succeeds("run", "shop:Load")
+    local.put("stock_1 (1).csv", csv())
+    assert "same content" not in succeeds("run", "shop:Load")
+    assert stock(task) == [("stock_1.csv", 1, 1)]
+
+
+def test_a_new_key_on_the_fetch_needs_no_new_file(local, declare, shop):
+    local.put("stock_1.csv", csv((1, 10)))
+    local.put("stock_2.csv", csv((1, 20)))
+    build(declare(local, COLUMNS))
+    local.delete("stock_2.csv")
+    keyed = PIPELINE.replace("    pattern =", '    primary_key = "id"\n    pattern =')
+    build(task := shop(f"{keyed}    {COLUMNS}\n").Load())
+    assert stock(task) == [("stock_2.csv", 1, 20)]
+    build(task := declare(local, COLUMNS))
+    assert stock(task) == [("stock_1.csv", 1, 10), ("stock_2.csv", 1, 20)]
+    assert build(task).built == ["Get"]
+
+
+def test_a_forced_fetch_mends_a_damaged_batch(local, declare):
+    task = declare(local, COLUMNS)
+    local.put("stock.csv", csv((1, 1)))
+    build(task)
+    task.input()[1].path.write_text(csv((6, 6)))
+    succeeds("run", "shop:Load", "--force", "Get", "--force", "Load")
+    assert stock(task) == [("stock.csv", 1, 1)]
+
+
 def test_a_correction_with_the_same_size_and_time_is_seen(local, declare):
     task = declare(local, COLUMNS)
     for qty in (1, 2):
