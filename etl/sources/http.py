@@ -1,14 +1,13 @@
 """The one HTTP client: timeouts, bounded retries, size limits, and only whole bodies."""
 
 import contextlib
+import functools
 import io
 import json
-import re
 import ssl
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import requests
 import tenacity
@@ -16,20 +15,41 @@ import urllib3
 from pydantic import Field
 
 from etl.core import run
-from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.core.settings import Section
-from etl.sources import http_validators, urls
+from etl.sources import urls
+from etl.sources.http_download import Transfer
+from etl.sources.http_replies import (
+    MIB,
+    Progress,
+    Refused,
+    Reply,
+    Transient,
+    Unreachable,
+    copy_body,
+    reply_of,
+    start_of_body,
+    summary,
+)
 from etl.sources.http_session import Session
 from etl.sources.rate_limit import RateLimiter
-from etl.sources.urls import without_secrets as without_secrets
+from etl.sources.urls import without_secrets
 from etl.storage import faults
+
+__all__ = [
+    "MIB",
+    "Http",
+    "Progress",
+    "Refused",
+    "Reply",
+    "Transient",
+    "Unreachable",
+    "without_secrets",
+]
 
 T = TypeVar("T")
 Query = Mapping[str, str | int | float]
-Progress = Callable[[float, float | None, str], None]
 
-MIB = 1 << 20
 _CONNECT_SECONDS = 3.05
 # A host that has never answered gets two attempts, and no more that would start later than this.
 _UNREACHABLE_SECONDS = 10
@@ -43,35 +63,6 @@ class HttpSettings(Section):
     attempts: int = Field(5, ge=1, le=20)
     backoff_seconds: float = Field(0.5, ge=0)
     timeout_seconds: float | None = Field(None, gt=0)
-
-
-@dataclass(frozen=True)
-class Reply:
-    url: str
-    status: int
-    headers: Mapping[str, str]
-    # Empty for a download, whose body is in its file.
-    body: bytes = b""
-
-
-class Refused(EtlError):
-    """An answer that asking again will not change."""
-
-    def __init__(self, reply: Reply) -> None:
-        super().__init__(_answer(reply))
-        self.reply = reply
-
-
-class Transient(EtlError):
-    """A fault that may pass. `wait` is the pause, in seconds, that the server asked for."""
-
-    def __init__(self, message: str, wait: float = 0) -> None:
-        super().__init__(message)
-        self.wait = wait
-
-
-class Unreachable(Transient):
-    """No answer at all."""
 
 
 class Http:
@@ -138,13 +129,13 @@ class Http:
         def attempt() -> T:
             body = io.BytesIO()
             with self._open(url, query, {}, **options) as response:
-                _copy(response, body, limit)
-            reply = _reply(response, body.getvalue())
+                copy_body(response, body, limit)
+            reply = reply_of(response, body.getvalue())
             self._inspect(reply)
             try:
                 return parse(reply)
             except (ValueError, RecursionError):
-                raise Transient(f"{_answer(reply)}, which is cut off or malformed") from None
+                raise Transient(f"{summary(reply)}, which is cut off or malformed") from None
 
         return self._retrying(url, attempt)
 
@@ -156,7 +147,7 @@ class Http:
 
         def attempt() -> Reply:
             with self._open(url, None, {"Range": "bytes=0-1023"}) as response:
-                return _reply(response, _start_of_body(response))
+                return reply_of(response, start_of_body(response))
 
         return self._retrying(url, attempt)
 
@@ -175,38 +166,13 @@ class Http:
         Given the validators `known` from last time, an unchanged file is not written at all.
         What has arrived in `partial` is resumed, also by a later run.
         """
-        part = partial or path.with_name(f"{path.name}.part")
-        version = part.with_name(f"{part.name}.version")
-        last = {key: str(value) for key, value in (known or {}).items()}
+        transfer = Transfer(url, partial or path.with_name(f"{path.name}.part"), limit, progress)
 
         def attempt() -> dict[str, str]:
-            # Offsets count the bytes as stored, so the server must not compress them.
-            headers = {"Accept-Encoding": "identity", **_resume(part, version, url)}
-            response = self._open(url, None, headers | http_validators.conditions(last))
-            if response.status_code == 304:
-                response.close()
-                if "etag" in last:
-                    return last
-                # By date, 304 means only "not newer", which is also true of a file that was
-                # rolled back. The headers of a plain request show its date and size.
-                response = self._open(url, None, headers)
-                if last and http_validators.of(response.headers) == last:
-                    response.close()
-                    return last
-            with response:
-                _receive(response, part, version, url, limit, progress)
-            part.replace(path)
-            return http_validators.of(response.headers)
+            return transfer.attempt(functools.partial(self._open, url, None), path, known or {})
 
-        try:
-            validators = self._retrying(url, attempt)
-            part.unlink(missing_ok=True)
-            return validators
-        finally:
-            if partial is None:
-                part.unlink(missing_ok=True)
-            if not part.exists():
-                version.unlink(missing_ok=True)
+        with transfer.cleaning_up(keep_unfinished=partial is not None):
+            return self._retrying(url, attempt)
 
     def _open(
         self, url: str, query: Query | None, headers: Mapping[str, str], **options: Any
@@ -220,13 +186,13 @@ class Http:
             return response
         with response:
             # An error page may quote the request.
-            body = urls.scrubbed(_start_of_body(response), response.url, self._secrets)
-            reply = _reply(response, body)
+            body = urls.scrubbed(start_of_body(response), response.url, self._secrets)
+            reply = reply_of(response, body)
         self._inspect(reply)
         if status == 429 and self._limiter and 0 < _retry_after(reply) <= _LONGEST_WAIT_SECONDS:
             self._limiter.pause(_retry_after(reply))
         if status in _WORTH_RETRYING:
-            raise Transient(_answer(reply), _retry_after(reply))
+            raise Transient(summary(reply), _retry_after(reply))
         raise Refused(reply)
 
     def _send(self, url: str, method: str = "GET", **options: Any) -> requests.Response:
@@ -312,74 +278,6 @@ def _explained(error: Exception, url: str) -> EtlError:
     return EtlError(f"Cannot ask {host}: {type(error).__name__}. Check its settings.")
 
 
-def _resume(part: Path, version: Path, url: str) -> dict[str, str]:
-    if not (part.exists() and version.exists()):
-        return {}
-    origin, _, validator = version.read_text().partition("\n")
-    if origin != digest(without_secrets(url)) or not validator:
-        return {}
-    return {"Range": f"bytes={part.stat().st_size}-", "If-Range": validator}
-
-
-def _receive(
-    response: requests.Response,
-    part: Path,
-    version: Path,
-    url: str,
-    limit: int,
-    progress: Progress | None,
-) -> None:
-    """Add the body to `part`, or start `part` afresh if the server sent the whole file."""
-    stamp = f"{digest(without_secrets(url))}\n{http_validators.for_resuming(response.headers)}"
-    span = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
-    if response.status_code == 200:
-        part.unlink(missing_ok=True)
-        version.write_text(stamp)
-    elif not (
-        span
-        and part.exists()
-        and (int(span[1]), stamp) == (part.stat().st_size, version.read_text())
-    ):
-        part.unlink(missing_ok=True)
-        raise Transient(f"{_answer(_reply(response))}, and not the bytes asked for")
-    with part.open("ab") as file:
-        _copy(response, file, limit, progress)
-    if span and part.stat().st_size != int(span[2]):
-        raise Transient(f"The reply from {urls.masked(url)} was cut off")
-
-
-def _copy(
-    response: requests.Response, sink: IO[bytes], limit: int, progress: Progress | None = None
-) -> None:
-    length = response.headers.get("Content-Length", "")
-    total = sink.tell() + int(length) if length.isdigit() else None
-    too_large = EtlError(
-        f"{urls.masked(response.url)} is larger than the limit of {limit:,} bytes."
-    )
-    if total and total > limit:
-        raise too_large
-    try:
-        for chunk in response.iter_content(MIB // 16):
-            sink.write(chunk)
-            if sink.tell() > limit:
-                raise too_large
-            if progress:
-                progress(sink.tell(), total, f"{sink.tell() / 1e6:,.0f} MB")
-    except requests.RequestException:
-        raise Transient(f"The reply from {urls.masked(response.url)} was cut off") from None
-
-
-def _start_of_body(response: requests.Response) -> bytes:
-    try:
-        return bytes(response.raw.read(MIB // 16, decode_content=True))
-    except urllib3.exceptions.HTTPError:
-        return b""
-
-
-def _reply(response: requests.Response, body: bytes = b"") -> Reply:
-    return Reply(without_secrets(response.url), response.status_code, response.headers, body)
-
-
 def _retry_after(reply: Reply) -> float:
     try:
         return urllib3.Retry().parse_retry_after(reply.headers.get("Retry-After", "0"))
@@ -391,15 +289,6 @@ def _fault(state: tenacity.RetryCallState) -> Transient:
     error = state.outcome.exception() if state.outcome else None
     assert isinstance(error, Transient)
     return error
-
-
-def _answer(reply: Reply) -> str:
-    text = urls.scrubbed(reply.body[:4000], reply.url).decode(errors="replace")
-    if re.match(r"\s*<(!doctype|html)", text, re.IGNORECASE):
-        title = re.search(r"<title>([^<]+)", text, re.IGNORECASE)
-        text = f'a web page, "{title[1]}"' if title else "a web page"
-    excerpt = " ".join(text[:200].split())
-    return f"{urls.masked(reply.url)} answered {reply.status}" + (excerpt and f": {excerpt}")
 
 
 def _root_cause(error: BaseException) -> BaseException:
