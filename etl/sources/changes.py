@@ -7,6 +7,7 @@ kill can leave it wrong, and it may be deleted at any time. All rows here are Du
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -32,12 +33,23 @@ def row_hash(db: duck.Connection, rows: str) -> str:
     return f"(md5_number(concat_ws(chr(0), {', '.join(values)})) >> 64)::UBIGINT"
 
 
+@dataclass(frozen=True)
+class Reading:
+    """How to read batches that a fetch adds by itself, and not through `Changes.store()`."""
+
+    # A batch's rows, with the key and the columns that they had when they were compared.
+    rows: Callable[[Batch], str] = parquet_rows
+    # Whatever else decides those rows. A change makes the ledger again.
+    version: object = None
+    # Columns to keep beside each key, at their last value that was not NULL.
+    kept: Sequence[str] = ()
+
+
 class Changes:
     """Compares rows just read with the `batches`. Make a new one after adding a batch.
 
     No two rows of one read may have the same key, and the key's types may change only with a
-    complete batch. For batches that are not Parquet, `read` gives a batch's rows with the columns
-    that they had when they were compared.
+    complete batch or with the version of the `reading`.
     """
 
     def __init__(
@@ -45,9 +57,11 @@ class Changes:
         db: duck.Connection,
         batches: Batches,
         key: Sequence[str],
-        read: Callable[[Batch], str] = parquet_rows,
+        reading: Reading | None = None,
     ) -> None:
-        self._db, self._batches, self._key, self._read = db, batches, tuple(key), read
+        self._db, self._batches, self._key = db, batches, tuple(key)
+        self._reading, self._is_own_format = reading or Reading(), reading is not None
+        self._kept = "".join(f", {duck.name(name)}" for name in self._reading.kept)
         self._slots = [f"_key{nth}" for nth in range(len(key))]
         self._keys = ", ".join(self._slots)
 
@@ -55,14 +69,14 @@ class Changes:
     def is_first(self) -> bool:
         """Whether there is no batch with this key to compare with, so that all must be read."""
         last = self._batches.last()
-        return last is None or last.key != self._key
+        return last is None or not (self._is_own_format or last.key == self._key)
 
     @property
     def known_keys(self) -> str:
-        """The keys that the source had, as far as the batches know."""
+        """The keys that the source had, as far as the batches know, with the kept columns."""
         pairs = zip(self._slots, self._key, strict=True)
         named = ", ".join(f"{slot} AS {duck.name(name)}" for slot, name in pairs)
-        return f"SELECT {named} FROM ({self._ledger})"
+        return f"SELECT {named}{self._kept} FROM ({self._ledger})"
 
     def count(self) -> int:
         return self._count(self._ledger)
@@ -90,7 +104,8 @@ class Changes:
         """
         names = list(map(duck.name, self._key))
         return f"""
-            SELECT *, true AS {DELETED} FROM (FROM ({self.known_keys}) WHERE {among})
+            SELECT {", ".join(names)}, true AS {DELETED}
+            FROM (FROM ({self.known_keys}) WHERE {among})
             ANTI JOIN ({present}) USING ({", ".join(names)})
             WHERE {" AND ".join(f"{name} IS NOT NULL" for name in names)}"""
 
@@ -122,7 +137,8 @@ class Changes:
     def _ledger(self) -> str:
         last = self._batches.last()
         if last is None or self.is_first:
-            blank = "".join(f"NULL AS {slot}, " for slot in self._slots)
+            names = [*self._slots, *map(duck.name, self._reading.kept)]
+            blank = "".join(f"NULL AS {name}, " for name in names)
             return f"SELECT {blank}0::UBIGINT AS _hash WHERE false"
         path = self._path(last)
         if not self._is_readable(path):
@@ -131,7 +147,8 @@ class Changes:
 
     def _path(self, batch: Batch) -> Path:
         folder = data_dir() / "state/ledgers" / digest(self._batches.key)
-        return folder / f"{digest([FORMAT, batch.digest])}.parquet"
+        own = [self._key, self._reading.kept, self._reading.version] if self._is_own_format else []
+        return folder / f"{digest([FORMAT, batch.digest, *own])}.parquet"
 
     def _is_readable(self, path: Path) -> bool:
         import duckdb
@@ -147,15 +164,15 @@ class Changes:
         while not (has_ledger := self._is_readable(self._path(start))):
             if start.complete or start.number == 1:
                 break
-            if (earlier := self._batches[start.number - 1]).key != self._key:
+            if (earlier := self._batches[start.number - 1]).key != last.key:
                 break
             later.append(start)
             start = earlier
-        kept = f"SELECT {self._keys}, _hash FROM"
+        picked = f"SELECT {self._keys}, _hash{self._kept} FROM"
         if has_ledger:
-            entries = f"{kept} {duck.parquet(self._path(start))}"
+            entries = f"{picked} {duck.parquet(self._path(start))}"
         else:
-            entries = f"{kept} ({self._entries(start)}) WHERE NOT _is_gone"
+            entries = f"{picked} ({self._entries(start)}) WHERE NOT _is_gone"
         if not later:
             return entries
         self._db.execute(
@@ -164,18 +181,25 @@ class Changes:
         # One at a time: a union of thousands of batches would be too deep a query.
         for batch in later:
             self._db.execute(f"INSERT INTO later_entries {self._entries(batch)}")
+        if self._kept:
+            self._db.execute(f"""
+                INSERT INTO later_entries
+                SELECT *, true, 0 FROM ({entries}) SEMI JOIN later_entries USING ({self._keys})""")
+        names = map(duck.name, self._reading.kept)
+        last_values = "".join(f", arg_max({name}, _batch) OVER same_key" for name in names)
         return f"""
             FROM ({entries}) ANTI JOIN later_entries USING ({self._keys})
             UNION ALL
-            {kept} later_entries
-            QUALIFY _batch = max(_batch) OVER (PARTITION BY {self._keys}) AND NOT _is_gone"""
+            SELECT {self._keys}, _hash{last_values} FROM later_entries
+            WINDOW same_key AS (PARTITION BY {self._keys})
+            QUALIFY _batch = max(_batch) OVER same_key AND NOT _is_gone"""
 
     def _entries(self, batch: Batch) -> str:
-        rows = self._read(batch)
+        rows = self._reading.rows(batch)
         is_gone = f"{DELETED} IS TRUE" if DELETED in self._db.sql(rows).columns else "false"
         return f"""
-            SELECT {self._key_in_slots}, {row_hash(self._db, rows)} AS _hash, {is_gone} AS _is_gone,
-                   {batch.number} AS _batch
+            SELECT {self._key_in_slots}, {row_hash(self._db, rows)} AS _hash{self._kept},
+                   {is_gone} AS _is_gone, {batch.number} AS _batch
             FROM ({rows})"""
 
     def _write(self, entries: str, path: Path) -> None:
