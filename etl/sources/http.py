@@ -24,6 +24,7 @@ from etl.sources.http_replies import (
     Progress,
     Refused,
     Reply,
+    Stale,
     Transient,
     Unreachable,
     copy_body,
@@ -42,6 +43,7 @@ __all__ = [
     "Progress",
     "Refused",
     "Reply",
+    "Stale",
     "Transient",
     "Unreachable",
     "without_secrets",
@@ -54,6 +56,8 @@ _CONNECT_SECONDS = 3.05
 # A host that has never answered gets two attempts, and no more that would start later than this.
 _UNREACHABLE_SECONDS = 10
 _LONGEST_WAIT_SECONDS = 120
+# Over half of a service's replies can be stale, and then 1 request in 15,000 runs out.
+_STALE_ATTEMPTS = 16
 _WORTH_RETRYING = {408, 425, 429, 500, 502, 503, 504}
 
 
@@ -70,8 +74,8 @@ class Http:
 
     `secrets` are headers that follow no redirect to another host. Their values, and the texts in
     `also_secret`, are masked in an error page. `inspect` sees each reply before the usual rules
-    do, and may raise Transient to ask again or EtlError to stop. Ahead of every attempt, `before`
-    is called and the `limiter` is waited for.
+    do, and may raise Transient or Stale to ask again, or EtlError to stop. Ahead of every attempt,
+    `before` is called and the `limiter` is waited for.
     """
 
     def __init__(
@@ -137,6 +141,10 @@ class Http:
             except (ValueError, RecursionError):
                 raise Transient(f"{summary(reply)}, which is cut off or malformed") from None
 
+        # A stale reply is no sign of trouble, so it has attempts of its own and no backoff.
+        for _ in range(_STALE_ATTEMPTS - 1):
+            with contextlib.suppress(Stale):
+                return self._retrying(url, attempt)
         return self._retrying(url, attempt)
 
     def json(self, url: str, query: Query | None = None, *, limit: int = 64 * MIB) -> Any:

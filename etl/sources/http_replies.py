@@ -33,6 +33,15 @@ class Refused(EtlError):
         self.reply = reply
 
 
+class Stale(EtlError):
+    """A reply from a replica that lags behind. The next request may reach another."""
+
+    def __init__(self, reply: Reply) -> None:
+        url = urls.masked(reply.url)
+        super().__init__(f"{url} answers from an older version of its data. Try again later.")
+        self.reply = reply
+
+
 class Transient(EtlError):
     """A fault that may pass. `wait` is the pause, in seconds, that the server asked for."""
 

@@ -12,11 +12,12 @@ from etl.sources.api.auth import Auth, basic, bearer, key, oauth
 from etl.sources.api.cursor import Since
 from etl.sources.api.paging import Paging
 from etl.sources.api.replies import Header, Page, Path
+from etl.sources.http import Reply, Stale, Transient
 from etl.sources.rate_limit import Limit
 
 # fmt: off
 __all__ = [  # noqa: RUF022
-    "Page", "header",
+    "Page", "Reply", "Stale", "Transient", "header",
     "custom", "keyset", "link_header", "next_link", "offset", "page_number", "single_page", "token",
     "Auth", "basic", "bearer", "key", "oauth",
     "at_most", "since",

@@ -2,9 +2,9 @@
 
 import copy
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import parse_qsl, quote_plus, unquote_plus, urlsplit
 
 import requests
@@ -15,9 +15,12 @@ from etl.sources.api import auth as logins
 from etl.sources.api.auth import Auth
 from etl.sources.api.paging import Position
 from etl.sources.api.replies import Page
-from etl.sources.http import Http, Refused, Reply
+from etl.sources.http import MIB, Http, Query, Refused, Reply
 from etl.sources.rate_limit import RateLimiter
 
+T = TypeVar("T")
+
+MAX_REPLY_BYTES = 64 * MIB
 _TIMEOUT_SECONDS = 60
 _SECRET_PARAMETER = re.compile(r"(?i)(^|api|access|[-_])(key|token|secret|password)$")
 # Masking a number, a plain word or a short text would spoil the records that happen to hold it.
@@ -51,7 +54,12 @@ class Client:
         headers: Mapping[str, str],
         records: str,
         limiter: RateLimiter | None,
+        *,
+        encode: Callable[[Mapping[str, Any]], Mapping[str, Any]] = dict,
+        inspect: Callable[[Reply], None] = lambda reply: None,
+        max_bytes: int = MAX_REPLY_BYTES,
     ) -> None:
+        self._encode, self._inspect, self._max_bytes = encode, inspect, max_bytes
         self._origin = _origin(address)
         user, password = requests.utils.get_auth_from_url(address)
         self._auth = auth or (logins.basic(user, password) if user else Auth())
@@ -63,14 +71,15 @@ class Client:
         self._http = self._connected()
 
     def page(self, listing: Listing, position: Position) -> Page:
-        if self._auth.is_due():
-            self._renew()
-        try:
-            return self._ask(listing, position)
-        except Refused as refusal:
-            if refusal.reply.status != 401 or not self._renew():
-                raise
-        return self._ask(listing, position)
+        return self._logged_in(lambda: self._ask(listing, position))
+
+    def get(self, url: str, query: Query, parse: Callable[[Reply], T]) -> T:
+        """A reply that is no page of records."""
+        if self._has_credentials and _origin(url) != self._origin:
+            raise EtlError(f"Credentials go only to {self._origin}, and not to {_origin(url)}.")
+        query = {**self._secret_query, **query}
+        url, limit = _without(query, url), self._max_bytes
+        return self._logged_in(lambda: self._http.get(url, query, parse=parse, limit=limit))
 
     def storable(self, listing: Listing, position: Position) -> Position:
         """Without the credentials that a link repeats. They are added again when it is followed."""
@@ -85,6 +94,16 @@ class Client:
             )
         return replace(position, url=_without(self._secret_query, position.url))
 
+    def _logged_in(self, ask: Callable[[], T]) -> T:
+        if self._auth.is_due():
+            self._renew()
+        try:
+            return ask()
+        except Refused as refusal:
+            if refusal.reply.status != 401 or not self._renew():
+                raise
+        return ask()
+
     def _renew(self) -> bool:
         if is_renewed := self._auth.renew():
             self._http = self._connected()
@@ -96,6 +115,7 @@ class Client:
             secrets={**self._headers, **self._auth.headers},
             also_secret=self._secrets(),
             timeout_seconds=_TIMEOUT_SECONDS,
+            inspect=self._inspect,
             limiter=self._limiter,
         )
 
@@ -107,15 +127,15 @@ class Client:
 
     def _ask(self, listing: Listing, position: Position) -> Page:
         query, body = dict(self._secret_query), copy.deepcopy(listing.body)
-        for name, given in {**listing.parameters, **position.parameters}.items():
+        for name, given in self._encode({**listing.parameters, **position.parameters}).items():
             if body is not None and not name.startswith("?"):
                 _put(body, name, given)
             elif not position.url:
                 query[name.removeprefix("?")] = given
         url = _without(query, position.url or listing.url)
         if body is None:
-            return self._http.get(url, query, parse=self._parse)
-        return self._http.post(url, query, json=body, parse=self._parse)
+            return self._http.get(url, query, parse=self._parse, limit=self._max_bytes)
+        return self._http.post(url, query, json=body, parse=self._parse, limit=self._max_bytes)
 
     def _parse(self, reply: Reply) -> Page:
         # Some services repeat the key in each record's own address.

@@ -1,23 +1,26 @@
 """The task that keeps a JSON API's records in the raw layer."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, TypeVar
 
 from etl.core import duck
 from etl.core.digests import input_digest
 from etl.core.errors import EtlError
 from etl.sources import records, urls
-from etl.sources.api import parents
+from etl.sources.api import own_reads, parents
 from etl.sources.api.auth import Auth
-from etl.sources.api.client import Client, Listing, explained
+from etl.sources.api.client import MAX_REPLY_BYTES, Client, Listing, explained
 from etl.sources.api.cursor import Since
 from etl.sources.api.paging import Paging, Undeclared
+from etl.sources.api.reading import Reader
 from etl.sources.api.replies import Page, Path, as_lines
 from etl.sources.api.sync import Plan, sync
-from etl.sources.http import Refused
+from etl.sources.http import Query, Refused, Reply
 from etl.sources.rate_limit import Limit, RateLimiter
 from etl.sources.source import Source
+
+T = TypeVar("T")
 
 
 class ApiFetch(Source):
@@ -37,6 +40,7 @@ class ApiFetch(Source):
     tombstone: ClassVar[str | None] = None
     rate_limit: ClassVar[Limit | Sequence[Limit]] = ()
     max_pages: ClassVar[int] = 10_000
+    max_reply_bytes: ClassVar[int] = MAX_REPLY_BYTES
 
     def auth(self) -> Auth | None:
         return None
@@ -47,6 +51,13 @@ class ApiFetch(Source):
     def body(self) -> Mapping[str, Any] | None:
         """JSON to POST. Paging and the cursor then put their parameters in it."""
         return None
+
+    def encode_parameters(self, parameters: Mapping[str, Any]) -> Mapping[str, Any]:
+        """What to send for those of `paging` and `cursor`, such as one `$filter` for both."""
+        return parameters
+
+    def check_reply(self, reply: Reply) -> None:
+        """Sees each reply first. Raise api.Stale or api.Transient to ask again, or EtlError."""
 
     def parent(self) -> "ApiFetch | None":
         """Ask once for each record of this fetch. In the address, `{id}` stands for its field."""
@@ -63,10 +74,8 @@ class ApiFetch(Source):
 
     def fetch(self) -> None:
         self._require_sound_declaration()
-        limits = [self.rate_limit] if isinstance(self.rate_limit, Limit) else self.rate_limit
-        limiter = RateLimiter(urls.host(self.address()), limits, progress=self.progress)
         plan = Plan(
-            client=self._client(limiter),
+            client=self._client(self._limiter()),
             listings=self._listings(),
             request=str(self.request()),
             key=self._key_fields(),
@@ -85,6 +94,45 @@ class ApiFetch(Source):
             return "its parent has no record to ask about"
         return f"{urls.masked(self.address())} has {len(page.records):,} records on its first page"
 
+    # For a fetch() that decides for itself what to read and how to store it
+
+    def get(
+        self,
+        url: str,
+        query: Query | None = None,
+        *,
+        parse: Callable[[Reply], T],
+        is_probe: bool = False,
+    ) -> T:
+        """As `Http.get()`, with the task's login. A probe stays out of the rate limit's count."""
+        try:
+            return self._client(None if is_probe else self._limiter()).get(url, query or {}, parse)
+        except Refused as refusal:
+            raise explained(refusal) from None
+
+    def read_records(
+        self,
+        parameters: Mapping[str, Any],
+        fields: Sequence[str],
+        *,
+        version: object = None,
+        check: Callable[[Reply], None] = lambda reply: None,
+    ) -> str:
+        """A SELECT of these fields as text, and of `_row`, from all the pages for `parameters`.
+
+        After a failure, the next run goes on from the last page if it names the same `version` of
+        the source. `check` sees each page as `check_reply()` does.
+        """
+        spool = own_reads.spool(self.output(), self.address(), version, [self.body(), parameters])
+        client, key = self._client(self._limiter(), check), self._declared_key()
+        reader = Reader(client, spool, self.paging, key, self.total, self.max_pages, self.progress)
+        reader.read([Listing(self.address(), self.body(), parameters)])
+        return own_reads.as_text(spool, fields, self.scratch)
+
+    def build(self) -> None:
+        super().build()
+        own_reads.discard(self.output())
+
     def _first_page(self) -> Page | None:
         listing = Listing(self.address(), self.body())
         listings: Iterable[Listing] = [listing]
@@ -99,8 +147,24 @@ class ApiFetch(Source):
                 raise explained(refusal) from None
         return None
 
-    def _client(self, limiter: RateLimiter | None) -> Client:
-        return Client(self.address(), self.auth(), self.headers(), self.records, limiter)
+    def _limiter(self) -> RateLimiter:
+        limits = [self.rate_limit] if isinstance(self.rate_limit, Limit) else self.rate_limit
+        return RateLimiter(urls.host(self.address()), limits, progress=self.progress)
+
+    def _client(
+        self, limiter: RateLimiter | None, check: Callable[[Reply], None] = lambda reply: None
+    ) -> Client:
+        def inspect(reply: Reply) -> None:
+            self.check_reply(reply)
+            if reply.status < 300:
+                check(reply)
+
+        return Client(
+            *(self.address(), self.auth(), self.headers(), self.records, limiter),
+            encode=self.encode_parameters,
+            inspect=inspect,
+            max_bytes=self.max_reply_bytes,
+        )
 
     def _listings(self) -> list[Listing]:
         listing = Listing(self.address(), self.body())

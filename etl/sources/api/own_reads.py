@@ -1,0 +1,47 @@
+"""The reads that a task's own `fetch()` asks for. Their pages are kept until it has succeeded."""
+
+import shutil
+import time
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+
+from etl.core import duck
+from etl.core.digests import digest, input_digest
+from etl.core.settings import data_dir
+from etl.sources.api.spool import MAX_RECORD_BYTES, Progress, Spool
+from etl.sources.tables.text import row_group
+from etl.storage.batches import Batches
+
+
+def spool(batches: Batches, address: str, version: object, request: object) -> Spool:
+    """With the pages that an earlier run read of this version. None is no earlier run's."""
+    name = uuid.uuid4().hex if version is None else digest([input_digest(address), version])
+    current = _folder(batches) / name
+    # Or a fetch that fails day after day would leave a copy of the source each time.
+    for outdated in set(_folder(batches).glob("*")) - {current}:
+        shutil.rmtree(outdated)
+    return Spool(current / digest(request), Progress(name, time.time()))
+
+
+def as_text(spool: Spool, fields: Sequence[str], scratch: Path) -> str:
+    # Never from the records themselves, which may leave out their nulls.
+    columns = ", ".join(f"{duck.literal(field)}: 'VARCHAR'" for field in fields)
+    path, extent = scratch / f"{uuid.uuid4().hex}.parquet", spool.progress.extent
+    with duck.connect(scratch, shared=True) as db:
+        db.execute(f"""
+            COPY (
+                SELECT *, row_number() OVER () AS _row
+                FROM read_json({duck.files(spool.path)}, format = 'newline_delimited',
+                    records = true, columns = {{{columns}}}, hive_partitioning = false,
+                    maximum_object_size = {MAX_RECORD_BYTES})
+            ) TO {duck.literal(str(path))} ({row_group(extent.size, extent.records)})""")
+    return f"SELECT * FROM {duck.parquet(path)}"
+
+
+def discard(batches: Batches) -> None:
+    shutil.rmtree(_folder(batches), ignore_errors=True)
+
+
+def _folder(batches: Batches) -> Path:
+    return data_dir() / "state/api" / digest(batches.key) / "reads"
