@@ -17,7 +17,7 @@ from etl.sfgov.state import State
 from etl.sources.tables import DELETED, Spelling, Table, label
 
 # A row's batch, from the name of its file.
-NUMBER = r"regexp_extract(_file, '(\d{8})-[^/]*$', 1)::INTEGER"
+_NUMBER = r"regexp_extract(_file, '(\d{8})-[^/]*$', 1)::INTEGER"
 # After the fields. `_fault` and `_text` are of an imported row that could not be split into them.
 _EXTRAS = {
     ROW_ID: "VARCHAR",
@@ -28,7 +28,7 @@ _EXTRAS = {
     "_text": "VARCHAR",
 }
 # No field may have the name of a column that is added on the way to the table.
-RESERVED = {*_EXTRAS, "_file", "_batch", "_nth", "_n", "_arrival", "_version", "_is_deletion"}
+RESERVED = {*_EXTRAS, "_file", "_batch", "_n", "_arrival", "_version", "_is_deletion"}
 _LONGEST_ROW = 16 << 20
 
 
@@ -162,7 +162,7 @@ def as_received(texts: Sequence[TextRows]) -> etl.Rows:
             for name in [*text.state.fields, ROW_ID, UPDATED_AT, "_text"]
         )
         selects.append(
-            f"SELECT {NUMBER} AS _batch, _row, _deleted IS TRUE AS _deleted, {values} "
+            f"SELECT {_NUMBER} AS _batch, _row, _deleted IS TRUE AS _deleted, {values} "
             f"FROM ({text.sql})"
         )
     # With a count, they go to the warehouse straight from the batches.

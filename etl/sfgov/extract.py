@@ -1,28 +1,26 @@
 """Asks the portal what has changed, and adds it to the raw layer as one batch."""
 
-import shutil
 from datetime import date, datetime, time, timedelta
-from pathlib import Path
 from typing import Any
 
 import etl
 from etl import duck
 from etl.sfgov import batches, checks, columns, inference
+from etl.sfgov.comparison import Comparison, checksum
 from etl.sfgov.fields import require_usable_fields, with_portal_columns
-from etl.sfgov.key_index import KeyIndex, row_text
-from etl.sfgov.pages import Pages
 from etl.sfgov.portal import (
     EVERYTHING,
     ROW_ID,
     UPDATED_AT,
     Changed,
     Description,
-    Portal,
+    PortalFetch,
     Version,
     literal,
 )
 from etl.sfgov.settings import SfgovSettings
 from etl.sfgov.state import Position, State
+from etl.sources import urls
 from etl.stage import guard_shrinkage
 
 FIRST_WINDOW = timedelta(days=30)
@@ -32,25 +30,18 @@ _BULK_UPLOAD_ROWS = 10_000
 _CLOCK_SLACK = timedelta(minutes=1)
 
 
-def extract(task: etl.Task, name: str, state_folder: Path) -> dict[str, Any]:
-    """Add a batch if there is anything new. Returns the facts for the receipt.
-
-    `state_folder` outlasts the run, and holds the index of keys and unfinished pages.
-    """
-    state_folder.mkdir(parents=True, exist_ok=True)
-    pages, seen = state_folder / "pages", None
-    with duck.connect(task.scratch, state_folder / "ledger.duckdb") as db:
+def extract(task: PortalFetch) -> dict[str, Any]:
+    """Add a batch if there is anything new. Returns the facts for the receipt."""
+    name, seen = task.dataset, Version()
+    with duck.connect(task.scratch) as db:
         # It stays open while other connections check and write the batch, and holds only keys.
         db.execute("SET memory_limit = '350MB'")
         for _ in range(_ATTEMPTS):
             try:
-                facts = _Extract(task, name, db, pages).run(seen)
+                return _Extract(task, db).run(seen)
             except Changed as change:
                 seen = change.served
                 etl.log.info("          %s changed while it was read; starting over", name)
-            else:
-                shutil.rmtree(pages, ignore_errors=True)
-                return facts
     raise etl.EtlError(
         f"{name} changed on the portal during each of {_ATTEMPTS} attempts to read it. "
         "Try again later, or with a later `since`."
@@ -64,12 +55,12 @@ class _NothingNewer(Exception):
 class _Extract:
     """One attempt, at one version of the dataset."""
 
-    def __init__(self, task: etl.Task, name: str, db: duck.Connection, folder: Path) -> None:
-        self.task, self.name, self.db, self.folder = task, name, db, folder
+    def __init__(self, task: PortalFetch, db: duck.Connection) -> None:
+        self.task, self.name, self.db = task, task.dataset, db
         self.settings = SfgovSettings.load()
-        self.dataset = self.settings.dataset(name)
+        self.dataset = self.settings.dataset(self.name)
         self.overlap = timedelta(minutes=self.settings.overlap_minutes)
-        self.portal = Portal(name, self.settings)
+        self.url, _ = self.settings.portal_of(self.name)
         self.raw: etl.Batches = task.output()
         self.last = State.latest(self.raw)
         self.state = self.last.following()
@@ -77,7 +68,7 @@ class _Extract:
         self.is_stale = False
         self.facts: dict[str, Any] = {}
 
-    def run(self, seen: Version | None) -> dict[str, Any]:
+    def run(self, seen: Version) -> dict[str, Any]:
         try:
             position = self._read(seen)
             outcome = "That older version is used, and no key is deleted by it."
@@ -86,23 +77,22 @@ class _Extract:
         if self.is_stale:
             self.facts["stale"] = True
             warning = "%s serves %s only from an out-of-date replica. %s"
-            etl.log.warning(warning, self.portal, self.name, outcome)
+            etl.log.warning(warning, urls.masked(self.url), self.name, outcome)
         return {"position": position.model_dump(mode="json"), **self.facts}
 
-    def _read(self, seen: Version | None) -> Position:
+    def _read(self, seen: Version) -> Position:
         before = self.last.position
         if self.last.imported and not (self.last.shape.key(self.dataset) or self.forced):
             stays = "kept      %s as imported from %s. ETL_FORCE=FetchDataset fetches it instead."
             etl.log.info(stays, self.name, self.last.imported)
             return before
-        held_version = before.version[1] if before.portal == etl.digest(self.portal.url) else None
-        description = self.portal.describe(None if self.forced else held_version, seen)
-        self.is_stale = description.served.is_stale
+        held_version = before.version[1] if before.portal == etl.digest(self.url) else None
+        description = self.task.describe(None if self.forced else held_version, seen)
+        self.description, self.is_stale = description, description.served.is_stale
         self.state.shape = with_portal_columns(self.state.shape, description)
         require_usable_fields(self.name, self.dataset, self.state.shape, description)
-        self.fields = [*description.types]
+        self.fields = self.state.fields = [*description.types]
         self.plan = columns.plan(self.name, self.dataset, self.state.shape)
-        self.pages = Pages(self.db, self.portal, description, self.folder, self._progress)
         now = self.state.position = self._position(description)
 
         has_cursor = bool(self.plan.key and self.dataset.cursor)
@@ -129,51 +119,54 @@ class _Extract:
         if unchanged or is_closed:
             start = f"> {literal(cursor)}"
         rows = self._rows(f"{self.dataset.cursor} {start}")
-        index, keys = self._key_index(), None
+        keys = None
         if self._comparison_is_due():
             key = self.state.shape.key(self.dataset)
-            keys = self.pages.read(", ".join([ROW_ID, *key]), key, self._window())
-            if index.lacks_any(keys, rows):
+            keys = self.task.rows(self.description, ", ".join([ROW_ID, *key]), key, self._window())
+            if self._comparison().lacks_any(keys, rows):
                 # They were published late, behind the cursor, or a file has overwritten them.
                 rows = keys = self._rows()
-        self._add_changes(index, rows, keys)
+        self._add_changes(rows, keys)
 
     def _read_window(self) -> None:
         rows = self._rows()
         if self.plan.key:
-            self._add_changes(self._key_index(), rows, keys=None if self.is_stale else rows)
+            self._add_changes(rows, keys=None if self.is_stale else rows)
             return
-        self.portal.confirm(self.pages.description)
         self.state.position.compared_at = etl.started()
-        [(count, total)] = self.db.execute(
-            f"SELECT count(*), sum(md5_number_lower({row_text(self.fields)})) FROM ({rows})"
-        ).fetchall()
+        count, total = self._select(f"count(*), {checksum(self.fields)}", rows)
         self.state.whole = etl.digest([count, total])
         if self.last.whole:
             guard_shrinkage(self.task, self.last.rows, count, at_most=self.dataset.max_shrink)
         if self.state.whole != self.last.whole or self._reshaped():
             self._add(rows)
 
-    def _add_changes(self, index: KeyIndex, rows: str, keys: str | None) -> None:
-        self.portal.confirm(self.pages.description)
-        position, gone, held = self.state.position, None, index.held(self.state.position.since)
+    def _add_changes(self, rows: str, keys: str | None) -> None:
+        state, since, comparison = self.state, self.state.position.since, self._comparison()
         if self.dataset.cursor:
             self._advance_cursor(rows)
         if keys:
-            gone, position.compared_at = index.gone(keys, position.since), etl.started()
-            self.state.deletions = self._count(gone)
-            left = held - self.state.deletions
-            guard_shrinkage(self.task, held, left, at_most=self.dataset.max_shrink)
-        changed = index.changed(rows, self.fields)
-        if self.state.deletions or self._reshaped() or self._count(changed):
-            self._add(changed, gone, held)
-            # Now, so that the next run does not pay for this one's rows.
-            self._key_index()
+            state.position.compared_at = etl.started()
+        held = 0
+        if not comparison.is_first:
+            held = self._count(comparison.held(since))
+            rows = comparison.changed_rows(self._text(rows))
+            if keys:
+                gone = comparison.gone(keys, since)
+                rows, state.deletions = f"{rows} UNION ALL BY NAME {gone}", self._count(gone)
+                left = held - state.deletions
+                guard_shrinkage(self.task, held, left, at_most=self.dataset.max_shrink)
+            numbered = etl.Rows(f"SELECT * REPLACE (row_number() OVER () AS _row) FROM ({rows})")
+            rows = numbered.stored(self.db, self.task.scratch).sql
+        if self._reshaped() or self._count(rows):
+            self._add(rows, held)
+            # It updates the ledger now, so that the next run does not pay for this one's rows.
+            self._comparison().count()
 
     def _advance_cursor(self, rows: str) -> None:
         position = self.state.position
         stamp = f"TRY_CAST({duck.name(self.dataset.cursor)} AS TIMESTAMP)"
-        [(newest,)] = self.db.execute(f"SELECT max({stamp}) FROM ({rows})").fetchall()
+        [newest] = self._select(f"max({stamp})", rows)
         held = self.last.position.cursor
         if self.is_stale and held and (not newest or newest < held):
             raise _NothingNewer
@@ -186,19 +179,10 @@ class _Extract:
                 self._count(f"{rows} WHERE {stamp} >= {behind}") > _BULK_UPLOAD_ROWS
             )
 
-    def _add(self, rows: str, gone: str | None = None, held: int = 0) -> None:
-        state, file = self.state, self.task.scratch / "extract.parquet"
-        rows = f"SELECT * EXCLUDE _nth FROM ({rows})"
-        if gone:
-            rows += f" UNION ALL BY NAME SELECT *, true AS _deleted FROM ({gone})"
-        [(count,)] = self.db.execute(
-            f"COPY (SELECT *, row_number() OVER () AS _row FROM ({rows})) "
-            f"TO {duck.literal(str(file))} (ROW_GROUP_SIZE 30720)"
-        ).fetchall()
-        state.fields, state.rows = self.fields, count - state.deletions
-        text = batches.TextRows.of(
-            "the extract", f"FROM {duck.parquet(file)}", state, self.task.scratch
-        )
+    def _add(self, rows: str, held: int = 0) -> None:
+        state = self.state
+        state.rows = self._count(rows) - state.deletions
+        text = self._text(rows)
         state.shape = inference.shape_after(self.db, text, self.raw, self.dataset)
         # The new rows may have widened a column.
         self.plan = columns.plan(self.name, self.dataset, state.shape)
@@ -210,11 +194,11 @@ class _Extract:
         before, dataset, started = self.last.position, self.dataset, etl.started()
         since = dataset.since or self.settings.since or before.since
         asked = [sorted(self.fields), self.plan.key, dataset.cursor, dataset.window]
-        scope = etl.digest([self.portal.url, asked])
+        scope = etl.digest([self.url, asked])
         stamps = [stamp for stamp in description.version if stamp]
         is_old = bool(stamps) and max(stamps) < (started - self.overlap - _CLOCK_SLACK).timestamp()
         return Position(
-            portal=etl.digest(self.portal.url),
+            portal=etl.digest(self.url),
             scope=scope,
             since=(since or started.date() - FIRST_WINDOW) if dataset.window else None,
             cursor=before.cursor if scope == before.scope else None,
@@ -237,7 +221,7 @@ class _Extract:
 
     def _rows(self, *conditions: str) -> str:
         fields = [UPDATED_AT, *self.fields]
-        return self.pages.read(EVERYTHING, fields, [*self._window(), *conditions])
+        return self.task.rows(self.description, EVERYTHING, fields, [*self._window(), *conditions])
 
     def _window(self) -> list[str]:
         since: date | None = self.state.position.since
@@ -247,14 +231,14 @@ class _Extract:
             else []
         )
 
-    def _key_index(self) -> KeyIndex:
-        index = KeyIndex(self.db, self.plan, self.dataset)
-        index.catch_up(self.raw, self.task.scratch)
-        return index
+    def _text(self, rows: str) -> batches.TextRows:
+        return batches.TextRows.of("the extract", rows, self.state, self.task.scratch)
+
+    def _comparison(self) -> Comparison:
+        return Comparison(self.db, self.raw, self.plan, self.dataset, self.task.scratch)
 
     def _count(self, rows: str) -> int:
-        [(count,)] = self.db.execute(f"SELECT count(*) FROM ({rows})").fetchall()
-        return int(count)
+        return int(self._select("count(*)", rows)[0])
 
-    def _progress(self, rows: int) -> None:
-        self.task.progress(rows, message=f"{rows:,} rows")
+    def _select(self, aggregates: str, rows: str) -> tuple[Any, ...]:
+        return self.db.execute(f"SELECT {aggregates} FROM ({rows})").fetchall()[0]

@@ -1,28 +1,20 @@
-"""A client for one dataset on a Socrata portal, through SODA 2.1."""
+"""How to ask a Socrata portal for a dataset, through SODA 2.1."""
 
-import contextlib
-import functools
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from email.utils import parsedate_to_datetime
-from typing import Any, TypeVar
+from typing import Any
 
 import etl
 from etl.sfgov.settings import SfgovSettings
-from etl.sources import urls
-from etl.sources.http import MIB, Reply, Transient, without_secrets
-from etl.sources.rate_limit import Limit, RateLimiter
-
-T = TypeVar("T")
+from etl.sources import api
+from etl.sources.rate_limit import Limit
 
 ROW_ID = ":id"
 UPDATED_AT = ":updated_at"
 EVERYTHING = ":*, *"
-MAX_PAGE_BYTES = 256 * MIB
-# For one request. Over half of a portal's replies can be stale, and then 1 in 15,000 runs out.
-STALE_ATTEMPTS = 16
 
 
 @dataclass(frozen=True)
@@ -34,6 +26,15 @@ class Version:
     # Whether the portal marks the reply as coming from a replica that lags behind.
     is_stale: bool = False
 
+    @classmethod
+    def of(cls, reply: api.Reply) -> "Version":
+        is_stale = reply.headers.get("X-SODA2-Data-Out-Of-Date", "").lower() == "true"
+        # "Truth" is the primary copy, whichever replica answers.
+        text = reply.headers.get("X-SODA2-Truth-Last-Modified")
+        if is_stale:
+            text = reply.headers.get("X-SODA2-Secondary-Last-Modified", text)
+        return cls(int(parsedate_to_datetime(text).timestamp()) if text else None, is_stale)
+
     def is_before(self, modified_at: int | None) -> bool:
         return bool(self.modified_at and modified_at and self.modified_at < modified_at)
 
@@ -41,15 +42,9 @@ class Version:
 class Changed(Exception):
     """The portal no longer serves the version that an extract began with."""
 
-    def __init__(self, served: Version | None = None) -> None:
+    def __init__(self, served: Version) -> None:
         super().__init__()
         self.served = served
-
-
-class _OtherVersion(Exception):
-    def __init__(self, reply: Reply) -> None:
-        super().__init__()
-        self.reply, self.version = reply, _version_of(reply)
 
 
 @dataclass(frozen=True)
@@ -69,156 +64,113 @@ class Description:
         return [self.rows_updated_at, self.served.modified_at]
 
 
-class Portal:
-    def __init__(self, name: str, settings: SfgovSettings, *, is_probe: bool = False) -> None:
-        self._name = name
-        self._settings = settings
-        self.dataset_id = settings.dataset(name).id
-        self.url, token = settings.portal_of(name)
-        # Datasets that share a portal share its pause.
-        pause = [Limit(1, settings.pause_seconds)] if settings.pause_seconds else []
-        self._http = etl.Http(
-            secrets={"X-App-Token": token.get_secret_value().strip()} if token else {},
-            timeout_seconds=60,
-            inspect=self._inspect,
-            limiter=None if is_probe else RateLimiter(urls.host(self.url), pause),
-        )
+class PortalFetch(etl.ApiFetch):
+    """The portal's side of a fetch: its address, token, paging, errors and versions."""
 
-    def __str__(self) -> str:
-        return without_secrets(self.url)
+    dataset: Any
 
-    def metadata(self) -> Description:
-        return self._get(f"api/views/{self.dataset_id}.json", {}, _read_metadata)
+    paging = api.keyset(ROW_ID, "after")
+    max_pages = 1_000_000
+    max_reply_bytes = 256 << 20
 
-    def describe(self, not_before: int | None = None, seen: Version | None = None) -> Description:
-        """The metadata, completed by the headers of a one-row page, which may be fresher.
+    @property
+    def rate_limit(self) -> list[Limit]:  # type: ignore[override]
+        pause = timedelta(seconds=SfgovSettings.load().pause_seconds)
+        return [api.at_most(1, per=pause)] if pause else []
 
-        It is of a stale version only if no fresh reply comes, or if that is what the last attempt
-        to read the dataset had `seen` in the end.
-        """
-        known, seen = self.metadata(), seen or Version()
-        not_before = max(not_before or 0, seen.modified_at or 0)
+    def address(self, path: str = "resource") -> str:
+        settings = SfgovSettings.load()
+        url, _ = settings.portal_of(self.dataset)
+        return f"{url}/{path}/{settings.dataset(self.dataset).id}.json"
 
-        def is_wanted(version: Version) -> bool:
-            return seen.is_stale or not (version.is_stale or version.is_before(not_before))
+    def headers(self) -> dict[str, str]:
+        _, token = SfgovSettings.load().portal_of(self.dataset)
+        return {"X-App-Token": token.get_secret_value().strip()} if token else {}
 
-        def read(reply: Reply) -> Description:
-            names, kinds = (
-                json.loads(reply.headers.get(f"X-SODA2-{h}", "[]")) for h in ("Fields", "Types")
-            )
-            listed = {n: k for n, k in zip(names, kinds, strict=False) if not n.startswith(":")}
-            types = known.types | {n: k for n, k in listed.items() if n not in known.types}
-            served = seen if seen.is_stale else _version_of(reply)
-            return replace(known, types=types, served=served)
+    def encode_parameters(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
+        after = [f"{ROW_ID} > {literal(parameters['after'])}"] if "after" in parameters else []
+        where = " AND ".join([*parameters["where"], *after])
+        query = {"$select": parameters["select"], "$order": ROW_ID, "$where": where}
+        return {k: v for k, v in query.items() if v} | {"$limit": SfgovSettings.load().page_rows}
 
-        try:
-            return self._rows(
-                {"$select": EVERYTHING, "$order": ROW_ID, "$limit": 1}, is_wanted, read
-            )
-        except _OtherVersion as last:
-            if last.version.is_stale:
-                return read(last.reply)
-            raise etl.EtlError(
-                f"{last.reply.url} answers from an older version than it did before. Try again "
-                "later. If the publisher went back to it, set ETL_FORCE=FetchDataset for one run."
-            ) from None
-
-    def page(
-        self,
-        of: Description,
-        select: str,
-        conditions: Sequence[str],
-        after: str | None,
-        read: Callable[[bytes], T],
-    ) -> T:
-        """The rows that follow the row id `after`. `read` raises ValueError to ask again."""
-
-        def is_wanted(version: Version) -> bool:
-            if version.is_stale or of.served.is_stale:
-                return version == of.served
-            if of.served.is_before(version.modified_at):
-                raise Changed(version)
-            return not version.is_before(of.served.modified_at)
-
-        def checked(reply: Reply) -> T:
-            body = reply.body.strip()
-            if not (body.startswith(b"[") and body.endswith(b"]")):
-                raise ValueError("not a whole array")
-            return read(body)
-
-        query: dict[str, str | int] = {
-            "$select": select,
-            "$order": ROW_ID,
-            "$limit": self._settings.page_rows,
-        }
-        if where := [*conditions, *([f"{ROW_ID} > {literal(after)}"] if after else [])]:
-            query["$where"] = " AND ".join(where)
-        try:
-            return self._rows(query, is_wanted, checked)
-        except _OtherVersion as last:
-            if last.version.is_stale or of.served.is_stale:
-                raise Changed(last.version) from None
-            raise etl.EtlError(
-                f"{last.reply.url} answers from an older version of the dataset. Try again later."
-            ) from None
-
-    def confirm(self, description: Description) -> None:
-        """Where pages do not say which version they are from, the metadata has to."""
-        if not description.served.modified_at and self.metadata().version != description.version:
-            raise Changed
-
-    def _rows(
-        self,
-        query: Mapping[str, str | int],
-        is_wanted: Callable[[Version], bool],
-        read: Callable[[Reply], T],
-    ) -> T:
-        """Replies from another version are common, so they have attempts of their own."""
-
-        def if_wanted(reply: Reply) -> T:
-            if not is_wanted(_version_of(reply)):
-                raise _OtherVersion(reply)
-            return read(reply)
-
-        path = f"resource/{self.dataset_id}.json"
-        for _ in range(STALE_ATTEMPTS - 1):
-            with contextlib.suppress(_OtherVersion):
-                return self._get(path, query, if_wanted)
-        return self._get(path, query, if_wanted)
-
-    def _get(self, path: str, query: Mapping[str, str | int], read: Callable[[Reply], T]) -> T:
-        return self._http.get(f"{self.url}/{path}", query, parse=read, limit=MAX_PAGE_BYTES)
-
-    def _inspect(self, reply: Reply) -> None:
+    def check_reply(self, reply: api.Reply) -> None:
         request_id = reply.headers.get("X-Socrata-RequestId")
         etl.log.debug("%s answered %s to request %s", reply.url, reply.status, request_id)
-        setting = f"sfgov.datasets.{self._name}"
-        patience = 5 * self._settings.pause_seconds
+        settings, setting = SfgovSettings.load(), f"sfgov.datasets.{self.dataset}"
+        patience, dataset_id = 5 * settings.pause_seconds, settings.dataset(self.dataset).id
         if reply.status == 202:
-            raise Transient(f"{reply.url} is still preparing its answer", patience)
+            raise api.Transient(f"{reply.url} is still preparing its answer", patience)
         if reply.status == 429 and "Retry-After" not in reply.headers:
-            raise Transient(f"{reply.url} throttles us (429); sfgov.token may help", patience)
+            raise api.Transient(f"{reply.url} throttles us (429); sfgov.token may help", patience)
         remedies = {
             400: f"Check the key, cursor and window of {setting}.",
             401: "The dataset is not public.",
             403: "The token is wrong, or the dataset is not public. Check sfgov.token.",
-            404: f"There is no dataset {self.dataset_id} there. Check {setting}.id and the url.",
+            404: f"There is no dataset {dataset_id} there. Check {setting}.id and the url.",
         }
         if reply.status in remedies:
             raise etl.EtlError(
                 f"{reply.url} answered {reply.status}{_complaint(reply)}. {remedies[reply.status]}"
             )
 
+    def probe(self) -> str:
+        columns = self.metadata(is_probe=True).types
+        return f"{SfgovSettings.load().dataset(self.dataset).id} has {len(columns)} columns"
 
-def probes() -> dict[str, Callable[[], str]]:
-    """For `etl doctor`: each dataset's metadata."""
-    settings = SfgovSettings.load()
+    def metadata(self, *, is_probe: bool = False) -> Description:
+        return self.get(self.address("api/views"), parse=_read_metadata, is_probe=is_probe)
 
-    def probe(name: str) -> str:
-        columns = Portal(name, settings, is_probe=True).metadata().types
-        return f"{settings.dataset(name).id} has {len(columns)} columns"
+    def describe(self, not_before: int | None, seen: Version) -> Description:
+        """The metadata, completed by the headers of a one-row page, which may be fresher.
 
-    return {f"Socrata ({name})": functools.partial(probe, name) for name in settings.enabled()}
+        It is of a stale version only if no fresh reply comes, or if that is what the last attempt
+        to read the dataset had `seen` in the end.
+        """
+        known, not_before = self.metadata(), max(not_before or 0, seen.modified_at or 0)
+
+        def read(reply: api.Reply) -> Description:
+            served = Version.of(reply)
+            if not seen.is_stale and (served.is_stale or served.is_before(not_before)):
+                raise api.Stale(reply)
+            return _completed(known, reply, seen if seen.is_stale else served)
+
+        try:
+            one_row: dict[str, str | int] = {"$select": EVERYTHING, "$order": ROW_ID, "$limit": 1}
+            return self.get(self.address(), one_row, parse=read)
+        except api.Stale as last:
+            if (served := Version.of(last.reply)).is_stale:
+                return _completed(known, last.reply, served)
+            raise etl.EtlError(
+                f"{last} If the publisher went back to it, set ETL_FORCE=FetchDataset for one run."
+            ) from None
+
+    def rows(self, of: Description, select: str, fields: Sequence[str], where: list[str]) -> str:
+        """A SELECT of every matching row as text, all from one version of the dataset."""
+
+        def check(reply: api.Reply) -> None:
+            served, wanted = Version.of(reply), of.served
+            if served.is_stale or wanted.is_stale:
+                if served != wanted:
+                    raise api.Stale(reply)
+            elif wanted.is_before(served.modified_at):
+                raise Changed(served)
+            elif served.is_before(wanted.modified_at):
+                raise api.Stale(reply)
+            if not reply.body.lstrip().startswith(b"["):
+                raise api.Transient(f"{reply.url} answered with no list of rows")
+
+        version = [of.version, of.served.is_stale] if any(of.version) else None
+        parameters = {"select": select, "where": where}
+        try:
+            rows = self.read_records(parameters, [ROW_ID, *fields], version=version, check=check)
+        except api.Stale as last:
+            if (served := Version.of(last.reply)).is_stale or of.served.is_stale:
+                raise Changed(served) from None
+            raise
+        # Where pages do not say which version they are from, the metadata has to.
+        if not of.served.modified_at and self.metadata().version != of.version:
+            raise Changed(Version())
+        return rows
 
 
 def literal(value: str | datetime) -> str:
@@ -227,7 +179,7 @@ def literal(value: str | datetime) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def _read_metadata(reply: Reply) -> Description:
+def _read_metadata(reply: api.Reply) -> Description:
     try:
         view: dict[str, Any] = json.loads(reply.body)
         columns = [c for c in view.get("columns", []) if not c["fieldName"].startswith(":")]
@@ -245,16 +197,19 @@ def _read_metadata(reply: Reply) -> Description:
     return description
 
 
-def _version_of(reply: Reply) -> Version:
-    is_stale = reply.headers.get("X-SODA2-Data-Out-Of-Date", "").lower() == "true"
-    # "Truth" is the primary copy, whichever replica answers.
-    text = reply.headers.get("X-SODA2-Truth-Last-Modified")
-    if is_stale:
-        text = reply.headers.get("X-SODA2-Secondary-Last-Modified", text)
-    return Version(int(parsedate_to_datetime(text).timestamp()) if text else None, is_stale)
+def _completed(known: Description, page: api.Reply, served: Version) -> Description:
+    if page.body.lstrip(b"[ \n").startswith(b"{") and f'"{ROW_ID}"'.encode() not in page.body:
+        raise etl.EtlError(
+            f"{page.url} serves rows without {ROW_ID}, which paging needs. "
+            "If the id is of a filtered or grouped view, use its dataset's."
+        )
+    names, kinds = (json.loads(page.headers.get(f"X-SODA2-{h}", "[]")) for h in ("Fields", "Types"))
+    listed = {n: k for n, k in zip(names, kinds, strict=False) if not n.startswith(":")}
+    types = known.types | {n: k for n, k in listed.items() if n not in known.types}
+    return replace(known, types=types, served=served)
 
 
-def _complaint(reply: Reply) -> str:
+def _complaint(reply: api.Reply) -> str:
     try:
         return f": {str(json.loads(reply.body)['message'])[:200].rstrip('.')}"
     except (ValueError, KeyError, TypeError):

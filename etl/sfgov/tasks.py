@@ -3,7 +3,7 @@ FetchDataset ── LoadRawDataset ── LoadDataset ── SfgovReport
           (these three for each dataset)
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from datetime import timedelta
 from typing import Any
@@ -13,6 +13,7 @@ import luigi
 import etl
 from etl.sfgov import batches, checks, columns, imports, inference, partial_rows, report
 from etl.sfgov.extract import extract
+from etl.sfgov.portal import PortalFetch
 from etl.sfgov.settings import Dataset, SfgovSettings
 from etl.sfgov.state import FORMAT, Shape, State
 from etl.sources import tables
@@ -34,7 +35,7 @@ class _DatasetTask(etl.Task):
             return SfgovSettings.load().dataset(self.dataset)
 
 
-class FetchDataset(_DatasetTask, etl.Fetch):
+class FetchDataset(_DatasetTask, PortalFetch):
     """Adds a batch to the raw layer, if the portal or the file has anything new."""
 
     def output(self) -> etl.Batches:
@@ -56,8 +57,7 @@ class FetchDataset(_DatasetTask, etl.Fetch):
         if path := self.source_file():
             facts = imports.import_file(self, self.dataset, path)
         else:
-            state_folder = etl.data_dir() / "state/sfgov" / self.output_folder()
-            facts = extract(self, self.dataset, state_folder)
+            facts = extract(self)
         # The guard on the table's size lets through what this check has passed.
         shrinkage = shrinks_at_most(self.options().max_shrink).name
         passed = {"check": shrinkage, "action": "fail", "failed": 0, "passed": True}
@@ -169,3 +169,8 @@ class SfgovReport(etl.Report):
         return report.compose(counts, quality)
 
     as_text = staticmethod(report.as_text)
+
+
+def probes() -> dict[str, Callable[[], str]]:
+    """For `etl doctor`: each dataset's metadata."""
+    return {f"Socrata ({n})": FetchDataset(n).probe for n in SfgovSettings.load().enabled()}

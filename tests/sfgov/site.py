@@ -140,6 +140,10 @@ def batches(dataset="cases"):
     return sorted(Path(f"data/raw/sfgov/{dataset}/batches").glob("*.csv.gz"))
 
 
+def unfinished_reads():
+    return [*Path("data/state/api").glob("*/reads/*/*")]
+
+
 def quarantine(dataset="cases"):
     import pyarrow.parquet
 

@@ -22,6 +22,7 @@ from tests.sfgov.site import (
     load,
     refusal,
     rows,
+    unfinished_reads,
 )
 
 
@@ -51,7 +52,7 @@ def test_nothing_new_adds_nothing_even_after_a_full_replace(site):
     assert load().built == ["FetchDataset"]
     assert site.rows_served == 0
     site.republish()
-    shutil.rmtree("data/state/sfgov")
+    shutil.rmtree("data/state")
     assert load().built == ["FetchDataset"]
     assert (site.rows_served, len(batches())) == (19, 1)
     fetch()
@@ -164,7 +165,7 @@ def test_an_interrupted_extract_is_no_batch_and_resumes(site):
     site.meddle = lambda request: None
     fetch()
     assert (site.rows_served, keys_in(*batches())) == (20, site.numbers())
-    assert not Path("data/state/sfgov/cases/pages").exists()
+    assert not unfinished_reads()
 
 
 @pytest.mark.parametrize("says_version", [True, False])
@@ -331,4 +332,4 @@ def test_refused_extracts_do_not_pile_up(site):
     for number in (1, 2):
         site.add(number, lat="north")
         assert "rows are bad" in refusal()
-    assert len([*Path("data/state/sfgov/cases/pages").rglob("00000000.parquet")]) == 1
+    assert len(unfinished_reads()) == 1

@@ -12,7 +12,7 @@ import pytest
 
 from etl.demo.server import Response
 from etl.sfgov import LoadDataset
-from tests.sfgov.site import batches, cases, load, quarantine, rows
+from tests.sfgov.site import batches, cases, load, quarantine, rows, unfinished_reads
 from tests.support.kills import KILLS, Killer
 from tests.support.running import attempt, start
 
@@ -135,18 +135,20 @@ def test_a_kill_at_any_moment_loses_and_doubles_nothing(site, warehouse_url, kil
     per_batch = Counter(row["_batch"] for row in rows("sfgov_cases_raw"))
     assert per_batch == {1: 300} | dict.fromkeys(range(2, turn + 2), 153)
     assert (len(batches()), len(quarantine())) == (turn + 1, turn)
-    assert not [*Path("data").rglob("*.tmp*"), *Path("data/state/sfgov/cases").glob("pages")]
+    assert not [*Path("data").rglob("*.tmp*"), *unfinished_reads()]
 
 
-def test_pages_that_a_kill_left_half_cleared_are_not_taken_for_all(site, monkeypatch):
+@pytest.mark.parametrize("cleared", [".jsonl", ".json"])
+def test_pages_that_a_kill_left_half_cleared_are_not_taken_for_all(site, monkeypatch, cleared):
     def clear_one(folder, **options):
-        for page in Path(folder).rglob("00000001.parquet"):
-            page.unlink()
+        for file in Path(folder).rglob(f"*{cleared}"):
+            file.unlink()
 
     site.set(page_rows=10, compare_hours=0)
     site.add(*range(1, 101))
     load()
-    monkeypatch.setattr("etl.sfgov.extract.shutil", SimpleNamespace(rmtree=clear_one))
+    monkeypatch.setattr("etl.sources.api.own_reads.shutil", SimpleNamespace(rmtree=clear_one))
     for _ in range(2):
         load()
+        assert [file for read in unfinished_reads() for file in read.iterdir()]
     assert cases() == site.expected()
