@@ -1,10 +1,9 @@
 """The script that Streamlit runs for each view of a page."""
 
+from pathlib import Path
+
 import streamlit as st
 
-from etl.core import run
-from etl.core.errors import EtlError
-from etl.dashboard import layout
 from etl.dashboard.pages import Page, all_pages
 
 REDRAW_SECONDS = 60
@@ -13,15 +12,20 @@ REDRAW_SECONDS = 60
 def tab(page: Page) -> st.Page:
     @st.fragment(run_every=REDRAW_SECONDS)
     def show() -> None:
-        with run.pinned():
-            try:
-                page.draw()
-            except EtlError as error:
-                layout.fault(str(error))
+        page.show()
 
-    return st.Page(show, title=page.title, icon=f":material/{page.icon}:", url_path=page.path)
+    return st.Page(
+        show,
+        title=page.title,
+        icon=f":material/{page.icon}:",
+        url_path=page.path,
+        visibility="hidden" if page.hidden else "visible",
+    )
 
 
 st.set_page_config(page_icon="📊", layout="wide")
-st.html(layout.STYLE)
-st.navigation([tab(page) for page in all_pages()], position="top").run()
+st.html(Path(__file__).with_name("style.css"))
+tabs = [tab(page) for page in all_pages()]
+# For `layout.link`.
+st.session_state["_tabs"] = {each.url_path: each for each in tabs} | {"": tabs[0]}
+st.navigation(tabs, position="top").run()

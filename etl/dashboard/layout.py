@@ -1,40 +1,33 @@
 """The parts that pages are made of.
 
 Streamlit reads labels and captions as Markdown. Text from the data goes only to these functions,
-which escape it, or into a table, a select box, a chart, `st.text` or `st.code`.
+which escape it, or into a choice or a chart.
 """
 
 import contextlib
-from collections.abc import Iterator, Mapping
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from html import escape
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 import streamlit as st
 
 from etl.core.errors import printable
 from etl.core.settings import Settings
-from etl.dashboard.reading import Frames, Reader
+from etl.dashboard import choices, downloads
+from etl.dashboard.downloads import download as download
+from etl.dashboard.notices import fault as fault
+from etl.dashboard.notices import note as note
+from etl.dashboard.notices import plain as plain
+from etl.dashboard.notices import section as section
+from etl.dashboard.notices import warning as warning
+from etl.dashboard.reading import Frames, Reader, Snapshot
+from etl.demo import session
 from etl.operate.status import ago
 
-STYLE = """<style>
-[data-testid="stMainBlockContainer"] { padding: 4.2rem clamp(1rem, 2.5vw, 3rem) 1.5rem; }
-.heading { display: flex; flex-wrap: wrap; gap: .3rem 1rem; align-items: baseline; }
-.heading h1 { font-size: 2rem; margin: 0; padding: 0; overflow-wrap: anywhere; }
-.muted { color: #93a4b8; font-size: .9rem; overflow-wrap: anywhere; }
-.muted a { color: inherit; }
-.invented { margin-left: auto; padding: .1rem .7rem; border-radius: 1rem; font-weight: 600;
-  color: #f5a524; border: 1px solid; }
-.panel h2 { display: inline; font-size: 1.15rem; margin-right: .5rem; padding: 0; }
-.tiles { display: flex; flex-wrap: wrap; gap: 1rem; }
-.tile { flex: 1 1 10rem; background: #1a2432; border-radius: .5rem; padding: .6rem 1rem; }
-.tile .muted { white-space: pre-line; }
-.tile b { display: block; font-size: 1.9rem; line-height: 1.25; font-weight: 600; }
-.key { font-size: .9rem; line-height: 1.8; overflow: hidden; text-overflow: ellipsis;
-  white-space: nowrap; }
-.fault { border-left: 4px solid #f26d6d; background: #2b1f29; padding: .6rem 1rem;
-  white-space: pre-wrap; overflow-wrap: anywhere; }
-</style>"""
+_WAITING = "Waiting for the warehouse, which a load is using"
 
 
 def heading(title: str, detail: str = "") -> None:
@@ -48,24 +41,47 @@ def heading(title: str, detail: str = "") -> None:
 def open_page(title: str, reader: Reader) -> Frames:
     """Draw the heading with the data's age, and return the reader's frames."""
     place = st.empty()
-    with place, st.spinner("Waiting for the warehouse, which a load is using"):
-        snapshot = reader.snapshot()
-    detail = f"Last load {ago(snapshot.loaded_at)}." if snapshot.loaded_at else ""
-    if snapshot.delay:
-        detail += f" {printable(snapshot.delay)} These figures were read {ago(snapshot.read_at)}."
-    with place:
-        heading(title, detail)
+    detail = ""
+    try:
+        with place, st.spinner(_WAITING):
+            snapshot = reader.snapshot()
+        loaded = f"Last load {ago(snapshot.loaded_at)}." if snapshot.loaded_at else ""
+        detail = f"{loaded} {_delay(snapshot)}".strip()
+    finally:
+        with place:
+            heading(title, detail)
     return snapshot.frames
+
+
+def frames(reader: Reader) -> Frames:
+    """A reader's frames, with a note if they are not the newest."""
+    with st.spinner(_WAITING):
+        snapshot = reader.snapshot()
+    if snapshot.delay:
+        note(_delay(snapshot))
+    return snapshot.frames
+
+
+def _delay(snapshot: Snapshot) -> str:
+    if not snapshot.delay:
+        return ""
+    return f"{printable(snapshot.delay)} These figures were read {ago(snapshot.read_at)}."
 
 
 @contextlib.contextmanager
 def panel(title: str, detail: str = "") -> Iterator[None]:
-    with st.container(border=True, height="stretch"):
+    """A `section` with a frame and a title, after which its downloads are named."""
+    with st.container(border=True, height="stretch"), downloads.named(title), section():
         st.html(
             f'<div class="panel"><h2>{escape(title)}</h2> '
             f'<span class="muted">{escape(detail)}</span></div>'
         )
         yield
+
+
+def row() -> contextlib.AbstractContextManager[object]:
+    """Controls side by side, on as many lines as the screen needs."""
+    return st.container(horizontal=True, vertical_alignment="bottom")
 
 
 def tile(label: str, value: str, note: str = "", color: str = "inherit") -> str:
@@ -80,9 +96,12 @@ def tiles(*each: str) -> None:
     st.html(f'<div class="tiles">{"".join(each)}</div>')
 
 
-def table(rows: pd.DataFrame, columns: Mapping[str, Any], **options: Any) -> None:
-    """The given columns, each under its title or with its `st.column_config`."""
-    st.dataframe(rows[list(columns)], column_config=dict(columns), hide_index=True, **options)
+def table(rows: pd.DataFrame, columns: Mapping[str, Any] | None = None, **options: Any) -> Any:
+    """All columns, or the given ones, each under its title or with its `st.column_config`."""
+    shown = rows if columns is None else rows[list(columns)]
+    result = st.dataframe(shown, column_config=dict(columns or {}), hide_index=True, **options)
+    download(shown)
+    return result
 
 
 def count(title: str) -> object:
@@ -99,24 +118,37 @@ def legend(colors: Mapping[str, str]) -> None:
 
 
 def period(label: str, values: "pd.Series[Any]") -> "pd.Series[bool]":
-    """A slider over the range of some years or dates, and which of them it lets through."""
-    if pd.api.types.is_datetime64_any_dtype(values):
-        values = values.dt.date
-        first, last = values.min(), values.max()
-    else:
-        first, last = int(values.min()), int(values.max())
-    if first < last:
-        first, last = st.slider(label, first, last, (first, last), label_visibility="collapsed")
-    return values.between(first, last)
+    """A choice of a range of some years or dates, and which of them it lets through."""
+    is_time = pd.api.types.is_datetime64_any_dtype(values)
+    values = values.dt.date if is_time else values
+    options = sorted(set(values.dropna() if is_time else values.dropna().astype(int)))
+    if len(options) < 2:
+        return values.notna()
+    return values.between(*choices.span(label, re.sub(r"\W+", "_", label.lower()), options))
 
 
-def no_data(command: str) -> None:
+def code(text: str, height: int | Literal["content"] = "content") -> None:
+    """Text in fixed width, such as a log, with a button that copies it."""
+    st.code(text, language=None, wrap_lines=True, height=height)
+
+
+def command(words: str | Sequence[str]) -> None:
+    """A command to copy. Give it as a list if any word comes from the data."""
+    code(words if isinstance(words, str) else shlex.join(words))
+
+
+def link(label: str, path: str, **address: str) -> None:
+    """To the page at `/path`, with these choices."""
+    st.page_link(st.session_state["_tabs"][path], label=plain(label), icon="", query_params=address)
+
+
+def no_data(remedy: str) -> None:
+    is_demo = Settings.load().invented
     st.text("Nothing here yet. To make some, run:")
-    st.code("etl demo" if Settings.load().invented else command, language=None)
-
-
-def fault(message: str) -> None:
-    st.html(f'<div class="fault">{escape(printable(message))}</div>')
+    command("etl demo" if is_demo else remedy)
+    if not is_demo and session.config_file().exists():
+        st.text("To see the demo's data instead, start the dashboard with:")
+        command("etl dashboard --demo")
 
 
 def credit(html: str) -> None:

@@ -9,10 +9,14 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import streamlit as st
+
+from etl.core import run
 from etl.core.errors import EtlError
-from etl.dashboard import layout, runs
+from etl.dashboard import downloads, layout, runs
 from etl.dashboard.reading import Reader
 from etl.operate import pipelines
+from etl.operate.status import ago, status_of
 
 
 @dataclass(frozen=True)
@@ -23,14 +27,37 @@ class Page:
     icon: str = "table_chart"
     order: float = math.inf
     reader: Reader | None = None
+    # The pipeline whose data it shows.
+    pipeline: str | None = None
+    # Reached by a link, and not from the menu.
+    hidden: bool = False
+
+    def show(self) -> None:
+        with run.pinned():
+            # The page keeps its place, and so its state, when a notice comes or goes.
+            notice = st.empty()
+            if self.pipeline:
+                with notice, layout.section():
+                    _health(self.pipeline)
+            with downloads.named(self.title), layout.section():
+                self.draw()
+
+
+def _health(name: str) -> None:
+    status = status_of(name, pipelines.configured().get(name, pipelines.Pipeline()))
+    if status.needs_attention:
+        layout.warning(
+            f"The {name} pipeline is {status.health}, so these figures may be out of date. "
+            f"Last success: {ago(status.last_success)}.\n{status.reason[:500]}"
+        )
 
 
 @functools.cache
 def all_pages() -> list[Page]:
-    """Found once, when the dashboard starts."""
+    """Found once, when the dashboard starts. The first is served at `/`."""
     found = (_page(name, module) for name, module in pipelines.submodules("page").items())
     pages = sorted(filter(None, found), key=lambda page: page.order)
-    return [*pages, Page("runs", runs.draw, "Runs", "history")]
+    return [Page("runs", runs.draw, "Runs", "history"), *pages]
 
 
 def _page(name: str, module_name: str) -> Page | None:
@@ -49,4 +76,5 @@ def _page(name: str, module_name: str) -> Page | None:
         icon=getattr(module, "ICON", Page.icon),
         order=getattr(module, "ORDER", Page.order),
         reader=getattr(module, "READER", None),
+        pipeline=name,
     )

@@ -1,7 +1,8 @@
 """Reads the warehouse for the pages, without letting a long load hold them up."""
 
+import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
@@ -17,6 +18,8 @@ from etl.warehouse.base import Warehouse
 Frames = dict[str, pd.DataFrame]
 
 FRESH_FOR = timedelta(seconds=10)
+# With no load since, only the clock or another program can have changed a reading.
+UNCHANGED_FOR = timedelta(minutes=10)
 # How long a page waits for new figures when it has older ones to show.
 PATIENCE_SECONDS = 0.7
 
@@ -54,15 +57,21 @@ class Snapshot:
 class Reader:
     """A page's data. All browsers share one answer, and at most one reading is under way.
 
-    No query depends on a widget, so a choice on a page never waits for the warehouse.
+    A choice that only filters these frames never waits for the warehouse.
     """
 
-    def __init__(self, pipeline: str, read: Callable[[Tables], Frames]) -> None:
+    def __init__(self, pipeline: str, read: Callable[..., Frames]) -> None:
         self._pipeline = pipeline
         self._read = read
         self._last: Snapshot | None = None
+        # The loads that the last frames are of, and when the queries ran.
+        self._queried: tuple[object, datetime] | None = None
         self._reading: Future[Snapshot] | None = None
         self._lock = threading.Lock()
+
+    def given(self, *values: Hashable) -> "Reader":
+        """The reader of `read(tables, *values)`, for a query that depends on a choice."""
+        return _given(self, values)
 
     def snapshot(self) -> Snapshot:
         last = self._last
@@ -94,11 +103,26 @@ class Reader:
     def _fulfil(self, reading: Future[Snapshot]) -> None:
         try:
             with run.pinned():
-                tables = Tables(self._pipeline)
-                self._last = Snapshot(self._read(tables), tables.loaded_at(), datetime.now(UTC))
+                self._last = self._new_snapshot(Tables(self._pipeline))
             reading.set_result(self._last)
         except Exception as error:
             reading.set_exception(error)
+
+    def _new_snapshot(self, tables: Tables) -> Snapshot:
+        loads = tables.warehouse, {place: r.built_at for place, r in tables.receipts.items()}
+        now = datetime.now(UTC)
+        if self._last and self._queried:
+            last_loads, queried_at = self._queried
+            if loads == last_loads and abs(now - queried_at) < UNCHANGED_FOR:
+                return replace(self._last, read_at=now)
+        snapshot = Snapshot(self._read(tables), tables.loaded_at(), datetime.now(UTC))
+        self._queried = loads, now
+        return snapshot
+
+
+@functools.lru_cache(maxsize=32)
+def _given(reader: Reader, values: tuple[Hashable, ...]) -> Reader:
+    return Reader(reader._pipeline, lambda tables: reader._read(tables, *values))
 
 
 def _frame(table: pyarrow.Table) -> pd.DataFrame:

@@ -1,27 +1,33 @@
 """Runs Streamlit in this process, with no settings file."""
 
+import contextlib
 import gc
 import os
 import socket
+import stat
 import sys
 from pathlib import Path
 
-from streamlit.web import cli
+import streamlit as st
+import uvicorn
+from streamlit.web import bootstrap
 
 from etl.core.errors import EtlError
+from etl.dashboard.access import Gate
 from etl.dashboard.pages import all_pages
 
 # Given as options, which outrank any Streamlit settings that the user has.
 _STREAMLIT = {
     "server.address": "127.0.0.1",
-    "server.headless": "true",
+    "server.baseUrlPath": "",
+    "server.headless": True,
     "server.fileWatcherType": "none",
-    "browser.gatherUsageStats": "false",
+    "browser.gatherUsageStats": False,
     "client.toolbarMode": "minimal",
-    # A download would let a spreadsheet take text from the data for formulas.
-    "client.disableDataExport": "true",
-    "client.showErrorLinks": "false",
-    "runner.magicEnabled": "false",
+    # Streamlit's own download would let a spreadsheet take text from the data for formulas.
+    "client.disableDataExport": True,
+    "client.showErrorLinks": False,
+    "runner.magicEnabled": False,
     "theme.base": "dark",
     "theme.primaryColor": "#f5a524",
     "theme.backgroundColor": "#0f1620",
@@ -29,26 +35,47 @@ _STREAMLIT = {
     "theme.borderColor": "#2a3749",
     "theme.textColor": "#e6ecf3",
 }
-# Another site could otherwise read the pages, by pointing a name of its own at this machine.
-_HOSTS = ["--server.allowedHosts=127.0.0.1", "--server.allowedHosts=localhost"]
 
 
 def serve(port: int) -> None:
     try:
-        socket.create_server(("127.0.0.1", port)).close()
+        listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
         raise EtlError(
             f"Port {port}: {os.strerror(error.errno or 0)}. Give another --port."
         ) from None
+    # asyncio does this only for sockets of its own making. Small messages would wait 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     for page in all_pages():
         if page.reader:
             page.reader.prepare()
+    bootstrap.load_config_options({**_STREAMLIT, "server.port": port})
+    gate = Gate(st.App(Path(__file__).with_name("app.py")), port)
     # Scanning all that has been imported would hold up the first view.
     gc.freeze()
-    options = [f"--{key}={value}" for key, value in {**_STREAMLIT, "server.port": port}.items()]
-    try:
-        cli.main(["run", str(Path(__file__).with_name("app.py")), *options, *_HOSTS], "streamlit")
-    except SystemExit as ending:
-        # Python would crash if it shut down under a thread that is still inside a query.
-        sys.stdout.flush()
-        os._exit(1 if ending.code else 0)
+    _make_output_private()
+    print(f"Open http://127.0.0.1:{port}/?token={gate.token}", flush=True)
+    print("Whoever has this address can see your data and start runs. Ctrl-C stops.", flush=True)
+    # At a lower level, uvicorn would log the websocket's address, which has the token.
+    config = uvicorn.Config(
+        gate, log_level="error", ws_per_message_deflate=False, timeout_graceful_shutdown=2
+    )
+    server = uvicorn.Server(config)
+    with contextlib.suppress(KeyboardInterrupt):
+        server.run([listener])
+    # Python would crash if it shut down under a thread that is still inside a query.
+    sys.stdout.flush()
+    os._exit(0 if server.started else 1)
+
+
+def _make_output_private() -> None:
+    """After `etl dashboard > log`, the token is in a file that others could read."""
+    mode = os.fstat(sys.stdout.fileno()).st_mode
+    if stat.S_ISREG(mode) and mode & 0o077:
+        try:
+            os.fchmod(sys.stdout.fileno(), 0o600)
+        except OSError:
+            raise EtlError(
+                "The output, which has the token, goes to a file that others can read. "
+                "Send it to a file of your own."
+            ) from None

@@ -1,18 +1,12 @@
 """What each page shows, without a browser."""
 
-import re
-import sys
-import threading
-from datetime import timedelta
 from pathlib import Path
 
 import pandas as pd
 import pyarrow
 import pytest
-from streamlit.testing.v1 import AppTest
 
 import etl
-from etl.cli.dashboard import dashboard
 from etl.dashboard import reading
 from etl.logs import LoadErrorGroups
 from etl.logs import page as errors
@@ -23,24 +17,8 @@ from etl.taxi import page as taxi
 from etl.weather import WeatherReport
 from etl.weather import demo as weather_demo
 from etl.weather import page as weather
-from tests.support.running import attempt, build, wait_until
-
-
-def opened(module):
-    path = "etl.dashboard.runs" if module == "runs" else f"etl.{module}.page"
-    script = f"import {path}\n{path}.draw()"
-    return checked(AppTest.from_string(script, default_timeout=60))
-
-
-def checked(app):
-    app = app.run()
-    assert not app.exception
-    return app
-
-
-def tiles(app):
-    html = "".join(element.proto.body for element in app.get("html"))
-    return dict(re.findall(r'class="tile"><span class="muted">(.*?)</span><b .*?>(.*?)</b>', html))
+from tests.dashboard.viewing import checked, opened, tiles
+from tests.support.running import attempt, build
 
 
 def one(sql):
@@ -95,7 +73,8 @@ def test_the_errors_page_leads_from_a_group_to_its_trace(demo):
 
 def test_the_climate_chart_follows_its_choices(demo):
     app = opened("weather")
-    app.slider[1].set_range(1990, 2009)
+    app.selectbox(key="years_of_climate_from").select(1990)
+    app.selectbox(key="years_of_climate_to").select(2009)
     for grain, points in [("Decade", 2), ("Year", 20), ("Month", 240)]:
         app.radio[0].set_value(grain)
         [rows] = checked(app).get("vega_lite_chart")[-1].proto.datasets
@@ -105,7 +84,7 @@ def test_the_climate_chart_follows_its_choices(demo):
 def test_the_runs_page_shows_a_failure_with_its_cause(demo, monkeypatch):
     monkeypatch.setenv("ETL_WEATHER__CITIES", '["Pole @ 95,0"]')
     assert not attempt(WeatherReport()).ok
-    app = opened("runs")
+    app = opened("runs", faults=True)
     assert (tiles(app)["weather"], tiles(app)["mlb"]) == ("failing", "ok")
     assert any("not on the globe" in element.proto.body for element in app.get("html"))
 
@@ -132,35 +111,6 @@ def test_every_warehouse_gives_the_pages_the_same_figures(demo, server, request,
         pd.testing.assert_frame_equal(rows, on_duckdb[key], obj=str(key))
 
 
-def test_a_reader_keeps_its_last_figures_through_a_long_load_and_an_outage(monkeypatch):
-    monkeypatch.setattr(reading, "FRESH_FOR", timedelta(0))
-    monkeypatch.setattr(reading, "PATIENCE_SECONDS", 0.05)
-    load_ended, readings = threading.Event(), []
-
-    def read(tables):
-        readings.append(tables)
-        if len(readings) > 1:
-            load_ended.wait()
-            raise etl.EtlError("No connection.")
-        return {"figures": 1}
-
-    reader = reading.Reader("any", read)
-    assert reader.snapshot().delay == ""
-    assert {reader.snapshot().delay for _ in range(5)} == {"The warehouse is busy."}
-    assert wait_until(lambda: len(readings) > 1) and len(readings) == 2
-    load_ended.set()
-    wait_until(lambda: reader.snapshot().delay == "No connection.")
-    assert reader.snapshot().frames == {"figures": 1}
-
-
-def test_the_command_names_what_it_lacks(monkeypatch):
-    with pytest.raises(etl.EtlError, match="Run `etl demo` first"):
-        dashboard(demo=True)
-    monkeypatch.setitem(sys.modules, "streamlit", None)
-    with pytest.raises(etl.EtlError, match=re.escape("pip install '.[dashboard]'")):
-        dashboard()
-
-
 def import_cases(text):
     Path("cases.csv").write_text(text)
     build(LoadDataset(source="cases.csv"))
@@ -170,7 +120,7 @@ def test_the_311_chart_leaves_a_gap_where_nothing_was_loaded():
     import_cases("CaseID,Opened,Category\n1,2020-01-01,Tree\n2,2020-01-02,Noise\n3,2020-01-04,Tree")
     app = opened("sfgov")
     app.selectbox[0].select("Tree")
-    [rows] = checked(app).get("vega_lite_chart")[0].proto.datasets
+    rows, _ = checked(app).get("vega_lite_chart")[0].proto.datasets
     assert pyarrow.ipc.open_stream(rows.data.data).read_all()["value"].to_pylist() == [
         1,
         0,

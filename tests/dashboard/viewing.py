@@ -1,45 +1,159 @@
-"""Starts the real `etl dashboard`, and tells when a page is drawn. The benchmark uses it too."""
+"""Ways to look at a page: without a browser, or in one. The benchmark uses them too."""
 
 import contextlib
+import html
+import re
+import threading
+from pathlib import Path
 
-from tests.support.running import free_port, is_listening, start, wait_until
+from streamlit.testing.v1 import AppTest
+
+from tests.support.running import free_port, start
 
 CHART = '[data-testid="stVegaLiteChart"] > svg.marks'
 TABLE = '[data-testid="stDataFrame"]'
-# For each page: the start of its heading, and its charts and tables on the demo's data.
-PAGES = {
-    "Weather": ("Hello", 3, 1),
-    "Baseball": ("Alder Bay Herons", 0, 2),
-    "Taxis": ("New York taxis", 4, 0),
-    "311 cases": ("San Francisco 311 cases", 3, 2),
-    "Errors": ("Errors in the logs", 1, 1),
-    "Runs": ("Runs", 1, 2),
-}
-_IS_DRAWN = """([heading, chart, charts, table, tables]) =>
-    document.querySelector('.heading h1')?.innerText.startsWith(heading)
-    && document.querySelector('[data-test-script-state="notRunning"]')
-    && !document.querySelector('[data-stale="true"]')
-    && document.querySelectorAll(chart).length == charts
-    && document.querySelectorAll(table).length == tables"""
+FAULT = '.fault, [data-testid="stException"]'
+
+# Without a browser
+
+_SCRIPT = """
+import streamlit as st
+from etl.dashboard.pages import all_pages
+
+pages = all_pages()
+tabs = {{page.path: st.Page(page.show, title=page.title, url_path=page.path) for page in pages}}
+st.session_state["_tabs"] = tabs | {{"": tabs[pages[0].path]}}
+st.navigation(list(tabs.values()))
+next(page for page in pages if {path!r} in (page.path, "")).show()
+"""
+
+
+def opened(path, *, faults=False, **address):
+    """The page at `/path`, with these choices in its address."""
+    app = AppTest.from_string(_SCRIPT.format(path=path), default_timeout=60)
+    app.query_params.update(address)
+    return checked(app, faults=faults)
+
+
+def checked(app, *, faults=False):
+    app = app.run()
+    assert not app.exception
+    assert faults or not notices(app, "fault")
+    return app
+
+
+def markup(app):
+    return "".join(element.proto.body for element in app.get("html"))
+
+
+def tiles(app):
+    tile = r'class="tile"><span class="muted">(.*?)</span><b .*?>(.*?)</b>'
+    return dict(re.findall(tile, markup(app)))
+
+
+def notices(app, kind="fault|warning"):
+    found = re.findall(f'<div class="(?:{kind})">(.*?)</div>', markup(app), re.DOTALL)
+    return list(map(html.unescape, found))
+
+
+# In a browser
+
+_IS_DRAWN = """() => {
+    const all = (selector) => [...document.querySelectorAll(selector)];
+    return all('.heading, .fault').length
+        && all('[data-test-script-state="notRunning"]').length
+        && !all('[data-stale="true"], [data-testid="stSkeleton"]').length
+        && all('[data-testid="stVegaLiteChart"]').every((chart) => chart.querySelector('svg.marks'))
+}"""
+_CUT_OFF = """() => {
+    const found = [], main = document.querySelector('[data-testid="stMain"]');
+    const texts = document.createTreeWalker(main, NodeFilter.SHOW_TEXT);
+    while (texts.nextNode()) {
+        const node = texts.currentNode, text = node.data.trim(), range = new Range();
+        range.selectNode(node);
+        const box = range.getBoundingClientRect();
+        const isSeen = node.parentElement.checkVisibility({visibilityProperty: true});
+        if (!text || !box.width || !isSeen || node.parentElement.closest('canvas')) continue;
+        let isCut = text.endsWith('…') && node.parentElement.closest('svg');
+        for (let part = node.parentElement; main.contains(part); part = part.parentElement) {
+            const limits = part.getBoundingClientRect();
+            if (part === main || getComputedStyle(part).overflowX === 'hidden')
+                isCut ||= box.left < limits.left - 2 || box.right > limits.right + 2;
+        }
+        if (isCut) found.push(text);
+    }
+    return found;
+}"""
+# `etl`, with pages that never show an earlier reading.
+_NEVER_BEHIND = """
+import datetime, etl.cli.main, etl.dashboard.reading as reading
+reading.FRESH_FOR, reading.PATIENCE_SECONDS = datetime.timedelta(0), 60
+etl.cli.main.main()
+"""
 
 
 @contextlib.contextmanager
-def dashboard(*arguments, **options):
-    port = free_port()
-    with start("etl", "dashboard", "--port", port, *arguments, **options) as process:
+def dashboard(*arguments, never_behind=False, **options):
+    """The real command. Yields the address that it prints, with the token."""
+    program = ["python", "-c", _NEVER_BEHIND] if never_behind else ["etl"]
+    with start(*program, "dashboard", "--port", free_port(), *arguments, **options) as process:
+        printed = ""
         try:
-            wait_until(lambda: process.poll() is not None or is_listening(port))
-            assert process.poll() is None, process.stdout.read()
-            yield f"http://127.0.0.1:{port}"
+            while not (address := re.search(r"http://\S+", printed)):
+                printed += (line := process.stdout.readline())
+                assert line, printed
+            # A full pipe would stop the server.
+            threading.Thread(target=process.stdout.read, daemon=True).start()
+            yield address[0]
         finally:
             process.kill()
 
 
-def drawn(page, title):
-    heading, charts, tables = PAGES[title]
-    page.wait_for_function(_IS_DRAWN, arg=[heading, CHART, charts, TABLE, tables], timeout=60_000)
+def origin(address):
+    return address.partition("/?")[0]
+
+
+def drawn(page):
+    page.wait_for_function(_IS_DRAWN, timeout=60_000)
+
+
+@contextlib.contextmanager
+def redrawn(page):
+    """Wait until the page has been drawn again, after what the block does to it."""
+    page.evaluate("""() => {
+        const app = document.querySelector('[data-test-script-state]');
+        window.hasRun = false;
+        new MutationObserver((_, observer) => { window.hasRun = true; observer.disconnect() })
+            .observe(app, {attributeFilter: ['data-test-script-state']});
+    }""")
+    yield
+    page.wait_for_function("() => window.hasRun", timeout=60_000)
+    drawn(page)
 
 
 def go_to(page, title):
-    page.get_by_test_id("stTopNavLink").filter(has_text=title, visible=True).click()
-    drawn(page, title)
+    with redrawn(page):
+        page.get_by_test_id("stTopNavLink").filter(has_text=title, visible=True).click()
+
+
+def choose(page, label, option):
+    """Pick another option of a select box."""
+    page.get_by_role("combobox", name=label).click()
+    page.get_by_role("combobox", name=label).fill(option)
+    with redrawn(page):
+        page.get_by_role("option", name=option).first.click()
+
+
+def downloaded(page, title):
+    """The CSV of the panel with this title."""
+    panel = page.get_by_test_id("stVerticalBlock").filter(
+        has=page.locator(".panel h2", has_text=title)
+    )
+    with page.expect_download() as saved:
+        panel.last.get_by_role("button", name="CSV").first.click()
+    return Path(saved.value.path()).read_text(encoding="utf-8-sig")
+
+
+def cut_off(page):
+    """The texts that are clipped, or run off the side of the screen."""
+    return page.evaluate(_CUT_OFF)

@@ -93,14 +93,14 @@ def test_its_probes_and_unattended_task_are_found(bakery):
 
 
 def test_its_page_follows_the_built_in_ones(bakery):
-    titles = ["Weather", "Baseball", "Taxis", "311 cases", "Errors", "Bread", "Runs"]
-    assert [page.title for page in all_pages()] == titles
+    titles = ["Weather", "Baseball", "Taxis", "311 cases", "Errors", "Bread"]
+    assert [page.title for page in all_pages() if page.pipeline] == titles
 
 
 def test_a_page_that_cannot_be_imported_takes_no_other_away(bakery):
     write(bakery / "page.py", "1 / 0")
-    *_, broken, runs = all_pages()
-    assert (broken.path, broken.icon, runs.path) == ("bakery", "error", "runs")
+    *_, errors, broken = all_pages()
+    assert (errors.path, broken.path, broken.icon) == ("logs", "bakery", "error")
 
 
 def test_its_demo_runs_on_its_own_invented_settings(bakery):

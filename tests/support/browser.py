@@ -18,13 +18,20 @@ _OFFLINE = [
 
 
 @contextlib.contextmanager
-def browser_page(url, width=1400, height=900):
-    """A page of the system's Chromium, in which any request outside `url` is blocked."""
-    chromium = program("chromium", "chromium")
+def chromium():
+    """The system's Chromium, which can resolve no name."""
+    path = program("chromium", "chromium")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=_OFFLINE)
+        browser = playwright.chromium.launch(executable_path=path, args=_OFFLINE)
+        yield browser
+        browser.close()
+
+
+@contextlib.contextmanager
+def browser_page(url, width=1400, height=900):
+    """A page in which any request outside `url` is blocked."""
+    with chromium() as browser:
         page = browser.new_page(viewport={"width": width, "height": height})
         # With a function for a pattern, each of the page's own requests would wait for Python.
         page.route(re.compile(f"^(?!{re.escape(url)})"), lambda route: route.abort())
         yield page
-        browser.close()

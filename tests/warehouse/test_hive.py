@@ -256,7 +256,7 @@ def test_real_months_give_their_sums_and_duckdbs_report(
 def test_the_dashboard_and_verify_read_it(hive_url, tlc, monkeypatch):
     from etl.dashboard import reading
     from etl.taxi import page as taxi
-    from tests.dashboard.test_pages import opened, tiles
+    from tests.dashboard.viewing import opened, tiles
 
     monkeypatch.setenv("ETL_WAREHOUSE", hive_url)
     assert opened("taxi").code[0].value == "etl run taxi"

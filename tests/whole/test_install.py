@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.browser import browser_page
-from tests.support.running import REPOSITORY, command, free_port, is_listening, start, wait_until
+from tests.support.running import REPOSITORY, command, free_port, start
 
 pytestmark = pytest.mark.install
 
@@ -83,9 +83,9 @@ def test_the_demo_the_dashboard_and_the_luigi_command_work(python, origin):
     port = free_port()
     with start(programs / "etl", "dashboard", "--demo", "--port", port) as dashboard:
         try:
-            wait_until(lambda: is_listening(port))
+            address = next(line for line in dashboard.stdout if "?token=" in line).split()[-1]
             with browser_page(f"http://127.0.0.1:{port}") as page:
-                page.goto(f"http://127.0.0.1:{port}")
+                page.goto(address.replace("/?", "/weather?"))
                 page.get_by_text("Bern").first.wait_for(timeout=90_000)
         finally:
             dashboard.kill()
