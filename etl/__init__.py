@@ -85,6 +85,8 @@ _IMPORTED_ON_USE = (
 
 
 def _import_on_use(name: str) -> Any:
+    if name == "testing":
+        return importlib.import_module("etl.testing")
     for module in map(importlib.import_module, _IMPORTED_ON_USE if name in __all__ else ()):
         if hasattr(module, name):
             globals()[name] = getattr(module, name)
