@@ -94,8 +94,8 @@ def shrinkage(before: Contents, after: Contents, allowed: float) -> str | None:
 
 def refuse_shrinkage(family: str, table: Table, complaint: str) -> CheckFailed:
     return CheckFailed(
-        f"{table} was left as it is, because {complaint}, though the code and the settings are the "
-        f"same. Look at the source. If it is right, run once with --allow-shrink {family} (for the "
-        f"luigi command, ETL_ALLOW_SHRINK={family}). If it is usual, give the task the check "
-        "etl.shrinks_at_most(1)."
+        f"{table} was left as it is, because {complaint}, though the load's own code and settings "
+        f"are the same. Look at the source. If it is right, run once with --allow-shrink {family} "
+        f"(for the luigi command, ETL_ALLOW_SHRINK={family}). If it is usual, give the task the "
+        "check etl.shrinks_at_most(1)."
     )

@@ -100,6 +100,9 @@ class LoadTask(TableTask):
         if not self.primary_key and (key := new_rows.source_key(sources, self.columns)):
             self._source_key = key
             self.record(source_key=key)
+        if self.primary_key and type(self).read_batches is LoadTask.read_batches:
+            own = self._primary_key()
+            new_rows.require_sources_key(self.task_family, own, sources, self.columns, table)
         if self.keep_history and not self._primary_key():
             raise EtlError(f"{self.task_family} has keep_history, and so needs a primary_key.")
         has_same_key = follows and follows.facts.get("source_key", []) == self._source_key

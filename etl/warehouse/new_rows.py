@@ -16,6 +16,7 @@ from etl.storage.files import File
 from etl.storage.raw import Raw
 from etl.warehouse.declared import NewRows
 from etl.warehouse.schema import check_names
+from etl.warehouse.table import Table
 
 _HANDED_OVER = "the new rows"
 
@@ -38,6 +39,22 @@ def source_key(sources: Sequence[Batches], columns: Declaration) -> list[str]:
         for alias in (name, *column.aliases)
     }
     return [renamed.get(key(name), records.column_name(name)) for names in keys for name in names]
+
+
+def require_sources_key(
+    family: str, key: Sequence[str], sources: Sequence[Batches], columns: Declaration, table: Table
+) -> None:
+    """A source tells its changes by its own key. By another, deleted and edited rows would stay."""
+    for source in sources:
+        theirs = [] if source.are_files() else source_key([source], columns)
+        ours, wanted = ({n.lower() for n in names} - set(table.values) for names in (key, theirs))
+        if theirs and ours != wanted:
+            raise EtlError(
+                f"{family} has the primary_key ({', '.join(key)}), and its source tells changes "
+                f"and deletions by ({', '.join(theirs)}), so old rows would stay in {table}. "
+                "Declare the primary_key on the fetch alone. To require that other columns are "
+                "unique too, use the check etl.unique()."
+            )
 
 
 def of_files(

@@ -243,3 +243,54 @@ def test_a_field_that_is_always_null_has_its_column(service, declare):
         (None, None, None),
         (datetime(2026, 1, 5, 10), 7, True),
     ]
+
+
+@pytest.mark.parametrize("order", [lambda n: -n, lambda n: n * 7 % 20], ids=["falling", "mixed"])
+def test_a_keyset_over_records_in_another_order_is_refused(service, declare, order):
+    service.fill(20)
+    service.order_by = lambda record: order(record["id"])
+    assert "or by the field of a keyset" in attempt(task := declare(PAGINGS["keyset"])).error
+    assert task.input().count() == 0
+
+
+def test_a_key_that_two_records_share_is_refused(service, declare):
+    service.fill(3, shop="Bern")
+    assert "same primary_key, (Bern)" in attempt(declare('primary_key = "shop"')).error
+
+
+def test_a_reply_with_errors_beside_its_records_deletes_nothing(service, declare):
+    service.fill(3)
+    build(task := declare())
+    service.put(1, amount=-1)
+    reply = {"data": {"items": [service.orders[1]]}, "errors": ["A shard timed out"]}
+    service.meddle = lambda request: Response.json(reply)
+    build(task)
+    assert amounts(task) == in_source(service)
+    assert "records may be missing" in attempt(declare("primary_key = None")).error
+
+
+def test_a_sweep_takes_the_cursor_back_after_the_source_was_restored(service, declare):
+    cursor = 'cursor = api.since("amount", "changed", unit="counter", overlap=1)'
+    service.put(1, amount=500)
+    build(task := declare(cursor))
+    service.put(1, amount=40)
+    with time_machine.travel(datetime.now(UTC) + timedelta(hours=25)):
+        build(task)
+        build(task)
+    assert [request.query.get("changed") for request in service.requests] == [None, None, "39"]
+
+
+def test_a_parameter_that_only_ends_in_key_does_not_mask_the_records(service, declare):
+    query = "sort_key=updated_at&project_key=Shop2026x&partner_key=zq81Kd02mXw7"
+    service.put(1, project="Shop2026x", link=f"/orders/1?{query.split('&')[2]}")
+    address = f'def address(self):\n    return os.environ["SHOP_URL"] + "/orders?{query}"'
+    build(task := declare(address))
+    assert list(task.output().columns()) == ["id", "updated_at", "project", "link"]
+    assert held(task.output(), "project, link") == [("Shop2026x", "/orders/1?partner_key=***")]
+
+
+def test_a_secret_is_masked_where_the_json_escapes_its_slashes(service, declare):
+    reply = rb'{"data": {"items": [{"id": 1, "login": "s3cret\/K3y"}]}}'
+    service.meddle = lambda request: Response(reply)
+    build(task := declare('def headers(self):\n    return {"Authorization": "Token s3cret/K3y"}'))
+    assert held(task.output(), "login") == [("***",)]

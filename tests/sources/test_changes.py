@@ -89,3 +89,19 @@ def test_a_row_with_no_key_is_stored_once(sync):
     sync(rows)
     table, batches = sync(rows)
     assert (table, batches.count()) == (rows[:1], 1)
+
+
+@pytest.mark.parametrize("is_skipped", [False, True])
+def test_all_is_stored_again_after_a_batch_is_damaged_or_skipped(sync, is_skipped):
+    rows = [(1, "a", "a"), (2, "b", "b")]
+    sync(rows)
+    rows[0] = (1, "edited", "a")
+    _, batches = sync(rows)
+    if is_skipped:
+        # The ledger now covers the batch, and so the fetch does not read it again.
+        sync(rows)
+        batches[2].skip_mark.touch()
+    batches[2].path.write_text("garbled")
+    Path("data/warehouse.duckdb").unlink()
+    assert sync(rows)[0] == rows and batches[3].complete
+    assert sync(rows)[1].count() == 3

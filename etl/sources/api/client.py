@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl, quote_plus, unquote_plus, urlsplit
 import requests
 
 from etl.core.errors import EtlError
+from etl.core.masking import may_be_token
 from etl.sources import urls
 from etl.sources.api import auth as logins
 from etl.sources.api.auth import Auth
@@ -23,6 +24,11 @@ T = TypeVar("T")
 MAX_REPLY_BYTES = 64 * MIB
 _TIMEOUT_SECONDS = 60
 _SECRET_PARAMETER = re.compile(r"(?i)(^|api|access|[-_])(key|token|secret|password)$")
+# Other names that end in "key", such as sort_key and project_key, may well hold no secret.
+_SURELY_SECRET = re.compile(
+    r"(?i)(^|(api|access|app|auth|secret|private|subscription)[-_]?)key$"
+    r"|(token|secret|password|authorization)$"
+)
 # Masking a number, a plain word or a short text would spoil the records that happen to hold it.
 _NOT_MASKED = re.compile(r".{0,7}|[a-z]{0,11}|[\d.]*", re.DOTALL)
 _REMEDIES = {
@@ -122,8 +128,7 @@ class Client:
     def _secrets(self) -> list[str]:
         given = [*self._auth.secrets, *self._secret_query.values()]
         given += [text for name, text in self._headers.items() if _SECRET_PARAMETER.search(name)]
-        spellings = {spelled for text in given for spelled in (text, quote_plus(text))}
-        return [text for text in spellings if not _NOT_MASKED.fullmatch(text)]
+        return [spelled for text in given for spelled in _spellings(text)]
 
     def _ask(self, listing: Listing, position: Position) -> Page:
         query, body = dict(self._secret_query), copy.deepcopy(listing.body)
@@ -140,15 +145,32 @@ class Client:
     def _parse(self, reply: Reply) -> Page:
         # Some services repeat the key in each record's own address.
         body = reply.body
-        for secret in self._secrets():
-            body = body.replace(secret.encode(), b"***")
+        for secret, mask in self._masks().items():
+            body = body.replace(secret.encode(), mask.encode())
         return Page.of(replace(reply, body=body), self._records)
+
+    def _masks(self) -> dict[str, str]:
+        """What must not be stored, and what is stored in its place."""
+        named = {**self._secret_query, **self._headers}
+        sure = [text.rpartition(" ")[2] for n, text in named.items() if _SURELY_SECRET.search(n)]
+        masks = {s: "***" for text in [*self._auth.secrets, *sure] for s in _spellings(text)}
+        # The records may hold the same text as data, so it is masked only within an address.
+        for name, text in self._secret_query.items():
+            if may_be_token(text):
+                masks |= {f"{name}={spelled}": f"{name}=***" for spelled in _spellings(text)}
+        return masks
 
 
 def explained(refusal: Refused) -> EtlError:
     status = refusal.reply.status
     remedy = "A POST follows no redirect. Use the final address." if status < 400 else ""
     return EtlError(f"{str(refusal).rstrip('.')}. {_REMEDIES.get(status, remedy)}".rstrip())
+
+
+def _spellings(secret: str) -> list[str]:
+    """As it is, in a query, and in JSON whose slashes are escaped."""
+    spellings = [secret, quote_plus(secret), secret.replace("/", r"\/")]
+    return [] if _NOT_MASKED.fullmatch(secret) else list(dict.fromkeys(spellings))
 
 
 def _origin(url: str) -> str:

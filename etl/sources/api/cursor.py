@@ -41,7 +41,10 @@ class Since:
 
     def unreadable(self, example: str | None) -> EtlError:
         if example is None:
-            return EtlError(f"No record has a value in {self.field}, which is the cursor's field.")
+            return EtlError(
+                f"No record has a value in {self.field}, which is the cursor's field. Give "
+                "api.since() the field that holds the time of a record's last change."
+            )
         return EtlError(
             f"The cursor's field {self.field} holds {example[:40]!r}, which is no "
             f"{'number' if self.unit else 'ISO 8601 time'}. For a number, give api.since() its "

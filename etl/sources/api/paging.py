@@ -160,7 +160,7 @@ class Keyset(Paging):
     is_stable = True
 
     def after(self, page: Page, position: Position, identity: Sequence[str]) -> Position | None:
-        if not self.unread(page, position, identity):
+        if not (unread := self.unread(page, position, identity)):
             return None
         values = [value(record, self.field) for record in page.records]
         if None in values or len(set(map(str, values))) < len(values):
@@ -168,7 +168,12 @@ class Keyset(Paging):
                 f"Keyset paging needs a field that each record has and no two share, and "
                 f"{self.field} is not one. Records would be skipped. Use another field."
             )
-        return Position(parameters={self.parameter: values[-1]})
+        # A server that filters by the field, and sorts otherwise, skips some records and repeats
+        # others. One that ignores the parameter repeats the whole page, which the reader refuses.
+        texts, earlier = list(map(str, values)), position.memo.get("values", [])
+        if texts != earlier and not set(earlier).isdisjoint(texts[-len(unread) :]):
+            raise Shifted
+        return Position(parameters={self.parameter: values[-1]}, memo={"values": texts})
 
     def unread(self, page: Page, position: Position, identity: Sequence[str]) -> list[Any]:
         """A server may take the parameter to mean "from", and not "after"."""

@@ -6,13 +6,14 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
+from typing import Any
 
 from etl.core.digests import digest
-from etl.core.errors import EtlError
+from etl.core.errors import EtlError, one_line
 from etl.sources import urls
 from etl.sources.api.client import Client, Listing, explained
 from etl.sources.api.paging import PageNumber, Paging, Position, Shifted, identify
-from etl.sources.api.replies import Page, Path, as_lines
+from etl.sources.api.replies import Page, Path, as_lines, value
 from etl.sources.api.spool import Extent, Spool
 from etl.sources.http import Refused, Transient
 from etl.sources.rate_limit import LimitReached
@@ -41,6 +42,8 @@ class Reader:
     total: Path | None
     max_pages: int
     show_progress: Callable[[float, float | None, str], None]
+    # The fields in which no two records of a page may agree.
+    key: Sequence[str] = ()
 
     def read(self, listings: Iterable[Listing]) -> None:
         """Add their records to the spool. They come in the order of `name_of()`."""
@@ -150,8 +153,10 @@ class Reader:
         records = self.paging.unread(page, position, self.identity)
         if listing.parent:
             records = [{**listing.parent, **r} if isinstance(r, dict) else r for r in records]
+        self._require_unique(listing, records)
         total = self._total(page, is_first=not progress.totals)
         self.spool.add(as_lines(records), len(records))
+        progress.has_errors |= page.has_errors
         if total not in progress.totals and (total is not None or not progress.totals):
             progress.totals = [*progress.totals[:1], total]
         if position != self.paging.first() and page.records:
@@ -164,6 +169,19 @@ class Reader:
                 progress.began_on_server_at = sent_at - (time.time() - progress.began_at)
         count = progress.extent.records
         self.show_progress(count, None if listing.parent else total, f"{count:,} records")
+
+    def _require_unique(self, listing: Listing, records: list[Any]) -> None:
+        """A record may come again on a later page. Two on one page are different records."""
+        firsts: dict[str, Any] = {}
+        for record in records if self.key else ():
+            key = [record.get(name) for name in self.key] if isinstance(record, dict) else [None]
+            if None not in key and firsts.setdefault(str(key), record) != record:
+                shown = ", ".join(str(value(record, name)) for name in self.key)[:80]
+                raise EtlError(
+                    f"Two records on one page of {urls.masked(listing.url)} have the same "
+                    f"primary_key, ({one_line(shown)}), and one would be lost. Nothing was stored. "
+                    "Add the field that tells them apart to the primary_key."
+                )
 
     def _total(self, page: Page, *, is_first: bool) -> int | None:
         """Some servers count only for the first page."""
@@ -204,5 +222,6 @@ def _gave_up(listing: Listing, fault: Exception) -> EtlError:
         )
     return EtlError(
         f"The records of {url} moved between pages during each of {_ATTEMPTS} reads. Have it sort "
-        "them by their key, and declare the primary_key. Or use api.keyset() or api.token()."
+        "them by their key, or by the field of a keyset, and declare the primary_key. Or use "
+        "api.token()."
     )

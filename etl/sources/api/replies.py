@@ -42,6 +42,7 @@ class Page:
     reply: Reply
     document: Any = field(repr=False)
     records: list[Any] = field(repr=False)
+    has_errors: bool = False
 
     @classmethod
     def of(cls, reply: Reply, records_path: str) -> "Page":
@@ -53,11 +54,11 @@ class Page:
         )
         records = at(document, records_path)
         errors = value(document, "errors") or value(document, "error")
-        if errors and errors is not records:
+        if has_errors := bool(errors and errors is not records):
             message = f"{urls.masked(reply.url)} answered with an error: {as_lines([errors])[:300]}"
             if not (isinstance(records, list) and records):
                 raise EtlError(message)
-            log.warning("%s. The records beside it are kept.", message)
+            log.warning("%s. The records beside it are kept, and none counts as deleted.", message)
         if not isinstance(records, list | None):
             lists = [path for path, found in _members(document) if isinstance(found, list)]
             lists = [""] if isinstance(document, list) else lists
@@ -66,7 +67,7 @@ class Page:
                 f'{urls.masked(reply.url)} sent no list at records = "{records_path}". '
                 + (f"Try {remedy}." if lists else "It has no list at all. Check the address.")
             )
-        return cls(reply, document, records or [])
+        return cls(reply, document, records or [], has_errors)
 
     def get(self, path: Path, default: Any = None) -> Any:
         """The value at a path such as `links.next`, or of a header. A fraction comes as text."""

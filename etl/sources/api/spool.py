@@ -42,6 +42,8 @@ class Progress:
     not_found: int = 0
     advertised: int = 0
     has_several_pages: bool = False
+    # Whether a reply had errors beside its records, so that others may be missing.
+    has_errors: bool = False
     # Whether all is being read a second time, to see that what is missing is really gone.
     is_confirming: bool = False
     # Of the listing under way: its name, where its records start, its next page, and its totals.

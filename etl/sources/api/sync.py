@@ -80,7 +80,8 @@ class _Read:
         folder = data_dir() / "state/api" / digest(self._batches.key)
         self._state = StateFile(folder / "checkpoint.json", FORMAT)
         self._changes = Changes(db, self._batches, [*map(records.column_name, plan.key)])
-        self._last = Checkpoint(plan.request) if is_forced else self._checkpoint()
+        known = Checkpoint(plan.request) if is_forced else self._checkpoint()
+        self._last = Checkpoint(plan.request) if self._changes.is_first else known
         self._parameters = self._since()
         self._scope = digest([plan.request, self._batches.digest, self._parameters])
         self._spool = Spool(folder / "pages", self._fresh())
@@ -154,6 +155,8 @@ class _Read:
         reader = Reader(
             *(plan.client, spool, plan.paging, identity, plan.total, plan.max_pages),
             self._task.progress,
+            # A feed with tombstones may list each change of a record.
+            key=() if plan.tombstone else plan.own_key,
         )
         reader.read(replace(listing, parameters=self._parameters) for listing in plan.listings)
         try:
@@ -172,6 +175,11 @@ class _Read:
         url = urls.masked(self._task.address())
         if progress.not_found and not progress.found:
             raise EtlError(f"{url} answered 404 for every parent. Check address().")
+        if progress.has_errors and not self._plan.key:
+            raise EtlError(
+                f"{url} sent errors, so records may be missing. With no primary_key they would "
+                "leave the table, so nothing was stored. Run again, or declare the primary_key."
+            )
         if self._lacks_records(received):
             raise EtlError(
                 f"{url} advertises {progress.advertised:,} records, and two reads found only "
@@ -184,7 +192,7 @@ class _Read:
         progress, plan = self._spool.progress, self._plan
         if self._parameters or not plan.key or plan.paging.is_stable or progress.is_confirming:
             return False
-        if self._changes.is_first or not progress.has_several_pages:
+        if self._changes.is_first or progress.has_errors or not progress.has_several_pages:
             return False
         return bool(self._db.execute(f"{self._changes.deleted(received.rows)} LIMIT 1").fetchall())
 
@@ -196,7 +204,7 @@ class _Read:
         cursor = {records.KEY_FIELDS: list(plan.key), "checkpoint": asdict(checkpoint)}
         rows, counts = received.rows, Counter(rows_read=received.count())
         if plan.key:
-            present = None if self._parameters else rows
+            present = None if self._parameters or self._spool.progress.has_errors else rows
             if plan.tombstone:
                 # A server may send a tombstone again, or one for a record that we never had.
                 unknown = self._changes.unknown(f"FROM ({rows}) WHERE {DELETED}")
@@ -216,18 +224,20 @@ class _Read:
         plan, last, progress = self._plan, self._last, self._spool.progress
         if not plan.key:
             return replace(last, checksum=received.checksum())
-        if not (cursor := plan.cursor):
+        if not (cursor := plan.cursor) or progress.has_errors:
             return last
         newest = received.newest()
         if newest and cursor.unit != "counter":
             took = timedelta(seconds=max(progress.paused_at - progress.began_at, 0))
             began = datetime.fromtimestamp(progress.began_on_server_at or progress.began_at, UTC)
             newest = cursor.mark(newest, took, began)
-        reached = cursor.latest(last.reached, newest)
+        # After a restore from a backup, a complete read has to take the cursor back.
+        reached = cursor.latest(last.reached, newest) if self._parameters else newest
+        is_lower = not reached or cursor.latest(last.reached, reached) != reached
         swept_at = min(progress.began_at, run.started().timestamp())
         return replace(
             last,
-            mark=last.reached if self._is_doubtful(cursor, received) else reached,
+            mark=last.reached if self._is_doubtful(cursor, received) and not is_lower else reached,
             reached=reached,
             swept_at=last.swept_at if self._parameters else swept_at,
         )

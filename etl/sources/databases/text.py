@@ -5,10 +5,12 @@ backslash escapes. Each line starts with an extra field, so that none is blank.
 """
 
 import functools
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from etl.core import duck
+from etl.core.errors import EtlError
 from etl.sources.databases.snapshot import SourceColumn
 from etl.sources.tables.text import row_group
 
@@ -24,6 +26,7 @@ _FITS = {
     "TIMESTAMP": _IN_YEARS,
 }
 _MISFIT = "a value does not fit its type"
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _BLOCK = 1 << 20
 # Threads overshoot it a little. Groups just above DuckDB's own 122,880 rows take twice as long to
 # load into it, since it writes them all again to be rid of the remainders.
@@ -47,6 +50,8 @@ class Exported:
             self._write(db, to, as_text)
             return set(as_text)
         except duckdb.InvalidInputException as error:
+            if "Invalid unicode" in str(error):
+                raise self._not_utf8() from None
             if _MISFIT not in str(error):
                 raise
         tests = self._tests(as_text)
@@ -55,6 +60,19 @@ class Exported:
         misfits = {name for name, does_fit in zip(tests, fits, strict=True) if not does_fit}
         self._write(db, to, {*as_text, *misfits})
         return {*as_text, *misfits}
+
+    def _not_utf8(self) -> EtlError:
+        """SQLite stores whatever bytes it is given as text."""
+        with self.path.open("rb") as lines:
+            texts = (line.decode(errors="surrogateescape") for line in lines)
+            fields = next(filter(_STRAY_BYTE.search, texts), "").split("\t")[1:]
+        columns = zip(self._columns.values(), fields, strict=False)
+        names = [column.name for column, text in columns if _STRAY_BYTE.search(text)]
+        return EtlError(
+            f"The column {', '.join(names)} has text that is not UTF-8, so nothing was stored. "
+            "Correct it in the source, leave it out with source_columns, or read it as bytes in a "
+            "source_query."
+        )
 
     def _write(self, db: duck.Connection, to: Path, as_text: Collection[str]) -> None:
         tests, picks = self._tests(as_text), []

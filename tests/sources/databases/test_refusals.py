@@ -96,3 +96,18 @@ def test_another_database_is_another_source(source):
     Path("source.db").rename("other.db")
     source.use("sqlite:///other.db")
     assert "--same-source FetchThings" in source.refusal()
+
+
+@on("sqlite")
+def test_text_that_is_not_utf8(source):
+    source.execute(*THINGS, "UPDATE things SET word = CAST(x'e9' AS TEXT) WHERE id = 2")
+    assert "The column word has text that is not UTF-8" in source.refusal()
+
+
+@on("sqlite")
+def test_a_load_with_another_key_than_its_sources_would_keep_deleted_rows(source):
+    source.execute(*THINGS)
+    source.declare(load='primary_key = "word"')
+    assert "tells changes and deletions by (id)" in source.refusal()
+    source.declare(load='primary_key = "ID"')
+    assert len(source.sync()) == 3
