@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from etl.core import duck
-from etl.core.digests import digest
+from etl.core.digests import digest, file_digest
+from etl.core.log import log
 from etl.core.settings import data_dir
 from etl.sources.tables.columns import DELETED
 from etl.storage import disk
@@ -65,11 +66,13 @@ class Changes:
         self._slots = [f"_key{nth}" for nth in range(len(key))]
         self._keys = ", ".join(self._slots)
 
-    @property
+    @functools.cached_property
     def is_first(self) -> bool:
-        """Whether there is no batch with this key to compare with, so that all must be read."""
+        """Whether there are no sound batches with this key, so that all must be read."""
         last = self._batches.last()
-        return last is None or not (self._is_own_format or last.key == self._key)
+        if last is None or self._is_own_format:
+            return last is None
+        return last.key != self._key or self._has_gap(last)
 
     @property
     def known_keys(self) -> str:
@@ -158,8 +161,21 @@ class Changes:
         except duckdb.Error:
             return False
 
-    def _entries_up_to(self, last: Batch) -> str:
-        """Those of the newest ledger or complete batch, with the batches after it applied."""
+    def _has_gap(self, last: Batch) -> bool:
+        """Whether the changes in some batch are lost to the ledger, or to the table."""
+        start, later, has_ledger = self._since_last_ledger(last)
+        unread = later if has_ledger else [start, *later]
+        lost = [batch for batch in unread if file_digest(batch.path) != batch.sha256]
+        if number := max(self._batches.skipped(), default=0):
+            following = (self._batches[n] for n in range(number + 1, last.number + 1))
+            lost += [] if any(batch.complete for batch in following) else [self._batches[number]]
+        if lost:
+            shown = disk.shown(lost[0].path)
+            log.warning("%s is damaged or skipped, so the whole source is stored again.", shown)
+        return bool(lost)
+
+    def _since_last_ledger(self, last: Batch) -> tuple[Batch, list[Batch], bool]:
+        """The newest batch that has a ledger or is complete, those after it, and which it is."""
         start, later = last, []
         while not (has_ledger := self._is_readable(self._path(start))):
             if start.complete or start.number == 1:
@@ -168,6 +184,11 @@ class Changes:
                 break
             later.append(start)
             start = earlier
+        return start, later, has_ledger
+
+    def _entries_up_to(self, last: Batch) -> str:
+        """Those of the newest ledger or complete batch, with the batches after it applied."""
+        start, later, has_ledger = self._since_last_ledger(last)
         picked = f"SELECT {self._keys}, _hash{self._kept} FROM"
         if has_ledger:
             entries = f"{picked} {duck.parquet(self._path(start))}"

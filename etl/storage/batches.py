@@ -177,6 +177,11 @@ class Batches(OnDisk, Tabular):
     def files(self) -> list[Path]:
         return [batch.path for batch in current(self.after()) if not batch.skip_mark.exists()]
 
+    def skipped(self) -> list[int]:
+        """The numbers of the batches that have a skip mark."""
+        marked = (int(name[:8]) for name in fnmatch.filter(self._names(), f"{'[0-9]' * 8}.skip"))
+        return [number for number in marked if self._manifest(number).exists()]
+
     def last(self) -> Batch | None:
         return self[number] if (number := self.count()) else None
 
