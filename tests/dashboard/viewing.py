@@ -74,11 +74,13 @@ _CUT_OFF = """() => {
         const box = range.getBoundingClientRect();
         const isSeen = node.parentElement.checkVisibility({visibilityProperty: true});
         if (!text || !box.width || !isSeen || node.parentElement.closest('canvas')) continue;
-        let isCut = text.endsWith('…') && node.parentElement.closest('svg');
+        // The box of an axis's upright title is wider than its letters.
+        const inChart = node.parentElement.closest('svg'), slack = inChart ? 5 : 2;
+        let isCut = inChart && text.endsWith('…');
         for (let part = node.parentElement; main.contains(part); part = part.parentElement) {
             const limits = part.getBoundingClientRect();
             if (part === main || getComputedStyle(part).overflowX === 'hidden')
-                isCut ||= box.left < limits.left - 2 || box.right > limits.right + 2;
+                isCut ||= box.left < limits.left - slack || box.right > limits.right + slack;
         }
         if (isCut) found.push(text);
     }
