@@ -12,7 +12,7 @@ from etl.core.observation import untracked
 from etl.core.run import is_offline, started
 from etl.core.settings import Many, Options, PipelineSettings, Settings, Url, data_dir
 from etl.core.version import VERSION as __version__
-from etl.engine import command, journal, luigi_events, outcome, project_files, ranges
+from etl.engine import command, journal, luigi_events, outcome, project_files, ranges, task_logs
 from etl.engine.definition import SourceParameter
 from etl.engine.fetch import Fetch
 from etl.engine.report import Report
@@ -101,6 +101,7 @@ if not TYPE_CHECKING:
 project_files.watch()
 luigi_events.listen()
 events.subscribe(journal.record)
+events.subscribe(task_logs.record)
 events.subscribe(outcome.count)
 if command.is_luigi_command(sys.argv):
     ranges.lift_limits(sys.argv)

@@ -15,7 +15,7 @@ from etl.cli.targets import Force, Targets, known_tasks, parse
 from etl.core.errors import EtlError, printable
 from etl.core.log import log
 from etl.core.run import Run, RunOptions, pinned
-from etl.engine import command, journal, outcome
+from etl.engine import command, failures, journal, outcome
 from etl.engine.console import HELD_ELSEWHERE, counted, describe_error, exit_interrupted
 from etl.engine.walk import Walk
 from etl.operate import runs
@@ -106,12 +106,12 @@ def _run_job(
         exit_interrupted()
     # Whatever is wrong with one pipeline, even its syntax, the others still run.
     except Exception as error:
-        fault = describe_error(error)
-        log.error("%s", fault)
+        fault = failures.summary(error)
+        log.error("%s", describe_error(error))
         # A typing mistake on the command line says nothing about the pipeline's health.
         if not (options or this_run.options.offline) and is_whole_pipeline(job):
             with contextlib.suppress(OSError):
-                runs.record_failure(job.name, began, fault)
+                runs.record_failure(job.name, began, fault, failures.trace(error))
         succeeded = False
     journal.settle()
     mine = runs.read(Path(this_run.journal)) if this_run.journal else None
@@ -152,8 +152,7 @@ def heading(summary: dict[str, Any]) -> str:
 
 
 def _as_text(summary: dict[str, Any]) -> str:
-    error = (summary["error"] or "").splitlines()
-    cause = error[-1:] if error[:1] == ["Traceback (most recent call last):"] else error[:2]
+    cause = (summary["error"] or "").splitlines()[:2]
     details = summary["outputs"] or list(filter(None, cause))
     if len(details) > 12:
         details = [*details[:11], f"and {len(details) - 11} more"]

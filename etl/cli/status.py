@@ -72,21 +72,49 @@ def _status(name: str, pipeline: Pipeline) -> Status:
 
 def history(
     pipelines: Annotated[list[str] | None, typer.Argument(help="Default: all.")] = None,
-    limit: Annotated[int, typer.Option(min=1, help="How many runs.")] = 10,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help="How many runs. Default: 10, or 1 with --logs.")
+    ] = None,
+    logs: Annotated[
+        bool, typer.Option("--logs", help="With each task's output and traceback.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """List past runs with their tasks, newest first.
 
-    Example: etl history taxi --limit 3
+    Example: etl history taxi --logs
     """
+    usual_limit = 1 if logs else 10
     with run.pinned():
         if unknown := set(pipelines or []) - known_pipelines().keys():
             raise EtlError(f"No pipeline {min(unknown)} has run here. `etl status` lists them.")
-        found = list(itertools.islice(runs.past_runs(*pipelines or []), limit))
-    if as_json:
-        print_json([{**asdict(past), "seconds": past.seconds} for past in found])
-    else:
-        print(printable("\n\n".join(map(_describe, found))) or _NO_RUNS)
+        found = list(itertools.islice(runs.past_runs(*pipelines or []), limit or usual_limit))
+        if as_json:
+            print_json([_as_json(past, logs=logs) for past in found])
+            return
+        for number, past in enumerate(found):
+            print("\n" * bool(number) + printable(_describe(past)))
+            if logs:
+                _print_logs(past)
+    if not found:
+        print(_NO_RUNS)
+
+
+def _as_json(past: runs.PastRun, *, logs: bool) -> dict[str, object]:
+    fields = asdict(past)
+    for task in fields["tasks"] if logs else ():
+        task["log"] = runs.log_of(past, task["task"])
+    return {**fields, "seconds": past.seconds}
+
+
+def _print_logs(past: runs.PastRun) -> None:
+    """Those of failed tasks come last, where the terminal leaves them in view."""
+    tasks = sorted(runs.tasks_with_logs(past), key=lambda task: task.status == "failed")
+    for task in tasks:
+        log = runs.log_of(past, task.task).rstrip()
+        print(printable(f"\n--- {task.task}, {task.status} ---\n{log}"))
+    if not tasks:
+        print("\nThis run has no logs. `--limit 10` shows those of earlier runs too.")
 
 
 def _describe(past: runs.PastRun) -> str:

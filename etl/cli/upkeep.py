@@ -97,7 +97,7 @@ def prune(
     yes: Annotated[bool, typer.Option("--yes", help="Delete; without it, only tell.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Free old history, staged files and superseded raw editions.
+    """Free old history, task logs, staged files and superseded raw editions.
 
     Example: etl prune --yes
     """

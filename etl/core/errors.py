@@ -32,8 +32,16 @@ class CheckFailed(EtlError):
     """The rows are at fault, so older ones might pass."""
 
 
+class DiskError(EtlError):
+    """What the system said of a file, as a sentence."""
+
+    original: OSError
+
+
 def explained(error: BaseException) -> BaseException:
     """A full or read-only disk is no bug, and gets no traceback."""
     if isinstance(error, OSError) and error.strerror:
-        return EtlError(f"{error.strerror}: {error.filename or 'while writing a file'}")
+        sentence = DiskError(f"{error.strerror}: {error.filename or 'while writing a file'}")
+        sentence.original = error
+        return sentence
     return error

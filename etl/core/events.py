@@ -26,7 +26,15 @@ class TaskScheduled(Event):
 
 @dataclass(frozen=True)
 class TaskStarted(Event):
-    pass
+    # Why it has to run, as `etl plan` would say it.
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class TaskJudged(Event):
+    """Now that its inputs are built, it has another reason to run than it had, or none."""
+
+    reason: str
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from urllib.parse import unquote
 
 _MASK = "***"
@@ -42,11 +43,18 @@ _SECRET_VARIABLE = re.compile(r"(TOKEN|PASSWORD|PASSWD|SECRET|(API|ACCESS|SECRET
 _NOT_MASKED = re.compile(r".{0,7}|[a-z]{0,11}|.*://.*", re.DOTALL)
 
 _known_secrets: set[str] = set()
+# Each is called when another secret has become known.
+on_new_secret: list[Callable[[], None]] = []
+# The last masker, after what it was made from.
+_latest: list[tuple[object, "Masker"]] = []
 
 
 def remember_secret(value: str) -> None:
     """Mask this value from now on, wherever it stands."""
-    _known_secrets.add(value)
+    if value not in _known_secrets:
+        _known_secrets.add(value)
+        for listener in on_new_secret:
+            listener()
 
 
 def hide_passwords(text: str) -> str:
@@ -56,7 +64,16 @@ def hide_passwords(text: str) -> str:
 
 def hide_secrets(text: str) -> str:
     """Mask all that is known to be a secret, or looks like one."""
-    return Masker()(text)
+    return current_masker()(text)
+
+
+def current_masker() -> "Masker":
+    """The same one for as long as no secret is added and the environment stays as it is."""
+    # Going through `os.environ` would decode each variable, for each line that a task prints.
+    state = len(_known_secrets), dict(getattr(os.environ, "_data", os.environ))
+    if not _latest or _latest[0][0] != state:
+        _latest[:] = [(state, Masker())]
+    return _latest[0][1]
 
 
 class Masker:
@@ -64,11 +81,14 @@ class Masker:
 
     def __init__(self) -> None:
         variables = (os.environ[name] for name in os.environ if _SECRET_VARIABLE.search(name))
-        secrets = {s for s in (*_known_secrets, *variables) if not _NOT_MASKED.fullmatch(s)}
-        self._secrets = sorted(secrets, key=len, reverse=True)
+        values = {*_known_secrets, *variables}
+        # A log is masked line by line, and a private key has many.
+        values |= {line.strip() for value in values for line in value.splitlines()}
+        secrets = {value for value in values if not _NOT_MASKED.fullmatch(value)}
+        self.secrets = sorted(secrets, key=len, reverse=True)
 
     def __call__(self, text: str) -> str:
-        for secret in self._secrets:
+        for secret in self.secrets:
             text = text.replace(secret, _MASK)
         if "@" in text:
             text = _MISTYPED_URL_PASSWORD.sub(rf"\1\2{_MASK}@", hide_passwords(text))

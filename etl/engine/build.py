@@ -19,8 +19,9 @@ from etl.core.observation import BuildScope, Observation, Recording
 from etl.core.receipt import Receipt
 from etl.core.settings import Section
 from etl.core.source import importable_name
-from etl.engine import left_out, lineage, mistakes, project_files
+from etl.engine import left_out, lineage, mistakes, project_files, task_logs
 from etl.engine.definition import Build, BuildInstead, TaskDefinition, label, reader
+from etl.engine.failures import summary
 from etl.engine.luigi_events import report_failure
 from etl.engine.verdict import State, Verdict
 from etl.engine.walk import Walk, one_look
@@ -37,15 +38,16 @@ _PROCESS_STARTERS = ("ProcessPoolExecutor", "Pool", "Process", "Parallel")
 def execute(task: TaskDefinition) -> None:
     """Build a task whose turn has come, unless it turns out to be up to date."""
     began = time.perf_counter()
-    events.emit(events.TaskStarted(task))
+    events.emit(events.TaskStarted(task, _known_reason(task, Walk.of_run())))
     try:
-        status, failures = memory.retrying(lambda: _bring_up_to_date(task), label(task))
+        with task_logs.capturing(task):
+            status, failures = memory.retrying(lambda: _bring_up_to_date(task), label(task))
     except Exception as error:
         cause = mistakes.explain(task, error)
         report_failure(task, cause, time.perf_counter() - began)
         if not (task.isolated and run.current().collecting):
             raise cause from cause.__cause__
-        faults.record(task.task_id, [f"{label(task)}: {cause}"])
+        faults.record(task.task_id, [f"{label(task)}: {summary(cause)}"])
         if task.is_forced and not run.is_offline():
             retries.add(task.task_id, label(task))
         return
@@ -141,12 +143,15 @@ def _fall_back(task: TaskDefinition, walk: Walk, failure: EtlError) -> bool:
 
 def _build_if_needed(task: TaskDefinition, walk: Walk) -> tuple[events.Status, list[str]]:
     task._facts, targets = {}, task._targets()
+    announced = _known_reason(task, walk)
     try:
         with _locked(targets):
             # Another process may have built it meanwhile, or its inputs came out the same.
             walk.forget(task)
             walk.recheck_outputs(walk.judge(task).inputs)
             verdict = _runnable(walk, task)
+            if (reason := _known_reason(task, walk)) != announced:
+                events.emit(events.TaskJudged(task, reason))
             if verdict.state is not State.WILL_RUN or (verdict.failures and task.isolated):
                 for receipt in filter(None, verdict.receipts[:1] if verdict.settled else ()):
                     task._confirm(receipt)
@@ -158,6 +163,11 @@ def _build_if_needed(task: TaskDefinition, walk: Walk) -> tuple[events.Status, l
         instead.build()
         after = walk.accept(task)
     return "unchanged" if _digests(after) == _digests(verdict) else "built", verdict.failures
+
+
+def _known_reason(task: TaskDefinition, walk: Walk) -> str:
+    verdict = walk.verdicts.get(task)
+    return verdict.reason if verdict and verdict.state is State.WILL_RUN else ""
 
 
 def _digests(verdict: Verdict) -> list[str | None]:

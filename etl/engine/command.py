@@ -10,7 +10,6 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 
 from luigi.configuration import get_config
 
@@ -18,6 +17,7 @@ from etl.core import run
 from etl.core.log import log
 from etl.engine import outcome
 from etl.engine.console import Console
+from etl.engine.request import program
 
 LUIGID_PORT = 8082
 
@@ -40,9 +40,7 @@ _SCHEDULER = ("local-scheduler", "scheduler-host", "scheduler-port", "scheduler-
 
 
 def is_luigi_command(argv: Sequence[str]) -> bool:
-    program = Path(argv[0] if argv else "")
-    # `python -m luigi` runs luigi/__main__.py.
-    return (program.parent.name if program.stem == "__main__" else program.stem) == "luigi"
+    return program(argv) == "luigi"
 
 
 def configure(argv: Sequence[str] = (), *, quiet: bool = False) -> None:

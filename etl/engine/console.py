@@ -11,18 +11,17 @@ from types import TracebackType
 from typing import NoReturn
 
 import luigi
-from luigi.task_register import TaskClassException
 
 from etl.core import events, luigi_internals
-from etl.core.errors import EtlError, explained, printable
+from etl.core.errors import explained, printable
 from etl.core.log import log
 from etl.core.masking import hide_secrets
-from etl.engine import journal
+from etl.engine import failures, journal
+from etl.engine.capture.streams import print_unlogged
 from etl.engine.definition import TaskDefinition, label
 from etl.storage.files import File
 
 _ERASE_LINE = "\r\x1b[K"
-_EXPECTED = (EtlError, TaskClassException, luigi.parameter.ParameterException, luigi.RPCError)
 
 HELD_ELSEWHERE = (
     "Not finished: luigid has given some of these tasks to another worker. Run again when that "
@@ -39,8 +38,7 @@ def counted(rows: int, fate: str) -> str:
 def _write(text: str) -> None:
     """A reader that has left, as `head` does, is no reason for a run to fail."""
     with contextlib.suppress(BrokenPipeError):
-        sys.stderr.write((_ERASE_LINE if sys.stderr.isatty() else "") + text)
-        sys.stderr.flush()
+        print_unlogged((_ERASE_LINE if sys.stderr.isatty() else "") + text)
 
 
 class Console(logging.Handler):
@@ -144,7 +142,7 @@ def exit_interrupted() -> NoReturn:
 
 def describe_error(error: BaseException | str) -> str:
     """A sentence for a user's mistake or a source's fault; a traceback for a bug."""
-    if isinstance(error, str) or isinstance(error := explained(error), _EXPECTED):
+    if isinstance(error, str) or isinstance(error := explained(error), failures.EXPECTED):
         return str(error)
     if luigi_internals.is_failed_check(error):
         # A requirement was not complete, or else the task itself.

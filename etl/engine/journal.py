@@ -10,6 +10,7 @@ import os
 import socket
 import threading
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -17,10 +18,11 @@ from typing import Any
 import luigi
 
 from etl.core import events, run
-from etl.core.masking import hide_secrets
 from etl.core.settings import data_dir, section_values
+from etl.engine import failures
 from etl.engine.definition import TaskDefinition, label, pipeline_of
 from etl.engine.fetch import Fetch
+from etl.engine.request import Request
 from etl.engine.walk import Walk
 from etl.storage import disk
 
@@ -167,15 +169,17 @@ def failed_warnings(checks: object) -> list[dict[str, Any]]:
 def _entry(event: events.Event) -> dict[str, Any] | None:
     task = label(event.task)
     match event:
-        case events.TaskStarted():
-            return {"task": task, "status": "running", "started": datetime.now(UTC).isoformat()}
+        case events.TaskStarted(_, reason):
+            now = datetime.now(UTC).isoformat()
+            return {"task": task, "status": "running", "started": now, "reason": reason}
+        case events.TaskJudged(_, reason):
+            return {"task": task, "reason": reason}
         case events.TaskFinished(_, status, seconds, facts):
             shown = {k: v for k, v in facts.items() if k.startswith("rows") or k == "checks"}
             return {"task": task, "status": status, "seconds": round(seconds, 3), **shown}
         case events.TaskFailed(_, error, seconds):
             took = {} if seconds is None else {"seconds": round(seconds, 3)}
-            message = hide_secrets(str(error)) or repr(error)
-            return {"task": task, "status": "failed", "error": message, **took}
+            return {"task": task, "status": "failed", "error": failures.summary(error), **took}
         case events.TaskCompleted():
             return {"done": task}
     return None
@@ -199,19 +203,25 @@ def _open(this_run: run.Run, task: luigi.Task) -> None:
         closer = threading.Thread(target=_close, args=[this_run.heartbeat, holder])
         _closers[:] = [*filter(threading.Thread.is_alive, _closers), closer]
         closer.start()
-        kind = {"offline": this_run.options.offline, "other_options": _is_altered(root, pipeline)}
-        append(path, **header(pipeline, label(root), this_run.started), **kind)
+        is_as_set = _is_as_set(root, pipeline)
+        append(
+            path,
+            **header(pipeline, label(root), this_run.started),
+            offline=this_run.options.offline,
+            other_options=is_as_set is False,
+            request=asdict(Request.of(this_run, root, is_as_set=bool(is_as_set))),
+        )
 
 
-def _is_altered(root: luigi.Task, pipeline: str) -> bool:
-    """Whether the task has other parameters than the pipeline's settings would give it."""
+def _is_as_set(root: luigi.Task, pipeline: str) -> bool | None:
+    """Whether the task has the parameters that the pipeline's settings would give it."""
     try:
         options = section_values("pipelines").get(pipeline, {}).get("options", {})
         texts = option_texts(json.loads(options) if isinstance(options, str) else options)
-        return bool(type(root).from_str_params(texts).param_kwargs != root.param_kwargs)
+        return bool(type(root).from_str_params(texts).param_kwargs == root.param_kwargs)
     # The settings alone do not make a task, so its options have to be given each time.
     except Exception:
-        return False
+        return None
 
 
 def _close(heartbeat: threading.Thread, holder: int) -> None:

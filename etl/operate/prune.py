@@ -14,6 +14,7 @@ from pydantic import Field
 
 from etl.core.errors import EtlError
 from etl.core.settings import Section, data_dir
+from etl.engine import task_logs
 from etl.operate import runs, stored
 from etl.operate.pipelines import import_module
 from etl.storage import disk
@@ -25,6 +26,7 @@ class PruneSettings(Section):
     section: ClassVar[str] = "prune"
 
     history_days: float = Field(90, ge=0, le=100_000)
+    logs_days: float = Field(30, ge=0, le=100_000)
     staged_days: float = Field(30, ge=0, le=100_000)
     superseded_days: float = Field(365, ge=0, le=100_000)
 
@@ -41,6 +43,7 @@ def candidates() -> list[Candidate]:
     settings, now = PruneSettings.load(), datetime.now(UTC)
     found = {
         "history": _history(now - timedelta(settings.history_days), now - timedelta(7)),
+        "task logs": _logs(now - timedelta(min(settings.logs_days, settings.history_days))),
         "staged files": _staged(now - timedelta(settings.staged_days)),
         "quarantines of tasks that are gone": _orphans(),
         "superseded raw editions": _superseded(now - timedelta(settings.superseded_days)),
@@ -55,17 +58,37 @@ def candidates() -> list[Candidate]:
 _Found = Iterator[tuple[Path, Callable[[], object]]]
 
 
-def _history(before: datetime, faults_before: datetime) -> _Found:
+def _old_runs(before: datetime) -> Iterator[runs.RunSummary]:
     for pipeline in runs.recorded_pipelines():
         # Each task's last success and last failure are what `etl status` stands on.
         seen: set[tuple[object, ...]] = set()
-        for path in runs.journals(pipeline):
-            if run := runs.read(path):
-                kind = (run.family, run.offline, run.other_options, run.status == "succeeded")
-                needed = kind not in seen or run.status == "running"
-                seen.add(kind)
-                if run.started < before and not needed:
-                    yield path, partial(path.unlink, missing_ok=True)
+        for run in runs.summaries(pipeline):
+            is_undecided = run.status in ("stopped", "cancelled") and not run.error
+            outcome = run.status == "succeeded", is_undecided
+            kind = (run.family, run.offline, run.other_options, outcome)
+            needed = kind not in seen or run.status == "running"
+            seen.add(kind)
+            if run.started < before and not needed:
+                yield run
+
+
+def _logs(before: datetime) -> _Found:
+    for run in _old_runs(before):
+        for path in task_logs.folder(runs.journal_of(run.pipeline, run.id)).glob("*"):
+            yield path, partial(_remove_log, path)
+
+
+def _remove_log(path: Path) -> None:
+    path.unlink(missing_ok=True)
+    # That fails until the run's last log is gone.
+    with contextlib.suppress(OSError):
+        path.parent.rmdir()
+
+
+def _history(before: datetime, faults_before: datetime) -> _Found:
+    for run in _old_runs(before):
+        path = runs.journal_of(run.pipeline, run.id)
+        yield path, partial(path.unlink, missing_ok=True)
     for path in (data_dir() / "state/faults").glob("*"):
         if path.stat().st_mtime < faults_before.timestamp():
             yield path, partial(path.unlink, missing_ok=True)

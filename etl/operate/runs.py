@@ -1,5 +1,6 @@
 """Reads the run history."""
 
+import contextlib
 import fcntl
 import heapq
 import itertools
@@ -8,18 +9,25 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from etl.core.masking import hide_secrets
 from etl.core.receipt import require_format
 from etl.core.settings import data_dir
-from etl.engine import journal
+from etl.engine import journal, task_logs
+from etl.engine.capture import log_file
+from etl.engine.request import Request
 from etl.storage import disk
 
 # "stopped" is a run that ended unfinished with no error: by Ctrl-C, or its tasks held elsewhere.
-RunStatus = Literal["running", "succeeded", "failed", "stopped", "killed"]
+RunStatus = Literal["running", "succeeded", "failed", "stopped", "cancelled", "killed"]
 # How far back to look for what is known of a pipeline's single tasks.
 _RECENT_RUNS = 100
+_SUFFIX = ".jsonl"
+_MOST_SUMMARIES = 100_000
+
+# By their journal's path, size and time.
+_summaries: dict[tuple[str, int, int], "RunSummary"] = {}
 
 
 @dataclass
@@ -32,6 +40,8 @@ class TaskRun:
     rows: dict[str, int] = field(default_factory=dict)
     checks: Any = None
     error: str | None = None
+    # Why it had to run.
+    reason: str = ""
 
 
 @dataclass
@@ -49,6 +59,12 @@ class PastRun:
     other_options: bool = False
     # The `.warn()` checks that its outputs fail, each with its `task`.
     warnings: list[dict[str, Any]] = field(default_factory=list)
+    # None if it could not begin, or if release 0.1.0 recorded it.
+    request: Request | None = None
+
+    @property
+    def journal(self) -> Path:
+        return journal_of(self.pipeline, self.id)
 
     @property
     def family(self) -> str:
@@ -71,29 +87,115 @@ class PastRun:
         return sum(task.rows.get(kind, 0) for task in self.tasks if "loaded" in task.rows)
 
 
-def journals(pipeline: str) -> list[Path]:
+@dataclass(frozen=True)
+class RunSummary:
+    """What health and lists of runs need of a run. It is small enough to keep a year's."""
+
+    id: str
+    pipeline: str
+    task: str
+    family: str
+    status: RunStatus
+    started: datetime
+    ended: datetime | None
+    seconds: float | None
+    offline: bool
+    other_options: bool
+    warnings: list[dict[str, Any]]
+    error: str | None
+    # The error of each task that failed.
+    failures: dict[str, str]
+    # If it did not succeed: the tasks whose checks it ran.
+    checked: frozenset[str]
+    built: int
+    rows_loaded: int
+
+    @classmethod
+    def of(cls, run: PastRun) -> Self:
+        checked = (task.task for task in run.tasks if task.checks and run.status != "succeeded")
+        return cls(
+            *(run.id, run.pipeline, run.task, run.family, run.status, run.started, run.ended),
+            *(run.seconds, run.offline, run.other_options, run.warnings, run.error),
+            failures={task.task: task.error for task in run.tasks if task.error},
+            checked=frozenset(checked),
+            built=run.count("built"),
+            rows_loaded=run.rows("loaded"),
+        )
+
+
+def journal_of(pipeline: str, run_id: str) -> Path:
+    return journal.folder(pipeline) / f"{run_id}{_SUFFIX}"
+
+
+def run_ids(pipeline: str) -> list[str]:
+    """Newest first. Listing them opens no journal."""
+    try:
+        names = os.listdir(journal.folder(pipeline))  # noqa: PTH208
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    ids = sorted((name[: -len(_SUFFIX)] for name in names if name.endswith(_SUFFIX)), reverse=True)
+    # As `_recency()` orders them, without a call for each.
+    future = list(itertools.takewhile(_future_limit().__le__, ids))
+    return ids[len(future) :] + future
+
+
+def journals(pipeline: str) -> Iterator[Path]:
     """A pipeline's journal files, newest first."""
     journal.settle()
     return _newest_first(pipeline)
 
 
-def _newest_first(pipeline: str) -> list[Path]:
-    return sorted(journal.folder(pipeline).glob("*.jsonl"), key=_recency(), reverse=True)
+def _newest_first(pipeline: str) -> Iterator[Path]:
+    folder = journal.folder(pipeline)
+    return (folder / f"{run_id}{_SUFFIX}" for run_id in run_ids(pipeline))
 
 
 def _recency() -> Callable[[Path], tuple[bool, str]]:
     """A sort key. A journal dated in the future ranks oldest, or it would hide all later runs."""
-    limit = journal.journal_name(journal.latest_credible_time(), 0)
+    limit = _future_limit()
     return lambda path: (path.name < limit, path.name)
 
 
+def _future_limit() -> str:
+    return journal.journal_name(journal.latest_credible_time(), 0)
+
+
+def summaries(pipeline: str) -> Iterator[RunSummary]:
+    """Newest first. This process reads a run that is over only once."""
+    journal.settle()
+    folder = journal.folder(pipeline)
+    for run_id in run_ids(pipeline):
+        # Plain text, since making a year of paths would take longer than the look-ups.
+        with contextlib.suppress(FileNotFoundError):
+            if found := _summary(f"{folder}/{run_id}{_SUFFIX}"):
+                yield found
+
+
+def _summary(path: str) -> RunSummary | None:
+    stat = os.stat(path)  # noqa: PTH116
+    version = path, stat.st_size, stat.st_mtime_ns
+    if known := _summaries.get(version):
+        return known
+    found = RunSummary.of(run) if (run := read(Path(path))) else None
+    if found and found.status != "running":
+        if len(_summaries) >= _MOST_SUMMARIES:
+            _summaries.clear()
+        _summaries[version] = found
+    return found
+
+
 def recorded_pipelines() -> list[str]:
-    firsts = (_first(folder.glob("*.jsonl")) for folder in (data_dir() / "history").glob("*"))
-    return sorted(run.pipeline for run in firsts if run)
+    return sorted(filter(None, map(_pipeline_in, (data_dir() / "history").glob("*/"))))
 
 
-def _first(paths: Iterator[Path]) -> PastRun | None:
-    return next(filter(None, map(read, paths)), None)
+def _pipeline_in(folder: Path) -> str | None:
+    """From the first line of any journal, since a folder's name is not always its pipeline's."""
+    with os.scandir(folder) as files:
+        for path in (Path(file) for file in files if file.name.endswith(_SUFFIX)):
+            with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+                if name := next(journal.entries(file.readline()), {}).get("pipeline"):
+                    return str(name)
+    return None
 
 
 def past_runs(*pipelines: str) -> Iterator[PastRun]:
@@ -140,7 +242,9 @@ def read(path: Path) -> PastRun | None:
     ended = next((datetime.fromisoformat(e["ended"]) for e in lines if "ended" in e), None)
     status: RunStatus
     if ended is None:
-        status = "running" if alive else "killed"
+        cancelled = next((e["cancelled"] for e in lines if "cancelled" in e), None)
+        status = "running" if alive else "cancelled" if cancelled else "killed"
+        ended = datetime.fromisoformat(cancelled) if status == "cancelled" and cancelled else None
     elif any(task.status == "failed" for task in tasks):
         status = "failed"
     else:
@@ -159,7 +263,25 @@ def read(path: Path) -> PastRun | None:
         offline=head.get("offline", False),
         other_options=head.get("other_options", False),
         warnings=_warnings(lines, tasks),
+        request=Request(**head["request"]) if "request" in head else None,
     )
+
+
+def log_of(run: PastRun, task: str) -> str:
+    """What a task printed and logged, and its traceback. Empty if nothing, or if pruned."""
+    path = task_logs.path(run.journal, task)
+    try:
+        first, _, text = path.read_text(errors="replace").partition("\n")
+    except FileNotFoundError:
+        return ""
+    if version := first.rpartition(" ")[2].strip():
+        require_format(int(version) if version.isdecimal() else 0, log_file.FORMAT, path)
+    return text
+
+
+def tasks_with_logs(run: PastRun) -> list[TaskRun]:
+    names = {path.name for path in task_logs.folder(run.journal).glob("*.log")}
+    return [task for task in run.tasks if names and task_logs.file_name(task.task) in names]
 
 
 def _warnings(lines: list[dict[str, Any]], tasks: list[TaskRun]) -> list[dict[str, Any]]:
@@ -181,7 +303,7 @@ def _tasks(lines: list[dict[str, Any]]) -> list[TaskRun]:
     return list(tasks.values())
 
 
-def record_failure(pipeline: str, since: datetime, message: str) -> None:
+def record_failure(pipeline: str, since: datetime, message: str, trace: str = "") -> None:
     """Give a cause to the run begun after `since`, or record one that could not even begin."""
     runs = filter(None, map(read, _newest_first(pipeline)))
     begun = itertools.takewhile(lambda run: since <= run.started, runs)
@@ -189,10 +311,12 @@ def record_failure(pipeline: str, since: datetime, message: str) -> None:
     if last := next((run for run in begun if run.started < limit and not run.offline), None):
         if last.error:
             return
-        path = journal.folder(pipeline) / f"{last.id}.jsonl"
+        path = last.journal
     else:
         path = journal.folder(pipeline) / journal.journal_name(since, os.getpid())
         disk.make_folder(path.parent)
         journal.append(path, **journal.header(pipeline, pipeline, since))
         journal.append(path, ended=datetime.now(UTC).isoformat())
     journal.append(path, task=pipeline, status="failed", error=hide_secrets(message))
+    if trace:
+        task_logs.append(path, pipeline, trace)

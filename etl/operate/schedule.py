@@ -25,6 +25,8 @@ from etl.storage.outbox import Message, Outbox, Subject
 from etl.storage.state import StateFile
 
 FORMAT = 1
+# A retry that is overdue by this long will not come: the scheduler has stopped.
+_LATEST_RETRY_SECONDS = 900
 
 log = logging.getLogger("etl.schedule")
 
@@ -92,6 +94,10 @@ def _run_if_due(name: str, pipeline: Pipeline, state: _State, launch: Launch) ->
 
     log.info("%s: %s", name, "starting" if on_time else "trying again")
     failure = launch(name, pipeline)
+    # Whoever cancelled it wants no retry, and needs no alert.
+    if failure and _was_cancelled(name, pipeline, now):
+        log.info("%s: cancelled", name)
+        failure = None
     state.began = now.timestamp()
     state.retries_left = pipeline.retries if on_time else state.retries_left - 1
     state.failures_in_a_row = state.failures_in_a_row + 1 if failure else 0
@@ -105,11 +111,24 @@ def _run_if_due(name: str, pipeline: Pipeline, state: _State, launch: Launch) ->
     return not failure
 
 
+def _was_cancelled(name: str, pipeline: Pipeline, since: datetime) -> bool:
+    last = last_run(name, pipeline)
+    return last is not None and last.started >= since and last.status == "cancelled"
+
+
+def pending_retry(name: str, pipeline: Pipeline) -> datetime | None:
+    """When the scheduler will try a failed run again, if it will."""
+    if pipeline.paused or pipeline.cron is None:
+        return None
+    retry_at = _State.load(name, pipeline).retry_at
+    is_pending = retry_at is not None and time.time() < retry_at + _LATEST_RETRY_SECONDS
+    return datetime.fromtimestamp(retry_at, UTC) if retry_at and is_pending else None
+
+
 def _alert_on_change(status: Status, pipeline: Pipeline, state: _State) -> bool:
     """False if a destination could not be told. It alone is tried again next time."""
-    # A retry that is long overdue will not come: the scheduler has stopped.
     will_retry = state.retry_at is not None and (
-        status.running or time.time() < state.retry_at + 900
+        status.running or time.time() < state.retry_at + _LATEST_RETRY_SECONDS
     )
     if status.health in ("paused", "never run") or (
         will_retry and state.failures_in_a_row <= pipeline.retries

@@ -10,7 +10,7 @@ from etl.core.settings import data_dir
 from etl.engine import journal
 from etl.engine.definition import pipeline_of
 from etl.operate.pipelines import Job, Pipeline, configured, is_last_task
-from etl.operate.runs import PastRun, past_runs, recorded_pipelines
+from etl.operate.runs import RunSummary, recorded_pipelines, summaries
 
 Health = Literal["ok", "failing", "overdue", "paused", "never run"]
 _MOST_WARNINGS = 10
@@ -39,7 +39,7 @@ def known_pipelines() -> dict[str, Pipeline]:
     return {name: Pipeline() for name in recorded_pipelines()} | configured()
 
 
-def counts(run: PastRun, name: str, pipeline: Pipeline) -> bool:
+def counts(run: RunSummary, name: str, pipeline: Pipeline) -> bool:
     """Whether a run is a real one of the whole pipeline, as it is configured. Only those count."""
     if run.offline or run.started > journal.latest_credible_time():
         return False
@@ -49,9 +49,9 @@ def counts(run: PastRun, name: str, pipeline: Pipeline) -> bool:
     return is_last_task(name, pipeline, run.family)
 
 
-def last_run(name: str, pipeline: Pipeline) -> PastRun | None:
+def last_run(name: str, pipeline: Pipeline) -> RunSummary | None:
     """The newest that counts."""
-    return next((run for run in past_runs(name) if counts(run, name, pipeline)), None)
+    return next((run for run in summaries(name) if counts(run, name, pipeline)), None)
 
 
 def is_whole_pipeline(job: Job) -> bool:
@@ -65,8 +65,8 @@ def is_whole_pipeline(job: Job) -> bool:
 def status_of(name: str, pipeline: Pipeline) -> Status:
     now = datetime.now(UTC)
     running, failure, success = False, None, None
-    uncounted: list[PastRun] = []
-    for run in past_runs(name):
+    uncounted: list[RunSummary] = []
+    for run in summaries(name):
         if not counts(run, name, pipeline):
             uncounted = uncounted or ([] if failure else [run])
             continue
@@ -75,8 +75,8 @@ def status_of(name: str, pipeline: Pipeline) -> Status:
             break
         if run.status == "running":
             running = True
-        # A run that was stopped says nothing either way.
-        elif run.status != "stopped" or run.error:
+        # A run that was stopped or cancelled says nothing either way.
+        elif run.status not in ("stopped", "cancelled") or run.error:
             failure = failure or run
     new_data = _new_data(name)
 
@@ -99,9 +99,9 @@ def status_of(name: str, pipeline: Pipeline) -> Status:
     return Status(name, health, reason, running, ended, new_data, next_run, warnings)
 
 
-def _failed_checks(failure: PastRun | None, success: PastRun | None) -> list[str]:
+def _failed_checks(failure: RunSummary | None, success: RunSummary | None) -> list[str]:
     """Those that the last success left, and those of what a failed run has rebuilt since."""
-    rebuilt = {task.task for task in failure.tasks if task.checks} if failure else set()
+    rebuilt = failure.checked if failure else frozenset()
     checks = [c for c in success.warnings if c["task"] not in rebuilt] if success else []
     checks += failure.warnings if failure else []
     # A load repeats the results of the task that staged its rows, with the same parameters.

@@ -1,0 +1,161 @@
+"""Stands in for `sys.stdout` and `sys.stderr` while a task runs.
+
+What Python prints is in the log by the time that `print` returns. It keeps its order among log
+records, and the streams still lead to the terminal or the notebook that they led to.
+"""
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any, TextIO
+
+from etl.core import observation
+from etl.engine.capture.channel import STDERR, STDOUT, Channel
+from etl.engine.capture.log_file import Lines, LogFile
+
+_lock = threading.RLock()
+
+
+def _renew_lock() -> None:
+    """The thread that held it does not exist in a forked child."""
+    global _lock
+    _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
+
+
+class Capture:
+    """One task's output on its way to the log."""
+
+    def __init__(self, log: LogFile, channel: Channel | None) -> None:
+        self.log = log
+        self.channel = channel
+        self.pid = os.getpid()
+        self.lines = {"stdout": Lines(log), "stderr": Lines(log)}
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """A block that comes after all that child processes have printed so far."""
+        with _lock, observation.untracked():
+            # A process that the task has forked would take the replies meant for its parent.
+            if self.channel and self.pid == os.getpid():
+                self.channel.drain()
+            yield
+
+    def keep(self, text: str) -> None:
+        """Write to the log alone."""
+        with self.writing():
+            Lines(self.log).write(text)
+
+
+# The innermost is last: a task may build another in its midst.
+_captures: list[Capture] = []
+
+
+def _current() -> Capture | None:
+    """None in a process that the task has forked, whose output goes through the relay."""
+    return _captures[-1] if _captures and _captures[-1].pid == os.getpid() else None
+
+
+class _Tee:
+    """A log handler that is made during one task keeps this object, so it belongs to no task."""
+
+    def __init__(self, name: str, stream: TextIO) -> None:
+        self._name = name
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        if not ((capture := _current()) and isinstance(text, str)):
+            return self._stream.write(text)
+        with capture.writing():
+            capture.lines[self._name].write(text)
+            return self.unlogged().write(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self.write(line)
+
+    def flush(self) -> None:
+        if capture := _current():
+            with capture.writing():
+                capture.lines[self._name].flush()
+        self.unlogged().flush()
+        self._stream.flush()
+
+    def isatty(self) -> bool:
+        return self.unlogged().isatty()
+
+    def unlogged(self) -> TextIO:
+        """The way to the terminal that does not lead through the relay."""
+        channel = capture.channel if (capture := _current()) else None
+        if not channel or (descriptor := _descriptor(self._stream)) not in channel.terminals:
+            return self._stream
+        return channel.terminal(descriptor, self._stream)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+@contextlib.contextmanager
+def capturing(capture: Capture) -> Iterator[None]:
+    before = {name: getattr(sys, name) for name in capture.lines}
+    tees = {
+        name: stream if isinstance(stream, _Tee) else _Tee(name, stream)
+        for name, stream in before.items()
+        if stream is not None
+    }
+    _flush(tees.values())
+    with _lock:
+        if capture.channel:
+            capture.channel.connect(capture.log.path)
+        _captures.append(capture)
+    vars(sys).update(tees)
+    try:
+        yield
+    finally:
+        _flush(tees.values())
+        # A stream that the task has put in place stays, as it would without us.
+        vars(sys).update({name: before[name] for name in tees if getattr(sys, name) is tees[name]})
+        with _lock:
+            _captures.remove(capture)
+            if capture.channel:
+                capture.channel.disconnect()
+            if (outer := _current()) and outer.channel:
+                outer.channel.connect(outer.log.path)
+
+
+def share_secrets() -> None:
+    """Tell the relay of a new secret, before a child process can print it."""
+    if (capture := _current()) and capture.channel:
+        with _lock:
+            capture.channel.share_secrets()
+
+
+def is_logged(stream: object) -> bool:
+    """Whether what is written to this stream reaches the log."""
+    return isinstance(stream, _Tee) or _descriptor(stream) in (STDOUT, STDERR)
+
+
+def print_unlogged(text: str) -> None:
+    """Write to standard error, and not to the log of the task under way."""
+    stream = sys.stderr.unlogged() if isinstance(sys.stderr, _Tee) else sys.stderr
+    with capture.writing() if (capture := _current()) else contextlib.nullcontext():
+        stream.write(text)
+        stream.flush()
+
+
+def _descriptor(stream: Any) -> int | None:
+    try:
+        return int(stream.fileno())
+    except (AttributeError, OSError, ValueError):
+        return None
+
+
+def _flush(tees: Iterable[_Tee]) -> None:
+    for tee in tees:
+        # It may be closed, or its reader may have left.
+        with contextlib.suppress(OSError, ValueError):
+            tee.flush()

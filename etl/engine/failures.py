@@ -1,0 +1,61 @@
+"""A task's error as text: a short summary for the history, and the whole traceback for its log."""
+
+import traceback
+from pathlib import Path
+from types import TracebackType
+
+import luigi
+from luigi.task_register import TaskClassException
+
+from etl.core import luigi_internals, source
+from etl.core.errors import DiskError, EtlError, explained
+from etl.core.masking import hide_secrets
+from etl.storage import disk
+
+# Their messages are written for users, and say all that there is to say.
+EXPECTED = (EtlError, TaskClassException, luigi.parameter.ParameterException, luigi.RPCError)
+_LONGEST_MESSAGE = 2_000
+
+
+def summary(error: BaseException | str) -> str:
+    """For a bug: its type and message, and on the second line the user's own line of code."""
+    if isinstance(error, str):
+        return hide_secrets(error)
+    error = explained(error)
+    is_plain = isinstance(error, EXPECTED) or luigi_internals.is_failed_check(error)
+    if is_plain and not isinstance(error, DiskError):
+        return hide_secrets(str(error)) or repr(error)
+    raised = _as_raised(error)
+    message = hide_secrets(str(error)).strip()[:_LONGEST_MESSAGE]
+    first, *rest = f"{type(raised).__name__}: {message}".removesuffix(": ").splitlines()
+    places = [_describe(place) for place in _users_frames(raised)[-1:]]
+    return "\n".join([first, *places, *rest])
+
+
+def trace(error: BaseException | str) -> str:
+    """From the user's first frame on, since those before it are the same for every task."""
+    if isinstance(error, str):
+        return error
+    raised = _as_raised(error)
+    start = next(iter(_users_frames(raised)), raised.__traceback__)
+    return "".join(traceback.format_exception(type(raised), raised, start)).rstrip()
+
+
+def _as_raised(error: BaseException) -> BaseException:
+    return error.original if isinstance(error, DiskError) else error
+
+
+def _users_frames(error: BaseException) -> list[TracebackType]:
+    found, place = [], error.__traceback__
+    while place:
+        frame = place.tb_frame
+        if source.is_users(frame.f_globals.get("__name__") or "", frame.f_code.co_filename):
+            found.append(place)
+        place = place.tb_next
+    return found
+
+
+def _describe(place: TracebackType) -> str:
+    [frame] = traceback.extract_tb(place, 1)
+    file = disk.shown(Path(frame.filename))
+    return hide_secrets(f"{file}, line {frame.lineno}, in {frame.name}: {frame.line}")
