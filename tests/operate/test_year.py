@@ -113,6 +113,7 @@ def test_a_year_with_outages_clock_changes_and_downtime(sent, monkeypatch):
                 for candidate in prune.candidates():
                     candidate.remove()
                 journals_read.clear()
+                runs._summaries.clear()
                 assert status_of("daily", daily).health == "ok"
                 assert journals_read["n"] == 1
                 files[day.month] = sum(len(names) for _, _, names in os.walk("data"))
