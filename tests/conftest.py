@@ -1,5 +1,7 @@
+import compileall
 import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -20,6 +22,18 @@ settings.load_profile("seeded")
 _RECORDINGS = (
     os.environ.get("ETL_TEST_RECORDINGS") and Path(os.environ["ETL_TEST_RECORDINGS"]).resolve()
 )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Cache the byte code of etl and the tests, even if PYTHONDONTWRITEBYTECODE is set.
+
+    Otherwise each command that a test starts would compile etl anew.
+    """
+    compileall.compile_dir(Path(__file__).parents[1] / "etl", quiet=2)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "dont_write_bytecode", False)
+        return (yield)
 
 
 @pytest.hookimpl(tryfirst=True)

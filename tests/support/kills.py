@@ -2,16 +2,15 @@
 
 import contextlib
 import itertools
-import os
 import random
 import signal
-import subprocess
 import threading
 import time
 
 import pytest
 
-from tests.support.running import command, start
+from tests.support import fork_server
+from tests.support.running import BIN, command, environment
 
 # How many kills a test makes: `make test` a few, and `make soak` many.
 FEW, MANY = 3, 50
@@ -24,8 +23,9 @@ class Killer:
     def __init__(self, seed=0):
         self._dice = random.Random(seed)
         self._landed = 0
+        fork_server.servers()
         began = time.monotonic()
-        command("python", "-c", "import etl")
+        command("etl", "--help")
         self._start_up = self._whole = time.monotonic() - began
 
     def turns(self, kills):
@@ -39,15 +39,12 @@ class Killer:
         self._whole = time.monotonic() - began
         return output
 
-    def kill(self, *arguments, **options):
+    def kill(self, program, *arguments, env=None, cwd=None):
         """Start the command and kill it with its workers."""
         moment = self._dice.uniform(min(self._start_up, self._whole / 2), self._whole)
-        with start(*arguments, start_new_session=True, **options) as process:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.communicate(timeout=moment)
-                return
-            os.killpg(process.pid, signal.SIGKILL)
-        self._landed += 1
+        with fork_server.Command([BIN / program, *arguments], environment(env), cwd) as process:
+            process.ends(within=moment)
+        self._landed += process.returncode == -signal.SIGKILL
 
 
 @contextlib.contextmanager

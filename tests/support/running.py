@@ -14,6 +14,7 @@ import pytest
 
 import etl
 from etl.core import events
+from tests.support import fork_server
 
 BIN = Path(sys.executable).parent
 REPOSITORY = Path(__file__).parents[2]
@@ -80,11 +81,15 @@ def build(*tasks, **options):
     return result
 
 
+def environment(additions=None):
+    return {**os.environ, **{name: str(value) for name, value in (additions or {}).items()}}
+
+
 def start(program, *arguments, env=None, **options):
     """Start `luigi`, `etl` or `python`, with both outputs in one pipe."""
     return subprocess.Popen(
         [BIN / program, *map(str, arguments)],
-        env={**os.environ, **{name: str(value) for name, value in (env or {}).items()}},
+        env=environment(env),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -92,10 +97,19 @@ def start(program, *arguments, env=None, **options):
     )
 
 
-def command(program, *arguments, code=0, **options):
-    """Run a command to its end and return what it printed. `code=None` means any failure."""
-    with start(program, *arguments, **options) as process:
-        output = process.communicate()[0]
+def command(program, *arguments, code=0, fresh=False, env=None, **options):
+    """Run a command to its end and return what it printed. `code=None` means any failure.
+
+    `etl` and `luigi` start with their libraries imported already, unless they are to be `fresh`.
+    """
+    path, env = BIN / program, environment(env)
+    if not fresh and options.keys() <= {"cwd"} and fork_server.can_fork(path, env):
+        with fork_server.Command([path, *arguments], env, **options) as process:
+            process.ends()
+        output = process.output
+    else:
+        with start(program, *arguments, env=env, **options) as process:
+            output = process.communicate()[0]
     assert process.returncode != 0 if code is None else process.returncode == code, output
     return output
 

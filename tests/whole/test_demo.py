@@ -8,7 +8,7 @@ from tests.support.running import command
 def test_the_demo_runs_every_pipeline_once_and_leaves_real_data_alone(monkeypatch):
     monkeypatch.setenv("ETL_WAREHOUSE", "duckdb:///real.duckdb")
     monkeypatch.setenv("ETL_DATA_DIR", "real")
-    first, second = command("etl", "demo"), command("etl", "demo")
+    first, second = command("etl", "demo", fresh=True), command("etl", "demo")
 
     sections = re.split(r"^== ", first, flags=re.MULTILINE)[1:]
     assert [section.split()[0] for section in sections] == [
