@@ -5,7 +5,7 @@ that a table holds are not enough to make sure of that, `MustRebuild` is raised.
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -26,6 +26,7 @@ from etl.warehouse.schema import Schema, spelled
 from etl.warehouse.table import Table
 
 DELETED = tables.DELETED
+_TIMES = ("DATE", "TIMESTAMP")
 
 
 class MustRebuild(Exception):
@@ -181,6 +182,7 @@ class _Load:
     def _new_schema(self) -> Schema:
         """The table's columns, then any that are new."""
         held = self._held_schema()
+        _require_comparable([held, *(table.columns for table in self._new.tables)], self._table)
         found = portable(Rows(self._all(lambda table: table.sql, held)), self._db).schema
         if any(found.get(name) != kind for name, kind in held.items()):
             raise MustRebuild
@@ -369,6 +371,18 @@ class _Load:
         if removed:
             after = after.plus(Contents.of(self._db, f"({removed})", self._schema), -1)
         return Contents(after.rows, filled=after.filled)
+
+
+def _require_comparable(layouts: Sequence[Mapping[str, str]], table: Table) -> None:
+    """No type but text holds both times and numbers."""
+    seen: dict[str, str] = {}
+    for name, kind in (column for layout in layouts for column in layout.items()):
+        other = kind if kind == "VARCHAR" else seen.setdefault(name.lower(), kind)
+        if kind.startswith(_TIMES) != other.startswith(_TIMES):
+            raise EtlError(
+                f"The column {name} of {table} is {other} in some batches and {kind} in others. "
+                f'Declare its type, as in columns = {{"{name}": "VARCHAR"}}.'
+            )
 
 
 def _current_count(receipt: Receipt) -> int:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from etl import log
+from etl import EtlError, log, testing
 from etl.demo import Response, Server
 from etl.operate import prune
 from tests.support.running import REPOSITORY, attempt, build
@@ -307,6 +307,25 @@ def test_the_example_follows_a_database_past_a_new_column(shop):
             INSERT INTO customers VALUES (1, 'CH', 1)""")
     build(task)
     assert versions(task, "id, country") == [(1, "CH", received(task)[-1], None)]
+
+
+def test_a_number_that_becomes_a_time_has_to_be_declared(shop):
+    module = shop("""
+        class Get(etl.DatabaseFetch): pass
+
+        class Load(etl.LoadTask):
+            keep_history = True
+            def requires(self): return Get()
+            def output(self): return self.table("events").partition(shop="a")
+
+        class AsText(Load):
+            columns = {"at": "VARCHAR"}
+        """)
+    rows = [[{"id": 1, "at": at}] for at in (7, day(1))]
+    given = testing.batches(*rows, key="id", complete=True)
+    with pytest.raises(EtlError, match="BIGINT in some batches and TIMESTAMP in others"):
+        testing.run(module.Load, given)
+    assert testing.run(module.AsText, given).values("at") == ["7", "2026-01-01 00:00:00"]
 
 
 def test_child_tables_follow_the_current_parents(shop):
