@@ -169,6 +169,9 @@ def test_tls_options_reach_the_driver(kind, tmp_path, monkeypatch):
             things(f"{url}?{option}={certificate(tmp_path / 'other')}").exists()
         if kind is MariaDB:
             assert things(f"{url}?ssl-mode=REQUIRED").exists()
+            # With no option, TLS is used where the server has it.
+            server.execute("SET GLOBAL require_secure_transport = ON")
+            assert things(url).exists()
             # The system trusts the certificate, which is not for the name localhost.
             monkeypatch.setenv("SSL_CERT_FILE", str(own))
             assert things(f"{url}?ssl_verify_identity=true").exists()

@@ -1,5 +1,6 @@
 """Connections to MySQL and MariaDB."""
 
+import ssl
 from typing import Any
 
 import pymysql
@@ -11,8 +12,18 @@ from etl.sources.databases.address import CONNECT_SECONDS, STALLED, Address
 OPTIONS = (*mysql_tls.OPTIONS, "unix_socket")
 
 
+class _Connection(pymysql.Connection):  # type: ignore[type-arg]
+    def _create_ssl_ctx(self, given: Any) -> ssl.SSLContext:
+        """Given no context, the driver verifies nothing, yet spends 30 ms on authorities."""
+        if isinstance(given, ssl.SSLContext):
+            return given
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        return context
+
+
 def connect(address: Address, *, write: bool) -> Any:
-    connection = pymysql.connect(
+    connection = _Connection(
         host=address.host,
         port=address.port or 3306,
         unix_socket=address.options.get("unix_socket"),
