@@ -124,6 +124,10 @@ def opened(url: str, ssh_folder: str | None) -> Iterator[Lake]:
             options = sftp.SshOptions(folder=Path(ssh_folder)) if ssh_folder else None
             with folders.opened(re.sub("^ssh", "sftp", url), options) as folder:
                 yield Lake(folder)
+        elif url.startswith(("s3://", "s3a://")):
+            # Not through fsspec, whose client falls back to the machine's metadata address.
+            with folders.opened(re.sub("^s3a", "s3", url)) as folder:
+                yield Lake(folder)
         elif url.startswith("file://"):
             yield Lake(folders.Local(url.removeprefix("file://")))
         else:

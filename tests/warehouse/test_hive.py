@@ -1,6 +1,7 @@
 """Hive's own ways, and the taxi pipeline on it. The server is Spark's."""
 
 import json
+import re
 import shutil
 from datetime import date, datetime
 from decimal import Decimal
@@ -88,13 +89,16 @@ def test_an_object_store_has_no_empty_folder_to_list(tmp_path):
     assert files.receipt("old") is None
 
 
-@pytest.mark.parametrize("scheme", ["file", "sftp", "ssh", "local", "memory"])
+@pytest.mark.parametrize("scheme", ["file", "sftp", "ssh", "local", "memory", "s3", "s3a"])
 def test_versions_are_added_voided_and_removed_at_each_kind_of_url(request, tmp_path, scheme):
     folder, ssh_folder = tmp_path / "lake/db/things", None
     url = f"{scheme}://{folder}"
     if lake.is_sftp(url):
         sshd = request.getfixturevalue("sshd")
         url, ssh_folder = sshd.url(folder).replace("sftp", scheme, 1), str(sshd.client)
+    elif scheme.startswith("s3"):
+        bucket = request.getfixturevalue("bucket")
+        url = f"{scheme}://{bucket.name}/db/things"
     with lake.opened(url, ssh_folder) as files:
         files.remove_expired(0, lambda partition: None)
         files.prepare()
@@ -106,10 +110,26 @@ def test_versions_are_added_voided_and_removed_at_each_kind_of_url(request, tmp_
         assert (files.receipt("old"), files.receipt("new")) == (b"of old", None)
         files.remove_expired(0, lambda partition: "new" if partition == {"p": 1} else None)
         assert (files.last_receipt("old"), files.last_receipt("new")) == (None, b"of new")
-    if scheme != "memory":
+    kept = ["new/_receipt.void.json", "new/rows.parquet"]
+    if scheme.startswith("s3"):
+        assert bucket.get("db/things/new/rows.parquet") == Path(__file__).read_bytes()
+        assert re.findall(r"<Key>db/things/(.*?)</Key>", bucket.get("").decode()) == kept
+    elif scheme != "memory":
         left = sorted(str(path.relative_to(folder)) for path in folder.rglob("*"))
-        assert left == ["_retired", "new", "new/_receipt.void.json", "new/rows.parquet"]
+        assert left == ["_retired", "new", *kept]
         assert (folder / "new/rows.parquet").read_bytes() == Path(__file__).read_bytes()
+
+
+@pytest.mark.parametrize("scheme", ["s3", "s3a"])
+def test_an_upload_to_s3_with_no_credentials_is_refused_before_any_request(scheme, monkeypatch):
+    def unwanted(*arguments, **options):
+        raise AssertionError("a client was used")
+
+    monkeypatch.setattr("etl.warehouse.lake._through_fsspec", unwanted)
+    monkeypatch.setattr("etl.sources.folders.s3_process.StoreProcess.ask", unwanted)
+    refusal = pytest.raises(EtlError, match=r"no credentials for s3://lake.*s3\.machine_role")
+    with refusal, lake.opened(f"{scheme}://lake/db/things", None):
+        pass
 
 
 @hive
