@@ -15,18 +15,13 @@ from pathlib import Path, PurePath
 
 from pydantic import BaseModel, SecretBytes, SecretStr
 
-from etl.core.masking import hide_passwords
+from etl.core.masking import SECRET_WORDS, hide_passwords
 
 # Only at the end of a word: `PGPASSWORD` is a secret, and `tokenizer` is not.
-_SECRET_NAME = re.compile(
-    r"(?i:token|password|passwd|secret|credential|authorization|(api|access|private)[-_]?key)"
-    r"s?(?![a-z])(?!(?<=[A-Z])[A-RT-Z])"
-)
+_SECRET_NAME = re.compile(rf"(?i:{SECRET_WORDS})s?(?![a-z])(?!(?<=[A-Z])[A-RT-Z])")
 # In code and settings, a bare "key" is usually a table's. In the environment it is a secret.
 _KEY = re.compile(r"(?<![a-z])keys?(?![a-z])", re.IGNORECASE)
-_SECRET_IN_QUERY = re.compile(
-    r"([?&][\w-]{0,30}(?:token|password|secret|api[-_]?key)=)[^&\s]+", re.IGNORECASE
-)
+_SECRET_IN_QUERY = re.compile(rf"([?&][\w-]{{0,30}}{SECRET_WORDS}=)[^&\s]+", re.IGNORECASE)
 # A shorter secret would also match innocent text.
 _SHORTEST_SECRET = 8
 _SCALARS = (

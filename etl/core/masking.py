@@ -6,6 +6,12 @@ from collections.abc import Callable
 from urllib.parse import unquote
 
 _MASK = "***"
+# The words that name a secret, as a pattern for any letter case. Whoever uses it says where in a
+# name they count, and adds those that are secrets only there, such as a bare "key" in a query.
+SECRET_WORDS = (
+    r"(?:password|passwd|secret|token|credential|authorization"
+    r"|(?:api|access|private|secret)[-_]?key)"
+)
 
 # People paste passwords as they are, so all up to the last @ is the login.
 _URL_PASSWORD = re.compile(r"(://[^/\s:]*:)\S{0,4096}@")
@@ -25,11 +31,12 @@ _URL = re.compile(
 )
 # Their paths name files and databases, which the reader needs to see.
 _STORAGE = re.compile(r"file|s?ftp|s3|gs|hdfs|webhdfs|duckdb|sqlite|postgres|mysql|hive")
-_SECRET_NAME = r"(?:password|passwd|pwd|secret|token|(?:api|access|private|secret)[-_]?key)"
+# "pwd" is not among the words, since the variable PWD is the working folder.
+_SECRET_NAME = rf"(?:{SECRET_WORDS}|pwd)"
 _NAMED_VALUE = re.compile(
     rf"""(
         {_SECRET_NAME}["']?[ ]?[=:][ ]?(?P<quote>["'])
-      | (?:{_SECRET_NAME}|[?&](?:key|auth|sig|[\w-]{{0,20}}(?:signature|credential)))=
+      | (?:{_SECRET_NAME}|[?&](?:key|auth|sig|[\w-]{{0,20}}signature))=
         # After a colon may come a sentence, as in "Setting shop.token: Field required".
       | (?:{_SECRET_NAME}:[ ]?|\bbearer[ ]|authorization["']?:[ ]?["']?(?:basic|token)[ ])
         (?![a-z]{{1,15}}[.,:]?(?:\s|$))
@@ -38,7 +45,7 @@ _NAMED_VALUE = re.compile(
 )
 # A word, a number, or a code too short to be a secret. A token is not made of these alone.
 _PLAIN = re.compile(r"[A-Z]?[a-z]{0,15}|\d{1,8}|\w{1,4}")
-_SECRET_VARIABLE = re.compile(r"(TOKEN|PASSWORD|PASSWD|SECRET|(API|ACCESS|SECRET)_?KEY)$")
+_SECRET_VARIABLE = re.compile(rf"{SECRET_WORDS}$", re.IGNORECASE)
 # Masking a short text or a plain word would garble messages, and the gaps would give it away.
 _NOT_MASKED = re.compile(r".{0,7}|[a-z]{0,11}|.*://.*", re.DOTALL)
 

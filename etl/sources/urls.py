@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 from urllib.parse import parse_qsl, unquote
 
-from etl.core.masking import may_be_token
+from etl.core.masking import SECRET_WORDS, may_be_token
 
-_SECRET_NAME = re.compile(r"key|token|secret|password|signature", re.IGNORECASE)
+_SECRET_NAME = re.compile(rf"{SECRET_WORDS}|key|signature", re.IGNORECASE)
 # Masking a shorter text would garble the words around it.
 _SHORTEST_SECRET = 6
 

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 from pydantic import SecretStr
 
 import etl
-from etl.core.digests import input_digest
+from etl.core.digests import input_digest, is_secret
 from etl.core.masking import hide_secrets
+from etl.sources import urls
 
 TOKEN = "Zx81kQpL0aT7mWq3"
 
@@ -68,6 +69,17 @@ def test_a_secret_setting_or_variable_is_masked_wherever_it_stands(monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", "open-sesame")
     monkeypatch.setenv("PGPASSWORD", "postgres")
     assert hide_secrets("correct horse, open-sesame, postgres") == "***, ***, postgres"
+
+
+@pytest.mark.parametrize("word", ["passwd", "credential", "authorization", "private_key", "apiKey"])
+def test_a_word_that_names_a_secret_does_so_everywhere(word, monkeypatch):
+    old, new = (f"https://shop.example/all?{word}=s3cret-{n}" for n in (1, 2))
+    assert input_digest(old) == input_digest(new)
+    assert is_secret(f"shop_{word}", "s3cret-1")
+    assert "s3cret" not in hide_secrets(old)
+    assert urls.scrubbed(b"no such s3cret-1", old) == b"no such ***"
+    monkeypatch.setenv(f"SHOP_{word.upper()}", "s3cret-3")
+    assert hide_secrets("no such s3cret-3") == "no such ***"
 
 
 def test_addresses_that_look_alike_in_messages_are_still_different_inputs():

@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, quote_plus, unquote_plus, urlsplit
 import requests
 
 from etl.core.errors import EtlError
-from etl.core.masking import may_be_token
+from etl.core.masking import SECRET_WORDS, may_be_token
 from etl.sources import urls
 from etl.sources.api import auth as logins
 from etl.sources.api.auth import Auth
@@ -23,12 +23,9 @@ T = TypeVar("T")
 
 MAX_REPLY_BYTES = 64 * MIB
 _TIMEOUT_SECONDS = 60
-_SECRET_PARAMETER = re.compile(r"(?i)(^|api|access|[-_])(key|token|secret|password)$")
+_SECRET_PARAMETER = re.compile(rf"(?i)(^|api|access|[-_])({SECRET_WORDS}|key)$")
 # Other names that end in "key", such as sort_key and project_key, may well hold no secret.
-_SURELY_SECRET = re.compile(
-    r"(?i)(^|(api|access|app|auth|secret|private|subscription)[-_]?)key$"
-    r"|(token|secret|password|authorization)$"
-)
+_SURELY_SECRET = re.compile(rf"(?i)({SECRET_WORDS}|(^|(app|auth|subscription)[-_]?)key)$")
 # Masking a number, a plain word or a short text would spoil the records that happen to hold it.
 _NOT_MASKED = re.compile(r".{0,7}|[a-z]{0,11}|[\d.]*", re.DOTALL)
 _REMEDIES = {
