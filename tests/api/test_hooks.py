@@ -3,6 +3,8 @@
 import re
 from dataclasses import replace
 
+import pytest
+
 from etl.demo.server import Response, Server
 from tests.api.service import CURSOR, PAGINGS
 from tests.support.running import attempt, build
@@ -75,6 +77,15 @@ def test_a_read_of_ones_own_resumes_only_within_a_version(declare, service, monk
     assert pages_asked(2) == ["5", "7"]
     assert fetch.output().facts["rows"] == [[str(n), None, n] for n in range(1, 8)]
     assert pages_asked(2) == ["0", "5", "7"]
+
+
+@pytest.mark.parametrize("extra", [{"meta": {"total": 2}}, {"meta": {"total": 1}, "errors": ["x"]}])
+def test_a_read_of_ones_own_is_whole_or_fails(declare, service, monkeypatch, extra):
+    monkeypatch.setenv("VERSION_URL", f"{service.url}/version")
+    page = {"data": {"items": [{"id": 1}]}, **extra}
+    service.meddle = lambda request: Response.json(1 if request.path == "/version" else page)
+    fetch = declare(OWN_FETCH, 'total = "meta.total"').requires()
+    assert "some may be missing" in attempt(fetch).error
 
 
 def test_a_request_of_ones_own_takes_the_login_to_no_other_origin(declare, monkeypatch):

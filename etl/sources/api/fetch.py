@@ -127,6 +127,7 @@ class ApiFetch(Source):
         client, key = self._client(self._limiter(), check), self._declared_key()
         reader = Reader(client, spool, self.paging, key, self.total, self.max_pages, self.progress)
         reader.read([Listing(self.address(), self.body(), parameters)])
+        own_reads.require_whole(spool, self.address())
         return own_reads.as_text(spool, fields, self.scratch)
 
     def build(self) -> None:

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from etl.core import duck
 from etl.core.digests import digest, input_digest
+from etl.core.errors import EtlError
 from etl.core.settings import data_dir
+from etl.sources import urls
 from etl.sources.api.spool import MAX_RECORD_BYTES, Progress, Spool
 from etl.sources.tables.text import row_group
 from etl.storage.batches import Batches
@@ -22,6 +24,15 @@ def spool(batches: Batches, address: str, version: object, request: object) -> S
     for outdated in set(_folder(batches).glob("*")) - {current}:
         shutil.rmtree(outdated)
     return Spool(current / digest(request), Progress(name, time.time()))
+
+
+def require_whole(spool: Spool, address: str) -> None:
+    """Its reader could take a missing record for a deleted one."""
+    progress = spool.progress
+    if progress.has_errors or progress.extent.records < progress.advertised:
+        spool.discard()
+        sign = "errors beside its records" if progress.has_errors else "fewer than its `total`"
+        raise EtlError(f"{urls.masked(address)} sent {sign}, so some may be missing. Run again.")
 
 
 def as_text(spool: Spool, fields: Sequence[str], scratch: Path) -> str:
