@@ -11,7 +11,7 @@ import time_machine
 from etl.demo.server import Response, Server
 from etl.sources import api, rate_limit
 from etl.sources.api.paging import Shifted
-from etl.sources.api.replies import Page
+from etl.sources.api.replies import Page, as_lines
 from etl.sources.http import Http, Reply, Transient
 from etl.sources.rate_limit import Limit, RateLimiter
 
@@ -78,3 +78,10 @@ def test_a_short_retry_after_holds_back_other_clients(monkeypatch, asked, waited
         began = time.time()
         with RateLimiter("shop").call(unless=ConnectionError):
             assert time.time() - began == pytest.approx(waited, abs=5)
+
+
+def test_a_record_is_spelled_alike_whatever_its_page_holds():
+    record = {"text": "".join(map(chr, range(300))) + "\u2028😀", "n": [10**30, None, True, {}]}
+    [alone] = as_lines([record]).splitlines()
+    assert json.loads(alone) == record
+    assert as_lines([record, "\ud83d"]).splitlines() == [alone, b'"?"']

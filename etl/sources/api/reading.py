@@ -65,7 +65,7 @@ class Reader:
             self.spool.discard()
             raise
         # An empty file stands for no listing, too.
-        self.spool.add("", 0)
+        self.spool.add(b"", 0)
 
     def _listing(self, listing: Listing) -> None:
         progress, name = self.spool.progress, name_of(listing)
@@ -127,6 +127,8 @@ class Reader:
             is_overdue = number >= self.max_pages and self._has_all() is not False
             if is_overdue or empty_pages > _MOST_EMPTY_PAGES:
                 break
+            # Or two pages would be in memory while the next is parsed.
+            del page
         raise EtlError(
             f"{urls.masked(listing.url)} has no last page after {number:,} pages"
             + (f", of which the last {empty_pages} were empty" if empty_pages else "")

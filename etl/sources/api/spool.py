@@ -61,10 +61,9 @@ class Spool:
         self._state = StateFile(folder / "progress.json", FORMAT)
         self.progress = self._earlier(fresh.scope) or fresh
 
-    def add(self, lines: str, records: int) -> None:
+    def add(self, lines: bytes, records: int) -> None:
         """They count once `save()` has been called."""
-        # Half of a surrogate pair is no character, and no warehouse stores one.
-        data, extent = f"{lines}\n".encode(errors="replace") * bool(records), self.progress.extent
+        data, extent = lines + b"\n" if records else b"", self.progress.extent
         if len(data) > MAX_RECORD_BYTES and max(map(len, data.split(b"\n"))) > MAX_RECORD_BYTES:
             raise EtlError(f"A record is larger than the limit of {MAX_RECORD_BYTES:,} bytes.")
         disk.make_folder(self.path.parent)
