@@ -26,12 +26,16 @@ class Comparison(Changes):
         self, db: duck.Connection, raw: etl.Batches, plan: Plan, dataset: Dataset, scratch: Path
     ) -> None:
         self.db, self.plan, self.dataset = db, plan, dataset
+        # The rows of batches that are at hand, by number. Their files are slower to read.
+        self.at_hand: dict[int, batches.TextRows] = {}
         self.wanted = {c: plan.columns[c] for c in [*plan.key, plan.window] if c}
         key = [plan.columns[column].field for column in plan.key]
         self.names = [*map(duck.name, key)]
 
         def summary(batch: etl.Batch) -> str:
-            return self._summary(*batches.read([batch], scratch))
+            return self._summary(
+                self.at_hand.get(batch.number) or batches.read([batch], scratch)[0]
+            )
 
         super().__init__(db, raw, key, Reading(summary, self.wanted, [":dated", ":imported"]))
 

@@ -159,9 +159,10 @@ class _Extract:
             numbered = etl.Rows(f"SELECT * REPLACE (row_number() OVER () AS _row) FROM ({rows})")
             rows = numbered.stored(self.db, self.task.scratch).sql
         if self._reshaped() or self._count(rows):
-            self._add(rows, held)
-            # It updates the ledger now, so that the next run does not pay for this one's rows.
-            self._comparison().count()
+            added, comparison = self._add(rows, held), self._comparison()
+            # This updates the ledger, so that the next run does not pay for this one's rows.
+            comparison.at_hand[self.raw.count()] = added
+            comparison.count()
 
     def _advance_cursor(self, rows: str) -> None:
         position = self.state.position
@@ -179,7 +180,7 @@ class _Extract:
                 self._count(f"{rows} WHERE {stamp} >= {behind}") > _BULK_UPLOAD_ROWS
             )
 
-    def _add(self, rows: str, held: int = 0) -> None:
+    def _add(self, rows: str, held: int = 0) -> batches.TextRows:
         state = self.state
         state.rows = self._count(rows) - state.deletions
         text = self._text(rows)
@@ -189,6 +190,7 @@ class _Extract:
         checks.require_good_batch(self.task, text, self.plan, self.dataset, held)
         batches.add(self.raw, text)
         self.facts |= {"rows_read": state.rows, "rows_deleted": state.deletions}
+        return text
 
     def _position(self, description: Description) -> Position:
         before, dataset, started = self.last.position, self.dataset, etl.started()
