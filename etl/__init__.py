@@ -37,8 +37,10 @@ if TYPE_CHECKING:
         StageTask,
         accepted,
         between,
+        fresh,
         not_null,
         quarantined_at_most,
+        references,
         row_count,
         satisfies,
         shrinks_at_most,
@@ -47,19 +49,21 @@ if TYPE_CHECKING:
     from etl.stage.rows import Rows
     from etl.warehouse.base import Warehouse
     from etl.warehouse.load import Child, LoadTask
+    from etl.warehouse.models.task import Model
     from etl.warehouse.table import Table
 
 # fmt: off
 __all__ = [  # noqa: RUF022
     # Tasks
-    "Download", "Fetch", "LoadTask", "Report", "SourceParameter", "SqlTask", "StageTask", "Task",
+    "Download", "Fetch", "LoadTask", "Model", "Report", "SourceParameter", "SqlTask", "StageTask",
+    "Task",
     # Sources, and the way out
     "ApiFetch", "DatabaseFetch", "Export", "FolderFetch",
     # Targets, and the rows for them
     "Batch", "Batches", "Child", "File", "Raw", "Rows", "Table", "Warehouse",
     # Reading and checking
-    "Column", "Http", "Spelling", "accepted", "between", "not_null", "quarantined_at_most",
-    "row_count", "satisfies", "shrinks_at_most", "unique",
+    "Column", "Http", "Spelling", "accepted", "between", "fresh", "not_null",
+    "quarantined_at_most", "references", "row_count", "satisfies", "shrinks_at_most", "unique",
     # Settings, and the run under way
     "Many", "Options", "PipelineSettings", "Settings", "Url", "data_dir", "is_offline", "started",
     "untracked",
@@ -77,6 +81,7 @@ _IMPORTED_ON_USE = (
     "etl.warehouse.load",
     "etl.sources.tables",
     "etl.stage",
+    "etl.warehouse.models.task",
     "etl.sources.databases.fetch",
     "etl.sources.api.fetch",
     "etl.sources.folder_fetch",

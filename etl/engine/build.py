@@ -5,7 +5,6 @@ import functools
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from datetime import date
 from typing import TypeVar
 
 import luigi
@@ -13,13 +12,13 @@ from luigi.task import flatten
 
 from etl.core import duck, events, memory, observation, run
 from etl.core.code import code_of
-from etl.core.errors import EtlError
+from etl.core.errors import CheckFailed, EtlError
 from etl.core.log import log
 from etl.core.observation import BuildScope, Observation, Recording
 from etl.core.receipt import Receipt
 from etl.core.settings import Section
 from etl.core.source import importable_name
-from etl.engine import left_out, lineage, mistakes, project_files, task_logs
+from etl.engine import clock_checks, left_out, lineage, mistakes, project_files, task_logs
 from etl.engine.definition import Build, BuildInstead, TaskDefinition, label, reader
 from etl.engine.failures import summary
 from etl.engine.luigi_events import report_failure
@@ -60,6 +59,8 @@ def execute(task: TaskDefinition) -> None:
         raise EtlError(
             f"The rest is up to date, but this failed and is tried again next run:{lines}"
         )
+    if stale := clock_checks.failures(task, Walk.of_run().verdicts.get(task)):
+        raise CheckFailed("\n  ".join(["All is built, but some data is too old.", *stale]))
     if failures and task.isolated:
         faults.record(task.task_id, failures)
 
@@ -263,10 +264,8 @@ def _scope(
     inputs: list[luigi.Task],
     written: set[str],
 ) -> BuildScope:
-    dates = [value for name in task.identity if isinstance(value := getattr(task, name), date)]
     required = flatten([needed.output() for needed in walk.producers(inputs)])
-    period = dates[0] if len(dates) == 1 else None
-    return BuildScope(reader(task), [*targets], required, written, period)
+    return BuildScope(reader(task), [*targets], required, written, task._period())
 
 
 def _receipt(task: TaskDefinition, reads: list[Observation], verdict: Verdict) -> Receipt:

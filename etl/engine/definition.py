@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -199,6 +199,15 @@ class TaskDefinition(luigi.Task):
         """Its outputs, and then its by-products."""
         return [*flatten(self.output()), *self.byproducts()]
 
+    def _implied(self) -> list[luigi.Task]:
+        """Tasks that it needs although `requires()` does not name them, as for a check."""
+        return []
+
+    def _period(self) -> date | None:
+        """The month, day or hour that it is for, if it has one such parameter and no more."""
+        dates = [value for name in self.identity if isinstance(value := getattr(self, name), date)]
+        return dates[0] if len(dates) == 1 else None
+
     def _recipe(self, inputs: dict[str, str]) -> Recipe:
         """Given the digests of the tasks that it requires."""
         # What the author names here counts, even if its name is like a secret's.
@@ -228,6 +237,14 @@ class TaskDefinition(luigi.Task):
 
     def _left_out(self, receipt: Receipt) -> list[str]:
         """What its output had to go without. The run fails with these messages."""
+        return []
+
+    @property
+    def _has_clock_checks(self) -> bool:
+        return False
+
+    def _clock_checks(self) -> list[dict[str, Any]]:
+        """The results of those that fail now, each with its `complaint`."""
         return []
 
     def __repr__(self) -> str:

@@ -19,7 +19,7 @@ import luigi
 
 from etl.core import events, run
 from etl.core.settings import data_dir, section_values
-from etl.engine import failures
+from etl.engine import clock_checks, failures
 from etl.engine.definition import TaskDefinition, label, pipeline_of
 from etl.engine.fetch import Fetch
 from etl.engine.request import Request
@@ -152,7 +152,7 @@ def _failed_warnings(root: luigi.Task) -> list[dict[str, Any]]:
     if not isinstance(root, TaskDefinition | luigi.WrapperTask):
         return []
     walk = Walk.of_run()
-    return [
+    return failed_warnings(clock_checks.broken(walk.judge(root))) + [
         {"task": label(task), **check}
         for task in walk.graph(root)
         for receipt in filter(None, walk.judge(task).receipts[:1])

@@ -13,7 +13,7 @@ from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.core.masking import hide_secrets
 from etl.core.settings import data_dir, warehouse_url
-from etl.engine import build, left_out, mistakes, ranges
+from etl.engine import build, clock_checks, left_out, mistakes, ranges
 from etl.engine.definition import TaskDefinition, pipeline_of
 from etl.engine.luigi_events import report_failure
 from etl.engine.walk import Walk
@@ -79,7 +79,8 @@ class Task(TaskDefinition):
             if error := walk.error_of(self):
                 report_failure(self, error)
                 raise error
-        return walk.judge(self).settled
+        verdict = walk.judge(self)
+        return verdict.settled and not clock_checks.failures(self, verdict)
 
     @classmethod
     def bulk_complete(cls, parameter_tuples: Any) -> list[Any]:
@@ -92,7 +93,8 @@ class Task(TaskDefinition):
             this_run.collecting = True
             this_run.hand_over()
         events.emit(events.TaskScheduled(self))
-        left_out.expect(needed := super().deps())
+        left_out.expect(needed := [*super().deps(), *self._implied()])
+        clock_checks.leave_to_consumer(needed)
         return needed
 
     def process_resources(self) -> Any:
@@ -109,6 +111,7 @@ class Task(TaskDefinition):
                     target.keep()
         if children := flatten(self.expand()):
             left_out.expect(children)
+            clock_checks.leave_to_consumer(children)
             yield luigi.DynamicRequirements(children, lambda _: self._are_complete(children))
         build.execute(self)
 

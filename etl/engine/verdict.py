@@ -44,6 +44,8 @@ class Verdict:
     blocker: luigi.Task | None = None
     # The tasks, here or upstream, that read a table. A load later in the run may outdate them.
     table_readers: frozenset[TaskDefinition] = frozenset()
+    # The tasks, here or upstream, with a check that time alone can break.
+    clock_checked: frozenset[TaskDefinition] = frozenset()
     # See `Receipt.upstream_readers`.
     upstream_readers: frozenset[str] = frozenset()
 

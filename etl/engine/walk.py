@@ -226,6 +226,7 @@ class Walk:
 
         verdict = yield from self._judge_inputs(task)
         verdict.receipts = found
+        verdict.clock_checked |= frozenset([task] if task._has_clock_checks else ())
         verdict.left_out += task._left_out(receipts[0]) if receipts and not reason else []
         inputs = {label(t): v.digest for t in verdict.inputs if (v := self.verdicts[t]).settled}
         if receipts and not (reason or is_trusted):
@@ -247,8 +248,11 @@ class Walk:
     def _judge_inputs(self, task: luigi.Task) -> _Judging:
         """Complete if all that the task requires is settled, and then all that it expands to."""
         verdict, answers = Verdict(State.COMPLETE), []
-        expand = task.expand if isinstance(task, TaskDefinition) else list
-        for find_inputs in (task.requires, expand):
+        implied: Callable[[], object] = list
+        expand: Callable[[], object] = list
+        if isinstance(task, TaskDefinition):
+            implied, expand = task._implied, task.expand
+        for find_inputs in (lambda: [task.requires(), implied()], expand):
             for needed in flatten(find_inputs()):
                 if not isinstance(needed, luigi.Task):
                     raise EtlError(f"{label(task)} requires {needed!r}, which is not a task.")
@@ -262,6 +266,7 @@ class Walk:
         verdict.failures = list(dict.fromkeys(f for answer in answers for f in answer.failures))
         verdict.left_out = list(dict.fromkeys(t for answer in answers for t in answer.left_out))
         verdict.table_readers = frozenset().union(*(a.table_readers for a in answers))
+        verdict.clock_checked = frozenset().union(*(a.clock_checked for a in answers))
         verdict.upstream_readers = frozenset().union(*(a.upstream_readers for a in answers))
         return verdict
 

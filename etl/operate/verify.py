@@ -145,7 +145,7 @@ def _table(table: Table, receipt: Receipt) -> Finding:
     if not (expected := Contents.stored_in(receipt.stored)):
         return Finding(table, None, receipt)
     try:
-        now = table.contents(receipt.stored["columns"])
+        now = table.contents(receipt)
     except EtlError as error:
         return Finding(table, f"Its columns are not those that were loaded. {error}", receipt)
     is_same = now.filled == expected.filled and (

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
+from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
 from etl.engine.task import Task
 from etl.sources.tables import snake_case
@@ -21,6 +22,12 @@ class CheckedTask(Task):
 
     def _checks_rows(self) -> bool:
         return True
+
+    def _runnable(self, check: Check) -> Check:
+        """The check as DuckDB can run it on the new rows."""
+        if check.parent or check.max_age:
+            raise EtlError(f"{check.name} is about tables. Put it on a LoadTask or a Model.")
+        return check
 
     def _targets(self) -> list[Target]:
         return [*super()._targets(), *([self.quarantine] if self._checks_rows() else [])]

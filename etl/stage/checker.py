@@ -13,10 +13,11 @@ from etl.sources.tables import Table
 from etl.sources.tables.table import as_json
 from etl.sources.tables.text import row_group
 from etl.stage import quarantine
+from etl.stage.checked import CheckedTask
 from etl.stage.checks import QUARANTINED_SHARE, Check, Counts, quarantined_at_most
 from etl.stage.rows import new_file
 
-_SAMPLES = 3
+SAMPLES = 3
 # A batch of at least this many rows is refused if most of them are bad.
 _LARGE_BATCH = 100
 
@@ -27,9 +28,9 @@ class Checker:
     def __init__(
         self, db: duck.Connection, task: Task, tables: Iterable[Table], checks: Sequence[Check]
     ) -> None:
-        if not any(check.name.startswith(QUARANTINED_SHARE) for check in checks):
-            checks = [*checks, quarantined_at_most()]
-        self.checks = list(dict.fromkeys(checks))
+        if isinstance(task, CheckedTask):
+            checks = list(map(task._runnable, checks))
+        self._declared, self.checks = checks, with_defaults(checks)
         self._db, self._task = db, task
         self._tables = list({id(table): table for table in tables}.values())
         # SELECTs of the `_file`, `_row`, `reason` and `original` of the rows set aside.
@@ -50,14 +51,7 @@ class Checker:
         return bool(count)
 
     def require_columns(self, columns: Sequence[str]) -> None:
-        present = {name.lower() for name in columns}
-        for check in self.checks:
-            for name in check.columns:
-                if name.lower() not in present:
-                    raise EtlError(
-                        f"The check {check.name} needs a column {name}, "
-                        f"and the columns are: {', '.join(columns)}."
-                    )
+        require_columns(self._declared, columns)
 
     def write(self, rows: str, to: Path) -> str:
         """Write the rows as Parquet, and return a SELECT of that file."""
@@ -210,33 +204,15 @@ class Checker:
         self, counts: Counts, failed: Mapping[Check, int], numbered: Callable[[], str]
     ) -> list[dict[str, Any]]:
         """Each check's result. Raises if one fails, with examples from the `numbered` rows."""
-        results, complaints = [], []
-        for check in self.checks:
-            complaint = check.judge(counts) if check.judge else None
-            number = failed.get(check, 0)
-            if check.name.startswith(QUARANTINED_SHARE):
-                number = counts.quarantined
-                complaint = None if self._is_share_per_file else complaint
-                complaint = complaint and complaint + self._samples("FROM rejects")
-            elif number and check.action != "quarantine":
-                complaint = f"broken by {number:,} of {counts.staged:,} rows"
-                if check.action == "fail":
-                    complaint += self._samples(_breaking(check, numbered()))
-            passed = not complaint and (bool(check.judge) or not number)
-            results.append(
-                {"check": check.name, "action": check.action, "failed": number, "passed": passed}
-            )
-            if complaint and check.action == "warn":
-                log.warning("%s: %s: %s", label(self._task), check.name, complaint)
-            elif complaint:
-                complaints.append(f"{check.name}: {complaint}")
-        if complaints:
-            raise _failure(complaints)
-        return results
+
+        def samples(check: Check | None) -> str:
+            return self._samples(_breaking(check, numbered()) if check else "FROM rejects")
+
+        return judged(self.checks, counts, failed, samples, with_share=not self._is_share_per_file)
 
     def _samples(self, rows: str) -> str:
         found = self._rows(
-            f"SELECT _file, _row, reason FROM (\n{rows}\n) ORDER BY ALL LIMIT {_SAMPLES}"
+            f"SELECT _file, _row, reason FROM (\n{rows}\n) ORDER BY ALL LIMIT {SAMPLES}"
         )
         return "".join(
             f"\n    {f'{file}, row {row}: ' if row else ''}{one_line(reason)}"
@@ -245,6 +221,57 @@ class Checker:
 
     def _rows(self, sql: str) -> list[Any]:
         return self._db.execute(sql).fetchall()
+
+
+def with_defaults(checks: Sequence[Check]) -> list[Check]:
+    """The checks of a build. Those that follow the clock are judged at the end of the run."""
+    if not any(check.name.startswith(QUARANTINED_SHARE) for check in checks):
+        checks = [*checks, quarantined_at_most()]
+    return [check for check in dict.fromkeys(checks) if not check.max_age]
+
+
+def require_columns(checks: Iterable[Check], columns: Sequence[str]) -> None:
+    present = {name.lower() for name in columns}
+    for check in checks:
+        for name in check.columns:
+            if name.lower() not in present:
+                raise EtlError(
+                    f"The check {check.name} needs a column {name}, "
+                    f"and the columns are: {', '.join(columns)}."
+                )
+
+
+def judged(
+    checks: Iterable[Check],
+    counts: Counts,
+    failed: Mapping[Check, int],
+    samples: Callable[[Check | None], str],
+    *,
+    with_share: bool = True,
+) -> list[dict[str, Any]]:
+    """Each check's result. `samples` shows rows that break one, or for None the quarantined."""
+    results, complaints = [], []
+    for check in checks:
+        complaint = check.judge(counts) if check.judge else None
+        number = failed.get(check, 0)
+        if check.name.startswith(QUARANTINED_SHARE):
+            number = counts.quarantined
+            complaint = complaint + samples(None) if complaint and with_share else None
+        elif number and check.action != "quarantine":
+            complaint = f"broken by {number:,} of {counts.staged:,} rows"
+            if check.action == "fail":
+                complaint += samples(check)
+        passed = not complaint and (bool(check.judge) or not number)
+        results.append(
+            {"check": check.name, "action": check.action, "failed": number, "passed": passed}
+        )
+        if complaint and check.action == "warn":
+            log.warning("%s: %s: %s", label(counts.task), check.name, complaint)
+        elif complaint:
+            complaints.append(f"{check.name}: {complaint}")
+    if complaints:
+        raise _failure(complaints)
+    return results
 
 
 def _failure(complaints: list[str]) -> CheckFailed:
@@ -256,27 +283,31 @@ def _breaches(check: Check) -> str:
     if not check.is_key:
         return f"count(CASE WHEN {check.broken} THEN 1 END)"
     names = list(map(duck.name, check.columns))
-    key = f"CASE WHEN {_has_key(check)} THEN ({', '.join(names)}) END" if names[1:] else names[0]
+    key = f"CASE WHEN {has_key(check)} THEN ({', '.join(names)}) END" if names[1:] else names[0]
     return f"count({key}) - count(DISTINCT {key})"
 
 
-def _has_key(check: Check) -> str:
+def has_key(check: Check) -> str:
     return " AND ".join(f"{duck.name(name)} IS NOT NULL" for name in check.columns)
 
 
-def _breaking(check: Check, rows: str) -> str:
-    """A SELECT of the `_n`, `_file`, `_row` and `reason` of each row that breaks a check."""
+def reason(check: Check) -> str:
+    """SQL for the text that says why a row breaks a check."""
+    if not check.columns:
+        return duck.literal(f"the row breaks {check.name}")
     values = (
         f"{duck.literal(f'{name} is ')} || "
         f"coalesce('''' || left({duck.name(name)}::VARCHAR, 80) || '''', 'NULL')"
         for name in check.columns
     )
-    reason = duck.literal(f"the row breaks {check.name}")
-    if check.columns:
-        tail = duck.literal(f", which breaks {check.name}")
-        reason = f"concat_ws(' and ', {', '.join(values)}) || {tail}"
+    tail = duck.literal(f", which breaks {check.name}")
+    return f"concat_ws(' and ', {', '.join(values)}) || {tail}"
+
+
+def _breaking(check: Check, rows: str) -> str:
+    """A SELECT of the `_n`, `_file`, `_row` and `reason` of each row that breaks a check."""
     where = check.broken
     if check.is_key:
         key = ", ".join(map(duck.name, check.columns))
-        where = f"{_has_key(check)} QUALIFY _n > min(_n) OVER (PARTITION BY {key})"
-    return f"SELECT _n, _file, _row, {reason} AS reason FROM ({rows}) WHERE {where}"
+        where = f"{has_key(check)} QUALIFY _n > min(_n) OVER (PARTITION BY {key})"
+    return f"SELECT _n, _file, _row, {reason(check)} AS reason FROM ({rows}) WHERE {where}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from datetime import date, datetime
+from datetime import UTC, date, datetime, timedelta
 from typing import Literal, Self
 
 from pydantic import model_validator
@@ -39,6 +39,10 @@ class Check:
     # SQL that is true for a row that breaks the rule.
     broken: str | None = None
     is_key: bool = False
+    # The table and the column in which each of its column's values has to be.
+    parent: tuple[str, str] | None = None
+    # How old its column's newest value may be.
+    max_age: timedelta | None = None
     # Says what is wrong with the counts, if anything.
     judge: Callable[[Counts], str | None] | None = field(default=None, repr=False, compare=False)
 
@@ -48,7 +52,7 @@ class Check:
 
     def quarantine(self) -> Self:
         """Set aside the rows that fail, and load the rest."""
-        if self.judge:
+        if self.judge or self.max_age:
             raise EtlError(f"{self.name} is about all the rows, so it can only warn or fail.")
         return replace(self, action="quarantine")
 
@@ -70,13 +74,13 @@ def between(column: str, low: object = None, high: object = None) -> Check:
     ends = {sign: end for sign, end in (("<", low), (">", high)) if end is not None}
     if not ends:
         raise EtlError(f"between({column}) needs a low end, a high end or both.")
-    broken = " OR ".join(f"{duck.name(column)} {s} {duck.literal(end)}" for s, end in ends.items())
+    broken = " OR ".join(f"{duck.name(column)} {s} {_literal(end)}" for s, end in ends.items())
     return Check(f"between({column}, {low}, {high})", columns=(column,), broken=broken)
 
 
 def accepted(column: str, values: Iterable[object]) -> Check:
     values = [values] if isinstance(values, str) else values
-    listed = sorted(duck.literal(value) for value in values if value is not None)
+    listed = sorted(_literal(value) for value in values if value is not None)
     if not listed:
         raise EtlError(f"accepted({column}) needs at least one value.")
     broken = f"{duck.name(column)} NOT IN ({', '.join(listed)})"
@@ -86,6 +90,21 @@ def accepted(column: str, values: Iterable[object]) -> Check:
 def satisfies(predicate: str, name: str | None = None) -> Check:
     """Any SQL about one row. As in a CHECK constraint, a row passes if it comes out NULL."""
     return Check(name or f"satisfies({predicate})", broken=f"NOT (\n{predicate}\n)")
+
+
+def references(column: str, parent: str) -> Check:
+    """Each value is in another table's column, named as `shops.id`. NULL passes."""
+    table, _, key = parent.partition(".")
+    if not (table and key) or "." in key:
+        raise EtlError(f"references({column}) needs a table and its column, as in shops.id.")
+    return Check(f"references({column}, {parent})", columns=(column,), parent=(table.lower(), key))
+
+
+def fresh(column: str, hours: float) -> Check:
+    """The table's newest time or day is at most this old. It is judged in every run."""
+    if hours <= 0:
+        raise EtlError(f"fresh({column}) needs a number of hours above 0.")
+    return Check(f"fresh({column}, {hours:g} h)", columns=(column,), max_age=timedelta(hours=hours))
 
 
 def row_count(at_least: int = 1, at_most: int | None = None) -> Check:
@@ -142,6 +161,15 @@ def _shrinkage(task: Task, before: int, after: int, share: float) -> str | None:
         f"{change}, by more than {share * 100:g}%. If that is right, "
         f"run once with ETL_ALLOW_SHRINK={task.task_family}"
     )
+
+
+def _literal(value: object) -> str:
+    """In a spelling that every warehouse reads."""
+    if isinstance(value, float):
+        return f"CAST('{value!r}' AS DOUBLE)"
+    if isinstance(value, datetime) and value.tzinfo:
+        value = value.astimezone(UTC).replace(tzinfo=None)
+    return duck.literal(value)
 
 
 def _share(share: float) -> float:

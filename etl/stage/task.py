@@ -1,9 +1,7 @@
 """A task that is one query and its checks."""
 
-import inspect
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from luigi.task import flatten
@@ -13,11 +11,10 @@ from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.core.receipt import Recipe
 from etl.engine.definition import named_digests, read_query
-from etl.engine.project_files import note_file
 from etl.sources import tables
 from etl.sources.tables.columns import Declaration
+from etl.stage.query_file import query_file
 from etl.stage.staging import StageTask
-from etl.storage import disk
 from etl.storage.batches import Batches
 from etl.storage.files import File
 from etl.storage.raw import Raw
@@ -50,14 +47,7 @@ class SqlTask(StageTask):
         return self.spelling
 
     def build(self) -> None:
-        paths = self._query_files()
-        path = next((path for path in paths if path.is_file()), None)
-        # Should a class get a query of its own later, that takes the place of an inherited one.
-        for absent in paths[: paths.index(path)] if path else ():
-            note_file(absent)
-        if path is None:
-            where = disk.shown(paths[0]) if paths else "a .sql file beside its module"
-            raise EtlError(f"{self.task_family} needs a query in {where}: SELECT * FROM source")
+        path = query_file(type(self), SqlTask, ": SELECT * FROM source")
         inputs = self.input()
         named = inputs if isinstance(inputs, dict) else {"source": inputs}
         views = {view: self._read(view, flatten(targets)) for view, targets in named.items()}
@@ -89,13 +79,3 @@ class SqlTask(StageTask):
             is_typed = is_staged and target.path.suffix == ".parquet"
             found.append(table if is_typed else table.typed(columns))
         return found
-
-    @classmethod
-    def _query_files(cls) -> list[Path]:
-        """Its own file, then those of the classes that it may inherit a query from."""
-        files = []
-        for ancestor in cls.__mro__[: cls.__mro__.index(SqlTask)]:
-            if module := getattr(inspect.getmodule(ancestor), "__file__", None):
-                name = f"{tables.snake_case(ancestor.__name__)}.sql"
-                files.append(Path(module).with_name(name))
-        return files

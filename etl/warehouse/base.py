@@ -149,7 +149,7 @@ class Warehouse(abc.ABC):
 
     def columns(self, table: str) -> Schema:
         """A table's columns. Empty if there is no such table."""
-        self._note_read(TableName.of(table))
+        self.note_read(TableName.of(table))
         return self._columns(table)
 
     def loaded_columns(self, table: str, partition: Mapping[str, object]) -> Schema:
@@ -164,7 +164,7 @@ class Warehouse(abc.ABC):
         partition: Mapping[str, object] | None = None,
     ) -> Rows:
         """A copy of the table's rows that equal a row of `keys` in all its columns, or of all."""
-        self._note_read(TableName.of(table))
+        self.note_read(TableName.of(table))
         return self._matching(table, keys, scratch, partition or {})
 
     def dropped(self) -> list[tuple[str, Receipt]]:
@@ -195,13 +195,27 @@ class Warehouse(abc.ABC):
 
         statement = self.dialect.read_only(sql, values or {})
         for table in tables_named(sql):
-            self._note_read(table)
+            self.note_read(table)
         for chunk in self._select(statement):
             yield uniform(chunk)
 
+    def select(self, statement: str) -> Chunks:
+        """The rows of a statement that is spelled for this warehouse, in their own types."""
+        return self._select(statement)
+
+    def is_own_schema(self, qualifier: str) -> bool:
+        """Whether this, written before a table's name, is where etl's tables are."""
+        asking = f"SELECT {self.dialect.own_schema} AS own"
+        own = run.current().once((self, "own schema"), lambda: self.row(asking)[0])
+        return bool(qualifier.rpartition(".")[2] == own)
+
+    def row(self, sql: str, values: Mapping[str, Any] | None = None) -> list[Any]:
+        """The values of the one row that a query gives."""
+        return [column[0].as_py() for column in self.query(sql, values).columns]
+
     def count(self, table: str, partition: Mapping[str, object]) -> int:
         """The rows that a table or partition holds now."""
-        self._note_read(TableName.of(table))
+        self.note_read(TableName.of(table))
         name, within = self.dialect.name(table), self.dialect.within(partition)
         [counted] = self._select(f"SELECT count(*) FROM {name} t WHERE {within}")
         return int(counted[0][0].as_py())
@@ -214,6 +228,6 @@ class Warehouse(abc.ABC):
         [totals] = self._select(f"SELECT count(*) AS n, sum({row}) AS total {source}")
         return digest([empty.column_names, totals.to_pylist()])
 
-    def _note_read(self, table: TableName) -> None:
+    def note_read(self, table: TableName) -> None:
         name = f"{self.pipeline}:{table.name}"
         observation.note("table", name, lambda: observation.class_of("table").at(self, table))

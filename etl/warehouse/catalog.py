@@ -12,9 +12,10 @@ import sys
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import luigi
+from luigi.task import flatten
 
 from etl.core import observation
 from etl.core.digests import digest
@@ -66,10 +67,12 @@ class Entry:
 
     def _built_by(self, builder: list[Any]) -> TaskDefinition:
         task = task_of(builder)
-        places = (getattr(target, "place", None) for target in task._targets())
-        if self.table.place not in places:
-            raise EtlError(f"{task} no longer builds {self.table}.")
-        return task
+        # It may have been split into tasks that it now only groups.
+        for each in [task] if task._targets() else flatten(task.requires()):
+            targets = each._targets() if isinstance(each, TaskDefinition) else []
+            if self.table.place in (getattr(target, "place", None) for target in targets):
+                return cast(TaskDefinition, each)
+        raise EtlError(f"{task} no longer builds {self.table}.")
 
     def save(self) -> None:
         # One that a power cut damages is written again from the table's receipt.

@@ -13,6 +13,7 @@ from etl.core.receipt import Receipt
 from etl.stage.rows import Rows
 from etl.warehouse.contents import Contents
 from etl.warehouse.portable import Portable, portable
+from etl.warehouse.resident import Resident
 from etl.warehouse.schema import Schema, added_columns
 
 Mode = Literal["replace", "append", "merge"]
@@ -55,6 +56,8 @@ class Load:
     is_snapshot: bool = False
     # If the table keeps history: a summary of its current rows afterwards.
     current: Contents | None = None
+    # Whether the rows are those of the receipt that it `follows`, so that only that is renewed.
+    is_unchanged: bool = False
 
     @property
     def is_whole(self) -> bool:
@@ -62,6 +65,9 @@ class Load:
 
     def prepared(self, receipt: Receipt, holder: Holder) -> "PreparedLoad":
         """Raises unless the key is one."""
+        if isinstance(self.rows, Resident):
+            prepared = self._with(receipt, self.rows, None, self.rows.schema, self.rows.contents)
+            return prepared.with_stored(is_resident=True)
         if self.mode == "merge" and not self.key:
             raise EtlError(f"A merge into {self.table} needs a key.")
         with duck.connect(self.scratch, shared=True) as engine:
@@ -75,6 +81,16 @@ class Load:
                     keys = Rows(f"{keys.subquery} UNION {deleted.subquery}")
                 gone = portable(keys, engine)
             columns, contents = self._afterwards(engine, rows, gone, holder)
+        return self._with(receipt, rows, gone, columns, contents)
+
+    def _with(
+        self,
+        receipt: Receipt,
+        rows: Portable,
+        gone: Portable | None,
+        columns: Schema,
+        contents: Contents,
+    ) -> "PreparedLoad":
         summary = [list(columns.items()), contents.rows, contents.checksum]
         prepared = PreparedLoad(
             self, rows, gone, replace(receipt, digest=digest(summary)), contents

@@ -4,9 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
-from etl.warehouse.change import PreparedLoad, partition_key
+from etl.warehouse.change import Load, PreparedLoad, partition_key
 from etl.warehouse.mark import Mark
 from etl.warehouse.receipt_table import RECEIPTS, ReceiptTable
+from etl.warehouse.resident import Resident
 from etl.warehouse.row_change import RowChange, is_filled, part
 from etl.warehouse.schema import Schema, added_columns, union
 from etl.warehouse.session import COPY_PREFIX, Session
@@ -39,7 +40,16 @@ def commit(session: Session, changes: Sequence["TableChange"]) -> int:
         session.lock_readers([change.table for change in changes if change.blocks_readers])
         for change in changes:
             change.finish()
+    with session.transaction():
+        for change in changes:
+            change.clean_up()
     return sum(change.written for change in changes)
+
+
+def change_for(load: Load) -> type["TableChange"]:
+    return (
+        ReceiptChange if load.is_unchanged else WholeTableChange if load.is_whole else TableChange
+    )
 
 
 class TableChange:
@@ -107,6 +117,11 @@ class TableChange:
     def finish(self) -> None:
         """Do what readers have to wait for."""
 
+    def clean_up(self) -> None:
+        for each in self._loads:
+            if isinstance(each.rows, Resident):
+                self._session.drop(each.rows.table)
+
     def _claim(self) -> Mark | None:
         return Mark.claim(self.table, self._session.marks(self.table))
 
@@ -173,6 +188,21 @@ class TableChange:
             noted = each if is_listed else each.with_stored(own_columns=sorted(own))
             texts[partition_key(each.load.partition)] = noted.receipt_json(count)
         self._receipts.record(mark, texts)
+
+
+class ReceiptChange(TableChange):
+    """A load whose rows are those that the table holds. Only its receipt is written."""
+
+    def check(self, number: int) -> None:
+        mark, key = self._claim(), partition_key(self.partition)
+        self._first.require_following(
+            next(iter(self._receipts.of(mark, key) if mark else []), None)
+        )
+        assert mark
+        self._mark = mark
+
+    def write(self) -> None:
+        self._record(self._mark, [self._loads[0].contents.rows], self._own_columns(self._mark))
 
 
 class WholeTableChange(TableChange):
@@ -280,18 +310,23 @@ class WholeTableChange(TableChange):
 
     def _fill_copy(self) -> None:
         """The receipts name the copy's id, so they count from the very moment of the swap."""
-        session, mark = self._session, self._new_mark
-        # Under its own name where nobody sees it yet, since replication passes the name on.
-        is_unseen = not self._old and session.defines_in_transactions
-        self._copy = copy = self.table if is_unseen else COPY_PREFIX + self.table
-        session.create(copy, self._incoming, mark)
-        counts = []
-        for each in self._loads:
-            session.add_partition(copy, mark, each.load.partition)
-            counts.append(session.fill(copy, mark, each.load.partition, each.rows, self._incoming))
-        self._index(copy, mark)
-        self._record(mark, counts)
+        session, mark, rows = self._session, self._new_mark, self._loads[0].rows
+        if isinstance(rows, Resident) and rows.mark:
+            self._copy, self._new_mark, counts = rows.table, rows.mark, [rows.contents.rows]
+        else:
+            # Under its own name where nobody sees it yet, since replication passes the name on.
+            is_unseen = not self._old and session.defines_in_transactions
+            self._copy = self.table if is_unseen else COPY_PREFIX + self.table
+            session.create(self._copy, self._incoming, mark)
+            counts = [self._fill(each) for each in self._loads]
+        self._index(self._copy, self._new_mark)
+        self._record(self._new_mark, counts)
         self.written = sum(counts)
+
+    def _fill(self, each: PreparedLoad) -> int:
+        session, mark, partition = self._session, self._new_mark, each.load.partition
+        session.add_partition(self._copy, mark, partition)
+        return session.fill(self._copy, mark, partition, each.rows, self._incoming)
 
     def _swap(self) -> None:
         if self._old and not self._swaps(self._old, self._column_change(self._old)):

@@ -1,11 +1,12 @@
 """A summary of a table's rows, which can be added to and taken from as rows come and go."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from etl.core import duck
 from etl.warehouse.schema import Schema
+from etl.warehouse.statement import Dialect
 
 # Its hash changes if DuckDB ever hashes in another way, which makes older checksums useless.
 _SAMPLE = "hash(1::BIGINT, 1.5::DOUBLE, 1.5::DECIMAL(30,2), DATE '2000-01-01', repeat('ab', 20))"
@@ -36,6 +37,18 @@ class Contents:
             f"SELECT {', '.join(measures)} FROM (SELECT {typed or 0} FROM {rows})"
         ).fetchall()
         return cls(count, checksum or 0, dict(zip(columns, filled, strict=True)), version)
+
+    @classmethod
+    def in_warehouse(
+        cls, ask: Callable[[str], Sequence[Any]], dialect: Dialect, rows: str, columns: Schema
+    ) -> Self:
+        """As `of()`, by the warehouse's own hash. `ask` gives the one row of a query there."""
+        names = list(map(dialect.name, columns))
+        measures = ["count(*)", f"sum({dialect.row_hash(names or ['0'])})"]
+        measures += [dialect.row_hash(["'sample'", "1"]), *(f"count({name})" for name in names)]
+        count, checksum, version, *filled = ask(f"SELECT {', '.join(measures)} FROM {rows}")
+        counts = dict(zip(columns, map(int, filled), strict=True))
+        return cls(int(count), int(checksum or 0), counts, int(version))
 
     @classmethod
     def stored_in(cls, stored: Mapping[str, Any]) -> Self | None:

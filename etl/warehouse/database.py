@@ -13,7 +13,7 @@ from etl.engine.walk import once_per_look
 from etl.stage.rows import Rows, new_file, scan
 from etl.warehouse.base import Chunks, Receipts, Warehouse, parse_receipt
 from etl.warehouse.change import PreparedLoad, partition_key
-from etl.warehouse.commit import DEFINITION, TableChange, WholeTableChange, columns_of, commit
+from etl.warehouse.commit import DEFINITION, WholeTableChange, change_for, columns_of, commit
 from etl.warehouse.mark import Mark
 from etl.warehouse.portable import portable
 from etl.warehouse.receipt_table import RECEIPTS, ReceiptTable, StoredReceipt
@@ -45,11 +45,12 @@ class Database(Warehouse):
     def _commit(self, loads: Sequence[PreparedLoad]) -> int:
         with self._session(loads[0].load.scratch, write=True) as session:
             catalog = self.catalog(session)
-            changes = [
-                (WholeTableChange if each.load.is_whole else TableChange)(session, catalog, [each])
-                for each in loads
-            ]
+            changes = [change_for(each.load)(session, catalog, [each]) for each in loads]
             return commit(session, changes)
+
+    def writing(self, scratch: Path) -> contextlib.AbstractContextManager[Session]:
+        """A connection on which a model can prepare its rows."""
+        return self._session(scratch, write=True)
 
     def rebuild(self, loads: Sequence[PreparedLoad]) -> int:
         self.loads_committed += 1
@@ -149,7 +150,9 @@ class Database(Warehouse):
                 source += f", {KEYS} k"
             columns = ", ".join(f"t.{self.dialect.name(column)}" for column in schema) or "t.*"
             select = f"SELECT {columns} FROM {source} WHERE {session.same(partition, key)}"
-            session.copy_out(select, schema, path := new_file(scratch))
+            session.copy_out(
+                select, session.readable_types(table, schema), path := new_file(scratch)
+            )
         return scan(path)
 
 

@@ -15,6 +15,7 @@ from typing import Any
 from etl.core import duck, observation
 from etl.core.errors import EtlError
 from etl.core.log import log
+from etl.core.parquet_types import WIDEST_INTEGER
 from etl.core.receipt import Receipt
 from etl.sources.databases.address import DEFAULT_TIMEOUT, seconds
 from etl.storage import disk
@@ -34,6 +35,13 @@ OUTSIDER_SECONDS = 30.0
 # The oldest format that loads as fast as the newest. Shells and drivers of DuckDB 1.4 read it.
 STORAGE_VERSION = "v1.4.0"
 
+# Other types stay as a query gives them. These would lose digits in Parquet, or show another time.
+_STORED_AS = {
+    "HUGEINT": WIDEST_INTEGER,
+    "UHUGEINT": WIDEST_INTEGER,
+    "TIMESTAMP WITH TIME ZONE": "TIMESTAMP",
+    '"NULL"': "INTEGER",
+}
 _URL = re.compile(r"duckdb:///([^?]*[^/?])(?:\?timeout=(.*))?", re.IGNORECASE)
 
 
@@ -88,6 +96,10 @@ class DuckDB(Database):
 
     def settle(self, table: str, partition: Mapping[str, object]) -> None:
         """There is no server to outlive a killed client."""
+
+    def is_own_schema(self, qualifier: str) -> bool:
+        own = self.path.stem.lower()
+        return qualifier in ("main", own, f"{own}.main")
 
     def dropped(self) -> list[tuple[str, Receipt]]:
         return super().dropped() if self.path.exists() else []
@@ -247,7 +259,8 @@ class _Session(Session):
         return self._connection.execute(sql).fetchall()
 
     def change(self, sql: str) -> int:
-        return int(self.run(sql)[0][0])
+        # With a PIVOT in it, a statement becomes several, which give no count.
+        return sum(count for (count,) in self.run(sql))
 
     def forbid_writes(self) -> None:
         # A read-only connection could still write other files, and attach other databases.
@@ -285,11 +298,18 @@ class _Session(Session):
         parts = [*self.definitions(schema), mark_constraint(mark)]
         self.run(f"CREATE TABLE {duck.name(table)} ({', '.join(parts)})")
 
+    def result_columns(self, select: str) -> list[tuple[str, str]]:
+        # Only the error of a statement quotes the line that it is about.
+        self.run(f"EXPLAIN {select}")
+        result = self._connection.sql(select)
+        kinds = (_STORED_AS.get(kind, kind) for kind in map(str, result.types))
+        return list(zip(result.columns, kinds, strict=True))
+
     def index(self, table: str, mark: Mark, key: Schema) -> None:
         """Scanning a key's columns is quicker than keeping an index of them."""
 
-    def insert(self, table: str, rows: Portable, columns: Sequence[str]) -> int:
-        return self.change(f"INSERT INTO {duck.name(table)} ({self.names(columns)}) {rows.sql}")
+    def send(self, table: str, rows: Portable, columns: Sequence[str]) -> int:
+        return self.copy_within(table, rows.sql, columns)
 
     def create_temporary(self, name: str, schema: Schema, key: Schema) -> None:
         self.run(

@@ -12,6 +12,7 @@ from etl.storage.batches import Batches
 from etl.warehouse import origin
 from etl.warehouse.change import PreparedLoad
 from etl.warehouse.contents import Contents
+from etl.warehouse.resident import Resident
 from etl.warehouse.table import Table
 
 _FEWEST_TO_MISS_ALL = 10
@@ -57,6 +58,9 @@ def require_same_batches(
 
 def rows_lost(held: Table, prepared: PreparedLoad) -> int:
     """How many of the rows that it holds are not among the new ones."""
+    if isinstance(prepared.rows, Resident):
+        # A model has taken the place of a load, and is no copy of that load's source.
+        return held.count()
     scratch = prepared.load.scratch
     present = held.copy(scratch)
     with duck.connect(scratch, shared=True) as engine:

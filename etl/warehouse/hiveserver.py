@@ -42,6 +42,8 @@ _REMEDIES = {
 
 
 class HiveDialect(Dialect):
+    family = "hive"
+    own_schema = "current_database()"
     casts = {"VARCHAR": "STRING"}
     # These run programs or Java methods on the server.
     writes = Dialect.writes | {"TRANSFORM", "REFLECT", "TRY_REFLECT", "JAVA_METHOD"}

@@ -27,7 +27,7 @@ from etl.warehouse.mysql_catalog import (
     indexes,
     marked_row_number,
 )
-from etl.warehouse.mysql_values import batches, declared_kind, result_columns, spelling
+from etl.warehouse.mysql_values import batches, declared_kind, result_columns, spelling, stored_kind
 from etl.warehouse.portable import Portable
 from etl.warehouse.schema import Schema
 from etl.warehouse.server import LOOK_SECONDS, ServerSession
@@ -46,6 +46,8 @@ _REMEDIES = {"unknown collation": "etl needs MySQL 8.0.23 or MariaDB 10.5, or la
 
 
 class _Dialect(Dialect):
+    family = "mysql"
+    own_schema = "database()"
     casts = {
         "INTEGER": "SIGNED",
         "BIGINT": "SIGNED",
@@ -53,6 +55,10 @@ class _Dialect(Dialect):
         "TIMESTAMP": "DATETIME(6)",
     }
     refused = ("#",)
+
+    def join_key(self, column: str) -> str:
+        # The server indexes a subquery's columns for a join, but not those of long text.
+        return f"md5({column})"
 
     def row_hash(self, columns: Sequence[str]) -> str:
         values = ", ".join(f"coalesce(md5({column}), '')" for column in columns)
@@ -271,6 +277,10 @@ class _Session(ServerSession):
             f"PRIMARY KEY ({self.names([*mark.partitioned_by, '_etl_row'])})) {self._storage}"
         )
 
+    def result_columns(self, select: str) -> list[tuple[str, str]]:
+        self.run(f"SELECT * FROM ({select}\n) q LIMIT 0")
+        return [(name, stored_kind(kind)) for name, kind in result_columns(self._cursor)]
+
     def add_columns(self, table: str, added: Schema, order: Sequence[str]) -> None:
         clauses = adding_columns(self, added, order)
         self.alter(table, f"ALTER TABLE {self.dialect.name(table)} {', '.join(clauses)}")
@@ -323,7 +333,7 @@ class _Session(ServerSession):
         self.run(f"DROP TEMPORARY TABLE IF EXISTS {name}")
         self.run(f"CREATE TEMPORARY TABLE {name} ({', '.join(parts)}) {self._storage}")
 
-    def insert(self, table: str, rows: Portable, columns: Sequence[str]) -> int:
+    def send(self, table: str, rows: Portable, columns: Sequence[str]) -> int:
         name = self.dialect.name(table)
         may_send_files = self._write and self._address.switch("local_infile", default=True)
         if not (may_send_files and self.run("SELECT @@local_infile")[0][0]):

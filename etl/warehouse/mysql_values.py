@@ -6,6 +6,7 @@ from typing import Any
 from pymysql.constants import FIELD_TYPE
 
 from etl.core import duck
+from etl.warehouse.schema import DECIMAL
 
 _KINDS = {
     FIELD_TYPE.TINY: "SMALLINT",
@@ -30,6 +31,12 @@ def _kind(code: int, length: int, scale: int) -> str:
     if code == FIELD_TYPE.NEWDECIMAL:
         return f"DECIMAL(38,{scale})"
     return "BOOLEAN" if (code, length) == (FIELD_TYPE.TINY, 1) else _KINDS.get(code, "VARCHAR")
+
+
+def stored_kind(kind: str) -> str:
+    """A quotient has so many places that 38 digits would leave too few before the point."""
+    decimal = DECIMAL.fullmatch(kind)
+    return f"DECIMAL(65,{decimal[2]})" if decimal and int(decimal[2]) > 15 else kind
 
 
 def declared_kind(full: str, kind: str) -> str:

@@ -15,7 +15,7 @@ from etl.engine import build, lineage
 from etl.engine.definition import TaskDefinition, label
 from etl.engine.walk import Walk, once_per_look, one_look
 from etl.warehouse import catalog, origin
-from etl.warehouse.base import Warehouse
+from etl.warehouse.base import Receipts, Warehouse
 from etl.warehouse.change import partition_key
 
 # The tables being looked at. One of their tasks may read a table that leads back to them.
@@ -29,6 +29,16 @@ class Stale:
     receipt: Receipt
     # Whether the raw layer has all that its task needs.
     is_buildable: bool
+
+
+def receipts_of(warehouse: Warehouse, name: str) -> Receipts:
+    return once_per_look((warehouse, "receipts", name), lambda: warehouse.receipts(name))
+
+
+def receipts_digest(warehouse: Warehouse, name: str) -> str | None:
+    """Changes with the rows of any partition. None for a table that etl has not built."""
+    receipts = receipts_of(warehouse, name)
+    return digest({key: r.digest for (_, key), r in receipts.items()}) if receipts else None
 
 
 def missing(pipeline: str, name: str) -> list[catalog.Entry]:
@@ -60,7 +70,7 @@ def orphaned(pipeline: str, name: str) -> list[catalog.Entry]:
 
 def _stale(pipeline: str, name: str) -> Iterator[Stale]:
     warehouse = Warehouse.of(pipeline)
-    receipts = once_per_look((warehouse, "receipts", name), lambda: warehouse.receipts(name))
+    receipts = receipts_of(warehouse, name)
     if not any(key for _, key in receipts):
         return
     suspects, verdicts = [], dict[str, bool]()
@@ -128,6 +138,17 @@ def refresh(reader: str, pipeline: str, name: str) -> None:
 def note_used(pipeline: str, name: str) -> None:
     """When the run ends, it will say whether this table lacks partitions."""
     _tables_used(run.current()).add((pipeline, name))
+
+
+@contextlib.contextmanager
+def unnoted() -> Iterator[None]:
+    """A block that asks tasks for their tables, which the run may never use."""
+    used = _tables_used(run.current())
+    before = set(used)
+    try:
+        yield
+    finally:
+        used &= before
 
 
 def _tables_used(of: run.Run) -> set[tuple[str, str]]:

@@ -36,7 +36,7 @@ class Portable(Rows):
 
     def only(self, columns: Sequence[str]) -> "Portable":
         columns = spelled(columns, self.schema, "the rows")
-        sql = f"SELECT {', '.join(map(duck.name, columns))} FROM {self.subquery}"
+        sql = f"SELECT {', '.join(map(duck.name, columns))} FROM {self.subquery} AS whole"
         return Portable(sql, {column: self.schema[column] for column in columns})
 
     def distinct(self) -> "Portable":

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,7 @@ _KINDS = {
     1114: "TIMESTAMP",
     1184: "TIMESTAMP",
 }
+_OTHER = "OTHER"
 # Other types stay as the server writes them. The driver would make 30 days of a month.
 _AS_TEXT = extensions.new_type(
     tuple(extensions.string_types.keys() - {*_KINDS, 1700}), "AS_TEXT", lambda text, _: text
@@ -72,6 +74,7 @@ _REMEDIES = {
 
 
 class _Dialect(Dialect):
+    family = "postgres"
     casts = {"DOUBLE": "DOUBLE PRECISION"}
 
     def row_hash(self, columns: Sequence[str]) -> str:
@@ -192,6 +195,8 @@ class _Session(ServerSession):
         if not is_report(statement):
             self.run(f"DECLARE answer NO SCROLL CURSOR FOR {statement}")
         yield from results.fetched(fetch, self._described)
+        if not is_report(statement):
+            self.run("CLOSE answer")
 
     def _described(self) -> list[tuple[str, str]]:
         return [(column.name, _kind(column)) for column in self._cursor.description]
@@ -284,8 +289,37 @@ class _Session(ServerSession):
     def columns(self, table: str) -> Schema:
         if not self._exists(table):
             return {}
-        self.run(f"SELECT * FROM {self.dialect.name(table)} WHERE false")
-        return dict(self._described())
+        return dict(self.result_columns(f"SELECT * FROM {self.dialect.name(table)}"))
+
+    def result_columns(self, select: str) -> list[tuple[str, str]]:
+        try:
+            self.run(sql := f"SELECT * FROM ({select}\n) q WHERE false")
+        except psycopg2.ProgrammingError as error:
+            line = sql[: int(error.diag.statement_position or 0)].count("\n") + 1
+            cause = f"{cause_of(error)} (LINE {line})" if "\n" in select else cause_of(error)
+            raise self._address.error(cause, _REMEDIES) from None
+        codes = [column.type_code for column in self._cursor.description]
+        return [
+            (name, self.run(f"SELECT format_type({code}, -1)")[0][0] if kind == _OTHER else kind)
+            for code, (name, kind) in zip(codes, self._described(), strict=True)
+        ]
+
+    def create_as(self, table: str, select: str, schema: Schema, mark: Mark) -> bool:
+        """Unlogged, which is quicker and is not replicated, if its rows will be copied anyway.
+
+        They are, so that older snapshots and subscribers see them under the table's own name.
+        """
+        is_final = mark.table != table and not (
+            self._exists(mark.table) or self.run("SELECT 1 FROM pg_publication")
+        )
+        casts = ", ".join(
+            f"{name}::{self.types.get(kind, kind)} AS {name}"
+            for name, kind in zip(map(self.dialect.name, schema), schema.values(), strict=True)
+        )
+        logging = "" if is_final else "UNLOGGED"
+        self.run(f"CREATE {logging} TABLE {table} AS SELECT {casts} FROM ({select}\n) q")
+        self.run(f"{marking(table, mark)}; ALTER TABLE {table} REPLICA IDENTITY FULL")
+        return is_final
 
     def create(self, table: str, schema: Schema, mark: Mark) -> None:
         name, columns = self.dialect.name(table), ", ".join(self.definitions(schema))
@@ -349,12 +383,23 @@ class _Session(ServerSession):
             self.run(f"CREATE INDEX {name} ON {target}")
             self.run(f"ANALYZE {target}")
 
-    def insert(self, table: str, rows: Portable, columns: Sequence[str]) -> int:
+    def send(self, table: str, rows: Portable, columns: Sequence[str]) -> int:
         # Frozen rows are seen from an older snapshot too, which would else find a new table empty.
         freeze = "(FREEZE)" if table in self._created else ""
         copy = f"COPY {self.dialect.name(table)} ({self.names(columns)}) FROM STDIN {freeze}"
         with rows.tab_separated(self._scratch) as pipe, self._deadline():
             self._cursor.copy_expert(copy, pipe, size=1 << 16)
+        return int(self._cursor.rowcount)
+
+    def copy_within(self, table: str, select: str, columns: Sequence[str]) -> int:
+        if table not in self._created:
+            return super().copy_within(table, select, columns)
+        # Only COPY can freeze rows.
+        with tempfile.TemporaryFile(dir=self._scratch) as file, self._deadline():
+            self._cursor.copy_expert(f"COPY ({select}) TO STDOUT", file)
+            file.seek(0)
+            into = f"{self.dialect.name(table)} ({self.names(columns)})"
+            self._cursor.copy_expert(f"COPY {into} FROM STDIN (FREEZE)", file, size=1 << 16)
         return int(self._cursor.rowcount)
 
     def create_temporary(self, name: str, schema: Schema, key: Schema) -> None:
@@ -380,6 +425,6 @@ def _child(mark: Mark, values: list[object]) -> str:
 
 def _kind(column: Any) -> str:
     if column.type_code != 1700:
-        return _KINDS.get(column.type_code, "OTHER")
+        return _KINDS.get(column.type_code, _OTHER)
     is_declared = column.precision is not None and column.precision <= 38
     return f"DECIMAL({column.precision},{column.scale})" if is_declared else "DECIMAL"

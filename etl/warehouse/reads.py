@@ -9,12 +9,11 @@ from typing import Self
 import luigi
 
 from etl.core import observation, run
-from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.core.observation import BuildScope, Observation, Reader
 from etl.engine.walk import once_per_look
 from etl.warehouse import partitions
-from etl.warehouse.base import Receipts, Warehouse
+from etl.warehouse.base import Warehouse
 from etl.warehouse.statement import TableName
 from etl.warehouse.table import Table
 
@@ -40,7 +39,7 @@ class TableRead(Observation):
             return cls(name, run.started().isoformat(), None)
         if scope and scope.reader.label not in cls(name, "", pipeline).upstream_readers():
             partitions.refresh(scope.reader.label, pipeline, name)
-        if found := _receipts_digest(warehouse, name):
+        if found := partitions.receipts_digest(warehouse, name):
             return cls(name, found, pipeline)
         if table.may_not_exist and name not in map(str.lower, warehouse.tables()):
             return cls(name, _MISSING, pipeline)
@@ -52,7 +51,7 @@ class TableRead(Observation):
         warehouse = Warehouse.of(self.pipeline)
         if reader.label in self.upstream_readers():
             return False
-        if found := _receipts_digest(warehouse, self.name):
+        if found := partitions.receipts_digest(warehouse, self.name):
             return found != self.digest or bool(
                 partitions.stale_for(reader.label, self.pipeline, self.name)
             )
@@ -73,7 +72,7 @@ class TableRead(Observation):
     def upstream_readers(self) -> set[str]:
         if self.pipeline is None:
             return set()
-        receipts = _receipts(Warehouse.of(self.pipeline), self.name).values()
+        receipts = partitions.receipts_of(Warehouse.of(self.pipeline), self.name).values()
         return {label for receipt in receipts for label in receipt.upstream_readers}
 
 
@@ -88,23 +87,14 @@ def _is_covered(warehouse: Warehouse, name: str, build: BuildScope) -> bool:
 
     # A task for one day that requires that day's partition is taken to read no other.
     return bool(partitions(build.outputs)) or any(
-        not values or (build.period and _is_for(build.period, values))
+        not values or (build.period and is_for(build.period, values))
         for values in partitions(build.required)
     )
 
 
-def _is_for(period: date, partition: Mapping[str, object]) -> bool:
+def is_for(period: date, partition: Mapping[str, object]) -> bool:
     month = [f"{period:%Y-%m}"] if period.day == 1 else []
     return not {str(period), period.isoformat(), *month}.isdisjoint(map(str, partition.values()))
-
-
-def _receipts(warehouse: Warehouse, table: str) -> Receipts:
-    return once_per_look((warehouse, "receipts", table), lambda: warehouse.receipts(table))
-
-
-def _receipts_digest(warehouse: Warehouse, table: str) -> str | None:
-    receipts = _receipts(warehouse, table)
-    return digest({key: r.digest for (_, key), r in receipts.items()}) if receipts else None
 
 
 def _checksum(warehouse: Warehouse, spelled: str) -> str:

@@ -18,6 +18,7 @@ from etl.warehouse import catalog, origin, partitions
 from etl.warehouse.change import partition_key
 from etl.warehouse.portable import Portable
 from etl.warehouse.publishing import Cleared, commit, keep_copy
+from etl.warehouse.resident import Resident
 from etl.warehouse.table import Table
 
 # Runs a task's build and its guards, publishes its files, and gives its loads uncommitted.
@@ -119,6 +120,9 @@ def _builders(table: Table, asking: TaskDefinition, starts_over: bool) -> list[T
 def _moved(cleared: Cleared, scratch: Path) -> Cleared:
     """With its rows in a folder that outlasts its task's own."""
     prepared = cleared.prepared
+    if isinstance(prepared.rows, Resident):
+        load = replace(prepared.load, scratch=scratch, is_unchanged=False, follows=None)
+        return replace(cleared, prepared=replace(prepared, load=load))
     with duck.connect(scratch) as engine:
         stored = prepared.rows.stored(engine, scratch)
     load = replace(prepared.load, rows=stored, scratch=scratch)

@@ -82,7 +82,7 @@ def _array(values: Sequence[Any], kind: str) -> pa.Array:
     try:
         if kind == "DECIMAL" and any(value is not None for value in values):
             inferred = pa.array(values)
-            return inferred.cast(pa.decimal128(38, inferred.type.scale))
+            return inferred.cast(pa.decimal128(38, min(inferred.type.scale, 38)))
         return pa.array(values, arrow_type(kind))
     except (ValueError, TypeError, OverflowError):
         if kind.startswith("DECIMAL") and all(map(_is_whole, values)):

@@ -10,6 +10,7 @@ from etl.core import duck
 from etl.core.errors import EtlError
 from etl.warehouse.change import PreparedLoad
 from etl.warehouse.mark import Mark
+from etl.warehouse.resident import Resident
 from etl.warehouse.schema import Schema, added_columns, spelled, widest
 from etl.warehouse.session import KEYS, Session
 from etl.warehouse.system_catalog import ColumnChange, Reference, SystemCatalog
@@ -103,9 +104,20 @@ class RowChange:
         return []
 
     def _require_unique(self, key: Sequence[str]) -> None:
+        names = self._session.names(key)
+        has_null = " OR ".join(f"{name} IS NULL" for name in map(duck.name, key))
         for each in self._loads:
-            with duck.connect(each.load.scratch, shared=True) as engine:
-                each.rows.require_key(engine, key)
+            if not isinstance(each.rows, Resident):
+                with duck.connect(each.load.scratch, shared=True) as engine:
+                    each.rows.require_key(engine, key)
+            elif self._session.run(
+                f"SELECT {names} FROM {each.rows.subquery} r GROUP BY {names} "
+                f"HAVING count(*) > 1 OR {has_null} LIMIT 1"
+            ):
+                raise EtlError(
+                    f"{self._mark.table} has a unique index on ({', '.join(key)}), which repeats "
+                    "or is NULL in the new rows. Nothing was changed."
+                )
 
     def _require_unfilled(self, theirs: Sequence[str]) -> None:
         session, table = self._session, self._mark.table

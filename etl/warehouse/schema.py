@@ -112,3 +112,8 @@ def _digits(kind: str) -> tuple[int, int] | None:
     if decimal := DECIMAL.fullmatch(kind):
         return int(decimal[1]) - int(decimal[2]), int(decimal[2])
     return (_INTEGER_DIGITS[kind], 0) if kind in _INTEGER_DIGITS else None
+
+
+def is_unbounded(kind: str) -> bool:
+    """Whether it is a server's decimal that 38 digits may not hold, as a model's column can be."""
+    return kind == "DECIMAL" or bool((found := DECIMAL.fullmatch(kind)) and int(found[1]) > 38)

@@ -7,10 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+from etl.core.errors import EtlError
 from etl.warehouse.base import Chunks
 from etl.warehouse.mark import Mark
 from etl.warehouse.portable import Portable
-from etl.warehouse.schema import Schema, spelled
+from etl.warehouse.resident import Resident
+from etl.warehouse.schema import DECIMAL, Schema, is_unbounded, spelled
 from etl.warehouse.statement import Dialect
 
 # A temporary table of keys to look up or to delete.
@@ -113,6 +115,33 @@ class Session(abc.ABC):
     def create(self, table: str, schema: Schema, mark: Mark) -> None: ...
 
     @abc.abstractmethod
+    def result_columns(self, select: str) -> list[tuple[str, str]]:
+        """The names in a query's result, with the types in which a table would hold them."""
+
+    def create_as(self, table: str, select: str, schema: Schema, mark: Mark) -> bool:
+        """Make a table of a query's rows. True if it is fit to be renamed to `mark.table`."""
+        self.create(table, schema, mark)
+        self.copy_within(table, select, list(schema))
+        return True
+
+    def drop(self, table: str) -> None:
+        self.run(f"DROP TABLE IF EXISTS {self.dialect.name(table)}")
+
+    def readable_types(self, table: str, schema: Schema) -> Schema:
+        """For `copy_out()`: a decimal in 38 digits where those hold its values, or else DOUBLE."""
+        types = dict(schema)
+        for column, kind in schema.items():
+            if is_unbounded(kind):
+                name, declared = self.dialect.name(column), DECIMAL.fullmatch(kind)
+                places = declared[2] if declared else f"coalesce(max(scale({name})), 0)"
+                [(scale, largest)] = self.run(
+                    f"SELECT {places}, max(abs({name})) FROM {self.dialect.name(table)}"
+                )
+                fits = scale < 38 and (largest or 0) < 10 ** (38 - scale)
+                types[column] = f"DECIMAL(38,{scale})" if fits else "DOUBLE"
+        return types
+
+    @abc.abstractmethod
     def index(self, table: str, mark: Mark, key: Schema) -> None:
         """Make look-ups by these columns quick, unless they are."""
 
@@ -140,8 +169,22 @@ class Session(abc.ABC):
 
     # Rows
 
+    def insert(self, table: str, rows: Portable, columns: Sequence[str]) -> int:
+        if not isinstance(rows, Resident):
+            return self.send(table, rows, columns)
+        if (count := self.copy_within(table, rows.sql, columns)) != rows.contents.rows:
+            raise EtlError("The new rows were altered before they were published. Run again.")
+        return count
+
     @abc.abstractmethod
-    def insert(self, table: str, rows: Portable, columns: Sequence[str]) -> int: ...
+    def send(self, table: str, rows: Portable, columns: Sequence[str]) -> int:
+        """Insert rows from files."""
+
+    def copy_within(self, table: str, select: str, columns: Sequence[str]) -> int:
+        """Insert the result of a query that this database runs."""
+        return self.change(
+            f"INSERT INTO {self.dialect.name(table)} ({self.names(columns)}) {select}"
+        )
 
     @abc.abstractmethod
     def create_temporary(self, name: str, schema: Schema, key: Schema) -> None:

@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple
 from etl.core import duck
 from etl.core.errors import EtlError
 
-_TOKEN = re.compile(
+TOKEN = re.compile(
     r"""
       (?P<space>\s+|--[^\n\r]*|/\*.*?\*/)
     | (?P<text>'(?:[^']|'')*+')
@@ -30,6 +30,9 @@ _REPORTS = {"EXPLAIN", "SHOW", "DESCRIBE", "DESC", "SUMMARIZE"}
 class Dialect:
     """How a warehouse spells names, values and the targets of CAST. This one is the standard's."""
 
+    # As sqlglot knows it.
+    family: ClassVar[str] = "duckdb"
+    own_schema: ClassVar[str] = "current_schema()"
     casts: ClassVar[Mapping[str, str]] = {}
     # A read-only transaction still lets INTO OUTFILE through, and Hive has no such transaction.
     writes: ClassVar[frozenset[str]] = frozenset({"INTO", "INSERT", "UPDATE", "DELETE", "CREATE"})
@@ -48,6 +51,10 @@ class Dialect:
     def row_hash(self, columns: Sequence[str]) -> str:
         """A whole number that follows these columns' values, and can be summed."""
         return f"hash(hash({', '.join(columns)}))"
+
+    def join_key(self, column: str) -> str:
+        """What to compare so that a join on a column of text is quick."""
+        return column
 
     def literal(self, value: object) -> str:
         match value:
@@ -80,9 +87,9 @@ class Dialect:
         Comments go and all quoting is rewritten, so the server splits it just as this code did.
         """
         tokens = list(self._rewritten(sql, values))
-        while tokens and tokens[-1] in (" ", ";"):
+        while tokens and tokens[-1].strip() in ("", ";"):
             tokens.pop()
-        bare = [(place, token.upper()) for place, token in enumerate(tokens) if token != " "]
+        bare = [(place, token.upper()) for place, token in enumerate(tokens) if token.strip()]
         words = [word for _, word in bare]
         first = next((word for word in words if word != "("), "nothing")
         if first not in _QUERIES | _REPORTS:
@@ -94,15 +101,16 @@ class Dialect:
         for before, (place, word), after in zip(words, bare[1:], words[2:], strict=False):
             if (before, after) == ("AS", ")") and word in self.casts:
                 tokens[place] = self.casts[word]
-        return "".join(tokens).strip()
+        return "".join(tokens).rstrip().lstrip(" ")
 
     def _rewritten(self, sql: str, values: Mapping[str, object]) -> Iterator[str]:
-        for match in _TOKEN.finditer(sql):
+        for match in TOKEN.finditer(sql):
             token = match[0]
             if match["unclosed"] or token in ("\0", *self.refused):
                 raise EtlError(f"The query has a stray or unclosed {token!r} at {match.end()}.")
             if match["space"]:
-                yield " "
+                # So that the line in a server's message is the line in the user's file.
+                yield "\n" * token.count("\n") or " "
             elif match["text"]:
                 # After an E, a backslash would escape the closing quote.
                 if "\\" in token and sql[match.start() - 1] in "eE":
@@ -120,9 +128,14 @@ class Dialect:
                 yield token
 
 
+def value_names(sql: str) -> list[str]:
+    """The `$name`s of a query."""
+    return [match["value"][1:] for match in TOKEN.finditer(sql) if match["value"]]
+
+
 def is_report(statement: str) -> bool:
     """Whether it is an EXPLAIN or the like, which no cursor can be declared for."""
-    return statement.upper().startswith(tuple(_REPORTS))
+    return statement.lstrip().upper().startswith(tuple(_REPORTS))
 
 
 class TableName(NamedTuple):
@@ -148,7 +161,7 @@ _FUNCTIONS_WITH_FROM = {"EXTRACT", "SUBSTRING", "SUBSTR", "TRIM", "OVERLAY", "PO
 
 def tables_named(sql: str) -> list[TableName]:
     """The tables and views that a query reads."""
-    matches = [match for match in _TOKEN.finditer(sql) if not match["space"]]
+    matches = [match for match in TOKEN.finditer(sql) if not match["space"]]
     words = [match[0].upper() for match in matches]
     found = []
     # For each open bracket: whether a FROM clause is under way, or None if there can be none.

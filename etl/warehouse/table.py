@@ -17,7 +17,7 @@ from etl.storage.target import Target, describe_fact, fact_digest
 from etl.warehouse.base import Warehouse
 from etl.warehouse.change import partition_key
 from etl.warehouse.contents import Contents
-from etl.warehouse.schema import Schema
+from etl.warehouse.schema import is_unbounded
 
 if TYPE_CHECKING:
     import pandas
@@ -93,7 +93,8 @@ class Table(Target):
 
         rows = self.warehouse.query(self._select("*"), self.values)
         # A query's result has the widest type of each kind.
-        own = {field.name: field for field in arrow_schema(self.columns())}
+        exact = {n: kind for n, kind in self.columns().items() if not is_unbounded(kind)}
+        own = {field.name: field for field in arrow_schema(exact)}
         for place, name in enumerate(rows.column_names):
             if name in own and str(own[name].type) != "string":
                 rows = rows.set_column(place, own[name], rows[name].cast(own[name].type))
@@ -109,9 +110,13 @@ class Table(Target):
             return self.warehouse.matching(self.name, None, scratch, self.values)
         return Rows.arrow(self.to_arrow(), scratch)
 
-    def contents(self, columns: Schema) -> Contents:
-        """Of the rows that it holds now, in these columns and types. It reads them all."""
+    def contents(self, loaded: Receipt) -> Contents:
+        """Of the rows that it holds now, measured as they were for that receipt. It reads all."""
+        columns, dialect = loaded.stored["columns"], self.warehouse.dialect
         own = {name: kind for name, kind in columns.items() if name not in self.values}
+        if loaded.stored.get("is_resident"):
+            rows = f"{dialect.name(self.name)} t WHERE {dialect.within(self.values)}"
+            return Contents.in_warehouse(self.warehouse.row, dialect, rows, own)
         total = Contents()
         with duck.connect() as engine:
             select = self._select(", ".join(map(duck.name, columns)))

@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
+import luigi
 from luigi.task import flatten
 
-from etl.core import duck, observation
+from etl.core import duck, observation, run
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
 from etl.engine.definition import BuildInstead, TaskDefinition
 from etl.sources import tables
 from etl.sources.tables.columns import Declaration
-from etl.stage.checked import CheckedTask
+from etl.stage.checks import Check
 from etl.stage.rows import Rows
 from etl.stage.staging import stage
 from etl.storage.batches import Batch, Batches, current
@@ -22,9 +23,11 @@ from etl.warehouse import (
     history,
     new_rows,
     partitions,
+    producers,
     progress,
     publishing,
     reshaping,
+    table_checks,
 )
 from etl.warehouse.base import Warehouse
 from etl.warehouse.change import Load, Mode
@@ -33,7 +36,7 @@ from etl.warehouse.portable import portable
 from etl.warehouse.table import Table
 
 
-class TableTask(CheckedTask):
+class TableTask(producers.BuildsTables):
     """The half of `LoadTask` that takes rows. The other half works them out from a declaration."""
 
     # The types of these columns. Others stay as they are, under snake_case names.
@@ -257,8 +260,39 @@ class TableTask(CheckedTask):
         for table in self._tables():
             publisher.confirm(table)
 
-    def _tables(self) -> list[Table]:
-        return [target for target in self._targets() if isinstance(target, Table)]
+    # Checks that look beyond the new rows
+
+    def _parents(self) -> list[str]:
+        """The other tables that its `references` checks name."""
+        named = dict.fromkeys(check.parent[0] for check in self.checks if check.parent)
+        own = [table.name for table in self._tables()] if named else []
+        return [name for name in named if name not in own]
+
+    def _producers_of(self, name: str) -> producers.Producers:
+        def find() -> producers.Producers:
+            with observation.untracked():
+                return producers.of(self, self._tables()[0].warehouse, name)
+
+        return run.current().once((self, "producers", name), find)
+
+    def _implied(self) -> list[luigi.Task]:
+        return [task for name in self._parents() for task in self._producers_of(name).tasks]
+
+    def _runnable(self, check: Check) -> Check:
+        if not check.parent:
+            return check
+        return table_checks.with_parents_keys(check, self._tables()[0], self.scratch)
+
+    @property
+    def _has_clock_checks(self) -> bool:
+        return any(check.max_age for check in self.checks)
+
+    def _clock_checks(self) -> list[dict[str, Any]]:
+        return [
+            {"check": c.name, "action": c.action, "failed": 1, "passed": False, "complaint": found}
+            for c in self.checks
+            if c.max_age and (found := table_checks.staleness(c, self._tables()[0]))
+        ]
 
 
 def _for_reshaping(task: TaskDefinition, receipt: Receipt) -> list[publishing.Cleared]:

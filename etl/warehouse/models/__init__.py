@@ -1,0 +1,1 @@
+"""SQL models: tables that the warehouse computes from its other tables."""

@@ -1,0 +1,123 @@
+"""A model's new rows, in a table that no reader knows, until they have passed their checks."""
+
+import contextlib
+import uuid
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from etl.core import duck
+from etl.core.digests import digest
+from etl.core.errors import EtlError
+from etl.stage.rows import Rows, new_file, scan
+from etl.warehouse.contents import Contents
+from etl.warehouse.database import Database
+from etl.warehouse.mark import Mark
+from etl.warehouse.resident import Resident
+from etl.warehouse.schema import Schema, check_names, spelled
+from etl.warehouse.session import Session
+from etl.warehouse.table import Table
+
+_PREFIX = "_etl_aside_"
+
+
+class Aside:
+    """Its methods take SQL in the one spelling of `Warehouse.query()`."""
+
+    def __init__(self, session: Session, target: Table, scratch: Path) -> None:
+        self._session, self._target, self._scratch = session, target, scratch
+        self.dialect = session.dialect
+        self.table = ""
+        self.schema: Schema = {}
+        self._mark: Mark | None = None
+
+    def fill(self, statement: str, types: Mapping[str, str]) -> None:
+        """With the rows of a statement that is in the warehouse's spelling already."""
+        found = self._session.result_columns(statement)
+        check_names([name for name, _ in found])
+        declared = spelled(list(types), dict(found), "the query's result")
+        self._replace(statement, dict(found) | dict(zip(declared, types.values(), strict=True)))
+
+    def keep_only(self, select: str) -> None:
+        """Replace its rows by these, which have its columns."""
+        self._replace(self._spelled(select), self.schema)
+
+    def _replace(self, statement: str, schema: Schema) -> None:
+        # A name of its own keeps a run from another data folder from publishing these rows.
+        table = f"{_prefix(self._target)}{uuid.uuid4().hex[:12]}"
+        mark = Mark(table if self._target.values else self._target.name, [])
+        is_final = self._session.create_as(table, statement, schema, mark)
+        if self.table:
+            self._session.drop(self.table)
+        self.table, self.schema = table, self._session.columns(table)
+        self._mark = mark if is_final and not self._target.values else None
+
+    def row(self, select: str) -> list[Any]:
+        return list(self._session.run(self._spelled(select))[0])
+
+    def column_types(self, table: str) -> Schema:
+        return dict(self._session.result_columns(self._spelled(f"SELECT * FROM {table}")))
+
+    def copy_out(self, select: str, more: Schema) -> Rows:
+        """A copy in a file of some of its rows, with `more` columns after their own."""
+        types = self._session.readable_types(self.table, self.schema) | more
+        self._session.copy_out(self._spelled(select), types, path := new_file(self._scratch))
+        return scan(path)
+
+    def rows(self) -> Resident:
+        """All of them, to be published. A partition's columns lead, as in a load."""
+        constants = {
+            name: f"{self.dialect.literal(value)} AS {duck.name(name)}"
+            for name, value in self._target.values.items()
+        }
+        own = {name: kind for name, kind in self.schema.items() if name.lower() not in constants}
+        picks = ", ".join([*constants.values(), *map(duck.name, own)])
+        contents = Contents.in_warehouse(self.row, self.dialect, self.table, own)
+        schema = partition_types(self._target) | own
+        select = f"SELECT {picks} FROM {self.table}"
+        return Resident(select, schema, self.table, contents, self._mark, is_stored=True)
+
+    def _spelled(self, select: str) -> str:
+        return self.dialect.read_only(select, {})
+
+
+@contextlib.contextmanager
+def opened(target: Table, scratch: Path) -> Iterator[Aside]:
+    """The table outlasts the block unless that fails. Publishing drops it."""
+    warehouse = target.warehouse
+    assert isinstance(warehouse, Database)
+    try:
+        with warehouse.writing(scratch) as session:
+            with session.transaction():
+                _drop_all(session, target)
+            with session.transaction():
+                yield Aside(session, target, scratch)
+    except EtlError:
+        discard(target, scratch)
+        raise
+
+
+def discard(target: Table, scratch: Path) -> None:
+    """If that cannot be done now, the table's next build does it."""
+    if isinstance(warehouse := target.warehouse, Database):
+        with (
+            contextlib.suppress(EtlError),
+            warehouse.writing(scratch) as session,
+            session.transaction(),
+        ):
+            _drop_all(session, target)
+
+
+def partition_types(target: Table) -> Schema:
+    types = {"datetime": "TIMESTAMP", "date": "DATE", "str": "VARCHAR", "bool": "BOOLEAN"}
+    return {name: types.get(type(v).__name__, "BIGINT") for name, v in target.values.items()}
+
+
+def _drop_all(session: Session, target: Table) -> None:
+    for name in session.marks():
+        if name.startswith(_prefix(target)):
+            session.drop(name)
+
+
+def _prefix(target: Table) -> str:
+    return f"{_PREFIX}{digest(target.key)[:12]}_"

@@ -1,0 +1,171 @@
+"""What a model's query reads. sqlglot finds that out, once for each version of the query."""
+
+import contextlib
+import logging
+import re
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from etl.core import duck, run
+from etl.core.digests import digest
+from etl.core.version import VERSION
+from etl.storage import disk
+from etl.storage.state import StateFile
+from etl.warehouse.statement import TOKEN
+
+if TYPE_CHECKING:
+    from sqlglot import exp
+
+FORMAT = 1
+# sqlglot is given `$day` as a column of this name.
+_VALUE = "etl_value_"
+_CLOCK = re.compile(
+    r"\b(current_(date|time|timestamp)|localtime(stamp)?)\b|\bage\s*\([^,()]*\)"
+    r"|\b(now|today|curdate|curtime|sysdate|utc_\w+|get_current_\w+|current_local\w+"
+    r"|(clock|statement|transaction|unix)_timestamp)\s*\(\s*\d?\s*\)",
+    re.IGNORECASE,
+)
+# Functions after FROM that make rows of their arguments, and read no table.
+_GENERATORS = re.compile(
+    r"(generate_\w+|range|unnest|explode\w*|posexplode|jsonb?_\w+|\w+_to_table|regexp_\w+"
+    r"|repeat|repeat_row|xmltable)\s*\(",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class NamedTable:
+    name: str
+    # What stands before the name, such as a schema.
+    qualifier: str
+    # All of it, as SQL.
+    spelled: str
+    # The columns that the query limits to one value, as in `day = $day`, with that value's name.
+    fixed: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Reading:
+    tables: list[NamedTable]
+    # The parts of the query that may read other tables than these.
+    unseen: list[str]
+    reads_clock: bool
+
+
+def reading(sql: str, dialect: str, cache: Path) -> Reading:
+    file, version = StateFile(cache, FORMAT), digest([sql, dialect, VERSION])
+    if (kept := file.read()).get("version") == version:
+        tables = [NamedTable(**table) for table in kept["tables"]]
+        return Reading(tables, kept["unseen"], kept["reads_clock"])
+    found = parse(sql, dialect)
+    # `etl plan` changes nothing, and a read-only folder can still say that there is nothing to do.
+    if run.current().pid:
+        with contextlib.suppress(OSError), disk.lock("model queries"):
+            file.write(version=version, **asdict(found))
+    return found
+
+
+def declared(name: str) -> NamedTable:
+    """A table that a model lists in `also_reads`."""
+    qualifier, _, last = name.rpartition(".")
+    return NamedTable(last, qualifier, ".".join(map(duck.name, name.split("."))), {})
+
+
+def parse(sql: str, dialect: str) -> Reading:
+    import sqlglot
+    from sqlglot import exp
+
+    logging.getLogger("sqlglot").setLevel(logging.ERROR)
+    text = TOKEN.sub(lambda token: _for_sqlglot(token, dialect), sql)
+    reads_clock = bool(_CLOCK.search(text))
+    try:
+        tree = sqlglot.parse_one(text, dialect=dialect)
+    except (sqlglot.errors.SqlglotError, RecursionError) as error:
+        [first, *_] = getattr(error, "errors", None) or [None]
+        place = f"line {first['line']}, at {first['highlight']}" if first else "its text"
+        return Reading([], [f"SQL that is mistaken or unknown to etl ({place})"], reads_clock)
+    tables: dict[str, NamedTable] = {}
+    unseen = []
+    for node in tree.find_all(exp.Table, exp.Lateral, exp.Command):
+        if isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier):
+            if node.db or not _is_cte(node):
+                table = _named(node, dialect)
+                tables[table.spelled] = _merged(table, tables.get(table.spelled, table))
+        elif isinstance(node, exp.Command):
+            unseen.append(f"the statement {node.name}")
+        elif isinstance(node.this, exp.Func):
+            call = node.this.sql(dialect)
+            unseen += [] if _GENERATORS.match(call) else [f"{call.partition('(')[0].lower()}()"]
+    return Reading(sorted(tables.values(), key=lambda t: t.spelled), unseen, reads_clock)
+
+
+def _for_sqlglot(token: re.Match[str], dialect: str) -> str:
+    """Every warehouse is used with the standard's quoting, which sqlglot does not expect of all."""
+    lines = "\n" * token[0].count("\n")
+    if token["space"]:
+        return lines or " "
+    if token["value"]:
+        return f"({_VALUE}{token[0][1:]})"
+    if token["name"]:
+        quote = "`" if dialect in ("mysql", "hive") else '"'
+        name = token[0][1:-1].replace(token[0][0] * 2, token[0][0])
+        return quote + name.replace(quote, quote * 2) + quote
+    if token["text"] or token["dollars"]:
+        return "'" + re.sub(r"[^\w./ -]", "", token[0]) + "'" + lines
+    return token[0]
+
+
+def _is_cte(table: "exp.Table") -> bool:
+    """Whether a WITH clause around it defines that name. Its own definition does not count."""
+    from sqlglot import exp
+
+    inner: exp.Expr = table
+    while outer := inner.parent:
+        visible: list[exp.CTE] = []
+        if isinstance(outer, exp.With):
+            visible = outer.expressions[: None if outer.recursive else inner.index]
+        elif (clause := outer.args.get("with_")) and clause is not inner:
+            visible = clause.expressions
+        if table.name.lower() in (cte.alias.lower() for cte in visible):
+            return True
+        inner = outer
+    return False
+
+
+def _named(table: "exp.Table", dialect: str) -> NamedTable:
+    # Only MySQL's names of tables, and PostgreSQL's in quotes, depend on letter case.
+    names = [
+        part.name
+        if dialect == "mysql" or (dialect == "postgres" and part.args.get("quoted"))
+        else part.name.lower()
+        for part in table.parts
+    ]
+    spelled = ".".join(map(duck.name, names))
+    return NamedTable(names[-1], ".".join(names[:-1]), spelled, dict(_fixed_columns(table)))
+
+
+def _fixed_columns(table: "exp.Table") -> Iterator[tuple[str, str]]:
+    """Those that its own SELECT compares as `column = $name`, whatever else it asks for."""
+    from sqlglot import exp
+
+    clauses = [table.parent_select.args.get("where")] if table.parent_select else []
+    conditions = [clause.this for clause in clauses if clause]
+    if isinstance(join := table.parent, exp.Join) and join.side in ("", "LEFT"):
+        conditions += filter(None, [join.args.get("on")])
+    while conditions:
+        test = conditions.pop().unnest()
+        if isinstance(test, exp.And):
+            conditions += [test.left, test.right]
+        elif isinstance(test, exp.EQ):
+            sides = [side.unnest() for side in (test.left, test.right)]
+            column, value = sorted(sides, key=lambda side: side.name.startswith(_VALUE))
+            is_own = isinstance(column, exp.Column) and column.table in ("", table.alias_or_name)
+            if is_own and isinstance(value, exp.Column) and value.name.startswith(_VALUE):
+                yield column.name.lower(), value.name.removeprefix(_VALUE)
+
+
+def _merged(one: NamedTable, other: NamedTable) -> NamedTable:
+    fixed = dict(one.fixed.items() & other.fixed.items())
+    return NamedTable(one.name, one.qualifier, one.spelled, fixed)

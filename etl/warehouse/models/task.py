@@ -1,0 +1,241 @@
+"""A table that is one SELECT, which the warehouse runs."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+from typing import Any, ClassVar
+
+from etl.core import duck, observation, run
+from etl.core.digests import digest
+from etl.core.errors import EtlError
+from etl.core.receipt import Receipt, Recipe
+from etl.core.settings import data_dir
+from etl.engine.definition import label, named_digests, read_query
+from etl.sources.tables import snake_case
+from etl.stage.checks import Check, not_null, unique
+from etl.stage.query_file import query_file
+from etl.stage.rows import Rows
+from etl.stage.staging import stage
+from etl.storage.target import Target
+from etl.warehouse import new_rows, producers, publishing
+from etl.warehouse.change import Load
+from etl.warehouse.database import Database
+from etl.warehouse.models import aside, inputs, query
+from etl.warehouse.models.checking import Checking
+from etl.warehouse.statement import TableName, value_names
+from etl.warehouse.table import Table
+from etl.warehouse.table_task import TableTask
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What a model reads, as it was found when the run first asked."""
+
+    file: Path
+    sql: str
+    inputs: inputs.Inputs
+    # For each input that has no receipt, a value that changes when it may have.
+    versions: dict[str, str]
+
+
+class Model(TableTask):
+    """A table that is the result of the query beside its class: daily_sales.sql for DailySales.
+
+    It requires the tasks that build the tables which the query names. Its parameters and its
+    `settings` are bound as `$name`. With a date parameter it builds one partition.
+    """
+
+    # Tables that the query reads where no parser can see it, as within a function.
+    also_reads: ClassVar[Sequence[str] | None] = None
+    # A cheap query whose result changes whenever the model's external tables do.
+    changed_when: ClassVar[str | None] = None
+
+    # What a pipeline may override
+
+    def output(self) -> Table:
+        periods = {n: v for n in self.identity if isinstance(v := getattr(self, n), date)}
+        return self.table(self.table_name).partition(**periods)
+
+    @property
+    def table_name(self) -> str:
+        """By default its class's, as daily_sales. A class may set another."""
+        return snake_case(self.task_family)
+
+    def requires(self) -> Any:
+        """For each table, the task that builds it, or a list of those of its partitions."""
+        return {
+            name: found.tasks if found.are_listed or found.tasks[1:] else found.tasks[0]
+            for name, found in self._producers().items()
+        }
+
+    def parameters(self) -> Mapping[str, object]:
+        """The values that the query may name, besides its settings."""
+        return {name: getattr(self, name) for name in self.identity}
+
+    def build(self) -> None:
+        table, plan = self._only_table(), self._plan()
+        if read_query(query_file(type(self), Model)) != plan.sql:
+            raise EtlError(f"{plan.file.name} was edited during this run. Run again.")
+        for each in [*plan.inputs.built, *plan.inputs.loaded]:
+            table.warehouse.note_read(TableName.of(each.name))
+        for parent in self._parents():
+            table.warehouse.note_read(TableName.of(parent))
+        with observation.untracked():
+            with _naming(plan.file.name):
+                statement = table.warehouse.dialect.read_only(plan.sql, self._values(plan.sql))
+            last = table.last_receipt()
+            before = last.stored["rows"] if last else None
+            if isinstance(table.warehouse, Database):
+                self._build_aside(table, statement, before)
+            else:
+                self._build_from_result(table, statement, before)
+
+    # Building
+
+    def _build_aside(self, table: Table, statement: str, before: int | None) -> None:
+        doing = [self._plan().file.name]
+        with _naming(doing), aside.opened(table, self.scratch) as new:
+            new.fill(statement, self._types())
+            doing[0] = "Its checks"
+            checks = self._all_checks(list(new.schema))
+            self.record(**Checking(self, table.name, new, checks).run(before))
+            rows = new.rows()
+        self._loads[table.key] = Load(
+            "replace", table.name, rows, self.scratch, table.values, self._primary_key()
+        )
+
+    def _build_from_result(self, table: Table, statement: str, before: int | None) -> None:
+        """Hive's server may be unable to write where its tables are, so the result is uploaded."""
+        with _naming(self._plan().file.name):
+            chunks = [Rows.arrow(c, self.scratch) for c in table.warehouse.select(statement)]
+        casts = [f"{duck.name(c)}::{kind} AS {duck.name(c)}" for c, kind in self._types().items()]
+        result = " UNION ALL ".join(chunk.subquery for chunk in chunks)
+        replacing = f"REPLACE ({', '.join(casts)})" if casts else ""
+        rows = Rows(f"SELECT * {replacing} FROM ({result})")
+        [read] = new_rows.of_rows(rows, {}, None, self.scratch).tables
+        good = stage(self, read, self._all_checks(list(read.columns)), before=before)
+        self._queue("replace", table, good)
+
+    def _types(self) -> dict[str, str]:
+        if odd := [name for name, kind in self.columns.items() if not isinstance(kind, str)]:
+            raise EtlError(f"In a model's columns, give {odd[0]} just a type, such as 'BIGINT'.")
+        return {name: str(kind) for name, kind in self.columns.items()}
+
+    def _all_checks(self, columns: Sequence[str]) -> list[Check]:
+        key, table = self._primary_key(), self._only_table()
+        given = {column.lower(): column for column in columns}
+        checks = [not_null(*key), unique(*key)] if key else []
+        for name, value in table.values.items():
+            if column := given.get(name):
+                other = (
+                    f"{duck.name(column)} IS NULL OR {duck.name(column)} <> {duck.literal(value)}"
+                )
+                checks.append(Check(f"{name} = {value}", columns=(column,), broken=other))
+        # Rows that its own checks set aside need not pass these.
+        return [*self.checks, *checks]
+
+    def _values(self, sql: str) -> dict[str, object]:
+        names, given = value_names(sql), self._given()
+        settings = self.settings.model_fields if self.settings else {}
+        if unknown := [name for name in names if name not in given and name not in settings]:
+            known = ", ".join(f"${name}" for name in dict.fromkeys([*given, *settings])) or "none"
+            raise EtlError(f"It uses ${unknown[0]}, and its parameters and settings are: {known}.")
+        chosen = self.settings.load() if self.settings else None
+        return {name: given[name] if name in given else getattr(chosen, name) for name in names}
+
+    def _given(self) -> Mapping[str, object]:
+        # The query gets the very values that its receipt records, even if they follow the clock.
+        return run.current().once((self, "parameters"), self.parameters)
+
+    # What it reads
+
+    def _plan(self) -> _Plan:
+        def make() -> _Plan:
+            warehouse, file = self._only_table().warehouse, query_file(type(self), Model)
+            sql = file.read_text(encoding="utf-8-sig")
+            with _naming(file.name):
+                warehouse.dialect.read_only(sql, self._values(sql))
+            cache = data_dir() / "state/models" / self.pipeline / f"{self.task_family}.json"
+            reading = query.reading(sql, warehouse.dialect.family, cache)
+            if reading.unseen and self.also_reads is None:
+                raise EtlError(
+                    f"{file.name} has {reading.unseen[0]}, so etl cannot tell which tables it "
+                    f"reads. If the query is right, name those tables in {self.task_family}, as "
+                    'also_reads = ["orders"], or [] if there are none.'
+                )
+            tables = [*reading.tables, *map(query.declared, self.also_reads or ())]
+            found = inputs.sort(self, warehouse, tables)
+            versions = {"clock": run.started().isoformat()} if reading.reads_clock else {}
+            return _Plan(file, sql, found, versions | self._external_versions(found.external))
+
+        with observation.untracked():
+            return run.current().once((self, _Plan), make)
+
+    def _external_versions(self, external: Sequence[query.NamedTable]) -> dict[str, str]:
+        if self.changed_when is None:
+            return {f"external table {table.name}": run.started().isoformat() for table in external}
+        with _naming("Its changed_when"):
+            values = self._values(self.changed_when)
+            answer = self._only_table().warehouse.query(self.changed_when, values)
+        return {"changed_when": digest(sorted(map(str, answer.to_pylist())))}
+
+    def _producers(self) -> dict[str, producers.Producers]:
+        return {table.name: self._producers_of(table.name) for table in self._plan().inputs.built}
+
+    # The engine's side
+
+    def _period(self) -> date | None:
+        """None if the query may read more of a partitioned table than the model requires."""
+        if type(self).requires is Model.requires:
+            for table in self._plan().inputs.built:
+                required = self._producers_of(table.name)
+                if not inputs.reads_only_required_partitions(table, required, self._given()):
+                    return None
+        return super()._period()
+
+    def _recipe(self, inputs: dict[str, str]) -> Recipe:
+        recipe, plan = super()._recipe(inputs), self._plan()
+        listed: set[str] = set()
+        if type(self).requires is Model.requires and not self._period():
+            # These count through their table as a whole, and so do those that come later.
+            found = self._producers().values()
+            listed = {label(task) for each in found if each.are_listed for task in each.tasks}
+        kept = {name: value for name, value in recipe.inputs.items() if name not in listed}
+        with observation.untracked():
+            values = self._values(plan.sql)
+        named = {name: v for name, v in values.items() if name not in self.identity}
+        settings = recipe.settings | named_digests("query parameter", named)
+        return replace(recipe, settings=settings, inputs=kept | plan.versions)
+
+    def _checks_rows(self) -> bool:
+        is_aside = isinstance(self._only_table().warehouse, Database)
+        return not is_aside or any(check.action == "quarantine" for check in self.checks)
+
+    def _cleared(self, receipt: Receipt) -> list[publishing.Cleared]:
+        [cleared] = super()._cleared(receipt)
+        held = None if self.is_forced else cleared.table.receipt()
+        if not (held and held.digest == cleared.prepared.receipt.digest):
+            return [cleared]
+        load = replace(cleared.prepared.load, follows=held, is_unchanged=True)
+        return [replace(cleared, prepared=replace(cleared.prepared, load=load))]
+
+    def _publish(self, targets: list[Target], receipt: Receipt) -> None:
+        try:
+            super()._publish(targets, receipt)
+        except EtlError:
+            aside.discard(self._only_table(), self.scratch)
+            raise
+
+
+@contextlib.contextmanager
+def _naming(subject: str | list[str]) -> Iterator[None]:
+    """Says what an error is about. A list's first item may be changed within the block."""
+    try:
+        yield
+    except EtlError as error:
+        if type(error) is not EtlError:
+            raise
+        name = subject if isinstance(subject, str) else subject[0]
+        raise EtlError(f"{name}: {error}") from None

@@ -1,0 +1,79 @@
+"""The checks that look beyond the new rows: at another table, and at the clock."""
+
+import contextlib
+from dataclasses import replace
+from datetime import date, datetime, timedelta
+from pathlib import Path
+
+from etl.core import duck, observation, run
+from etl.core.digests import digest
+from etl.core.errors import EtlError
+from etl.core.settings import data_dir
+from etl.stage.checks import Check
+from etl.stage.rows import Rows
+from etl.storage import disk
+from etl.storage.state import StateFile
+from etl.warehouse import partitions
+from etl.warehouse.schema import spelled
+from etl.warehouse.table import Table
+
+FORMAT = 1
+# Local times run up to this far ahead. A later value is a mistake, and must not pass for news.
+_AHEAD = timedelta(days=1)
+
+
+def with_parents_keys(check: Check, table: Table, scratch: Path) -> Check:
+    """A `references` check that DuckDB can run on a load's rows, against a copy of the keys."""
+    assert check.parent
+    name, column = check.parent
+    if name == table.name:
+        raise EtlError(f"{check.name} refers to the load's own table. Put it on a model of that.")
+    if not (columns := table.warehouse.columns(name)):
+        raise EtlError(f"{check.name} needs the table {name}, which {table.warehouse} lacks.")
+    key = duck.name(spelled([column], columns, name)[0])
+    select = f"SELECT DISTINCT {key} FROM {duck.name(name)} WHERE {key} IS NOT NULL"
+    chunks = (Rows.arrow(chunk, scratch).subquery for chunk in table.warehouse.stream(select))
+    own = duck.name(check.columns[0])
+    return replace(
+        check, broken=f"{own} IS NOT NULL AND {own} NOT IN ({' UNION ALL '.join(chunks)})"
+    )
+
+
+def staleness(check: Check, table: Table) -> str | None:
+    """What is wrong, if the table's newest value is older than a `fresh` check allows."""
+    assert check.max_age
+    now, [column] = run.started().replace(tzinfo=None), check.columns
+    place = f"{table.warehouse.pipeline}.{table.name}.{digest(column)[:8]}.json"
+    file = StateFile(data_dir() / "state/freshness" / place, FORMAT)
+    with observation.untracked():
+        if not (version := partitions.receipts_digest(table.warehouse, table.name)):
+            return None
+        # While what was found last time is recent enough, an idle run asks the warehouse nothing.
+        kept = file.read()
+        known = kept["newest"] if kept.get("version") == version else None
+        if known and timedelta(0) <= now + _AHEAD - datetime.fromisoformat(known) <= (
+            check.max_age + _AHEAD
+        ):
+            return None
+        newest = _newest(check, table, now + _AHEAD)
+        with contextlib.suppress(OSError), disk.lock("freshness"):
+            file.write(version=version, newest=newest and newest.isoformat())
+    if newest is None:
+        return f"{table.name} has no {column} yet"
+    if (age := now - newest) <= check.max_age:
+        return None
+    hours = age / timedelta(hours=1)
+    return f"the newest {column} in {table.name} is {newest:%Y-%m-%d %H:%M}, {hours:,.0f} hours ago"
+
+
+def _newest(check: Check, table: Table, latest: datetime) -> datetime | None:
+    columns = table.columns()
+    [column] = spelled(check.columns, columns, table.name)
+    if not columns[column].startswith(("DATE", "TIMESTAMP")):
+        raise EtlError(f"{check.name} needs a DATE or a TIMESTAMP, not a {columns[column]}.")
+    name = duck.name(column)
+    select = f"SELECT max({name}) AS newest FROM {duck.name(table.name)} WHERE {name} <= $latest"
+    newest: date | None = table.warehouse.row(select, {"latest": latest})[0]
+    if newest is None or isinstance(newest, datetime):
+        return newest
+    return datetime.combine(newest, datetime.min.time())
