@@ -1,7 +1,7 @@
 """
-ListLogs ── FetchLog ── LoadErrors ─┬─ LoadErrorGroups ── DayErrors ── SendErrorAlert ─┐
-(each source) (each log)            │                     (each day)                   │
-                                    └─ UnreadLines ────────────────────────────── ErrorReport
+ListLogs ── FetchLog ── LoadErrors ─┬─ LoadErrorGroups ── DayVersions ── DayErrors (each day)
+(each source) (each log)            │                                        │
+                                    └─ UnreadLines ── ErrorReport ── SendErrorAlert
 """
 
 from collections.abc import Sequence
@@ -79,22 +79,29 @@ class UnreadLines(etl.Task):
         self.record(checks=unread.checks(samples, self.output().key))
 
 
-class LoadErrorGroups(etl.LoadTask):
-    """The table `log_error_groups`: each group's count on each day."""
+class LoadErrorGroups(etl.Model):
+    """Each group's count on each day."""
+
+    table_name = reports.GROUPS
+    source = Source()
+    # Each warehouse has types of its own for truth values and sums.
+    columns = {"is_new": "BOOLEAN", "checksum": "BIGINT"}
+
+
+class DayVersions(etl.Task):
+    """For each day, a value that changes when its reports would."""
 
     source = Source()
 
     def requires(self) -> Any:
-        return self.clone(LoadErrors)
+        return self.clone(LoadErrorGroups)
 
-    def output(self) -> etl.Table:
-        return self.table(reports.GROUPS)
+    def output(self) -> etl.File:
+        return self.staged("day_versions.json")
 
     def build(self) -> None:
-        counted = self.output().warehouse.query(self.sql("error_groups.sql"))
-        groups = reports.group_rows(etl.Rows.arrow(counted, self.scratch))
-        self.record(days=reports.day_versions(groups, self.scratch))
-        self.replace(groups)
+        sums = self.input().warehouse.query(self.sql("day_versions.sql")).to_pylist()
+        self.output().write_json({s.pop("day"): etl.digest(list(s.values()))[:16] for s in sums})
 
 
 class DayErrors(etl.Task):
@@ -128,10 +135,10 @@ class _Reporting(etl.Task):
 
 class SendErrorAlert(_Reporting):
     def requires(self) -> Any:
-        return self.clone(LoadErrorGroups)
+        return {"groups": self.clone(LoadErrorGroups), "days": self.clone(DayVersions)}
 
     def expand(self) -> list[DayErrors]:
-        versions = self.requires().output().facts["days"]
+        versions = self.input()["days"].read_json()
         days = [str(self.date)] if self.date else sorted({*versions, *reports.reported_days()})
         return [
             DayErrors(date.fromisoformat(day), bool(self.date), version=versions.get(day))

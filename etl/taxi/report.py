@@ -7,29 +7,34 @@ from decimal import Decimal
 from typing import Any
 
 import etl
-from etl.taxi.summary import FLAGS
 
 Line = dict[str, Any]
 
+FLAGS = {
+    "is_outside_month": "picked up outside the file's month",
+    "is_negative_fare": "negative fare",
+    "ends_before_start": "ends before it starts",
+}
 _NO_ZONE = "(no zone)"
 
 
 def compose(
-    color: str, start: date, end: date, months: Sequence[Mapping[str, Any]], lookup: etl.Table
+    color: str, start: date, end: date, unreadable: int, lookup: etl.Table
 ) -> dict[str, Any]:
-    """`months` is what each summary recorded. Amounts are text, so that JSON keeps their cents."""
-    warehouse, left_out = lookup.warehouse, [month["left_out"] for month in months]
+    """Amounts are text, so that JSON keeps their cents."""
+    warehouse = lookup.warehouse
 
-    def by(key: str, table: str) -> list[tuple[Any, ...]]:
+    def by(keys: str, table: str) -> list[tuple[Any, ...]]:
         sql = (
-            f'SELECT "{key}", sum(trips) AS trips, sum(total_amount) AS total_amount FROM {table} '
-            f'WHERE color = $color AND file_month BETWEEN $start AND $end GROUP BY "{key}"'
+            f"SELECT {keys}, sum(trips) AS trips, sum(total_amount) AS total_amount FROM {table} "
+            f"WHERE color = $color AND file_month BETWEEN $start AND $end GROUP BY {keys}"
         )
         # These months are inputs already, since the report requires them. No other month counts.
         with etl.untracked():
             return _rows(warehouse, sql, {"color": color, "start": start, "end": end})
 
-    days = [(f"{day:%Y-%m-%d}", *totals) for day, *totals in by("day", "taxi_daily")]
+    days = [(f"{day:%Y-%m-%d}", *totals) for day, *totals in by('"day"', "taxi_daily")]
+    flagged = by(", ".join(FLAGS), "taxi_flagged")
     boroughs = None
     if lookup.exists():
         # Grouped and sorted here, because each warehouse compares text in its own way.
@@ -43,13 +48,16 @@ def compose(
         "end": f"{end:%Y-%m}",
         **_total(totals for _, *totals in days),
         "left_out": {
-            **_total(month["any"] for month in left_out),
-            "by_flag": [{"flag": f, **_total(month[f] for month in left_out)} for f in FLAGS],
+            **_total(row[-2:] for row in flagged),
+            "by_flag": [
+                {"flag": flag, **_total(row[-2:] for row in flagged if row[place])}
+                for place, flag in enumerate(FLAGS)
+            ],
         },
-        "quarantined": sum(month["unreadable"] for month in months),
+        "quarantined": unreadable,
         "by_month": _lines("month", ((day[:7], *totals) for day, *totals in days)),
         "by_borough": boroughs,
-        "by_hour": _lines("hour", by("hour", "taxi_hourly")),
+        "by_hour": _lines("hour", by('"hour"', "taxi_hourly")),
         "by_day": _lines("day", days),
     }
 

@@ -9,7 +9,7 @@ from datetime import date
 from typing import Any
 
 import etl
-from etl.taxi import layout, report, summary, tlc
+from etl.taxi import layout, report, tlc
 from etl.taxi.fetches import FetchNewestMonth, FetchTrips, FetchZones
 from etl.taxi.settings import ColorParameter, MonthParameter, TaxiSettings
 
@@ -42,31 +42,45 @@ class LoadTrips(_EditionLoad):
         self.replace(self.stage(file.trips(), query, checks=file.checks, parameters=month))
 
 
-class SummarizeTrips(etl.LoadTask):
-    """One month's trips and takings by day, hour and zone, without the flagged trips."""
+# Each warehouse has types of its own for counts, sums and hours.
+_TOTALS = {"trips": "BIGINT", "total_amount": "DECIMAL(18,2)"}
+
+
+class _Summary(etl.Model):
+    settings = TaxiSettings
+    month = MonthParameter()
+    color = ColorParameter()
+
+    def output(self) -> etl.Table:
+        return self.table(self.table_name).partition(color=self.color, file_month=self.month)
+
+
+class TaxiDaily(_Summary):
+    columns = _TOTALS
+
+
+class TaxiHourly(_Summary):
+    columns = {"hour": "INTEGER", **_TOTALS}
+
+
+class TaxiByZone(_Summary):
+    columns = {"location_id": "INTEGER", **_TOTALS}
+
+
+class TaxiFlagged(_Summary):
+    columns = _TOTALS
+
+
+class SummarizeTrips(etl.Task):
+    """One month's four summaries."""
 
     settings = TaxiSettings
     month = MonthParameter()
     color = ColorParameter()
 
-    def requires(self) -> LoadTrips:
-        return LoadTrips(self.month, self.color)
-
-    def output(self) -> dict[str, etl.Table]:
-        return {
-            name: self.table(f"taxi_{name}").partition(color=self.color, file_month=self.month)
-            for name in ("daily", "hourly", "by_zone")
-        }
-
-    def build(self) -> None:
-        trips, month = self.input(), {"color": self.color, "month": self.month}
-        by_zone = trips.warehouse.query(self.sql("trips_by_zone.sql"), month)
-        by_time = trips.warehouse.query(self.sql("trips_by_time.sql"), month)
-        self.record(left_out=summary.left_out(by_zone), unreadable=trips.facts["rows_quarantined"])
-        times, zones = etl.Rows.arrow(by_time, self.scratch), etl.Rows.arrow(by_zone, self.scratch)
-        self.replace(summary.daily(times), into=self.output()["daily"])
-        self.replace(summary.hourly(times), into=self.output()["hourly"])
-        self.replace(summary.zoned(zones), into=self.output()["by_zone"])
+    def requires(self) -> list[_Summary]:
+        models = (TaxiDaily, TaxiHourly, TaxiByZone, TaxiFlagged)
+        return [model(self.month, self.color) for model in models]
 
 
 class LoadZones(_EditionLoad):
@@ -98,9 +112,10 @@ class TaxiReport(etl.Report):
         return [SummarizeTrips(month, self.color) for month in months], LoadZones()
 
     def compose(self) -> dict[str, Any]:
-        summaries, zones = self.input()
-        months = [tables["daily"].facts for tables in summaries]
-        return report.compose(self.color, self.start, self.end, months, zones)
+        summaries, zones = self.requires()
+        loads = [LoadTrips(each.month, self.color).output() for each in summaries]
+        unreadable = sum(trips.facts["rows_quarantined"] for trips in loads)
+        return report.compose(self.color, self.start, self.end, unreadable, zones.output())
 
     as_text = staticmethod(report.as_text)
 

@@ -106,7 +106,8 @@ def test_real_months_give_one_report_on_every_warehouse(
 def test_adding_a_month_costs_one_month_and_leaves_the_others(tlc):
     build(TaxiReport(OCTOBER, NOVEMBER))
     assert build(TaxiReport(OCTOBER, NOVEMBER)).built == []
-    one_month = ["FetchTrips", "LoadTrips", "SummarizeTrips", "TaxiReport"]
+    summaries = ["TaxiByZone", "TaxiDaily", "TaxiFlagged", "TaxiHourly"]
+    one_month = ["FetchTrips", "LoadTrips", *summaries, "TaxiReport"]
     assert build(TaxiReport(OCTOBER, DECEMBER)).built == one_month
     assert build(TaxiReport(NOVEMBER, color="green")).built == one_month
     assert build(TaxiReport(NOVEMBER)).built == ["TaxiReport"]
@@ -135,7 +136,7 @@ def test_a_new_edition_or_a_dropped_table_reaches_the_report(tlc, monkeypatch):
     assert TaxiReport().output()["json"].read_json()["trips"] == 1
     with duckdb.connect("data/warehouse.duckdb") as db:
         db.execute("DROP TABLE taxi_hourly")
-    assert build(TaxiReport()).built == ["SummarizeTrips"]
+    assert build(TaxiReport()).built == ["TaxiHourly"]
     assert rows('SELECT "hour", trips FROM taxi_hourly') == [(10, 1)]
 
 

@@ -5,7 +5,7 @@ SELECT
     count(*) AS occurrence,
     min(occurred_at) AS first_seen,
     max(occurred_at) AS last_seen,
-    min("day") OVER (PARTITION BY fingerprint) AS first_day,
+    min("day") OVER (PARTITION BY fingerprint) = "day" AS is_new,
     min(event_id) AS event_id,
     sum(checksum) AS checksum
 FROM log_errors

@@ -1,0 +1,12 @@
+-- A month's trips and takings by hour, without the flagged trips.
+-- This runs in any warehouse, so it keeps to SQL that they all share.
+SELECT
+    EXTRACT(HOUR FROM pickup_at) AS "hour",
+    count(*) AS trips,
+    coalesce(sum(total_amount), 0) AS total_amount
+FROM taxi_trips
+WHERE
+    color = $color
+    AND file_month = $month
+    AND NOT (is_outside_month OR is_negative_fare OR ends_before_start)
+GROUP BY EXTRACT(HOUR FROM pickup_at)
