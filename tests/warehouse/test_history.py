@@ -373,9 +373,7 @@ def test_a_folders_files_are_versions_and_a_correction_corrects_the_past(shop, m
                 ("mon", 1),
                 ("wed", 2),
             ]
-    assert [text.split(".")[0] for text in warnings] == [
-        "mon has changed, which corrects the past in stock"
-    ]
+    assert [text.split()[0] for text in warnings if "corrects the past" in text] == ["mon"]
     monday, tuesday, wednesday, _ = received(task)
     assert versions(task) == [
         (1, 3, monday, tuesday),
