@@ -1,8 +1,11 @@
 """Matches a test's rows with the outputs that its task requires, and stands in for their tasks."""
 
+import contextlib
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import luigi
 from luigi.task import flatten
@@ -16,10 +19,12 @@ from etl.sources.tables.columns import Declaration
 from etl.storage.target import OnDisk
 from etl.testing.given import store_file, store_table
 from etl.testing.sandbox import require_inside
-from etl.warehouse import history
+from etl.warehouse import history, producers
 from etl.warehouse.base import Warehouse
 from etl.warehouse.children import declared_children
+from etl.warehouse.models.task import Model
 from etl.warehouse.table import Table
+from etl.warehouse.table_task import TableTask
 
 
 class Inputs:
@@ -28,18 +33,28 @@ class Inputs:
         self._rows = dict(given) if isinstance(given, Mapping) else {}
         self._stored: set[object] = set()
 
-    def store(self) -> None:
+    @contextlib.contextmanager
+    def stored(self) -> Iterator[None]:
+        with _no_partition_needed(self._task):
+            self._store_all()
+            yield
+
+    def _store_all(self) -> None:
         task = self._task
+        # A model looks for its external tables before it says what it requires.
+        for name in self._rows if isinstance(task, Model) else ():
+            if isinstance(name, str) and not self._builders(name):
+                self._store_table(name)
         required = task.requires()
-        makers = list(dict.fromkeys(_makers(required)))
+        makers = list(dict.fromkeys(_makers([required, task._implied()])))
         by_key = required if isinstance(required, Mapping) else {}
         if not (isinstance(self._given, Mapping) or self._given is None):
-            if len(makers) != 1:
+            if len(inputs := list(by_key or makers)) != 1 or makers[1:]:
                 raise EtlError(
-                    f"{task.task_family} has {len(makers)} inputs. Give a dict of rows, by the "
-                    "name of each table or by each required task."
+                    f"{task.task_family} does not have just one input. Give a dict of rows, by "
+                    "the name of each table or by each required task."
                 )
-            self._rows = {next(iter(by_key), makers[0]): self._given}
+            self._rows = {inputs[0]: self._given}
         for maker in makers:
             self._stand_in(maker, [key for key, own in by_key.items() if maker in flatten(own)])
         for maker in _makers(task.expand()):
@@ -48,7 +63,15 @@ class Inputs:
         for name in (name for name in self._rows if name not in self._stored):
             if not isinstance(name, str):
                 raise EtlError(f"{task.task_family} does not require {name}.")
-            self._store(name, Table(Warehouse.of(task.pipeline), name), None)
+            self._store_table(name)
+
+    def _builders(self, table: str) -> list[producers.TaskClass]:
+        return producers.classes_of(self._task, Warehouse.of(self._task.pipeline), table)
+
+    def _store_table(self, name: str) -> None:
+        """One that the task reads, and for which it requires no task."""
+        table = Table(Warehouse.of(self._task.pipeline), name)
+        self._store(name, table, next(iter(self._builders(name)), None))
 
     def _stand_in(self, maker: luigi.Task, keys: Sequence[object]) -> None:
         """Fill its outputs, and have the engine take it for complete."""
@@ -78,6 +101,23 @@ class Inputs:
         self._stored.add(name)
 
 
+def _no_partition_needed(task: Task) -> contextlib.AbstractContextManager[object]:
+    """A model of a whole table requires the partitions that were ever loaded, and here none was."""
+    if not isinstance(task, TableTask):
+        return contextlib.nullcontext()
+    find = task._producers_of
+
+    # The answer is kept, so that the given rows are not taken for a partition's later.
+    @functools.cache
+    def find_any(table: str) -> producers.Producers:
+        try:
+            return find(table)
+        except EtlError:
+            return producers.Producers([], are_listed=True)
+
+    return mock.patch.object(task, "_producers_of", find_any)
+
+
 def _makers(required: Any) -> Iterator[luigi.Task]:
     """The required tasks, with those that a task without an output groups in its place."""
     for task in flatten(required):
@@ -89,5 +129,6 @@ def _columns(maker: Any, table: str) -> Declaration:
     children = declared_children(getattr(maker, "children", {})).values()
     if child := next((child for child in children if child.table == table), None):
         return child.columns
-    columns = getattr(maker, "columns", {})
+    # A class may have a property there, which only an instance could answer.
+    columns = own if isinstance(own := getattr(maker, "columns", {}), Mapping) else {}
     return {**columns, **history.COLUMNS} if getattr(maker, "keep_history", False) else columns

@@ -42,14 +42,15 @@ def run(
             )
         for target in task._targets():
             require_inside(target, task.task_family)
-        with _checks_for_few_rows(task, skip_checks):
-            Inputs(task, given, folder).store()
+        with _checks_for_few_rows(task, skip_checks, now), Inputs(task, given, folder).stored():
             build.execute(task)
             return result_of(task)
 
 
 @contextlib.contextmanager
-def _checks_for_few_rows(task: Task, skipped: Sequence[str]) -> Iterator[None]:
+def _checks_for_few_rows(
+    task: Task, skipped: Sequence[str], now: datetime | None
+) -> Iterator[None]:
     """Many of a test's rows are bad on purpose, so only a share that is declared applies."""
     skipped = [skipped] if isinstance(skipped, str) else skipped
     checks = list(task.checks) if isinstance(task, CheckedTask) else []
@@ -58,9 +59,11 @@ def _checks_for_few_rows(task: Task, skipped: Sequence[str]) -> Iterator[None]:
             known = ", ".join(check.name for check in checks) or "none"
             raise EtlError(f"{task.task_family} has no check {name}. Its checks are: {known}.")
         checks = [check for check in checks if check not in named]
-    if not (isinstance(task, CheckedTask) and task._checks_rows()):
+    if not (isinstance(task, CheckedTask) and (task.checks or task._checks_rows())):
         yield
         return
+    # A test's fixed dates would grow old.
+    checks = [check for check in checks if now or not check.max_age]
     if not any(check.name.startswith(QUARANTINED_SHARE) for check in checks):
         checks.append(quarantined_at_most(1))
     with mock.patch.object(type(task), "checks", checks):
