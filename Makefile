@@ -9,7 +9,7 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11 python 
 	$$python -c '$(SUITABLE)' 2>/dev/null && echo $$python && break; done)
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: help demo dashboard ui graph mlb taxi sfgov logs weather test test-hive test-install lint bench soak
+.PHONY: help demo shop dashboard ui graph mlb taxi sfgov logs weather test test-hive test-install lint bench soak
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
@@ -17,6 +17,9 @@ help: ## List these targets
 
 demo: $(VENV)/.base ## Run all five pipelines offline, on invented data
 	@$(BIN)/etl demo $(ARGS)
+
+shop: $(VENV)/.base ## Run examples/shop, an invented shop with SQL models, offline
+	@$(BIN)/python examples/shop/demo.py
 
 dashboard: $(VENV)/.dashboard ## Open the dashboard (ARGS=--demo for the demo's data)
 	@$(BIN)/etl dashboard $(ARGS)

@@ -1,0 +1,3 @@
+SELECT day, count(DISTINCT order_id) AS orders, sum(amount) AS revenue
+FROM sales
+GROUP BY day
