@@ -9,7 +9,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from html import escape
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import pandas as pd
 import streamlit as st
@@ -23,9 +23,11 @@ from etl.dashboard.notices import note as note
 from etl.dashboard.notices import plain as plain
 from etl.dashboard.notices import section as section
 from etl.dashboard.notices import warning as warning
-from etl.dashboard.reading import Frames, Reader, Snapshot
+from etl.dashboard.reading import Frames, Reader, Shared, Snapshot
 from etl.demo import session
 from etl.operate.status import ago
+
+T = TypeVar("T")
 
 _WAITING = "Waiting for the warehouse, which a load is using"
 
@@ -45,24 +47,24 @@ def open_page(title: str, reader: Reader) -> Frames:
     try:
         with place, st.spinner(_WAITING):
             snapshot = reader.snapshot()
-        loaded = f"Last load {ago(snapshot.loaded_at)}." if snapshot.loaded_at else ""
+        loaded = f"Last load {ago(reader.loaded_at)}." if reader.loaded_at else ""
         detail = f"{loaded} {_delay(snapshot)}".strip()
     finally:
         with place:
             heading(title, detail)
-    return snapshot.frames
+    return snapshot.value
 
 
-def frames(reader: Reader) -> Frames:
-    """A reader's frames, with a note if they are not the newest."""
+def frames(reader: Shared[T]) -> T:
+    """What a reader has read, with a note if that is not the newest."""
     with st.spinner(_WAITING):
         snapshot = reader.snapshot()
     if snapshot.delay:
         note(_delay(snapshot))
-    return snapshot.frames
+    return snapshot.value
 
 
-def _delay(snapshot: Snapshot) -> str:
+def _delay(snapshot: Snapshot[T]) -> str:
     if not snapshot.delay:
         return ""
     return f"{printable(snapshot.delay)} These figures were read {ago(snapshot.read_at)}."

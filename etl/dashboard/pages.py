@@ -13,7 +13,7 @@ import streamlit as st
 
 from etl.core import run
 from etl.core.errors import EtlError
-from etl.dashboard import downloads, layout, runs
+from etl.dashboard import downloads, layout, runs, tables
 from etl.dashboard.reading import Reader
 from etl.operate import pipelines
 from etl.operate.status import ago, status_of
@@ -57,7 +57,11 @@ def all_pages() -> list[Page]:
     """Found once, when the dashboard starts. The first is served at `/`."""
     found = (_page(name, module) for name, module in pipelines.submodules("page").items())
     pages = sorted(filter(None, found), key=lambda page: page.order)
-    return [Page("runs", runs.draw, "Runs", "history"), *pages]
+    return [
+        Page("runs", runs.draw, "Runs", "history"),
+        Page("tables", tables.draw, "Tables", "database"),
+        *pages,
+    ]
 
 
 def _page(name: str, module_name: str) -> Page | None:

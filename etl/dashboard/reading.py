@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import pandas as pd
 import pyarrow
@@ -15,6 +15,7 @@ from etl.core import run
 from etl.core.errors import EtlError
 from etl.warehouse.base import Warehouse
 
+T = TypeVar("T")
 Frames = dict[str, pd.DataFrame]
 
 FRESH_FOR = timedelta(seconds=10)
@@ -46,34 +47,23 @@ class Tables:
 
 
 @dataclass(frozen=True)
-class Snapshot:
-    frames: Frames
-    loaded_at: datetime | None
+class Snapshot(Generic[T]):
+    value: T
     read_at: datetime
-    # Why newer figures could not be read, if they could not.
+    # Why a newer value could not be read, if it could not.
     delay: str = ""
 
 
-class Reader:
-    """A page's data. All browsers share one answer, and at most one reading is under way.
+class Shared(Generic[T]):
+    """Something slow to read. All browsers share one answer, and one reading at a time."""
 
-    A choice that only filters these frames never waits for the warehouse.
-    """
-
-    def __init__(self, pipeline: str, read: Callable[..., Frames]) -> None:
-        self._pipeline = pipeline
-        self._read = read
-        self._last: Snapshot | None = None
-        # The loads that the last frames are of, and when the queries ran.
-        self._queried: tuple[object, datetime] | None = None
-        self._reading: Future[Snapshot] | None = None
+    def __init__(self, compute: Callable[[], T]) -> None:
+        self._compute = compute
+        self._last: Snapshot[T] | None = None
+        self._reading: Future[Snapshot[T]] | None = None
         self._lock = threading.Lock()
 
-    def given(self, *values: Hashable) -> "Reader":
-        """The reader of `read(tables, *values)`, for a query that depends on a choice."""
-        return _given(self, values)
-
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> Snapshot[T]:
         last = self._last
         if last and abs(datetime.now(UTC) - last.read_at) < FRESH_FOR:
             return last
@@ -92,32 +82,58 @@ class Reader:
         """Read ahead of need, so that the page has something to show during a load."""
         self._refresh()
 
-    def _refresh(self) -> Future[Snapshot]:
+    def _refresh(self) -> Future[Snapshot[T]]:
         with self._lock:
             if self._reading is None or self._reading.done():
-                self._reading = Future()
-                # Not an executor's thread, which would keep Ctrl-C waiting for a load to end.
-                threading.Thread(target=self._fulfil, args=[self._reading], daemon=True).start()
+                self._reading = in_background(self._read_now)
             return self._reading
 
-    def _fulfil(self, reading: Future[Snapshot]) -> None:
-        try:
-            with run.pinned():
-                self._last = self._new_snapshot(Tables(self._pipeline))
-            reading.set_result(self._last)
-        except Exception as error:
-            reading.set_exception(error)
+    def _read_now(self) -> Snapshot[T]:
+        self._last = Snapshot(self._compute(), datetime.now(UTC))
+        return self._last
 
-    def _new_snapshot(self, tables: Tables) -> Snapshot:
+
+class Reader(Shared[Frames]):
+    """A page's data. A choice that only filters these frames never waits for the warehouse."""
+
+    def __init__(self, pipeline: str, read: Callable[..., Frames]) -> None:
+        super().__init__(self._frames)
+        self._pipeline = pipeline
+        self._read = read
+        # The loads that the last frames are of, and when the queries ran.
+        self._queried: tuple[object, datetime] | None = None
+        # The newest load into any table that was read.
+        self.loaded_at: datetime | None = None
+
+    def given(self, *values: Hashable) -> "Reader":
+        """The reader of `read(tables, *values)`, for a query that depends on a choice."""
+        return _given(self, values)
+
+    def _frames(self) -> Frames:
+        tables, now = Tables(self._pipeline), datetime.now(UTC)
         loads = tables.warehouse, {place: r.built_at for place, r in tables.receipts.items()}
-        now = datetime.now(UTC)
         if self._last and self._queried:
             last_loads, queried_at = self._queried
             if loads == last_loads and abs(now - queried_at) < UNCHANGED_FOR:
-                return replace(self._last, read_at=now)
-        snapshot = Snapshot(self._read(tables), tables.loaded_at(), datetime.now(UTC))
-        self._queried = loads, now
-        return snapshot
+                return self._last.value
+        frames = self._read(tables)
+        self._queried, self.loaded_at = (loads, now), tables.loaded_at()
+        return frames
+
+
+def in_background(compute: Callable[[], T]) -> Future[T]:
+    future: Future[T] = Future()
+
+    def fulfil() -> None:
+        try:
+            with run.pinned():
+                future.set_result(compute())
+        except Exception as error:
+            future.set_exception(error)
+
+    # Not an executor's thread, which would keep Ctrl-C waiting for a load to end.
+    threading.Thread(target=fulfil, daemon=True).start()
+    return future
 
 
 @functools.lru_cache(maxsize=32)

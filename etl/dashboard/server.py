@@ -13,8 +13,10 @@ import uvicorn
 from streamlit.web import bootstrap
 
 from etl.core.errors import EtlError
+from etl.dashboard import tables
 from etl.dashboard.access import Gate
 from etl.dashboard.pages import all_pages
+from etl.dashboard.reading import in_background
 
 # Given as options, which outrank any Streamlit settings that the user has.
 _STREAMLIT = {
@@ -49,6 +51,7 @@ def serve(port: int) -> None:
     for page in all_pages():
         if page.reader:
             page.reader.prepare()
+    in_background(tables.prepare)
     bootstrap.load_config_options({**_STREAMLIT, "server.port": port})
     gate = Gate(st.App(Path(__file__).with_name("app.py")), port)
     # Scanning all that has been imported would hold up the first view.

@@ -149,7 +149,7 @@ def choose(page, label, option):
 def downloaded(page, title):
     """The CSV of the panel with this title."""
     panel = page.get_by_test_id("stVerticalBlock").filter(
-        has=page.locator(".panel h2", has_text=title)
+        has=page.locator(".panel h2", has_text=re.compile(re.escape(title)))
     )
     with page.expect_download() as saved:
         panel.last.get_by_role("button", name="CSV").first.click()

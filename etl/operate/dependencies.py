@@ -1,0 +1,155 @@
+"""Which tasks and tables come before and after a table, from the receipts alone.
+
+No pipeline's code is imported, so this tells how the data was really made.
+"""
+
+import contextlib
+import functools
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from etl.core.receipt import Receipt
+from etl.core.settings import data_dir
+from etl.engine.definition import pipeline_of
+
+_LAYERS = ("raw", "staged", "quarantine", "reports")
+_MOST_CACHED = 100_000
+
+# A task's pipeline and its label. Two pipelines may have tasks of one name.
+TaskId = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Output:
+    """What a receipt says of a file, a table or a partition."""
+
+    # As `Target.key` spells it.
+    key: str
+    # Empty for a file.
+    table: str
+    task: TaskId
+    # The labels of tasks, and the keys of outputs.
+    inputs: tuple[str, ...]
+    tables_read: tuple[str, ...]
+    checks: Any
+
+    @classmethod
+    def of(cls, key: str, receipt: Receipt, table: str = "") -> Self:
+        pipeline = pipeline_of(receipt.builder[0]) if receipt.builder else ""
+        reads = (read for read in receipt.observed if read["kind"] in ("table", "table facts"))
+        return cls(
+            key,
+            table,
+            (pipeline, receipt.recipe.task),
+            tuple(receipt.recipe.inputs),
+            tuple(read.get("table", read["name"]) for read in reads),
+            receipt.facts.get("checks"),
+        )
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """On one side of a table, up to the next tables."""
+
+    # Classes of task, the nearest first.
+    tasks: list[str]
+    tables: list[str]
+
+
+def family(label: str) -> str:
+    return label.partition("(")[0]
+
+
+def file_outputs() -> list[Output]:
+    """Of the whole data folder. A receipt that has not changed is not read again."""
+    root, found = str(data_dir()), []
+    # Plain text, since making thousands of paths would take longer than the walk.
+    for layer in _LAYERS:
+        for folder, folders, names in os.walk(f"{root}/{layer}"):
+            folders[:] = [name for name in folders if name != "_tables"]
+            for name in (name for name in names if name.endswith(".receipt")):
+                # The receipt of a raw folder is `.receipt`, and that of a file `.NAME.receipt`.
+                key = f"{folder[len(root) + 1 :]}/{name[1 : -len('.receipt')]}".rstrip("/")
+                with contextlib.suppress(FileNotFoundError):
+                    path = f"{folder}/{name}"
+                    found.append(_file_output(key, path, os.stat(path).st_mtime_ns))  # noqa: PTH116
+    return [output for output in found if output]
+
+
+@functools.lru_cache(maxsize=_MOST_CACHED)
+def _file_output(key: str, path: str, version: int) -> Output | None:
+    receipt = Receipt.from_json(Path(path).read_bytes(), key)
+    return Output.of(key, receipt) if receipt else None
+
+
+class Graph:
+    def __init__(self, outputs: Iterable[Output]) -> None:
+        self.outputs: dict[TaskId, list[Output]] = defaultdict(list)
+        # The task that each key, and each label, stands for.
+        self._makers: dict[str, TaskId] = {}
+        for output in outputs:
+            self.outputs[output.task].append(output)
+            self._makers[output.key] = self._makers[output.task[1]] = output.task
+
+    def feeders(self, loaders: Iterable[TaskId]) -> list[TaskId]:
+        """These tasks, and those whose files go into them."""
+
+        def inputs(task: TaskId) -> Iterator[TaskId]:
+            return (needed for needed in self._inputs(task) if not self._tables(needed))
+
+        return _reached(loaders, inputs)
+
+    def before(self, table: str, loaders: Iterable[TaskId]) -> Neighbours:
+        tasks = self.feeders(loaders)
+        tables = {name for task in tasks for name in self._tables_used(task)}
+        return Neighbours(_families(tasks), sorted(tables - {table}))
+
+    def after(self, table: str) -> Neighbours:
+        readers: list[TaskId] = []
+        users = defaultdict(list)
+        for task in self.outputs:
+            for needed in self._inputs(task):
+                users[needed].append(task)
+            if table in self._tables_used(task) and table not in self._tables(task):
+                readers.append(task)
+        tasks = _reached(readers, lambda task: [] if self._tables(task) else users[task])
+        tables = {name for task in tasks for name in self._tables(task)}
+        return Neighbours(_families(tasks), sorted(tables - {table}))
+
+    def _inputs(self, task: TaskId) -> Iterator[TaskId]:
+        for output in self.outputs.get(task, [])[:1]:
+            for name in output.inputs:
+                if (own := (task[0], name)) in self.outputs:
+                    yield own
+                elif name in self._makers:
+                    yield self._makers[name]
+                # A plain Luigi task has no receipt.
+                elif family(name).isidentifier():
+                    yield own
+
+    def _tables(self, task: TaskId) -> list[str]:
+        return [output.table for output in self.outputs.get(task, []) if output.table]
+
+    def _tables_used(self, task: TaskId) -> list[str]:
+        read = [name for output in self.outputs.get(task, [])[:1] for name in output.tables_read]
+        return [*read, *(name for needed in self._inputs(task) for name in self._tables(needed))]
+
+
+def _reached(start: Iterable[TaskId], step: Callable[[TaskId], Iterable[TaskId]]) -> list[TaskId]:
+    """Breadth first."""
+    queue = list(dict.fromkeys(start))
+    seen = set(queue)
+    for task in queue:
+        for other in step(task):
+            if other not in seen:
+                seen.add(other)
+                queue.append(other)
+    return queue
+
+
+def _families(tasks: Iterable[TaskId]) -> list[str]:
+    return list(dict.fromkeys(family(label) for _, label in tasks))
