@@ -1,129 +1,155 @@
 """The Errors page."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
+from typing import Any
 
 import altair as alt
 import pandas as pd
 import streamlit as st
 
-from etl.dashboard import Frames, Reader, Tables, charts, layout
+from etl.dashboard import Reader, charts, choices, layout
+from etl.logs import page_figures
+from etl.logs.page_figures import MOST_TRACE_CHARS, Selection
+from etl.logs.settings import LogSettings
 
 TITLE = "Errors"
 ICON = "bug_report"
 ORDER = 5
 
-DAYS = 30
-MOST_GROUPS = 200
-MOST_TRACE_CHARS = 20_000
+READER = Reader("logs", page_figures.read_days)
+_GROUPS = Reader("logs", page_figures.read_groups)
+_OCCURRENCES = Reader("logs", page_figures.read_occurrences)
+
+# In the list to open a group from. The table has them all, and a search finds any.
+MOST_GROUPS = 1000
 
 _OTHERS = "all others"
-_SAMPLES = f"""
-    SELECT fingerprint, occurred_at, filename, "line", "level", app, "error",
-        substr(trace, 1, {MOST_TRACE_CHARS + 1}) AS trace
-    FROM log_errors WHERE event_id IN $events"""
-
-
-def _read(tables: Tables) -> Frames:
-    """The last days that have errors, and for each large group an event of its latest day."""
-    # A server whose clock is wrong may date its errors, and its files, years ahead.
-    tomorrow = datetime.now(UTC).date() + timedelta(1)
-    newest = tables.query(
-        "log_error_groups",
-        'SELECT max("day") AS "day" FROM log_error_groups WHERE "day" <= $end',
-        end=tomorrow,
-    )
-    if newest.dropna().empty:
-        return {"days": pd.DataFrame()}
-    days = tables.query(
-        "log_error_groups",
-        'SELECT * FROM log_error_groups WHERE "day" > $start AND "day" <= $end '
-        'ORDER BY "day", fingerprint',
-        end=tomorrow,
-        start=newest["day"][0].date() - timedelta(DAYS),
-    )
-    groups = days.groupby("fingerprint", as_index=False).agg(
-        events=("occurrence", "sum"), last_seen=("last_seen", "max"), event_id=("event_id", "last")
-    )
-    groups = groups.nlargest(MOST_GROUPS, "events")
-    samples = tables.query("log_errors", _SAMPLES, events=list(groups["event_id"]))
-    if samples.empty:
-        return {"days": pd.DataFrame()}
-    return {"days": days, "groups": groups.merge(samples, on="fingerprint")}
-
-
-READER = Reader("logs", _read)
+_MOST_DAILY_BARS = 120
 
 
 def draw() -> None:
-    data = layout.open_page("Errors in the logs", READER)
-    if data["days"].empty:
+    days = layout.open_page("Errors in the logs", READER)["days"]
+    if "day" not in days:
         layout.no_data("etl run logs --source FOLDER")
         return
-    days, groups = data["days"], data["groups"]
-    # The rank keeps apart the groups whose messages begin alike.
-    lines = [error.partition("\n")[0][:160] for error in groups["error"]]
-    groups = groups.assign(group=[f"{rank}. {line}" for rank, line in enumerate(lines, 1)])
-    last = days[days["day"] == days["day"].max()]
-    span, latest = f"{days['day'].min():%F} to {days['day'].max():%F}", f"{days['day'].max():%a %F}"
-    layout.tiles(
-        layout.tile("Errors", f"{days['occurrence'].sum():,}", span),
-        layout.tile("Groups", f"{days['fingerprint'].nunique():,}", "of errors that are alike"),
-        layout.tile("On the latest day", f"{last['occurrence'].sum():,}", latest),
-        layout.tile("New groups", f"{last['is_new'].sum():,}", f"first seen on {latest}"),
-    )
-    with layout.panel("Errors each day", "by group"):
-        _over_time(days, groups)
-    left, right = st.columns(2)
-    with left, layout.panel("Groups", f"up to {MOST_GROUPS}, largest first"):
-        seen = st.column_config.DatetimeColumn("Last seen", format="YYYY-MM-DD HH:mm")
-        message = st.column_config.TextColumn("Message", width=380)
-        layout.table(
-            groups,
-            {"events": layout.count("Errors"), "group": message, "last_seen": seen},
-            height=300,
+    if days.empty:
+        layout.tiles(layout.tile("Errors", "No errors", "in the logs that were read", charts.GREEN))
+        return
+    if undated := days.loc[days["day"].isna(), "occurrence"].sum():
+        layout.warning(
+            f"Errors whose time could not be read: {undated:,}. They are in the table log_errors, "
+            "and not on this page. The setting logs.time_formats describes such times."
         )
-    with right, layout.panel("Trace", "of one error in the group"):
-        _trace(groups.set_index("fingerprint"))
+    if days["day"].isna().all():
+        return
+
+    selection = _choose(days["day"].dropna())
+    found = layout.frames(_GROUPS.given(selection))
+    groups, zone = found["groups"], LogSettings.load().timezone
+    _totals(groups, selection)
+    if groups.empty:
+        layout.note("No error in this period has that text in its message, type or trace.")
+        return
+    names = page_figures.names(groups.head(MOST_GROUPS))
+    if selection.first < selection.last:
+        _over_time(found["days"], names, selection)
+    with layout.panel("Groups", f"most frequent first. Times are in {zone}."):
+        _table(groups)
+    with layout.panel("One group"):
+        fingerprint = choices.one("Group", "group", list(names), name=names.__getitem__)
+        group = groups.set_index("fingerprint").to_dict("index")[fingerprint]
+        errors = layout.frames(_OCCURRENCES.given(selection, fingerprint))["errors"]
+        _group(group, errors.set_index("which").to_dict("index"), zone)
 
 
-def _over_time(days: pd.DataFrame, groups: pd.DataFrame) -> None:
-    names = groups.set_index("fingerprint")["group"].head(len(charts.SERIES))
-    rows = days.assign(group=days["fingerprint"].map(names).fillna(_OTHERS))
-    rows = rows.groupby(["day", "group"], as_index=False)[["occurrence"]].sum()
-    rows["day"] = rows["day"].dt.strftime("%m-%d")
-    every_day = pd.date_range(days["day"].min(), days["day"].max()).strftime("%m-%d")
-    colors = alt.Scale(domain=[*names, _OTHERS], range=[*charts.SERIES[: len(names)], charts.GREY])
+def _choose(days: "pd.Series[Any]") -> Selection:
+    periods = page_figures.periods(list(days.dt.date), datetime.now(UTC).date())
+    with layout.row():
+        key = choices.one("Period", "period", list(periods), name=lambda key: periods[key].name)
+        search = choices.text("Search", "search", "Message, type, trace")
+    return Selection(periods[key].first, periods[key].last, search.strip())
+
+
+def _totals(groups: pd.DataFrame, selection: Selection) -> None:
+    span = "\nto ".join(dict.fromkeys([str(selection.first), str(selection.last)]))
+    errors, new = (0, 0) if groups.empty else (groups["occurrence"].sum(), groups["is_new"].sum())
+    layout.tiles(
+        layout.tile("Matching errors" if selection.search else "Errors", f"{errors:,}", span),
+        layout.tile("Groups", f"{len(groups):,}", "of errors that are alike"),
+        layout.tile("New groups", f"{new:,}", f"first seen\non {selection.last}"),
+    )
+
+
+def _over_time(days: pd.DataFrame, names: dict[str, str], selection: Selection) -> None:
+    is_long = (selection.last - selection.first).days >= _MOST_DAILY_BARS
+    unit, frequency = ("month", "M") if is_long else ("day", "D")
+    largest = dict(list(names.items())[: len(charts.SERIES)])
+    colors = dict(zip(largest.values(), charts.SERIES, strict=False))
+    if len(names) > len(largest):
+        colors[_OTHERS] = charts.GREY
+    rows = days.assign(
+        time=days["day"].dt.to_period(frequency).astype(str),
+        group=days["fingerprint"].map(largest).fillna(_OTHERS),
+    )
+    rows = rows.groupby(["time", "group"], as_index=False).agg(errors=("occurrence", "sum"))
+    every_time = pd.period_range(selection.first, selection.last, freq=frequency).astype(str)
+    scale = alt.Scale(domain=list(colors), range=list(colors.values()))
     bars = (
         alt.Chart(rows)
         .mark_bar()
         .encode(
-            alt.X("day:O", title=None)
-            .scale(domain=list(every_day))
-            .axis(labelAngle=0, labelOverlap=True),
-            alt.Y("occurrence:Q", title="errors"),
-            alt.Color("group:N", scale=colors, legend=None),
-            alt.Order("group:O"),
-            tooltip=["day:O", "group:N", "occurrence:Q"],
+            alt.X("time:O", title=None)
+            .scale(domain=list(every_time))
+            .axis(labelAngle=0, labelOverlap="greedy", labelSeparation=8, labelBound=8),
+            charts.amount("errors", "errors", rows.groupby("time")["errors"].sum()),
+            alt.Color("group:N", scale=scale, legend=None),
+            tooltip=[alt.Tooltip("time:O", title=unit), "group:N", "errors:Q"],
         )
     )
-    chart, key = st.columns([3, 2])
-    with chart:
-        charts.show(bars, 210)
-    with key:
-        layout.legend({**dict(zip(names, charts.SERIES, strict=False)), _OTHERS: charts.GREY})
+    with layout.panel(f"Errors each {unit}", "by group"):
+        chart, key = st.columns([3, 2])
+        with chart:
+            charts.show(bars, 210)
+        with key:
+            layout.legend(colors)
 
 
-def _trace(groups: pd.DataFrame) -> None:
-    names = groups["group"].to_dict()
-    chosen = st.selectbox(
-        "Group", list(names), format_func=names.__getitem__, label_visibility="collapsed"
+def _table(groups: pd.DataFrame) -> None:
+    def time(title: str) -> object:
+        return st.column_config.DatetimeColumn(title, format="YYYY-MM-DD HH:mm:ss")
+
+    columns = {
+        "occurrence": layout.count("Errors"),
+        "error": "Earliest message",
+        "exception": "Type",
+        "is_new": "New",
+        "first_seen": time("First in the period"),
+        "last_seen": time("Last in the period"),
+    }
+    layout.table(groups, columns)
+
+
+def _group(group: dict[Any, Any], errors: dict[Any, Any], zone: str) -> None:
+    def place(error: dict[str, Any]) -> str:
+        return f"{error['filename']}, line {error['line']}, from {error['source']}"
+
+    def seen(label: str, error: dict[str, Any]) -> str:
+        at = error["occurred_at"]
+        return layout.tile(label, f"{at:%F}", f"at {at:%T} {zone}\n{place(error)}")
+
+    age, color = ("New", charts.AMBER) if group["is_new"] else ("Seen before", "inherit")
+    layout.tiles(
+        layout.tile("This group", age, f"{group['occurrence']:,} of the errors above", color),
+        seen("First seen", errors["first"]),
+        seen("Last seen", errors["last"]),
     )
-    event = groups.to_dict("index")[chosen]
-    st.text(
-        f"{event['level']} at {event['occurred_at']:%F %T}, "
-        f"in {event['filename']}, line {event['line']}"
+    latest = errors["match"]
+    has_trace = pd.notna(latest["trace"])
+    about = "The period's latest trace" if has_trace else "No trace was logged. The latest error"
+    layout.note(
+        f"{about}: {latest['level']} at {latest['occurred_at']:%F %T} {zone}, in {place(latest)}."
     )
-    trace = "(no trace was logged)" if pd.isna(event["trace"]) else event["trace"]
+    trace = latest["trace"] if has_trace else ""
+    layout.code(f"{latest['error']}\n{trace[:MOST_TRACE_CHARS]}")
     if len(trace) > MOST_TRACE_CHARS:
-        trace += "\n(cut short here: the rest is in the table log_errors)"
-    st.code(f"{event['error']}\n{trace}", language=None, height=205)
+        layout.note("The trace is cut short here. The rest is in the table log_errors.")
