@@ -3,92 +3,87 @@
 import pandas as pd
 import streamlit as st
 
-from etl.dashboard import Frames, Reader, Tables, charts, layout
-from etl.sfgov.report import NEIGHBOURHOODS, results
+from etl.dashboard import Frames, Reader, charts, choices, layout
+from etl.sfgov import page_figures
+from etl.sfgov.page_figures import MEDIAN, MOST_CLOSED_CASES, Selection
 
 TITLE = "311 cases"
 ICON = "location_city"
 ORDER = 4
 
+READER = Reader("sfgov", page_figures.read_overview)
+_SELECTED = Reader("sfgov", page_figures.read_selection)
+
 _CREDIT = "City and County of San Francisco, DataSF (Open Data Commons PDDL)."
-_NOT_GIVEN = "(not given)"
-_ALL = "All categories"
-
-
-def _read(tables: Tables) -> Frames:
-    present = tables.warehouse.columns("sfgov_cases")
-
-    def column(*names: str) -> str:
-        """An imported file may lack any of the portal's fields."""
-        found = [name for name in names if name in present]
-        return f"coalesce({', '.join([*found, 'CAST(NULL AS VARCHAR)'])})"
-
-    def counts(groups: str) -> pd.DataFrame:
-        closed = f"sum(CASE WHEN {column('status_description')} = 'Closed' THEN 1 ELSE 0 END)"
-        sql = f"""
-            SELECT {column("service_name")} AS category, {groups},
-                count(*) AS cases, {closed} AS closed
-            FROM sfgov_cases GROUP BY 1, 2"""
-        return tables.query("sfgov_cases", sql).fillna(
-            {"category": _NOT_GIVEN, "neighbourhood": _NOT_GIVEN}
-        )
-
-    neighbourhood = column(*NEIGHBOURHOODS)
-    totals = {
-        table: results(receipt.facts)
-        for (table, _), receipt in sorted(tables.receipts.items())
-        if table.startswith("sfgov_") and "totals" in receipt.facts
-    }
-    return {
-        "days": counts('CAST(requested_datetime AS DATE) AS "day"'),
-        "places": counts(f"{neighbourhood} AS neighbourhood"),
-        "datasets": pd.DataFrame({"table": table, **found} for table, found in totals.items()),
-        "checks": pd.DataFrame(
-            {"table": table, **check} for table in totals for check in totals[table]["checks"]
-        ),
-    }
-
-
-READER = Reader("sfgov", _read)
 
 
 def draw() -> None:
     data = layout.open_page("San Francisco 311 cases", READER)
-    if data["days"].empty:
+    if data["counts"].empty:
         layout.no_data("etl run sfgov")
     else:
-        _cases(data["days"], data["places"])
+        selection = _choose(data["days"], data["counts"])
+        with layout.section():
+            _cases(layout.frames(_SELECTED.given(selection)), selection)
     if not data["datasets"].empty:
         _quality(data["datasets"], data["checks"])
         layout.credit(_CREDIT)
 
 
-def _cases(days: pd.DataFrame, everywhere: pd.DataFrame) -> None:
-    choice, figures = st.columns([1, 4])
-    categories = sorted(set(everywhere["category"]))
-    category = choice.selectbox("Category", categories, None, placeholder=_ALL)
-    places, loaded = everywhere, days.groupby("day")["cases"].sum()
-    if category is not None:
-        days, places = (rows[rows["category"] == category] for rows in (days, places))
-    daily = days.groupby("day")["cases"].sum()
-    cases, closed = places["cases"].sum(), places["closed"].sum()
-    span = f"{daily.index.min():%F} to {daily.index.max():%F}" if len(daily) else ""
-    with figures:
-        layout.tiles(
-            layout.tile("Cases", f"{cases:,}", span),
-            layout.tile("Not closed", f"{cases - closed:,}", "whatever their age"),
-            layout.tile("Closed", f"{closed / cases:.1%}", f"{closed:,} cases"),
+def _choose(days: pd.DataFrame, counts: pd.DataFrame) -> Selection:
+    periods = [] if days.empty else page_figures.periods(days["day"])
+    places, categories = sorted(set(counts["neighbourhood"])), sorted(set(counts["category"]))
+    with layout.row():
+        period = choices.optional(
+            "Opened in", "period", periods, "All weeks", name=page_figures.period_name
         )
-    over_time, by_category, by_place = st.columns(3)
-    unit, rule = ("day", "D") if len(loaded) <= 200 else ("month", "MS")
-    with over_time, layout.panel(f"Opened each {unit}"):
-        # A time of which nothing was loaded, as between an import and the window, is no zero.
-        opened = daily.reindex(loaded.index, fill_value=0).resample(rule).sum(min_count=1)
-        charts.timeline(opened, "cases", charts.BLUE, 280)
-    with by_category, layout.panel("By category", "the ten largest"):
-        charts.ranking(everywhere, "category", "cases", "cases", charts.BLUE)
-    with by_place, layout.panel("By neighbourhood", category or "the ten largest"):
-        charts.ranking(places, "neighbourhood", "cases", "cases", charts.SERIES[3])
+        place = choices.optional("Neighbourhood", "neighbourhood", places, "All neighbourhoods")
+        category = choices.optional("Category", "category", categories, "All categories")
+    return Selection(period, category, place)
+
+
+def _cases(found: Frames, selection: Selection) -> None:
+    _totals(found["all"], found["days"])
+    if found["counts"]["closed"].sum() > MOST_CLOSED_CASES:
+        layout.note(
+            f"Medians are taken of up to {MOST_CLOSED_CASES:,} closed cases. "
+            "Choose a week or a month to see them."
+        )
+    if not found["days"].empty:
+        unit, opened = page_figures.opened(found["days"])
+        with layout.panel(f"Opened each {unit}"):
+            charts.timeline(opened, "cases", charts.BLUE, 200)
+    left, right = st.columns(2)
+    with left:
+        _comparison(found["neighbourhood"], "neighbourhood", selection.category)
+    with right:
+        _comparison(found["category"], "category", selection.neighbourhood)
+
+
+def _totals(total: pd.DataFrame, days: pd.DataFrame) -> None:
+    cases, closed, median = total["cases"].sum(), total["closed"].sum(), total[MEDIAN].max()
+    span = "" if days.empty else f"{days['day'].min():%F}\nto {days['day'].max():%F}"
+    layout.tiles(
+        layout.tile("Cases", f"{cases:,}", span),
+        layout.tile("Not closed", f"{cases - closed:,}", "whatever their age"),
+        layout.tile("Closed", f"{closed / cases:.1%}" if cases else "n/a", f"{closed:,} cases"),
+        layout.tile(
+            "Median time to close",
+            "n/a" if pd.isna(median) else f"{median:,.1f} h",
+            "of the closed cases",
+        ),
+    )
+
+
+def _comparison(rows: pd.DataFrame, by: str, within: str | None) -> None:
+    columns = {
+        by: by.capitalize(),
+        "cases": layout.count("Cases"),
+        MEDIAN: st.column_config.NumberColumn("Median hours", format="%.1f"),
+        "closed": layout.count("Closed"),
+    }
+    with layout.panel(f"By {by}", f"all {len(rows):,}" + (f" in {within}" if within else "")):
+        layout.table(rows, columns, placeholder="")
 
 
 def _quality(datasets: pd.DataFrame, checks: pd.DataFrame) -> None:
@@ -112,8 +107,8 @@ def _quality(datasets: pd.DataFrame, checks: pd.DataFrame) -> None:
         rows = checks.assign(outcome=outcome.mask(checks["passed"], "passed"))
         columns = {
             "table": "Table",
-            "check": "Check",
             "outcome": "Result",
             "failed": layout.count("Rows"),
+            "check": "Check",
         }
         layout.table(rows.sort_values("failed", ascending=False, kind="stable"), columns)
