@@ -1,60 +1,97 @@
 """The Baseball page, from the reports that the MLB pipeline has written."""
 
-import json
+from collections import Counter
 from datetime import UTC, datetime
-from typing import Any
+from pathlib import Path
 
 import pandas as pd
+import pydantic
 import streamlit as st
 
 from etl import EtlError, data_dir, disk
-from etl.dashboard import ago, layout
+from etl.dashboard import ago, choices, layout
+from etl.mlb.api import Game, Player
 
 TITLE = "Baseball"
 ICON = "sports_baseball"
 ORDER = 2
 
+_SIDES = {"L": "left", "S": "both sides"}
 _CREDIT = "MLB Stats API. Copyright MLB Advanced Media, for individual, non-commercial use."
 
 
+class _Report(pydantic.BaseModel):
+    """The parts of report.json that the page shows."""
+
+    team: str
+    season: int
+    roster_date: str | None
+    left_handed_batters: list[Player]
+    switch_hitters: list[Player]
+    home_games: list[Game]
+
+
 def draw() -> None:
-    paths = (data_dir() / "reports/mlb").rglob("report.json")
-    reports: dict[str, tuple[Any, datetime]] = {}
-    for written, path in sorted(((path.stat().st_mtime, path) for path in paths), reverse=True):
-        try:
-            report = json.loads(path.read_bytes())
-            name = f"{report['team']}, {report['season']}"
-        except (ValueError, KeyError):
-            raise EtlError(f"{disk.shown(path)} is damaged. Delete it, and run mlb.") from None
-        reports.setdefault(name, (report, datetime.fromtimestamp(written, UTC)))
+    top = st.container()
+    # By folder, which is named for the options that a report was written with.
+    reports: dict[str, _Report] = {}
+    written: dict[str, datetime] = {}
+    paths = sorted((data_dir() / "reports/mlb").glob("*/report.json"))
+    for path in paths:
+        with layout.section():
+            written[path.parent.name] = datetime.fromtimestamp(path.stat().st_mtime, UTC)
+            reports[path.parent.name] = _read(path)
     if not reports:
-        layout.heading("Baseball")
-        layout.no_data("etl run mlb")
+        with top:
+            layout.heading("Baseball")
+        if not paths:
+            layout.no_data("etl run mlb")
         return
 
-    top = st.container()
-    chosen = next(iter(reports))
-    if len(reports) > 1:
-        chosen = st.selectbox("Club and season", sorted(reports), sorted(reports).index(chosen))
-    report, written_at = reports[chosen]
+    names = _names(reports)
+    newest = max(reports, key=written.__getitem__)
+    options = sorted(names, key=names.__getitem__)
+    chosen = choices.one("Report", "report", options, newest, name=names.__getitem__)
+    report = reports[chosen]
     with top:
-        layout.heading(chosen, f"Report written {ago(written_at)}.")
+        layout.heading(f"{report.team}, {report.season}", f"Report written {ago(written[chosen])}.")
+    _show(report)
+    layout.credit(_CREDIT)
 
-    lefties, switchers = report["left_handed_batters"], report["switch_hitters"]
-    games = report["home_games"]
-    roster = f"40-man roster of {report['roster_date']}"
+
+def _read(path: Path) -> _Report:
+    try:
+        return _Report.model_validate_json(path.read_bytes())
+    except pydantic.ValidationError:
+        raise EtlError(f"{disk.shown(path)} is damaged. Delete it, and run mlb.") from None
+
+
+def _names(reports: dict[str, _Report]) -> dict[str, str]:
+    """No two are the same, even if they differ only in how the club was spelled."""
+    names = {}
+    for folder, report in reports.items():
+        games = len(report.home_games)
+        names[folder] = f"{report.team}, {report.season}, {games} game{'s' * (games != 1)}"
+    uses = Counter(names.values())
+    return {key: f"{name} ({key})" if uses[name] > 1 else name for key, name in names.items()}
+
+
+def _show(report: _Report) -> None:
+    roster = f"40-man roster\nof {report.roster_date}"
     layout.tiles(
-        layout.tile("Left-handed batters", str(len(lefties)), roster),
-        layout.tile("Switch hitters", str(len(switchers)), roster),
-        layout.tile("Home opener", games[0]["date"], f"against the {games[0]['opponent']}"),
+        layout.tile("Left-handed batters", str(len(report.left_handed_batters)), roster),
+        layout.tile("Switch hitters", str(len(report.switch_hitters)), roster),
+        *(
+            layout.tile("Home opener", str(game.date), f"against the {game.opponent}")
+            for game in report.home_games[:1]
+        ),
     )
     left, right = st.columns(2)
     with left, layout.panel("Batters who can hit left-handed"):
-        players = pd.DataFrame(lefties + switchers, columns=["name", "position", "bats"])
-        players["bats"] = players["bats"].map({"L": "left", "S": "both sides"})
-        layout.table(
-            players, {"name": "Name", "position": "Position", "bats": "Bats"}, height="content"
-        )
+        columns = {"name": "Name", "position": "Position", "bats": "Bats"}
+        batters = report.left_handed_batters + report.switch_hitters
+        players = pd.DataFrame(map(vars, batters), columns=list(columns))
+        layout.table(players.assign(bats=players["bats"].map(_SIDES)), columns, height="content")
     with right, layout.panel("First home games", "regular season"):
         columns = {
             "date": "Date",
@@ -62,5 +99,5 @@ def draw() -> None:
             "game_number": "Game",
             "status": "Status",
         }
-        layout.table(pd.DataFrame(games), columns, height="content")
-    layout.credit(_CREDIT)
+        games = pd.DataFrame(map(vars, report.home_games), columns=list(columns))
+        layout.table(games.astype({"date": str}), columns, height="content")
