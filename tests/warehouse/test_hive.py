@@ -281,7 +281,7 @@ def test_the_dashboard_and_verify_read_it(hive_url, tlc, monkeypatch):
     monkeypatch.setenv("ETL_WAREHOUSE", hive_url)
     assert opened("taxi").code[0].value == "etl run taxi"
     build(TaxiReport(DECEMBER))
-    monkeypatch.setattr(taxi, "READER", reading.Reader("taxi", taxi._read))
+    monkeypatch.setattr(taxi, "READER", reading.Reader("taxi", taxi.page_figures.read))
     kept, _ = loaded("NOT (is_outside_month OR is_negative_fare OR ends_before_start)")
     assert tiles(opened("taxi"))["Trips"] == f"{kept:,}"
     command("etl", "verify")

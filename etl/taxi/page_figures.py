@@ -1,0 +1,49 @@
+"""What the Taxis page reads: the monthly summaries, and never the trips, which may be many."""
+
+from collections.abc import Iterable
+
+import pandas as pd
+
+import etl
+from etl.dashboard import Frames, Tables
+
+
+def read(tables: Tables) -> Frames:
+    def by(key: str, table: str) -> pd.DataFrame:
+        columns = f'color, file_month, "{key}", trips, total_amount AS takings'
+        rows = tables.query(table, f"SELECT {columns} FROM {table}")
+        return rows if rows.empty else rows.assign(month=rows["file_month"].dt.strftime("%Y-%m"))
+
+    return {
+        "days": by("day", "taxi_daily"),
+        "hours": by("hour", "taxi_hourly"),
+        "zones": by("location_id", "taxi_by_zone"),
+        "names": tables.query("taxi_zones", 'SELECT location_id, borough, "zone" FROM taxi_zones'),
+        "pending": _pending(tables),
+    }
+
+
+def ranges(months: Iterable[str]) -> list[tuple[str, str]]:
+    """The first and last of each unbroken run of months, which are written as 2020-12."""
+    found: list[tuple[str, str]] = []
+    for month in sorted(months):
+        follows = found and pd.Period(found[-1][1], "M") + 1 == pd.Period(month, "M")
+        found.append((found.pop()[0] if follows else month, month))
+    return found
+
+
+def _pending(tables: Tables) -> pd.DataFrame:
+    """The months of trips that have no summary, or one of other trips than are loaded now."""
+    rows = []
+    for (table, key), trips in tables.receipts.items():
+        if table != "taxi_trips":
+            continue
+        summary = tables.receipts.get(("taxi_daily", key))
+        # A summary is not built again when the same trips are loaded once more.
+        if summary is None or (
+            summary.built_at < trips.built_at
+            and etl.digest([trips.digest]) not in summary.recipe.inputs.values()
+        ):
+            partition = trips.stored["partition"]
+            rows.append((partition["color"], str(partition["file_month"])[:7]))
+    return pd.DataFrame(rows, columns=["color", "month"])
