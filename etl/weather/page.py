@@ -1,6 +1,6 @@
 """The Weather page."""
 
-from collections import Counter
+import json
 from datetime import UTC, datetime
 from typing import Any
 
@@ -8,15 +8,20 @@ import altair as alt
 import pandas as pd
 import streamlit as st
 
-from etl.dashboard import DashboardSettings, Frames, Reader, Tables, ago, charts, layout
-from etl.weather import page_map
-from etl.weather.report import LATEST_OBSERVATIONS, compass
+from etl.dashboard import DashboardSettings, Reader, ago, charts, choices, layout, starting
+from etl.weather import page_figures, page_map
+from etl.weather.report import compass
+from etl.weather.settings import WeatherSettings
 
 TITLE = "Weather"
 ICON = "thermostat"
 ORDER = 1
 
 COMMAND = "etl run weather"
+
+READER = Reader("weather", page_figures.read)
+_HOT_DAYS = Reader("weather", page_figures.read_hot_days)
+_HOTTEST_DAYS = Reader("weather", page_figures.read_hottest_days)
 
 # What the choice draws: the column of time, its mean, its count of months and the full count.
 _GRAINS = {
@@ -28,68 +33,46 @@ ERA5 history and places from GeoNames. Global temperatures by Berkeley Earth (CC
 Map by Natural Earth."""
 
 
-def _read(tables: Tables) -> Frames:
-    def whole(table: str, order: str) -> pd.DataFrame:
-        return tables.query(table, f'SELECT * FROM {table} ORDER BY "{order}"')
-
-    return {
-        "places": whole("weather_places", "place_id"),
-        "now": tables.query("weather_current", LATEST_OBSERVATIONS),
-        "years": whole("weather_hot_days", "year"),
-        "hottest": whole("weather_hottest_day", "place_id"),
-        "climate": whole("climate_monthly", "month_start"),
-    }
-
-
-READER = Reader("weather", _read)
-
-
 def draw() -> None:
     data = layout.open_page(f"Hello, {DashboardSettings.load().name}", READER)
-    name_of = _names(data["places"])
+    name_of = page_figures.names(data["places"])
     if name_of:
-        _cities(data["places"], name_of, data["now"], data["years"])
+        _cities(data["places"], name_of, data["now"])
     else:
         layout.no_data(COMMAND)
+        _add_city()
     left, right = st.columns([2, 1])
     with left, layout.panel("Global land temperature", "mean, °C"):
         _climate(data["climate"])
     with right, layout.panel("Hottest day of the birth year"):
-        if data["years"].empty:
-            layout.no_data(COMMAND)
-        else:
-            _hottest(data["hottest"], name_of)
+        _hottest(name_of)
     layout.credit(_CREDIT)
 
 
-def _names(places: pd.DataFrame) -> dict[str, str]:
-    """By place, in alphabetical order. Two places may have been given one name."""
-    pairs = sorted((row["city"], row["place_id"]) for row in places.to_dict("records"))
-    uses = Counter(city for city, _ in pairs)
-    return {place: f"{city} @ {place}" if uses[city] > 1 else city for city, place in pairs}
-
-
-def _cities(
-    places: pd.DataFrame, name_of: dict[str, str], now: pd.DataFrame, years: pd.DataFrame
-) -> None:
+def _cities(places: pd.DataFrame, name_of: dict[str, str], now: pd.DataFrame) -> None:
     latest = {row["place_id"]: row for row in now.to_dict("records")}
 
     left, right = st.columns([2, 1])
     with left:
-        choice, figures = st.columns([1, 3])
-        chosen = choice.selectbox(
-            "City", list(name_of), format_func=name_of.__getitem__, key="city"
-        )
-        with figures:
-            _current(latest.get(chosen, {}))
-        _hot_days(name_of[chosen], years if years.empty else years[years["place_id"] == chosen])
+        with layout.row():
+            chosen = choices.one("City", "city", list(name_of), name=name_of.__getitem__)
+            usual = WeatherSettings.load().hot_day
+            hot_day = choices.number(
+                "A hot day is at least, °C", "hot_day", usual, -60.0, 60.0, 1.0
+            )
+        _current(latest.get(chosen, {}))
+        detail = f"at or above {hot_day:g} °C. The line is the mean of ten years."
+        with layout.panel(f"Hot days in {name_of[chosen]}", detail):
+            years = layout.frames(_HOT_DAYS.given(hot_day))["years"]
+            _hot_days(years if years.empty else years[years["place_id"] == chosen])
     area = places.loc[places["place_id"] == chosen, "area"].iloc[0]
     with right, layout.panel(name_of[chosen], area or chosen):
         labels = [
-            f"{name_of[place]}  {_figure(latest.get(place, {}).get('temperature_c'), '{:.0f} °C')}"
+            f"{name_of[place]} {_figure(latest.get(place, {}).get('temperature_c'), '{:.0f} °C')}"
             for place in places["place_id"]
         ]
         page_map.show(places.assign(label=labels), chosen)
+        _add_city()
 
 
 def _figure(value: Any, form: str) -> str:
@@ -111,37 +94,38 @@ def _current(row: dict[Any, Any]) -> None:
     )
 
 
-def _hot_days(city: str, years: pd.DataFrame) -> None:
+def _hot_days(years: pd.DataFrame) -> None:
     if years.empty:
         layout.no_data(COMMAND)
         return
-    detail = f"at or above {years['threshold_c'].iloc[0]:g} °C. The line is the mean of ten years."
-    with layout.panel(f"Hot days in {city}", detail):
-        partial = years["is_partial"].astype(bool)
-        years = years.assign(
-            mean=years["hot_days"].astype(float).mask(partial).rolling(10).mean(),
-            data=partial.map({False: "whole year", True: "partial year"}),
-            start=years["year"] - 0.4,
-            end=years["year"] + 0.4,
-        )
-        place = st.container()
-        shown = years[layout.period("Years of hot days", years["year"])]
-        base = alt.Chart(shown)
-        bars = base.mark_bar(orient="vertical").encode(
-            _year_axis("start"),
-            alt.X2("end"),
-            alt.Y("hot_days:Q", title="days"),
-            alt.Y2(datum=0),
-            _completeness("whole year", "partial year", charts.AMBER),
-            tooltip=["year:O", "hot_days:Q", "days_with_data:Q"],
-        )
-        mean = base.mark_line(color=charts.WHITE, aria=False).encode(x="year:Q", y="mean:Q")
-        # Without a dot, a year with no data would look like one with no hot day.
-        gaps = base.mark_circle(color=charts.GREY, opacity=1, aria=False).encode(
-            x="year:Q", y=alt.datum(0)
-        )
-        with place:
-            charts.show(bars + mean + gaps.transform_filter(data="partial year"), 230)
+    partial = years["is_partial"]
+    years = years.assign(
+        mean=years["hot_days"].astype(float).mask(partial).rolling(10).mean(),
+        data=partial.map({False: "whole year", True: "partial year"}),
+        start=years["year"] - 0.4,
+        end=years["year"] + 0.4,
+    )
+    place = st.container()
+    with layout.row():
+        first, last = choices.span("Years", "years", years["year"].tolist())
+    shown = years[years["year"].between(first, last)]
+    base = alt.Chart(shown)
+    bars = base.mark_bar(orient="vertical").encode(
+        _year_axis("start"),
+        alt.X2("end"),
+        charts.amount("hot_days", "days", shown["hot_days"]),
+        alt.Y2(datum=0),
+        _completeness("whole year", "partial year", charts.AMBER),
+        tooltip=["year:O", "hot_days:Q", "days_with_data:Q"],
+    )
+    mean = base.mark_line(color=charts.WHITE, aria=False).encode(x="year:Q", y="mean:Q")
+    # Without a dot, a year with no data would look like one with no hot day.
+    gaps = base.mark_circle(color=charts.GREY, opacity=1, aria=False).encode(
+        x="year:Q", y=alt.datum(0)
+    )
+    with place:
+        chart = bars + mean + gaps.transform_filter(data="partial year")
+        charts.show(chart, 230, shown[["year", "hot_days", "days_with_data", "is_partial"]])
 
 
 def _climate(months: pd.DataFrame) -> None:
@@ -149,12 +133,10 @@ def _climate(months: pd.DataFrame) -> None:
         layout.no_data(COMMAND)
         return
     place = st.container()
-    choice, slider = st.columns([2, 3])
-    grain = choice.radio(
-        "Mean by", ["Decade", "Year", "Month"], 1, horizontal=True, label_visibility="collapsed"
-    )
-    with slider:
-        months = months[layout.period("Years of climate", months["year"])]
+    with layout.row():
+        grain = choices.one("Mean by", "mean_by", [*_GRAINS, "Month"], "Year", buttons=True)
+        first, last = choices.span("Climate years", "climate", sorted(set(months["year"].tolist())))
+    months = months[months["year"].between(first, last)]
     degrees = alt.Y("mean:Q", title="°C").scale(zero=False)
     mean = alt.Tooltip("mean:Q", title="°C", format=".2f")
     if grain == "Month":
@@ -179,25 +161,39 @@ def _climate(months: pd.DataFrame) -> None:
             tooltip=[f"{time}:O", mean, "months_with_data:Q"],
         )
     with place:
-        charts.show(chart, 210)
+        charts.show(chart, 210, rows)
 
 
-def _hottest(days: pd.DataFrame, name_of: dict[str, str]) -> None:
-    if days.empty:
-        st.text("No loaded history has data for the birth year. To choose another, run:")
-        st.code(f"{COMMAND} --birth-year YEAR", language=None)
+def _hottest(name_of: dict[str, str]) -> None:
+    if not name_of:
+        layout.no_data(COMMAND)
         return
-    note = ("only " + days["days_with_data"].astype(str) + " days").where(
-        days["is_partial"].astype(bool), ""
-    )
+    year = choices.number("Birth year", "birth_year", WeatherSettings.load().birth_year, 1, 9999)
+    days = layout.frames(_HOTTEST_DAYS.given(year))["days"]
+    rows = page_figures.hottest_of_each(days, name_of, year)
     columns = {
         "city": "City",
         "day": st.column_config.DateColumn("Day", format="YYYY-MM-DD"),
-        "temperature_max_c": st.column_config.NumberColumn("Maximum", format="%.1f °C"),
+        "temperature_max_c": st.column_config.NumberColumn("Max, °C", format="%.1f"),
     }
-    cities = days["place_id"].map(name_of).fillna(days["city"])
-    rows = days.assign(city=cities, note=note).sort_values("temperature_max_c", ascending=False)
-    layout.table(rows, columns | ({"note": "Data"} if (note != "").any() else {}))
+    has_notes = (rows["note"] != "").any()
+    layout.table(rows, columns | ({"note": "Data"} if has_notes else {}), placeholder="")
+
+
+def _add_city() -> None:
+    city = choices.text("Add a city", "new_city", "Geneva; Paris, US; Home @ 45.65,13.78").strip()
+    if not city:
+        return
+    starting.button("Fetch its weather", "weather", {"cities": _as_list(city)})
+    listed = WeatherSettings.load().cities
+    if city not in listed:
+        layout.note("Later runs update only the cities in the settings. To include it, set:")
+        layout.code(f"[weather]\ncities = {_as_list(*listed, city)}")
+
+
+def _as_list(*cities: str) -> str:
+    """As both `--cities` and a settings file take it."""
+    return json.dumps(cities, ensure_ascii=False)
 
 
 def _year_axis(column: str) -> alt.X:

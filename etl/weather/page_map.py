@@ -3,27 +3,53 @@
 import functools
 import json
 import math
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import streamlit as st
 
 from etl.dashboard.charts import AMBER, BLUE, WHITE
 
-_HEIGHT = 415
+_HEIGHT = 450
 # The narrowest that the map is drawn, in pixels.
-_WIDTH = 330
+_WIDTH = 280
 # In degrees: how far a neighbour may be, and the least that is shown with neighbours and without.
 _NEAR, _CLOSEST, _ALONE = 4, 4.6, 30
+# In pixels. Few names have letters that are wider on average.
+_DOT, _LINE, _LETTER = 14, 16, 8
+
+
+class Box(NamedTuple):
+    """A rectangle by its centre, in pixels from the middle of the map."""
+
+    x: float
+    y: float
+    width: float
+    height: float
+
+    def overlaps(self, other: "Box") -> bool:
+        return (
+            abs(self.x - other.x) < (self.width + other.width) / 2
+            and abs(self.y - other.y) < (self.height + other.height) / 2
+        )
 
 
 def show(places: pd.DataFrame, chosen: str) -> None:
     """A dot for each place, in a view of the chosen one and its neighbours, which get a `label`."""
-    points = places.set_index("place_id")[["latitude", "longitude"]]
-    is_near = ((points - points.loc[[chosen]].iloc[0]).abs() <= _NEAR).all(axis=1)
-    labelled = places["label"].where(is_near.to_numpy(), "")
-    rows = places[["place_id", "latitude", "longitude"]].assign(label=labelled).to_dict("records")
+    points = places.set_index("place_id")[["latitude", "longitude", "label"]]
+    degrees = points[["latitude", "longitude"]]
+    away = (degrees - degrees.loc[[chosen]].iloc[0]).abs().max(axis=1)
+    # The nearest come first, and so have the first pick of the room for labels.
+    near = points.loc[away[away <= _NEAR].sort_values(kind="stable").index]
+    projection, pixels = _view(near)
+    boxes = place_labels(pixels, list(near["label"]))
+    texts = [
+        {**place, "dx": box.x - x, "dy": box.y - y}
+        for place, (x, y), box in zip(near.to_dict("records"), pixels, boxes, strict=True)
+        if box
+    ]
     at = {
         "longitude": {"field": "longitude", "type": "quantitative"},
         "latitude": {"field": "latitude", "type": "quantitative"},
@@ -33,11 +59,14 @@ def show(places: pd.DataFrame, chosen: str) -> None:
         "value": BLUE,
     }
     dots = {
+        "data": {"values": points.reset_index().to_dict("records")},
         "mark": {"type": "circle", "size": 140, "opacity": 1, "clip": True},
-        "encoding": {**at, "color": color},
+        "encoding": {**at, "color": color, "tooltip": {"field": "label"}},
     }
+    shift = {"dx": {"expr": "datum.dx"}, "dy": {"expr": "datum.dy"}}
     labels = {
-        "mark": {"type": "text", "dy": -15, "fontSize": 13, "fontWeight": 600, "color": WHITE},
+        "data": {"values": texts},
+        "mark": {"type": "text", **shift, "fontSize": 13, "fontWeight": 600, "color": WHITE},
         "encoding": {**at, "text": {"field": "label"}},
     }
     land = {
@@ -54,25 +83,49 @@ def show(places: pd.DataFrame, chosen: str) -> None:
         "height": _HEIGHT,
         "autosize": {"type": "none"},
         "padding": 0,
-        "projection": _view(points[is_near]),
-        "layer": [land, {"data": {"values": rows}, "layer": [dots, labels]}],
+        "projection": projection,
+        "layer": [land, dots, labels],
     }
     st.vega_lite_chart(spec=spec, width="stretch")
 
 
-def _view(places: pd.DataFrame) -> dict[str, Any]:
+def place_labels(dots: Sequence[tuple[float, float]], labels: Sequence[str]) -> list[Box | None]:
+    """Where each label covers no dot and no earlier label. None for one that finds no room."""
+    taken = [Box(x, y, _DOT, _DOT) for x, y in dots]
+    placed = []
+    for (x, y), label in zip(dots, labels, strict=True):
+        beside = _beside(x, y, len(label) * _LETTER)
+        box = next((box for box in beside if not any(map(box.overlaps, taken))), None)
+        placed.append(box)
+        taken += [box] if box else []
+    return placed
+
+
+def _beside(x: float, y: float, width: float) -> Iterator[Box]:
+    """The places on the map for a dot's label: above it, below it, to its right and to its left."""
+    if (room := (_WIDTH - width) / 2) < 0:
+        return
+    across, up = (width + _DOT) / 2 + 1, (_LINE + _DOT) / 2 + 1
+    for dx, dy in (0, -up), (0, up), (across, 0), (-across, 0):
+        yield Box(min(max(x + dx, -room), room), y + dy, width, _LINE)
+
+
+def _view(places: pd.DataFrame) -> tuple[dict[str, Any], list[tuple[float, float]]]:
+    """A projection that shows these places, and where it puts each, in pixels from the middle."""
     xs = [math.radians(longitude) for longitude in places["longitude"]]
     ys = [math.asinh(math.tan(math.radians(lat))) for lat in places["latitude"].clip(-80, 80)]
     least = math.radians(_CLOSEST if len(places) > 1 else _ALONE)
-    span = max(1.4 * (max(xs) - min(xs)), 1.2 * (max(ys) - min(ys)), least)
-    middle = (max(xs) + min(xs)) / 2, math.atan(math.sinh((max(ys) + min(ys)) / 2))
-    return {
+    scale = _WIDTH / max(1.4 * (max(xs) - min(xs)), 1.2 * (max(ys) - min(ys)), least)
+    mid_x, mid_y = (max(xs) + min(xs)) / 2, (max(ys) + min(ys)) / 2
+    projection = {
         "type": "mercator",
-        "center": [math.degrees(angle) for angle in middle],
-        "scale": _WIDTH / span,
+        "center": [math.degrees(mid_x), math.degrees(math.atan(math.sinh(mid_y)))],
+        "scale": scale,
         "translate": {"expr": "[width / 2, height / 2]"},
         "clipExtent": {"expr": "[[-5, -5], [width + 5, height + 5]]"},
     }
+    pixels = [((x - mid_x) * scale, (mid_y - y) * scale) for x, y in zip(xs, ys, strict=True)]
+    return projection, pixels
 
 
 @functools.cache

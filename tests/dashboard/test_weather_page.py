@@ -1,0 +1,105 @@
+"""The Weather page."""
+
+import itertools
+from collections import Counter
+from pathlib import Path
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from etl.dashboard.reading import Tables
+from etl.weather import WeatherReport, page_figures, page_map
+from etl.weather import demo as open_meteo
+from tests.dashboard.pipeline_pages import (
+    assert_whole_and_plain,
+    axis_labels,
+    chart_rows,
+    narrow_screens,
+    reload,
+    rows_of,
+    saved,
+)
+from tests.dashboard.viewing import checked, choose, opened, redrawn
+from tests.support.running import build
+
+
+def enter(page, label, text):
+    page.get_by_label(label, exact=True).fill(text)
+    with redrawn(page):
+        page.keyboard.press("Enter")
+
+
+def test_another_threshold_and_birth_year_are_answered_from_the_days(room):
+    days = rows_of('SELECT * FROM weather_daily WHERE temperature_max_c IS NOT NULL ORDER BY "day"')
+    page = room.open("weather")
+    choose(page, "City", "Zurich")
+    enter(page, "A hot day is at least, °C", "27.5")
+    enter(page, "Birth year", "1975")
+    reload(page)
+
+    hot = (day for day in days if day["city"] == "Zurich" and day["temperature_max_c"] >= 27.5)
+    shown = {
+        int(row["year"]): int(row["hot_days"] or 0) for row in saved(page, "Hot days in Zurich")
+    }
+    assert Counter(shown) == Counter(day["day"].year for day in hot)
+    hottest = {row["city"]: row["day"] for row in saved(page, "Hottest day")}
+    for city in "Basel", "Bern", "Zurich":
+        own = (day for day in days if (day["city"], day["day"].year) == (city, 1975))
+        assert hottest[city] == str(max(own, key=lambda day: day["temperature_max_c"])["day"])
+
+    enter(page, "A hot day is at least, °C", "60")
+    assert axis_labels(page) == ["0", "1"]
+    labels = page.locator("svg.marks").nth(1).locator(".mark-text text")
+    for _ in narrow_screens(page):
+        boxes = [label.bounding_box() for label in labels.all()]
+        assert len(boxes) >= 3
+        for a, b in itertools.combinations(boxes, 2):
+            apart_x = a["x"] + a["width"] <= b["x"] or b["x"] + b["width"] <= a["x"]
+            assert apart_x or abs(a["y"] - b["y"]) >= a["height"]
+    assert_whole_and_plain(page)
+
+
+def test_the_usual_choices_give_what_the_pipeline_loaded(demo):
+    years = page_figures.read_hot_days(Tables("weather"), 30.0)["years"]
+    loaded = Tables("weather").query("weather_hot_days", "SELECT * FROM weather_hot_days")
+    assert years.equals(loaded[years.columns].sort_values(["place_id", "year"], ignore_index=True))
+    shown = opened("weather").dataframe[0].value
+    assert {(row.city, row.day.date(), row.temperature_max_c) for row in shown.itertuples()} == {
+        (row["city"], row["day"], row["temperature_max_c"])
+        for row in rows_of("SELECT * FROM weather_hottest_day")
+    }
+
+
+def test_the_climate_chart_follows_its_choices(demo):
+    app = opened("weather", climate_from="1990", climate_to="2009")
+    for grain, points in [("Decade", 2), ("Year", 20), ("Month", 240)]:
+        app.radio(key="mean_by").set_value(grain)
+        assert len(chart_rows(checked(app), -1)) == points
+
+
+def test_the_hottest_days_are_of_one_year_and_every_place_whatever_their_runs(monkeypatch):
+    with open_meteo.serve(Path.cwd()) as settings:
+        for key, value in settings.items():
+            monkeypatch.setenv(f"ETL_WEATHER__{key.upper()}", str(value))
+        for place, start, born in ("1,2", "2020-07-01", 2021), ("3,4", "2021-01-01", 1990):
+            monkeypatch.setenv("ETL_WEATHER__HISTORY_START", start)
+            build(WeatherReport(cities=[f"Home @ {place}"], birth_year=born))
+
+    def table(year):
+        return opened("weather", birth_year=year).dataframe[0].value.set_index("city")
+
+    assert table("2022")["day"].dt.year.to_dict() == {"Home @ 1,2": 2022, "Home @ 3,4": 2022}
+    assert list(table("2020")["note"]) == ["only 184 days", "none for 2020"]
+    assert list(table("1")["note"]) == ["none for 1"] * 2
+
+
+_PIXEL = st.floats(-100, 100)
+
+
+@given(st.lists(st.tuples(st.tuples(_PIXEL, _PIXEL), st.text("a", min_size=1, max_size=40))))
+def test_no_label_of_the_map_covers_another_or_leaves_the_map(places):
+    boxes = page_map.place_labels([dot for dot, _ in places], [label for _, label in places])
+    placed = [box for box in boxes if box]
+    assert not any(a.overlaps(b) for a, b in itertools.combinations(placed, 2))
+    assert all(abs(box.x) + box.width / 2 <= 140.001 for box in placed)
+    assert len(places) != 1 or len(places[0][1]) > 35 or placed
