@@ -9,7 +9,18 @@ import sys
 
 from benchmarks.measure import WORK, Bench
 
-NAMES = ["overhead", "growth", "taxi", "sfgov", "logs", "api", "database", "folder", "dashboard"]
+NAMES = [
+    "overhead",
+    "growth",
+    "taxi",
+    "sfgov",
+    "logs",
+    "api",
+    "database",
+    "folder",
+    "models",
+    "dashboard",
+]
 
 if unknown := set(sys.argv[1:]) - set(NAMES):
     sys.exit(f"No benchmark {unknown.pop()}. There are: {', '.join(NAMES)}.")

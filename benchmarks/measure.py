@@ -14,7 +14,12 @@ WORK = Path(__file__).parent / "work"
 BIN = Path(sys.executable).parent
 DLT = ["dlt[postgres,parquet,sqlalchemy]==1.31.0", "adbc-driver-postgresql", "pymysql"]
 
-_QUIET = {"DAGSTER_DISABLE_TELEMETRY": "1", "RUNTIME__DLTHUB_TELEMETRY": "false"}
+_QUIET = {
+    "DAGSTER_DISABLE_TELEMETRY": "1",
+    "RUNTIME__DLTHUB_TELEMETRY": "false",
+    "DO_NOT_TRACK": "1",
+    "DBT_SEND_ANONYMOUS_USAGE_STATS": "false",
+}
 # A child's peak memory starts at its parent's, so a small process stands between.
 _METER = """
 import os, sys, time
