@@ -29,9 +29,12 @@ _RETRY_SECONDS = 30
 
 
 def show(table: StoredTable, found: Partitions) -> None:
-    partitions = found.with_stale(_stale(table))
+    stale = _stale(table)
+    partitions = found.with_stale(stale or {})
     counts = Counter(each.state for each in partitions)
-    keys = (f'<span><i class="{s}"></i> {counts[s]:,} {s}</span>' for s in get_args(State))
+    figures = {state: f"{counts[state]:,}" for state in get_args(State)}
+    figures |= {"stale": "?"} if stale is None else {}
+    keys = (f'<span><i class="{state}"></i> {n} {state}</span>' for state, n in figures.items())
     newest = sorted(partitions, key=lambda each: each.period)[-MOST_SQUARES:]
     grid = "".join(_calendars(newest) if found.parameter else map(_chip, newest))
     st.html(f'<div class="states">{"".join(keys)}</div><div class="partitions">{grid}</div>')
@@ -46,6 +49,8 @@ def show(table: StoredTable, found: Partitions) -> None:
         height = min(38 + 35 * len(lacking), 220)
         st.dataframe(lacking[list(columns)], column_config=columns, hide_index=True, height=height)
     layout.download(rows)
+    if failed := [each for each in newest if each.state == "failed"]:
+        layout.warning(failed[-1].reason[:1000])
     if counts["stale"]:
         starting.backfill(found.task, stale=True)
     elif found.parameter and len(lacking):
@@ -70,6 +75,8 @@ def _calendars(partitions: list[Partition]) -> Iterator[str]:
     newest_first.sort(key=lambda each: each.series)
     for series, own in itertools.groupby(newest_first, lambda each: each.series):
         yield f'<div class="calendar" style="--squares: {width}"><h3>{escape(series)}</h3>'
+        numbers = (f"<small>{column - shift}</small>" for column in range(2, width + 2))
+        yield f"<div><span></span>{''.join(numbers)}</div>"
         for line, squares in itertools.groupby(own, lambda each: each.period[:cut]):
             yield f"<div><span>{line}{'0s' * (length == YEAR)}</span>"
             for each in reversed(list(squares)):
@@ -95,7 +102,7 @@ class _Check:
     began: float
     result: Future[StaleCheck]
     # What the check before it found.
-    earlier: dict[str, str]
+    earlier: dict[str, str] | None
 
     def is_outdated(self, loads: object) -> bool:
         if not self.result.done():
@@ -107,7 +114,7 @@ class _Check:
         return is_old or loads != self.loads or self.result.result().has_code_changed()
 
     @property
-    def stale(self) -> dict[str, str]:
+    def stale(self) -> dict[str, str] | None:
         has_answer = self.result.done() and not self.result.exception()
         return self.result.result().stale if has_answer else self.earlier
 
@@ -115,7 +122,7 @@ class _Check:
 _checks: dict[object, _Check] = {}
 
 
-def _stale(table: StoredTable) -> dict[str, str]:
+def _stale(table: StoredTable) -> dict[str, str] | None:
     """As far as is known. The page does not wait for a check, and is redrawn when one ends."""
     key, loads = (data_dir(), table.warehouse, table.name), (len(table.receipts), table.loaded_at)
     check, place = _checks.get(key), st.container()
@@ -123,7 +130,8 @@ def _stale(table: StoredTable) -> dict[str, str]:
     has_just_ended = st.session_state.pop("stale check ended", False)
     if check is None or (check.is_outdated(loads) and not has_just_ended):
         result = in_background(lambda: stale_check.check(table.pipeline, table.name))
-        check = _checks[key] = _Check(loads, time.monotonic(), result, check.stale if check else {})
+        earlier = check.stale if check else None
+        check = _checks[key] = _Check(loads, time.monotonic(), result, earlier)
     with place:
         if not check.result.done():
             _await(check.result)

@@ -133,7 +133,7 @@ def _one(table: StoredTable, graph: Graph) -> None:
             _quarantined(quarantine)
     # These two come last, since they may have to wait for a load.
     if table.exists:
-        with rows, layout.panel("Rows", f"any {MOST_ROWS}"):
+        with rows, layout.panel("Rows", f"up to {MOST_ROWS}, in no order"):
             _rows(table, [each for each in partitions if each.key is not None])
         with columns, layout.panel("Columns"):
             _columns(table)
@@ -193,7 +193,7 @@ def _rows(table: StoredTable, held: list[Partition]) -> None:
         return
     keys = {each.name: each.key for each in sorted(held, key=lambda p: p.period, reverse=True)}
     key = keys[choices.one("Partition", "partition", keys) if held[0].name else ""]
-    layout.table(layout.frames(_reader(table.warehouse, table.name, key))["rows"], height=320)
+    layout.table(layout.frames(_reader(table.warehouse, table.name, key))["rows"])
 
 
 def _columns(table: StoredTable) -> None:
