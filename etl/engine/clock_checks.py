@@ -21,7 +21,7 @@ def leave_to_consumer(needed: Iterable[luigi.Task]) -> None:
     """Note that a task which requires these will have its turn."""
     walk = Walk.of_run()
     for task in needed if run.current().pid else ():
-        if walk.judge(task).clock_checked:
+        if (walk.verdicts.get(task) or walk.judge(task)).clock_checked:
             faults.record(_key(task), ["left"])
 
 

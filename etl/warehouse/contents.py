@@ -43,9 +43,10 @@ class Contents:
         cls, ask: Callable[[str], Sequence[Any]], dialect: Dialect, rows: str, columns: Schema
     ) -> Self:
         """As `of()`, by the warehouse's own hash. `ask` gives the one row of a query there."""
-        names = list(map(dialect.name, columns))
-        measures = ["count(*)", f"sum({dialect.row_hash(names or ['0'])})"]
-        measures += [dialect.row_hash(["'sample'", "1"]), *(f"count({name})" for name in names)]
+        typed = {dialect.name(name): kind for name, kind in columns.items()}
+        each_row = dialect.typed_row_hash(typed or {"0": "INTEGER"})
+        sample = dialect.typed_row_hash({"'sample'": "VARCHAR", "1": "INTEGER"})
+        measures = ["count(*)", f"sum({each_row})", sample, *(f"count({name})" for name in typed)]
         count, checksum, version, *filled = ask(f"SELECT {', '.join(measures)} FROM {rows}")
         counts = dict(zip(columns, map(int, filled), strict=True))
         return cls(int(count), int(checksum or 0), counts, int(version))

@@ -18,10 +18,11 @@ from etl.warehouse.database import Database
 from etl.warehouse.mark import Mark
 from etl.warehouse.portable import Portable
 from etl.warehouse.postgres_catalog import MARK, OWN, PostgresCatalog, marking
+from etl.warehouse.postgres_dialect import PostgresDialect
 from etl.warehouse.schema import Schema, spelled
 from etl.warehouse.server import LOOK_SECONDS, ServerSession
 from etl.warehouse.session import INDEX_PREFIX
-from etl.warehouse.statement import Dialect, is_report
+from etl.warehouse.statement import is_report
 from etl.warehouse.timer import after
 
 # By type id. 1700, numeric, is apart.
@@ -73,16 +74,8 @@ _REMEDIES = {
 }
 
 
-class _Dialect(Dialect):
-    family = "postgres"
-    casts = {"DOUBLE": "DOUBLE PRECISION"}
-
-    def row_hash(self, columns: Sequence[str]) -> str:
-        return f"hashtextextended(ROW({', '.join(columns)})::text, 0)"
-
-
 class Postgres(Database):
-    dialect = _Dialect()
+    dialect = PostgresDialect()
     catalog = PostgresCatalog
 
     def __init__(self, url: str) -> None:

@@ -101,9 +101,12 @@ def _index(reader: TaskDefinition, *, is_own: bool) -> _Index:
                     index.classes[place].append(cls)
         return index
 
-    # A table's name may depend on a parameter, though hardly on a date.
-    values = {n: v for n, v in reader.param_kwargs.items() if not isinstance(v, date)}
-    return run.current().once((_Index, reader.pipeline, is_own, repr(values)), make)
+    return run.current().once((_Index, reader.pipeline, is_own, naming_values(reader)), make)
+
+
+def naming_values(task: TaskDefinition) -> str:
+    """The parameters on which the name of a table may depend. Dates name partitions."""
+    return repr([item for item in task.param_kwargs.items() if not isinstance(item[1], date)])
 
 
 def _imported() -> list[TaskClass]:

@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import functools
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -51,6 +52,10 @@ class Dialect:
     def row_hash(self, columns: Sequence[str]) -> str:
         """A whole number that follows these columns' values, and can be summed."""
         return f"hash(hash({', '.join(columns)}))"
+
+    def typed_row_hash(self, columns: Mapping[str, str]) -> str:
+        """As `row_hash()`, for a warehouse that is quicker if it is told the types."""
+        return self.row_hash(list(columns))
 
     def join_key(self, column: str) -> str:
         """What to compare so that a join on a column of text is quick."""
@@ -128,7 +133,8 @@ class Dialect:
                 yield token
 
 
-def value_names(sql: str) -> list[str]:
+@functools.lru_cache(maxsize=1024)
+def value_names(sql: str) -> Sequence[str]:
     """The `$name`s of a query."""
     return [match["value"][1:] for match in TOKEN.finditer(sql) if match["value"]]
 

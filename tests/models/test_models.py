@@ -12,7 +12,7 @@ from etl.operate import verify
 from tests.support.forking import fails, succeeds
 from tests.support.projects import reason
 from tests.support.running import attempt, build
-from tests.warehouse.loading import held
+from tests.warehouse.loading import held, load
 
 TWO = """
     class ByShop(etl.Model):
@@ -298,3 +298,21 @@ def test_an_idle_run_imports_neither_sqlglot_nor_duckdb(project):
     )
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert ran.stdout == "[]\n", ran.stderr
+
+
+def test_no_change_of_a_value_passes_for_equal_rows(warehouse_url):
+    warehouse = etl.Warehouse.at(warehouse_url)
+    load(etl.Table(warehouse, "one"), "SELECT 1 AS n")
+    values = {
+        "BIGINT": ["0", "1", "4294967297", "-1", "4294967295"],
+        "DECIMAL(20,2)": ["0", "1", "-1", "10000", "0.01"],
+        "DOUBLE": ["0", "1", "-1"],
+        "VARCHAR": ["''", "'a'", "'A'", "'a '"],
+        "DATE": ["'2026-01-01'", "'2026-01-02'"],
+    }
+    for kind, texts in values.items():
+        casts = [f"CAST({text} AS {kind})" for text in [*texts, "NULL"]]
+        pairs = [f"SELECT {a} AS a, {b} AS b" for a in casts for b in casts]
+        row = warehouse.dialect.typed_row_hash({"a": kind, "b": kind})
+        each = warehouse.query(f"SELECT CAST({row} AS VARCHAR) AS h FROM ({' UNION ALL '.join(pairs)}) p")
+        assert len(set(each["h"].to_pylist())) == len(pairs), kind

@@ -36,8 +36,7 @@ class _Plan:
     file: Path
     sql: str
     inputs: inputs.Inputs
-    # For each input that has no receipt, a value that changes when it may have.
-    versions: dict[str, str]
+    reads_clock: bool
 
 
 class Model(TableTask):
@@ -65,6 +64,8 @@ class Model(TableTask):
 
     def requires(self) -> Any:
         """For each table, the task that builds it, or a list of those of its partitions."""
+        # Asked now, the answers are the same in all the run's workers.
+        self._versions()
         return {
             name: found.tasks if found.are_listed or found.tasks[1:] else found.tasks[0]
             for name, found in self._producers().items()
@@ -166,12 +167,21 @@ class Model(TableTask):
                     'also_reads = ["orders"], or [] if there are none.'
                 )
             tables = [*reading.tables, *map(query.declared, self.also_reads or ())]
-            found = inputs.sort(self, warehouse, tables)
-            versions = {"clock": run.started().isoformat()} if reading.reads_clock else {}
-            return _Plan(file, sql, found, versions | self._external_versions(found.external))
+            return _Plan(file, sql, inputs.sort(self, warehouse, tables), reading.reads_clock)
 
         with observation.untracked():
-            return run.current().once((self, _Plan), make)
+            return run.current().once((_Plan, type(self), producers.naming_values(self)), make)
+
+    def _versions(self) -> dict[str, str]:
+        """For each input that has no receipt, a value that changes when it may have."""
+
+        def find() -> dict[str, str]:
+            plan = self._plan()
+            clock = {"clock": run.started().isoformat()} if plan.reads_clock else {}
+            return clock | self._external_versions(plan.inputs.external)
+
+        with observation.untracked():
+            return run.current().once((self, "versions"), find)
 
     def _external_versions(self, external: Sequence[query.NamedTable]) -> dict[str, str]:
         if self.changed_when is None:
@@ -198,16 +208,17 @@ class Model(TableTask):
     def _recipe(self, inputs: dict[str, str]) -> Recipe:
         recipe, plan = super()._recipe(inputs), self._plan()
         listed: set[str] = set()
-        if type(self).requires is Model.requires and not self._period():
-            # These count through their table as a whole, and so do those that come later.
+        if type(self).requires is Model.requires:
             found = self._producers().values()
             listed = {label(task) for each in found if each.are_listed for task in each.tasks}
+        # These count through their table as a whole, and so do those that come later.
+        listed = set() if listed and self._period() else listed
         kept = {name: value for name, value in recipe.inputs.items() if name not in listed}
         with observation.untracked():
             values = self._values(plan.sql)
         named = {name: v for name, v in values.items() if name not in self.identity}
         settings = recipe.settings | named_digests("query parameter", named)
-        return replace(recipe, settings=settings, inputs=kept | plan.versions)
+        return replace(recipe, settings=settings, inputs=kept | self._versions())
 
     def _checks_rows(self) -> bool:
         is_aside = isinstance(self._only_table().warehouse, Database)
