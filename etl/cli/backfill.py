@@ -51,7 +51,13 @@ def backfill(
     )
     command.configure()
     with pinned(run_options) as this_run:
-        root = backfilling.Backfill(of=family, span=f"{first} to {last}" if first else "stale")
+        task = f"{job.module}:{job.family}"
+        given = {"first": first, "last": last, "options": options, "stale": stale, "force": force}
+        root = backfilling.Backfill(
+            of=family,
+            span=f"{first} to {last}" if first else "stale",
+            arguments={"task": job.name if job.is_named else task, **given},
+        )
         root.tasks = (
             backfilling.stale(job) if stale else backfilling.over_range(job, first, last, options)
         )

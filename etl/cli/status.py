@@ -66,7 +66,8 @@ def _status(name: str, pipeline: Pipeline) -> Status:
     owner = pipeline_of(pipeline.task.partition(":")[0]) if pipeline.task else name
     # A warehouse that is down has made the last run fail already.
     with contextlib.suppress(EtlError):
-        found.warnings.extend(stored.describe_stale(stored.stale_partitions(owner)))
+        found.stale.extend(stored.describe_stale(stored.stale_partitions(owner)))
+    found.warnings.extend(found.stale)
     return found
 
 

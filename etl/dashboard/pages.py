@@ -13,7 +13,7 @@ import streamlit as st
 
 from etl.core import run
 from etl.core.errors import EtlError
-from etl.dashboard import downloads, layout, runs, tables
+from etl.dashboard import actions, downloads, layout, overview, runs, tables
 from etl.dashboard.reading import Reader
 from etl.operate import pipelines
 from etl.operate.status import ago, status_of
@@ -58,8 +58,10 @@ def all_pages() -> list[Page]:
     found = (_page(name, module) for name, module in pipelines.submodules("page").items())
     pages = sorted(filter(None, found), key=lambda page: page.order)
     return [
+        Page("overview", overview.draw, "Overview", "monitor_heart"),
         Page("runs", runs.draw, "Runs", "history"),
         Page("tables", tables.draw, "Tables", "database"),
+        Page("actions", actions.draw, "Actions", "play_circle"),
         *pages,
     ]
 

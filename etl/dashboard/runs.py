@@ -1,127 +1,225 @@
-"""The Runs page: what `etl status` and `etl history` print."""
+"""The page of one run: what was asked, what each task did and why, its checks and its logs."""
 
+import shlex
+import time
+from datetime import UTC, datetime
 from itertools import islice
 
-import altair as alt
 import pandas as pd
 import streamlit as st
 
-from etl.core.errors import printable
-from etl.dashboard import charts, layout
-from etl.operate.pipelines import Pipeline
-from etl.operate.runs import PastRun, past_runs
-from etl.operate.status import Status, ago, known_pipelines, quarantined_rows, status_of
+from etl.core.errors import EtlError, printable
+from etl.core.settings import flag
+from etl.dashboard import choices, layout, live, run_parts, starting
+from etl.operate import actions, processes, runs
+from etl.operate.runs import PastRun, TaskRun
 
-RUNS_EACH = 20
-
-_HEALTH = {"ok": charts.GREEN, "failing": charts.RED, "overdue": charts.AMBER}
-_ENDINGS = {
-    "succeeded": charts.GREEN,
-    "running": charts.BLUE,
-    "stopped": charts.GREY,
-    "killed": charts.AMBER,
-    "failed": charts.RED,
-}
-_SECONDS = st.column_config.NumberColumn("Took", format="%.1f s")
+_LATEST_RUNS = 30
+_MOST_ERRORS = 3
+# A browser is slow to lay out more.
+_LOG_CHARACTERS = 100_000
+_LIVE_SECONDS = 2
 
 
 def draw() -> None:
-    pipelines = known_pipelines()
-    statuses = [status_of(name, pipeline) for name, pipeline in pipelines.items()]
+    run_parts.add_style()
     layout.heading("Runs", "Times are in UTC.")
-    if statuses:
-        layout.tiles(*(_tile(status, pipelines[status.pipeline]) for status in statuses))
-    for status in statuses:
-        if status.needs_attention:
-            layout.fault(f"{status.pipeline}: {status.reason[:1000]}")
-        for warning in status.warnings:
-            st.text(printable(f"{status.pipeline}: warning: {warning}"))
-    # The newest of each pipeline, so that a frequent one does not crowd out the rest.
-    runs = [run for name in pipelines for run in islice(past_runs(name), RUNS_EACH)]
-    if not runs:
+    ids = {name: runs.run_ids(name) for name in runs.recorded_pipelines()}
+    if not (ids := {name: own for name, own in ids.items() if own}):
         layout.no_data("etl run PIPELINE")
         return
-    runs.sort(key=lambda run: run.started, reverse=True)
-    rows = pd.DataFrame(map(_summary, runs))
-    left, right = st.columns([3, 2])
-    with left, layout.panel("Recent runs"):
-        columns = {
-            "started": st.column_config.DatetimeColumn("Started", format="YYYY-MM-DD HH:mm:ss"),
-            "pipeline": "Pipeline",
-            "status": "Status",
-            "seconds": _SECONDS,
-            "built": "Tasks built",
-            "loaded": layout.count("Rows loaded"),
-        }
-        layout.table(rows, columns, height=215)
-    with right, layout.panel("Outcomes", "newest on the right"):
-        _outcomes(rows)
-    with layout.panel("Tasks of a run"):
-        _tasks(runs)
+    with layout.row():
+        name = choices.one("Pipeline", "pipeline", ids, max(ids, key=lambda name: ids[name][0]))
+        run_id = _choose_run(name, ids[name])
+    if (run := runs.read(runs.journal_of(name, run_id))) is None:
+        raise EtlError("This run's journal is empty or damaged. Choose another run.")
+    with live.following(time.monotonic, _LIVE_SECONDS if run.status == "running" else None):
+        _figures(run)
+        _outcome(run)
+        if run.tasks:
+            _tasks(run)
+        else:
+            layout.note("No task had to run." if run.status == "succeeded" else "No task started.")
 
 
-def _tile(status: Status, pipeline: Pipeline) -> str:
-    notes = [f"succeeded {ago(status.last_success)}" if status.last_success else "no success yet"]
-    if status.new_data:
-        notes.append(f"new data {ago(status.new_data)}")
-    if quarantined := quarantined_rows(status.pipeline, pipeline):
-        notes.append(f"{quarantined:,} in quarantine")
-    if status.next_run:
-        notes.append(f"next run {status.next_run:%a %R}")
-    label = f"{status.pipeline}, running" if status.running else status.pipeline
-    return layout.tile(
-        label, status.health, "\n".join(notes), _HEALTH.get(status.health, charts.GREY)
+def _choose_run(pipeline: str, ids: list[str]) -> str:
+    """A year has too many for one list. A run's id starts with its day."""
+    days = dict.fromkeys(run_id[:8] for run_id in ids)
+    day = choices.optional("Day", "day", days, "Latest", name=lambda d: f"{d[:4]}-{d[4:6]}-{d[6:]}")
+    if day:
+        offered = [run_id for run_id in ids if run_id.startswith(day)]
+    else:
+        offered = ids[:_LATEST_RUNS]
+        offered += [linked] if (linked := st.query_params.get("run", "")) in ids else []
+    described = set(islice(offered, _LATEST_RUNS))
+
+    def name(run_id: str) -> str:
+        try:
+            run = runs.summary_of(pipeline, run_id) if run_id in described else None
+            started = datetime.strptime(run_id[:15], "%Y%m%dT%H%M%S")
+        # It can be chosen all the same, and then the page says what is wrong with it.
+        except Exception:
+            return run_id
+        return f"{started}, {run.status}" if run else str(started)
+
+    return choices.one("Run", "run", offered, name=name)
+
+
+def _figures(run: PastRun) -> None:
+    is_running = run.status == "running"
+    took = (datetime.now(UTC) - run.started).total_seconds() if is_running else run.seconds
+    others = (f"{n:,} {s}" for s in ("failed", "unchanged", "skipped") if (n := run.count(s)))
+    quarantined = f"{rows:,} quarantined" if (rows := run.rows("quarantined")) else ""
+    layout.tiles(
+        layout.tile("Status", run.status, f"on {run.host}", run_parts.color(run.status)),
+        layout.tile(
+            "Took", run_parts.duration(took) or "?", f"from {run_parts.moment(run.started)}"
+        ),
+        layout.tile("Tasks built", f"{run.count('built'):,}", ", ".join(others)),
+        layout.tile("Rows loaded", f"{run.rows('loaded'):,}", quarantined),
     )
 
 
-def _summary(run: PastRun) -> dict[str, object]:
-    return {
-        "started": run.started.replace(tzinfo=None),
-        "pipeline": run.pipeline,
-        "status": run.status,
-        "seconds": run.seconds,
-        "built": run.count("built"),
-        "loaded": run.rows("loaded"),
-    }
-
-
-def _outcomes(rows: pd.DataFrame) -> None:
-    rows = rows.assign(back=rows.groupby("pipeline").cumcount())
-    scale = alt.Scale(domain=list(_ENDINGS), range=list(_ENDINGS.values()))
-    squares = (
-        alt.Chart(rows)
-        .mark_square(size=200, opacity=1)
-        .encode(
-            alt.X("back:O", axis=None).scale(domain=[*range(RUNS_EACH)], reverse=True),
-            alt.Y("pipeline:N", title=None),
-            alt.Color("status:N", title=None, scale=scale).legend(orient="bottom", columns=3),
-            tooltip=["pipeline", "status", alt.Tooltip("started:T", format="%Y-%m-%d %H:%M")],
-        )
-    )
-    charts.show(squares, 215)
-
-
-def _tasks(runs: list[PastRun]) -> None:
-    by_id = {f"{run.pipeline}, started {run.started:%F %T.%f}"[:-3]: run for run in runs}
-    busy = next((index for index, run in enumerate(by_id.values()) if run.tasks), 0)
-    run = by_id[st.selectbox("Run", list(by_id), busy, label_visibility="collapsed")]
-    if not run.tasks:
-        st.text("No task had to run." if run.status == "succeeded" else "No task has started.")
+def _outcome(run: PastRun) -> None:
+    failed = [task for task in run.tasks if task.error]
+    for task in failed[:_MOST_ERRORS]:
+        layout.fault(f"{task.task}\n{task.error}"[:2000])
+    if len(failed) > _MOST_ERRORS:
+        layout.note(f"{len(failed) - _MOST_ERRORS:,} more tasks failed. The table has them all.")
+    if run.status == "succeeded":
+        with layout.panel("Command"):
+            _command(run)
         return
-    rows = pd.DataFrame(
-        [
-            (t.task, t.status, t.seconds, t.rows.get("loaded"), t.rows.get("quarantined"))
-            for t in run.tasks
-        ],
-        columns=["task", "status", "seconds", "loaded", "quarantined"],
-    )
-    columns = {
-        "task": "Task",
-        "status": "Status",
-        "seconds": _SECONDS,
-        "loaded": layout.count("Rows loaded"),
-        "quarantined": layout.count("Quarantined"),
+    left, right = st.columns(2)
+    with left, layout.panel("Command"):
+        _command(run)
+    with right:
+        (_cancel if run.status == "running" else _retry)(run)
+
+
+def _command(run: PastRun) -> None:
+    if (request := run.request) is None:
+        layout.note(f"The history has only its task: {run.task}")
+        return
+    if request.is_from_a_command:
+        layout.command([printable(word) for word in request.command])
+    else:
+        layout.note(f"luigi.build(), in the program {request.command[0]}")
+    given = {**request.parameters, **request.options}
+    given.pop("arguments" if run.family == "Backfill" else "", None)
+    options = [
+        flag(name) if value is True else f"{flag(name)}={shlex.quote(_spelled(value))}"
+        for name, value in given.items()
+        if value
+    ]
+    layout.note(" ".join(["Task and options:", request.task, *options]))
+
+
+def _spelled(value: object) -> str:
+    return ",".join(value) if isinstance(value, list) else str(value)
+
+
+def _cancel(run: PastRun) -> None:
+    with layout.panel("Cancel", "finished tasks are kept, and nothing half done is published"):
+        if obstacle := processes.obstacle_to_cancelling(run):
+            layout.note(obstacle)
+        elif st.button("Cancel this run", key=f"cancel {run.id}"):
+            try:
+                processes.cancel(run)
+            # The page is redrawn within seconds, and the refusal has to outlast that.
+            except EtlError as error:
+                st.session_state[f"refusal {run.id}"] = str(error)
+            st.rerun()
+        if refusal := st.session_state.get(f"refusal {run.id}"):
+            layout.fault(refusal)
+
+
+def _retry(run: PastRun) -> None:
+    with layout.panel("Retry", "runs what is still missing or out of date"):
+        if command := actions.retry(run):
+            starting.offer("Retry", command, key=f"retry {run.id}")
+        else:
+            layout.note("The history does not have all its options. Give the command again.")
+
+
+def _tasks(run: PastRun) -> None:
+    with layout.panel("Log"):
+        _log(run)
+    if started := sum(bool(task.started) for task in run.tasks):
+        detail = f"the unfinished and the longest of {started:,} tasks"
+        with layout.panel("Timeline", detail if started > run_parts.MOST_BARS else ""):
+            run_parts.timeline(run)
+    with layout.panel("Tasks"):
+        rows = pd.DataFrame(map(_task_row, run.tasks))
+        columns = {
+            "task": "Task",
+            "status": "Status",
+            "reason": "Why it ran",
+            "seconds": st.column_config.NumberColumn("Took", format="%.1f s"),
+            "loaded": layout.count("Rows loaded"),
+            "quarantined": layout.count("Quarantined"),
+            "error": "Error",
+        }
+        layout.table(
+            rows, {k: v for k, v in columns.items() if rows[k].notna().any()}, placeholder=""
+        )
+    if checks := [_check_row(task, check) for task in run.tasks for check in _checks(task)]:
+        with layout.panel("Checks", "those that found something come first"):
+            rows = pd.DataFrame(checks).sort_values(
+                "outcome", key=lambda o: o == "passed", kind="stable"
+            )
+            columns = {
+                "check": "Check",
+                "outcome": "Outcome",
+                "failed": layout.count("Rows"),
+                "task": "Task",
+            }
+            layout.table(rows, columns, placeholder="")
+
+
+def _task_row(task: TaskRun) -> dict[str, object]:
+    skipped = "its inputs came out the same" if task.status == "skipped" else None
+    return {
+        "task": task.task,
+        "status": task.status,
+        "reason": task.reason or skipped,
+        "seconds": task.seconds,
+        "loaded": task.rows.get("loaded"),
+        "quarantined": task.rows.get("quarantined"),
+        "error": task.error.partition("\n")[0] if task.error else None,
     }
-    layout.table(rows, columns, placeholder="")
-    for task in [task for task in run.tasks if task.error][:10]:
-        layout.fault(f"{task.task}\n{task.error}")
+
+
+def _checks(task: TaskRun) -> list[dict[str, object]]:
+    """A user's task may put anything under that name."""
+    return [c for c in task.checks if isinstance(c, dict)] if isinstance(task.checks, list) else []
+
+
+def _check_row(task: TaskRun, check: dict[str, object]) -> dict[str, object]:
+    outcomes = {"warn": "warned", "quarantine": "quarantined"}
+    outcome = "passed" if check.get("passed") else outcomes.get(str(check.get("action")), "failed")
+    return {
+        "check": check.get("check"),
+        "outcome": outcome,
+        "failed": check.get("failed"),
+        "task": task.task,
+    }
+
+
+def _log(run: PastRun) -> None:
+    if not (logged := {task.task: task for task in runs.tasks_with_logs(run)}):
+        layout.note("No task has printed or logged anything, or the logs have been pruned.")
+        return
+    # With no choice, the page follows the run.
+    telling = [t for t in logged.values() if t.error] or [*reversed(logged.values())]
+    chosen = choices.optional("Task", "task", logged, telling[0].task, name=printable)
+    task = logged[chosen or telling[0].task]
+    log = printable(runs.log_of(run, task.task)).rstrip()
+    layout.note(f"{task.status}. Why it ran: {task.reason}." if task.reason else task.status)
+    if len(log) > _LOG_CHARACTERS:
+        layout.note(f"This is its end. `etl history {run.pipeline} --logs` prints it whole.")
+    shown = log[-_LOG_CHARACTERS:]
+    is_long = shown.count("\n") > 20 or len(shown) > 3000
+    # The box keeps to its end, where a traceback is and new lines come.
+    with st.container(height=420 if is_long else "content", border=False, autoscroll=is_long):
+        layout.code(shown)

@@ -50,12 +50,13 @@ class Request:
             option, equals, value = word.partition("=")
             return option + equals + masked(_option_name(option), value)
 
+        texts = root.to_str_params()
         name = program(sys.argv)
         words = itertools.pairwise(["", *sys.argv[1:]]) if name in ("etl", "luigi") else ()
         return cls(
             [name, *itertools.starmap(masked_word, words)],
             f"{importable_name(root.task_module)}:{type(root).__name__}",
-            {name: masked(name, text) for name, text in root.to_str_params().items()},
+            {name: masked(name, texts[name]) for name in texts if getattr(root, name) is not None},
             is_as_set,
             {
                 name: given

@@ -5,6 +5,7 @@ from datetime import date, datetime
 from typing import Any
 
 import luigi
+from luigi.parameter import ParameterVisibility
 
 from etl.core.errors import EtlError
 from etl.core.settings import flag
@@ -31,6 +32,8 @@ class Backfill(Task):
 
     of = luigi.Parameter()
     span = luigi.Parameter()
+    # What the command was given, for a retry from the history.
+    arguments = luigi.DictParameter({}, significant=False, visibility=ParameterVisibility.HIDDEN)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -40,19 +43,29 @@ class Backfill(Task):
         return self.tasks
 
 
+def periods(parameters: Mapping[str, luigi.Parameter[Any]]) -> list[str]:
+    """The names of those that are a day, a month or an hour."""
+    return [name for name, parameter in parameters.items() if isinstance(parameter, _PERIODS)]
+
+
+def example(period: Any) -> str:
+    """How a value of this parameter is written."""
+    return str(period.serialize(period.normalize(datetime(2026, 1, 31, 9))))
+
+
 def over_range(job: Job, first: str, last: str, options: Mapping[str, str]) -> list[luigi.Task]:
     """Both ends are included."""
     parameters, family = job.parameters(), job.task_class().get_task_family()
-    periods = [n for n, p in parameters.items() if isinstance(p, _PERIODS) and n not in options]
-    if len(periods) != 1:
-        has = f"has {' and '.join(map(flag, periods))}. Give all but one" if periods else "has none"
+    names = [name for name in periods(parameters) if name not in options]
+    if len(names) != 1:
+        has = f"has {' and '.join(map(flag, names))}. Give all but one" if names else "has none"
         raise EtlError(f"A backfill needs one day, month or hour parameter, and {family} {has}.")
-    parameter = parameters[periods[0]]
+    parameter = parameters[names[0]]
     start, end = _parsed(parameter, "--from", first), _parsed(parameter, "--to", last)
     if start > end:
         raise EtlError(f"--from {first} is after --to {last}.")
     texts = [parameter.serialize(moment) for moment in _between(parameter, start, end)]
-    return [job.task({**options, periods[0]: text}) for text in texts]
+    return [job.task({**options, names[0]: text}) for text in texts]
 
 
 def stale(job: Job) -> list[luigi.Task]:
@@ -82,8 +95,7 @@ def _parsed(parameter: Any, option: str, text: str) -> date:
     try:
         moment: date = parameter.normalize(parameter.parse(text))
     except ValueError:
-        example = parameter.serialize(parameter.normalize(datetime(2026, 1, 31, 9)))
-        raise EtlError(f"{option} {text} should be written as {example} is.") from None
+        raise EtlError(f"{option} {text} should be written as {example(parameter)} is.") from None
     return moment
 
 

@@ -171,6 +171,10 @@ def summaries(pipeline: str) -> Iterator[RunSummary]:
                 yield found
 
 
+def summary_of(pipeline: str, run_id: str) -> RunSummary | None:
+    return _summary(str(journal_of(pipeline, run_id)))
+
+
 def _summary(path: str) -> RunSummary | None:
     stat = os.stat(path)  # noqa: PTH116
     version = path, stat.st_size, stat.st_mtime_ns

@@ -28,6 +28,10 @@ class Status:
     next_run: datetime | None
     # What deserves a look and leaves the health as it is, such as a failed `.warn()` check.
     warnings: list[str] = field(default_factory=list)
+    # Those of the warnings that are about stale partitions. Only `etl status` looks for them.
+    stale: list[str] = field(default_factory=list)
+    # The id of the run that makes it failing.
+    failed_run: str | None = None
 
     @property
     def needs_attention(self) -> bool:
@@ -96,7 +100,8 @@ def status_of(name: str, pipeline: Pipeline) -> Status:
         if run.status == "failed" and run.started <= now
     ]
     ended = success.ended if success else None
-    return Status(name, health, reason, running, ended, new_data, next_run, warnings)
+    failed = failure.id if failure else None
+    return Status(name, health, reason, running, ended, new_data, next_run, warnings, [], failed)
 
 
 def _failed_checks(failure: RunSummary | None, success: RunSummary | None) -> list[str]:

@@ -28,6 +28,7 @@ from tests.support.running import attempt, build
         ("taxi", "etl run taxi"),
         ("sfgov", "etl run sfgov"),
         ("logs", "etl run logs --source FOLDER"),
+        ("overview", "etl run PIPELINE"),
         ("runs", "etl run PIPELINE"),
     ],
 )
@@ -36,10 +37,10 @@ def test_a_page_with_no_data_gives_the_command_and_writes_nothing(module, comman
     assert not Path("data").exists()
 
 
-def test_the_runs_page_shows_a_failure_with_its_cause(demo, monkeypatch):
+def test_the_overview_shows_a_failure_with_its_cause(demo, monkeypatch):
     monkeypatch.setenv("ETL_WEATHER__CITIES", '["Pole @ 95,0"]')
     assert not attempt(WeatherReport()).ok
-    app = opened("runs", faults=True)
+    app = opened("overview", faults=True)
     assert (tiles(app)["weather"], tiles(app)["mlb"]) == ("failing", "ok")
     assert any("not on the globe" in element.proto.body for element in app.get("html"))
 

@@ -1,0 +1,102 @@
+"""How the Overview and the Runs page show a run's status, times and tasks."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from html import escape
+from pathlib import Path
+from urllib.parse import urlencode
+
+import streamlit as st
+
+from etl.core.errors import printable
+from etl.dashboard import charts
+from etl.operate.runs import PastRun, RunSummary, TaskRun
+
+MOST_BARS = 40
+_COLORS = {
+    charts.GREEN: ("ok", "succeeded", "built"),
+    charts.BLUE: ("running",),
+    charts.AMBER: ("overdue", "killed"),
+    charts.RED: ("failing", "failed"),
+}
+
+
+def add_style() -> None:
+    st.html(Path(__file__).with_name("runs.css"))
+
+
+def color(state: str) -> str:
+    """Of a pipeline's health, or the status of a run or a task."""
+    return next((color for color, states in _COLORS.items() if state in states), charts.GREY)
+
+
+def moment(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def text(value: str) -> str:
+    """For HTML."""
+    return escape(printable(value))
+
+
+def address(run: RunSummary) -> str:
+    return escape(f"runs?{urlencode({'pipeline': run.pipeline, 'run': run.id})}")
+
+
+def outcomes(runs: Sequence[RunSummary]) -> str:
+    """A square for each run, which leads to it. The newest is on the right."""
+    squares = (
+        f'<a href="{address(run)}" style="background: {color(run.status)}" '
+        f'title="{moment(run.started)}: {run.status}"></a>'
+        for run in reversed(runs)
+    )
+    return f'<div class="outcomes">{"".join(squares)}</div>'
+
+
+def listing(runs: Sequence[RunSummary]) -> None:
+    rows = (
+        f'<div><a href="{address(run)}">{moment(run.started)}</a><b>{text(run.pipeline)}</b>'
+        f'<span style="color: {color(run.status)}">{run.status}</span>'
+        f'<span class="muted">{text(_result(run))}</span></div>'
+        for run in runs
+    )
+    st.html(f'<div class="runs">{"".join(rows)}</div>')
+
+
+def _result(run: RunSummary) -> str:
+    if run.error:
+        return run.error.partition("\n")[0][:200]
+    counts = {"built": run.built, "rows loaded": run.rows_loaded}
+    done = [f"{count:,} {what}" for what, count in counts.items() if count]
+    return ", ".join(filter(None, [duration(run.seconds), *done, "offline" * run.offline]))
+
+
+def timeline(run: PastRun) -> None:
+    """A bar for each task. Of too many, those that did not succeed and then the longest."""
+    spans = [(task, *_span(run, task)) for task in run.tasks if task.started]
+    total = max((start + length for _, start, length in spans), default=0) or 1
+    spans.sort(key=lambda span: (span[0].status in ("built", "unchanged", "skipped"), -span[2]))
+    bars = [
+        f'<div><span>{text(task.task)}</span><span class="track" title="{text(task.status)}">'
+        f'<i style="left: {start / total:.1%}; width: {length / total:.1%}; '
+        f'background: {color(task.status)}"></i></span>'
+        f'<span class="muted">{text(task.status)} {duration(length or None)}</span></div>'
+        for task, start, length in sorted(spans[:MOST_BARS], key=lambda span: span[1])
+    ]
+    st.html(f'<div class="timeline">{"".join(bars)}</div>')
+
+
+def _span(run: PastRun, task: TaskRun) -> tuple[float, float]:
+    """Its start within the run, and its length, in seconds. Nobody knows when a kill came."""
+    started = datetime.fromisoformat(task.started or "")
+    end = datetime.now(UTC) if run.status == "running" else run.ended or started
+    length = (end - started).total_seconds() if task.seconds is None else task.seconds
+    return max((started - run.started).total_seconds(), 0), max(length, 0)

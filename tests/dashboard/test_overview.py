@@ -1,0 +1,100 @@
+"""The Overview, Runs and Actions pages, without a browser."""
+
+import os
+import time
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+import time_machine
+
+from etl.engine import journal
+from etl.operate import runs, schedule
+from etl.operate.pipelines import configured
+from tests.dashboard.history import a_year
+from tests.dashboard.viewing import checked, markup, notices, opened, tiles
+from tests.support import bakery
+from tests.support.forking import succeeds
+from tests.support.running import wait_until
+
+
+@pytest.fixture
+def configure(monkeypatch):
+    monkeypatch.setenv("ETL_CONFIG", "etl.toml")
+    monkeypatch.syspath_prepend(Path.cwd())
+    return Path("etl.toml").write_text
+
+
+def test_the_next_run_has_its_date_and_a_pending_retry_shows(configure):
+    configure('[pipelines.yearly]\ntask = "absent:Load"\ncron = "0 6 15 1 *"\nretry_minutes = 30')
+    with time_machine.travel(datetime(2026, 12, 30, 9, tzinfo=UTC)) as clock:
+        schedule.tick("yearly", configured()["yearly"], lambda *_: "It failed.")
+        app = opened("overview", faults=True)
+        assert "retry Wed 30 Dec, 09:30\nnext run Fri 15 Jan 2027, 06:00" in markup(app)
+        assert (tiles(app), notices(app)) == ({"yearly": "failing"}, ["yearly: It failed."])
+        # No scheduler is running, so that retry will not come.
+        clock.shift(timedelta(hours=1))
+        assert "retry" not in markup(checked(app, faults=True))
+
+
+def test_the_overview_warns_of_failed_checks_and_stale_partitions(configure):
+    configure(bakery.write("oat"))
+    succeeds("backfill", "oat:OatBake", "--from", "2026-01-01", "--to", "2026-01-02")
+    Path("oat.py").write_text(Path("oat.py").read_text().replace("day.day", "day.day + 1"))
+    succeeds("run", "oat")
+    app = opened("overview")
+    assert "oat: OatBake(day=2026-01-03): " in notices(app)[0]
+    wait_until(lambda: time.sleep(0.3) or "Older code built 2 part" in notices(checked(app))[0])
+
+
+def test_a_second_drawing_reads_no_old_journal_even_after_a_year_of_failures(monkeypatch):
+    a_year("nightly", runs=365, fails=lambda number: number < 364)
+    assert tiles(opened("overview", faults=True)) == {"nightly": "failing"}
+    read, paths = runs.read, []
+    monkeypatch.setattr(runs, "read", lambda path: paths.append(path) or read(path))
+    assert "succeeded 364 days ago" in markup(opened("overview", faults=True))
+    assert tiles(opened("runs", faults=True))["Status"] == "failed"
+    assert paths == [next(runs.journals("nightly"))]
+
+
+def test_an_old_run_is_found_by_its_day_or_its_address_and_a_new_one_moves_no_choice():
+    a_year("nightly", runs=100, fails=lambda number: number != 70)
+    old = runs.run_ids("nightly")[70]
+    assert tiles(opened("runs", day=old[:8]))["Status"] == "succeeded"
+    app = opened("runs", run=old)
+    runs.record_failure("nightly", datetime.now(UTC), "Down")
+    assert (tiles(checked(app))["Status"], app.selectbox(key="run").value) == ("succeeded", old)
+
+
+def test_a_damaged_journal_leaves_the_other_pipelines_and_runs_in_view():
+    a_year("sound", runs=1)
+    a_year("newer", runs=2)
+    newest, older = runs.journals("newer")
+    newest.write_text(newest.read_text().replace(f'"format": {journal.FORMAT}', '"format": 99'))
+    app = opened("overview", faults=True)
+    assert tiles(app) == {"sound": "ok"} and "Upgrade etl" in notices(app)[0]
+    assert tiles(opened("runs", pipeline="newer", run=older.stem))["Status"] == "succeeded"
+
+
+def test_a_run_in_the_address_is_never_taken_for_a_path():
+    a_year("nightly", runs=1)
+    a_year("other", runs=1, fails=lambda number: True)
+    elsewhere = os.path.relpath(
+        next(runs.journals("other")).with_suffix(""), "data/history/nightly"
+    )
+    app = opened("runs", pipeline="nightly", run=elsewhere)
+    assert tiles(app)["Status"] == "succeeded" and "there is no" in notices(app)[0]
+
+
+def test_a_pipeline_that_is_not_configured_gets_no_button():
+    a_year("gone", "gone()", runs=1, fails=lambda number: True)
+    app = opened("runs", faults=True)
+    assert ([code.value for code in app.code], list(app.button)) == (["etl run gone"], [])
+    assert "No pipeline is configured" in markup(opened("actions"))
+
+
+def test_a_pipeline_that_cannot_be_imported_says_so_and_can_still_be_started(configure):
+    configure('[pipelines.broken]\ntask = "absent:Load"')
+    app = opened("actions", faults=True)
+    assert "Cannot import absent" in notices(app)[0]
+    assert [button.label for button in app.button] == ["Run", "See the plan"]
