@@ -5,6 +5,7 @@ import datetime
 import decimal
 import os
 import re
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -24,7 +25,11 @@ _DAMAGED = (
 # At a commit, it comes as another kind of error.
 _OUT_OF_MEMORY = re.compile("failed to (allocate data|pin block)|could not allocate block")
 _VALUE = re.compile(rb"\$(\w+)")
-_idle: dict[Path, list[Connection]] = {}
+# Starting an engine costs more than most queries. One that has worked for longer than this is not
+# kept, since it may hold much memory.
+_LIGHT_SECONDS = 0.5
+_RESERVED = ('"main"', '"memory"', '"system"', '"temp"')
+_idle: list[Connection] = []
 
 
 @contextlib.contextmanager
@@ -41,8 +46,8 @@ def connect(
     """
     with (
         explaining(),
-        _borrowed(scratch)
-        if shared and scratch and scratch in _idle
+        _borrowed(scratch, database, read_only)
+        if shared and scratch
         else _start(scratch, database, read_only) as connection,
     ):
         yield connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
@@ -88,26 +93,47 @@ def _start(scratch: Path | None, database: Path | None, read_only: bool) -> Conn
 
 
 @contextlib.contextmanager
-def reusing(scratch: Path) -> Iterator[None]:
-    """Keep shared engines for the length of a build. Starting one costs more than most queries."""
-    _idle[scratch] = []
-    try:
-        yield
-    finally:
-        for engine in _idle.pop(scratch):
-            engine.close()
+def _borrowed(scratch: Path, database: Path | None, read_only: bool) -> Iterator[Connection]:
+    """A database in an engine that nobody else is using. After an error the engine is not kept."""
+    import duckdb
 
-
-@contextlib.contextmanager
-def _borrowed(scratch: Path) -> Iterator[Connection]:
-    """An empty database in an engine that nobody else is using. After an error it is not kept."""
     with contextlib.ExitStack() as cleanup:
-        idle = _idle[scratch]
-        engine = cleanup.enter_context(idle.pop() if idle else _start(scratch, None, False))
+        engine = cleanup.enter_context(_idle_engine(scratch) or _start(scratch, None, False))
+        began = time.monotonic()
+        # Under the name that DuckDB gives a file that it opens, which users' views may spell out.
+        own = name(database.name.lstrip(".").partition(".")[0] if database else "own")
+        own = own if own.lower() not in _RESERVED else f'{own[:-1]}_db"'
+        attach = f"ATTACH {literal(str(database or ':memory:'))} AS {own}"
         with engine.cursor() as connection:
-            yield connection.execute("ATTACH ':memory:' AS own; USE own")
-        idle.append(engine.execute("DETACH own; RESET threads"))
-        cleanup.pop_all()
+            yield connection.execute(f"{attach} {'(READ_ONLY)' * read_only}; USE {own}")
+        # All has been committed, so a checkpoint that finds the disk full loses nothing.
+        with contextlib.suppress(duckdb.Error):
+            engine.execute(f"DETACH {own}; RESET threads")
+            if time.monotonic() - began < _LIGHT_SECONDS:
+                _idle.append(engine)
+                cleanup.pop_all()
+
+
+def _idle_engine(scratch: Path) -> "Connection | None":
+    import duckdb
+
+    with contextlib.suppress(IndexError):
+        engine = _idle.pop()
+        try:
+            engine.execute(f"SET temp_directory = {literal(str(scratch / 'spill'))}")
+            return engine.execute(f"SET memory_limit = '{memory.limit()}B'")
+        # One that has spilled cannot move to another folder.
+        except duckdb.Error:
+            engine.close()
+    return None
+
+
+def _close_idle() -> None:
+    while _idle:
+        _idle.pop().close()
+
+
+os.register_at_fork(before=_close_idle)
 
 
 def name(identifier: str) -> str:

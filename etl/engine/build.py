@@ -10,7 +10,7 @@ from typing import TypeVar
 import luigi
 from luigi.task import flatten
 
-from etl.core import duck, events, memory, observation, run
+from etl.core import events, memory, observation, run
 from etl.core.code import code_of
 from etl.core.errors import CheckFailed, EtlError
 from etl.core.log import log
@@ -206,15 +206,14 @@ def _built(task: TaskDefinition, targets: list[Target], walk: Walk) -> Iterator[
     with disk.workspace(min(target.key for target in targets), drafts) as scratch:
         with one_look():
             task._build = Build(task._recipe(walk.digests(verdict.inputs)), scratch)
-        with duck.reusing(scratch):
-            reads = _compute(task, targets, walk, verdict.inputs)
-            walk.recheck_outputs(verdict.inputs)
-            with one_look():
-                recipe = task._recipe(walk.digests(verdict.inputs))
-                if change := recipe.change_since(task._build.recipe):
-                    raise EtlError(f"Its {change} while it was building. Run again.")
-                receipt = _receipt(task, reads, verdict)
-            yield receipt
+        reads = _compute(task, targets, walk, verdict.inputs)
+        walk.recheck_outputs(verdict.inputs)
+        with one_look():
+            recipe = task._recipe(walk.digests(verdict.inputs))
+            if change := recipe.change_since(task._build.recipe):
+                raise EtlError(f"Its {change} while it was building. Run again.")
+            receipt = _receipt(task, reads, verdict)
+        yield receipt
 
 
 def _compute(

@@ -63,7 +63,11 @@ class Task(TaskDefinition):
                     options[name] = parameter.task_value(cls.task_family, name)
             # They count as parameters, and not as settings that a build read.
             with observation.untracked():
-                chosen = cls.settings.load().overridden(options)
+                section = cls.settings
+                chosen = run.current().once(
+                    (section, repr(sorted(options.items()))),
+                    lambda: section.load().overridden(options),
+                )
                 kwargs = {**kwargs, **{name: getattr(chosen, name) for name in names}}
         return super().get_param_values(params, args, kwargs)
 

@@ -42,6 +42,7 @@ _STORED_AS = {
     "TIMESTAMP WITH TIME ZONE": "TIMESTAMP",
     '"NULL"': "INTEGER",
 }
+_KEEPING_TABLES = ("SELECT", "DESCRIBE", "EXPLAIN", "INSERT", "DELETE", "UPDATE", "COPY", "COMMIT")
 _URL = re.compile(r"duckdb:///([^?]*[^/?])(?:\?timeout=(.*))?", re.IGNORECASE)
 
 
@@ -139,10 +140,9 @@ class DuckDB(Database):
             draft = disk.draft_of(self.path)
             for leftover in (draft, self._beside(".wal")):
                 leftover.unlink(missing_ok=True)
-            with duck.connect() as engine:
-                engine.execute(
-                    f"ATTACH {duck.literal(str(draft))} AS w (STORAGE_VERSION '{STORAGE_VERSION}')"
-                )
+            with duck.connect(self.path.parent, shared=True) as engine:
+                options = f"STORAGE_VERSION '{STORAGE_VERSION}'"
+                engine.execute(f"ATTACH {duck.literal(str(draft))} AS w ({options}); DETACH w")
             draft.replace(self.path)
 
     @contextlib.contextmanager
@@ -178,7 +178,9 @@ class DuckDB(Database):
         with contextlib.ExitStack() as stack:
             while True:
                 try:
-                    connection = stack.enter_context(duck.connect(spill, path, read_only=read_only))
+                    connection = stack.enter_context(
+                        duck.connect(spill, path, read_only=read_only, shared=True)
+                    )
                     break
                 except EtlError as error:
                     if "Could not set lock" not in str(error):
@@ -254,8 +256,12 @@ class _Session(Session):
     def __init__(self, connection: duck.Connection) -> None:
         super().__init__()
         self._connection = connection
+        # Listing them takes as long as a small load's statements, and only this session can write.
+        self._marks: dict[str, str] | None = None
 
     def run(self, sql: str) -> Sequence[Any]:
+        if not sql.startswith(_KEEPING_TABLES):
+            self._marks = None
         return self._connection.execute(sql).fetchall()
 
     def change(self, sql: str) -> int:
@@ -281,6 +287,11 @@ class _Session(Session):
         """The whole file is locked."""
 
     def marks(self, *tables: str) -> dict[str, str]:
+        if self._marks is None:
+            self._marks = self._all_marks()
+        return {name: text for name, text in self._marks.items() if name in tables or not tables}
+
+    def _all_marks(self) -> dict[str, str]:
         found = self.run(
             f"SELECT lower(table_name), coalesce(comment, '') FROM duckdb_tables() WHERE {OWN} "
             f"UNION ALL SELECT lower(view_name), '' FROM duckdb_views() WHERE {OWN}"
@@ -289,7 +300,7 @@ class _Session(Session):
             "SELECT lower(table_name), expression FROM duckdb_constraints() "
             f"WHERE {OWN} AND {IS_MARK}"
         )
-        return {name: text for name, text in [*found, *constraints] if name in tables or not tables}
+        return dict([*found, *constraints])
 
     def columns(self, table: str) -> Schema:
         return {row[0]: row[1] for row in self.run(f"DESCRIBE {duck.name(table)}")}

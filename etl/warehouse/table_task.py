@@ -273,7 +273,9 @@ class TableTask(producers.BuildsTables):
             with observation.untracked():
                 return producers.of(self, self._tables()[0].warehouse, name)
 
-        return run.current().once((self, "producers", name), find)
+        # Readers with the same parameters, as a month's several models are, have the same answer.
+        place = (self.pipeline, self._tables()[0].warehouse, name, repr(self.param_kwargs))
+        return run.current().once((producers.Producers, *place), find)
 
     def _implied(self) -> list[luigi.Task]:
         return [task for name in self._parents() for task in self._producers_of(name).tasks]

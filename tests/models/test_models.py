@@ -314,5 +314,7 @@ def test_no_change_of_a_value_passes_for_equal_rows(warehouse_url):
         casts = [f"CAST({text} AS {kind})" for text in [*texts, "NULL"]]
         pairs = [f"SELECT {a} AS a, {b} AS b" for a in casts for b in casts]
         row = warehouse.dialect.typed_row_hash({"a": kind, "b": kind})
-        each = warehouse.query(f"SELECT CAST({row} AS VARCHAR) AS h FROM ({' UNION ALL '.join(pairs)}) p")
+        each = warehouse.query(
+            f"SELECT CAST({row} AS VARCHAR) AS h FROM ({' UNION ALL '.join(pairs)}) p"
+        )
         assert len(set(each["h"].to_pylist())) == len(pairs), kind

@@ -8,7 +8,6 @@ from pathlib import Path
 import pyarrow
 
 from etl import Rows, Table
-from etl.core import duck
 from etl.core.receipt import Receipt, Recipe
 from etl.warehouse.change import Load
 
@@ -24,14 +23,14 @@ def _receipt():
 
 def load(table: Table, rows, mode="replace", **options):
     """`rows` is a SELECT for DuckDB, or columns of values by name."""
-    with tempfile.TemporaryDirectory() as folder, duck.reusing(Path(folder)):
+    with tempfile.TemporaryDirectory() as folder:
         change = _change(table, rows, Path(folder), mode, **options)
         return table.warehouse.commit([change.prepared(_receipt(), table.warehouse)])
 
 
 def rebuild(table: Table, partitions, **options):
     """`partitions` has the rows for each value of the column `p`."""
-    with tempfile.TemporaryDirectory() as folder, duck.reusing(Path(folder)):
+    with tempfile.TemporaryDirectory() as folder:
         changes = [
             _change(table.partition(p=p), rows, Path(folder), **options)
             for p, rows in partitions.items()

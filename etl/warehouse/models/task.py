@@ -196,6 +196,12 @@ class Model(TableTask):
 
     # The engine's side
 
+    def _only_table(self) -> Table:
+        return run.current().once((self, Table), super()._only_table)
+
+    def _tables(self) -> list[Table]:
+        return [self._only_table()]
+
     def _period(self) -> date | None:
         """None if the query may read more of a partitioned table than the model requires."""
         if type(self).requires is Model.requires:
