@@ -75,9 +75,8 @@ class Inputs:
 
     def _stand_in(self, maker: luigi.Task, keys: Sequence[object]) -> None:
         """Fill its outputs, and have the engine take it for complete."""
-        targets = maker._targets() if isinstance(maker, TaskDefinition) else flatten(maker.output())
-        for target in targets:
-            require_inside(target, maker.task_family)
+        outputs = maker._targets() if isinstance(maker, TaskDefinition) else flatten(maker.output())
+        targets = [require_inside(output, maker.task_family) for output in outputs]
         names = dict.fromkeys([*keys, maker, type(maker)], targets[0])
         names |= {t.name if isinstance(t, Table) else t.location.name: t for t in targets}
         if not (found := [name for name in names if name in self._rows]):

@@ -50,14 +50,16 @@ def sandbox(
         yield folder
 
 
-def require_inside(target: object, family: str) -> None:
+def require_inside(target: object, family: str) -> OnDisk | Table:
     """A task may name a place of its own, whatever the settings say."""
-    is_file = isinstance(target, OnDisk) and target.location.resolve().is_relative_to(data_dir())
-    if not (is_file or (isinstance(target, Table) and target.warehouse == Warehouse.of(""))):
-        raise EtlError(
-            f"{family} has the output {target}, which is outside the test's own folder and "
-            "warehouse. Only outputs such as self.staged(name) and self.table(name) can be tested."
-        )
+    if isinstance(target, OnDisk) and target.location.resolve().is_relative_to(data_dir()):
+        return target
+    if isinstance(target, Table) and target.warehouse == Warehouse.of(""):
+        return target
+    raise EtlError(
+        f"{family} has the output {target}, which is outside the test's own folder and "
+        "warehouse. Only outputs such as self.staged(name) and self.table(name) can be tested."
+    )
 
 
 @contextlib.contextmanager

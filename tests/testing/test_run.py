@@ -205,7 +205,9 @@ def test_an_export_is_written_and_not_delivered(shop):
     assert not Path("outbox").exists()
 
 
-@pytest.mark.parametrize("warehouse_url", ["postgresql", "mariadb"], indirect=True)
+@pytest.mark.parametrize(
+    "warehouse_url", ["postgresql", pytest.param("mariadb", marks=pytest.mark.soak)], indirect=True
+)
 def test_on_a_server_it_works_in_a_schema_of_its_own(shop, warehouse_url, outsider):
     module, schemas = shop(ORDERS), "SELECT schema_name FROM information_schema.schemata"
     build(module.LoadOrders())

@@ -189,6 +189,11 @@ def test_a_run_writes_only_the_versions_that_open_or_close(declare):
     assert (task.facts["rows_loaded"], task.output().count()) == (2, 504)
 
 
+@pytest.mark.parametrize(
+    "warehouse_url",
+    ["duckdb", *(pytest.param(kind, marks=pytest.mark.soak) for kind in ("postgresql", "mariadb"))],
+    indirect=True,
+)
 def test_it_can_be_turned_on_for_the_past_and_off_again(declare, warehouse_url, monkeypatch):
     deliver(amounts(*((key, 0) for key in range(3))))
     deliver(amounts(*((key, 1) for key in range(3))))
