@@ -173,4 +173,5 @@ class SfgovReport(etl.Report):
 
 def probes() -> dict[str, Callable[[], str]]:
     """For `etl doctor`: each dataset's metadata."""
-    return {f"Socrata ({n})": FetchDataset(n).probe for n in SfgovSettings.load().enabled()}
+    names = SfgovSettings.load().enabled()
+    return {f"Socrata ({name})": FetchDataset(dataset=name).probe for name in names}

@@ -199,6 +199,7 @@ def test_passing_faults_are_asked_again(site):
         *(Response(b"[]", headers=stale), Response(b"[]", headers=older), None),
         *(Response(b"[]", 202), Response(status=429), Response(status=500), None),
         *(Response(b'[{":id": "row-1"}'), Response(b"<html>"), Response(b'[{"a": }]'), None),
+        *(Response(b"null"), Response(status=204), None),
     ]
     site.meddle = lambda request: faults.pop(0) if faults and is_later_page(request) else None
     fetch()
@@ -312,6 +313,25 @@ def test_a_key_that_left_while_there_was_no_key_can_return(site):
     site.contracts.insert(notices[-1:], site.tick())
     load("contracts")
     assert len(rows("sfgov_contracts")) == 10
+
+
+def test_rows_that_share_a_key_are_compared_as_a_set(site):
+    site.set(contracts__key="docusignid", contracts__cursor="", compare_hours=0)
+    site.contracts.insert([{"docusignid": "1", "filingtype": kind} for kind in "ab"], site.tick())
+    load("contracts")
+    site.contracts.update(1, {"filingtype": "c"}, site.tick())
+    load("contracts")
+    assert load("contracts").built == ["FetchDataset"]
+    assert [row["filingtype"] for row in rows("sfgov_contracts")] == ["b"]
+    del site.contracts.rows[2]
+    site.tick()
+    load("contracts")
+    assert [row["filingtype"] for row in rows("sfgov_contracts")] == ["c"]
+
+
+def test_a_view_with_no_row_ids_is_named(site):
+    site.meddle = lambda request: "resource" in request.path and Response.json([{KEY: "1"}])
+    assert "filtered or grouped view" in refusal()
 
 
 def test_a_newer_batch_format_is_refused(site):

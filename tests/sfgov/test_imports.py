@@ -202,6 +202,19 @@ def test_a_key_spelled_otherwise_is_not_taken_for_deleted(site):
     assert sorted(cases()) == list(range(1, 10))
 
 
+@pytest.mark.parametrize("loses_the_ledger", [False, True])
+def test_an_import_with_no_dates_leaves_its_keys_in_the_window(site, loses_the_ledger):
+    site.set(compare_hours=0)
+    site.add(*range(1, 10))
+    load()
+    load(source=file("CaseID,Street\n7,Gull Ln\n"))
+    if loses_the_ledger:
+        shutil.rmtree("data/state/ledgers")
+    site.remove(7)
+    load()
+    assert sorted(cases()) == site.numbers()
+
+
 def test_an_import_with_no_key_stands_until_a_fetch_is_forced(site, monkeypatch):
     site.contracts.insert([{"docusignid": "portal"}], site.tick())
     load("contracts", file("docusignid\nfile\n"))

@@ -12,7 +12,7 @@ from etl.sources.databases.address import CONNECT_SECONDS, STALLED, Address
 OPTIONS = (*mysql_tls.OPTIONS, "unix_socket")
 
 
-class _Connection(pymysql.Connection):  # type: ignore[type-arg]
+class _Connection(pymysql.Connection):
     def _create_ssl_ctx(self, given: Any) -> ssl.SSLContext:
         """Given no context, the driver verifies nothing, yet spends 30 ms on authorities."""
         if isinstance(given, ssl.SSLContext):
