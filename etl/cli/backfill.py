@@ -10,6 +10,7 @@ from typing import Annotated
 import luigi
 import typer
 
+from etl.cli.environments import Env
 from etl.cli.targets import parse
 from etl.core.errors import EtlError, printable
 from etl.core.log import log
@@ -34,12 +35,13 @@ def backfill(
     force: Annotated[bool, typer.Option("--force", help="Also those that are complete.")] = False,
     offline: Annotated[bool, typer.Option("--offline", help="Use only the raw layer.")] = False,
     workers: Annotated[int, typer.Option(min=1, help="Tasks to run at once.")] = 1,
+    env: Env = None,
 ) -> None:
     """Run a task for each period of a range. One that fails holds back no other.
 
     Example: etl backfill etl.taxi:LoadTrips --from 2024-01 --to 2024-06 --color green
     """
-    [job, *more], options = parse(target)
+    [job, *more], options = parse(target, env=env)
     if more or stale == bool(first or last) or bool(first) != bool(last):
         raise EtlError("Give one MODULE:Task, and then either --from and --to, or --stale.")
     family = job.task_class().get_task_family()

@@ -5,7 +5,20 @@ import sys
 
 import typer
 
-from etl.cli import backfill, dashboard, demo, new, plan, run, schedule, sql, status, ui, upkeep
+from etl.cli import (
+    backfill,
+    dashboard,
+    demo,
+    environments,
+    new,
+    plan,
+    run,
+    schedule,
+    sql,
+    status,
+    ui,
+    upkeep,
+)
 from etl.cli.targets import TAKES_TASK_OPTIONS
 from etl.core.errors import EtlError, printable
 
@@ -18,8 +31,9 @@ app = typer.Typer(
 
 
 @app.callback()
-def about() -> None:
+def about(context: typer.Context) -> None:
     """Luigi batch pipelines that rebuild only what changed, and land every row once."""
+    environments.require_fitting(context.invoked_subcommand)
 
 
 for command in (run.run, plan.plan, backfill.backfill, ui.graph):
@@ -28,6 +42,7 @@ for plain_command in (
     demo.demo,
     dashboard.dashboard,
     sql.sql,
+    environments.diff,
     status.status,
     status.history,
     schedule.schedule,
@@ -38,6 +53,7 @@ for plain_command in (
     new.new,
 ):
     app.command()(plain_command)
+app.add_typer(environments.app)
 
 
 def main() -> None:

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 import luigi
 from luigi.task import flatten
 
+from etl.cli.environments import Env
 from etl.cli.output import Json, print_json
 from etl.cli.targets import Force, Targets, known_tasks, parse
 from etl.core import run
 from etl.core.errors import printable
-from etl.engine.definition import label
+from etl.engine.definition import TaskDefinition, label
 from etl.engine.verdict import State
 from etl.engine.walk import Walk
 from etl.operate import stored
@@ -19,15 +20,21 @@ from etl.warehouse import partitions
 from etl.warehouse.table import Table
 
 
-def plan(targets: Targets = None, force: Force = None, as_json: Json = False) -> None:
+def plan(
+    targets: Targets = None, force: Force = None, env: Env = None, as_json: Json = False
+) -> None:
     """Show which tasks a run would build, and why. Changes nothing and contacts no source.
 
     Example: etl plan taxi --start 2024-01 --end 2024-06
     """
-    jobs, options = parse(targets)
+    jobs, options = parse(targets, env=env)
     with run.pinned(run.RunOptions.given(force=known_tasks(force, jobs))):
         roots = [job.task(options) for job in jobs]
         walk = Walk.over(*roots)
+        for task, verdict in list(walk.verdicts.items()):
+            is_due = verdict.state is State.WILL_RUN and isinstance(task, TaskDefinition)
+            if is_due and walk.needs_no_own_copy(task):
+                verdict.reason = "only to drop its copy: production's is up to date"
         outputs = flatten([task.output() for task in walk.verdicts])
         tables = {
             (t.warehouse.pipeline, t.name) for t in outputs if isinstance(t, Table) and t.values

@@ -10,6 +10,7 @@ import luigi
 import typer
 from luigi.task import flatten
 
+from etl.cli.environments import Env
 from etl.cli.output import Json, print_json
 from etl.cli.targets import Force, Targets, known_tasks, parse
 from etl.core.errors import EtlError, printable
@@ -18,7 +19,7 @@ from etl.core.run import Run, RunOptions, pinned
 from etl.engine import command, failures, journal, outcome
 from etl.engine.console import HELD_ELSEWHERE, counted, describe_error, exit_interrupted
 from etl.engine.walk import Walk
-from etl.operate import runs
+from etl.operate import environments, runs
 from etl.operate.pipelines import Job
 from etl.operate.schedule import limit_own_time
 from etl.operate.status import is_whole_pipeline
@@ -48,13 +49,14 @@ def run(
     unattended: Annotated[
         bool, typer.Option("--unattended", help="As `etl schedule` would.")
     ] = False,
+    env: Env = None,
     as_json: Json = False,
 ) -> None:
     """Run pipelines through Luigi, and sum up what they did.
 
     Example: etl run mlb --team Mets --season 2024 --force FetchRoster
     """
-    jobs, options = parse(targets, unattended=unattended)
+    jobs, options = parse(targets, unattended=unattended, env=env)
     run_options = RunOptions.given(
         force=known_tasks(force, jobs),
         allow_shrink=known_tasks(allow_shrink, jobs),
@@ -96,6 +98,8 @@ def _run_job(
     fault = None
     try:
         task = job.task(options)
+        if this_run.options.env:
+            environments.drop_needless_copies()
         luigi.build([task], workers=workers or job.settings.workers)
         ended = outcome.conclude(this_run)
         if succeeded := bool(ended and ended.status == "succeeded"):
@@ -136,7 +140,9 @@ def _run_job(
 
 def _published(target: object) -> str | None:
     if isinstance(target, Table):
-        return f"{target.name} in {target.warehouse}"
+        return (
+            f"{target.name} in {target.warehouse if target.is_own else target.warehouse.production}"
+        )
     return str(target) if isinstance(target, File) and target.is_report else None
 
 

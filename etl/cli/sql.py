@@ -16,11 +16,13 @@ from typing import Annotated, Any
 
 import typer
 
+from etl.cli.environments import Env
 from etl.cli.output import print_table, spell
 from etl.core import duck, run
+from etl.core.environment import own_dir
 from etl.core.errors import EtlError
 from etl.core.registry import installed_pipelines
-from etl.core.settings import data_dir
+from etl.operate import environments
 from etl.operate.status import known_pipelines
 from etl.stage import quarantined_rows
 from etl.stage.export import inert
@@ -42,12 +44,14 @@ def sql(
     quarantine: Annotated[
         bool, typer.Option("--quarantine", help="Ask the table `quarantine`, of rejected rows.")
     ] = False,
+    env: Env = None,
 ) -> None:
     """Query a warehouse, read-only.
 
     Example: etl sql "SELECT day, trips FROM taxi_daily ORDER BY day" --format csv
     """
     with run.pinned():
+        environments.require_known()
         if pipeline and pipeline not in {*installed_pipelines(), *known_pipelines()}:
             raise EtlError(f"There is no pipeline {pipeline}. `etl status` lists them.")
         if quarantine:
@@ -121,7 +125,7 @@ def _ask_quarantine(query: str) -> Chunks:
         db.execute(f"CREATE VIEW quarantine AS {quarantined_rows()}")
         if [statement.type.name for statement in db.extract_statements(query)] != ["SELECT"]:
             raise EtlError("Give one SELECT statement.")
-        db.execute(f"SET allowed_directories = {duck.literal([str(data_dir() / 'quarantine')])}")
+        db.execute(f"SET allowed_directories = {duck.literal([str(own_dir() / 'quarantine')])}")
         db.execute("SET enable_external_access = false")
         yield db.sql(query).to_arrow_table()
 

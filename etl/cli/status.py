@@ -7,12 +7,13 @@ from typing import Annotated
 
 import typer
 
+from etl.cli.environments import Env
 from etl.cli.output import Json, local, print_json, print_table
 from etl.core import run
 from etl.core.errors import EtlError, printable
 from etl.engine.console import counted
 from etl.engine.definition import pipeline_of
-from etl.operate import runs, schedule, stored
+from etl.operate import environments, runs, schedule, stored
 from etl.operate.pipelines import Pipeline
 from etl.operate.status import Status, ago, known_pipelines, quarantined_rows, status_of
 
@@ -21,13 +22,17 @@ _NO_RUNS = "Nothing has run in this data folder yet. Try `etl run PIPELINE`, or 
 
 def status(
     alert: Annotated[bool, typer.Option("--alert", help="Alert on a change of health.")] = False,
+    env: Env = None,
     as_json: Json = False,
 ) -> None:
     """Show each pipeline's health. Exits 1 if one is failing or overdue.
 
     Example: etl status --json
     """
-    with run.pinned():
+    with run.pinned() as this_run:
+        environments.require_known()
+        if alert and this_run.options.env:
+            raise EtlError("An environment sends no alert. Leave out --alert, or the environment.")
         pipelines = known_pipelines()
         found = [(_status(*each), quarantined_rows(*each)) for each in pipelines.items()]
         delivered = [schedule.tick(*each) for each in pipelines.items() if alert]
@@ -79,6 +84,7 @@ def history(
     logs: Annotated[
         bool, typer.Option("--logs", help="With each task's output and traceback.")
     ] = False,
+    env: Env = None,
     as_json: Json = False,
 ) -> None:
     """List past runs with their tasks, newest first.
@@ -87,6 +93,7 @@ def history(
     """
     usual_limit = 1 if logs else 10
     with run.pinned():
+        environments.require_known()
         if unknown := set(pipelines or []) - known_pipelines().keys():
             raise EtlError(f"No pipeline {min(unknown)} has run here. `etl status` lists them.")
         found = list(itertools.islice(runs.past_runs(*pipelines or []), limit or usual_limit))

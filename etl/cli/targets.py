@@ -26,7 +26,9 @@ Force = Annotated[
 ]
 
 
-def parse(words: list[str] | None, *, unattended: bool = False) -> tuple[list[Job], dict[str, str]]:
+def parse(
+    words: list[str] | None, *, unattended: bool = False, env: str | None = None
+) -> tuple[list[Job], dict[str, str]]:
     """The jobs named, and the options after them, each of which one of the jobs must take."""
     names: list[str] = []
     options: dict[str, str] = {}
@@ -41,6 +43,12 @@ def parse(words: list[str] | None, *, unattended: bool = False) -> tuple[list[Jo
             value = rest.pop(0) if rest and not rest[0].startswith("--") else ""
         options[option.replace("-", "_")] = value
     jobs = Job.named(names, unattended=unattended)
+    for job in jobs if env else ():
+        if "env" in job.parameters():
+            raise EtlError(
+                f"{job.family} has a parameter env, and --env is also etl's own option. Set the "
+                f"parameter under [pipelines.{job.name}.options], and an environment with ETL_ENV."
+            )
     taken = {name: kind for job in jobs if options for name, kind in job.parameters().items()}
     for option, value in options.items():
         if option not in taken:

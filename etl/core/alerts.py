@@ -12,7 +12,9 @@ from typing import Any, ClassVar
 
 from pydantic import SecretStr
 
+from etl.core import environment
 from etl.core.errors import EtlError
+from etl.core.log import log
 from etl.core.masking import Masker
 from etl.core.settings import Many, Section
 
@@ -116,6 +118,9 @@ def _masked_csv(text: str, mask: Masker) -> str:
 def _deliver(service: Any, title: str, body: str, attachments: Sequence[Path]) -> bool:
     import apprise
 
+    if environment.name():
+        log.info("held back the alert %r, as the run is in an environment", title)
+        return True
     # By default Apprise sends a long text whole, and Discord, Telegram and others refuse it.
     if service.overflow_mode == apprise.OverflowMode.UPSTREAM:
         service.overflow_mode = apprise.OverflowMode.SPLIT

@@ -4,6 +4,7 @@ import contextlib
 import json
 import multiprocessing
 import os
+import re
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
@@ -12,11 +13,14 @@ from datetime import UTC, datetime
 from typing import Any, Self, TypeVar, cast
 
 from etl.core import luigi_internals
+from etl.core.errors import EtlError
 
 T = TypeVar("T")
 
 # Carries the run to a worker that is spawned, since such a process inherits nothing else.
 _HANDOVER = "_ETL_RUN"
+# It goes into the names of a folder and of a schema.
+ENVIRONMENT_NAME = re.compile(r"[a-z][a-z0-9_]{0,29}")
 
 
 class Memo:
@@ -45,11 +49,27 @@ class RunOptions:
     ignore_imports: bool = False
     # The name under which the history keeps the run. By default, that of its tasks' pipeline.
     pipeline: str = ""
+    # The environment that the run is in. Empty for production.
+    env: str = ""
+
+    def __post_init__(self) -> None:
+        if self.env in ("prod", "production"):
+            object.__setattr__(self, "env", "")
+        if self.env and not ENVIRONMENT_NAME.fullmatch(self.env):
+            raise EtlError(
+                f"{self.env!r} cannot name an environment (--env or ETL_ENV). Use up to 30 "
+                "lower-case letters, digits and _, and start with a letter."
+            )
+        if self.env and (self.same_source or self.start_over):
+            raise EtlError(
+                "--same-source and --start-over change the raw layer, which an environment only "
+                "reads. Give them in a run without --env."
+            )
 
     @classmethod
     def given(cls, **options: Any) -> Self:
         """These options, and for each that is left out or empty its `ETL_` variable."""
-        found: dict[str, Any] = {}
+        found: dict[str, Any] = {"env": os.environ.get("ETL_ENV", "")}
         for name, default in vars(cls()).items():
             text = os.environ.get(f"ETL_{name.upper()}", "")
             if isinstance(default, bool):
@@ -172,5 +192,6 @@ def started() -> datetime:
 
 
 def is_offline() -> bool:
-    """Whether to make do with the raw layer as it is."""
-    return current().options.offline
+    """Whether to make do with the raw layer as it is. An environment always does."""
+    options = current().options
+    return options.offline or bool(options.env)

@@ -10,7 +10,7 @@ from typing import TypeVar
 import luigi
 from luigi.task import flatten
 
-from etl.core import events, memory, observation, run
+from etl.core import environment, events, memory, observation, run
 from etl.core.code import code_of
 from etl.core.errors import CheckFailed, EtlError
 from etl.core.log import log
@@ -18,7 +18,7 @@ from etl.core.observation import BuildScope, Observation, Recording
 from etl.core.receipt import Receipt
 from etl.core.settings import Section
 from etl.core.source import importable_name
-from etl.engine import clock_checks, left_out, lineage, mistakes, project_files, task_logs
+from etl.engine import clock_checks, isolation, left_out, lineage, mistakes, project_files, task_logs
 from etl.engine.definition import Build, BuildInstead, TaskDefinition, label, reader
 from etl.engine.failures import summary
 from etl.engine.luigi_events import report_failure
@@ -116,7 +116,8 @@ def with_last_good_editions(task: TaskDefinition, attempt: Callable[[], T]) -> T
     try:
         return attempt()
     except EtlError as failure:
-        is_final = isinstance(failure, memory.OutOfMemory) or not run.is_offline()
+        # An environment has to show the failure that production would have.
+        is_final = isinstance(failure, memory.OutOfMemory) or not run.current().options.offline
         if is_final or not _fall_back(task, walk, failure):
             raise
     for needed in walk.judge(task).inputs:
@@ -157,6 +158,8 @@ def _build_if_needed(task: TaskDefinition, walk: Walk) -> tuple[events.Status, l
                 for receipt in filter(None, verdict.receipts[:1] if verdict.settled else ()):
                     task._confirm(receipt)
                 return "skipped", verdict.failures
+            if _drop_own_copy(task, walk):
+                return "skipped", verdict.failures
             with _built(task, targets, walk) as receipt:
                 task._publish(targets, receipt)
             after = walk.accept(task)
@@ -169,6 +172,23 @@ def _build_if_needed(task: TaskDefinition, walk: Walk) -> tuple[events.Status, l
 def _known_reason(task: TaskDefinition, walk: Walk) -> str:
     verdict = walk.verdicts.get(task)
     return verdict.reason if verdict and verdict.state is State.WILL_RUN else ""
+
+
+def return_to_production(task: TaskDefinition, walk: Walk) -> None:
+    """In an environment, read production's outputs of this task again if they will do."""
+    if walk.needs_no_own_copy(task):
+        with _locked(task._targets()):
+            walk.forget(task)
+            _drop_own_copy(task, walk)
+
+
+def _drop_own_copy(task: TaskDefinition, walk: Walk) -> bool:
+    if not walk.needs_no_own_copy(task):
+        return False
+    task._drop_from_environment()
+    walk.forget(task)
+    log.info("dropped   the environment's copy of %s: production's is up to date", label(task))
+    return True
 
 
 def _digests(verdict: Verdict) -> list[str | None]:
@@ -202,8 +222,11 @@ def _built(task: TaskDefinition, targets: list[Target], walk: Walk) -> Iterator[
     verdict = walk.judge(task)
     if _restore_pruned(walk, verdict.inputs):
         verdict = walk.judge(task)
+    if environment.name():
+        task._prepare_in_environment()
     drafts = [draft for target in targets for draft in target.drafts()]
-    with disk.workspace(min(target.key for target in targets), drafts) as scratch:
+    key = min(target.key for target in targets)
+    with disk.workspace(key, drafts) as scratch, isolation.guarding(task):
         with one_look():
             task._build = Build(task._recipe(walk.digests(verdict.inputs)), scratch)
         reads = _compute(task, targets, walk, verdict.inputs)

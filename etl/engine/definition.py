@@ -217,6 +217,15 @@ class TaskDefinition(luigi.Task):
             inputs = {target.key: content for target in flatten(read) if (content := target.digest)}
         return Recipe(self._label, code_of(type(self)).digest, settings, inputs)
 
+    def _prepare_in_environment(self) -> None:
+        """Called before each build in an environment."""
+        for target in self._targets():
+            target.prepare_own()
+
+    def _drop_from_environment(self) -> None:
+        for target in self._targets():
+            target.drop_own()
+
     def _compute(self) -> None:
         """Run `build()` and the checks."""
         self.build()

@@ -4,12 +4,13 @@ import re
 import shutil
 from pathlib import Path
 
-from etl.core import parquet_pages, run
+from etl.core import environment, parquet_pages, run
 from etl.core.digests import digest, file_digest, input_digest
 from etl.core.errors import EtlError
 from etl.core.limits import within_limit
 from etl.core.receipt import Recipe
 from etl.core.settings import data_dir
+from etl.core.source import importable_name
 from etl.engine.definition import SourceParameter
 from etl.engine.task import Task
 from etl.storage.batches import Batches
@@ -87,6 +88,20 @@ class Fetch(Task):
             if isinstance(target, Raw) and target.draft.exists():
                 parquet_pages.require_sound(target.draft, self.scratch)
                 self.verify(target.draft)
+
+    def _prepare_in_environment(self) -> None:
+        wanted = (
+            "is forced"
+            if self.is_forced
+            else "has a file to import"
+            if self._is_importing()
+            else "has not finished a fetch in production"
+        )
+        raise EtlError(
+            f"{self.task_family} {wanted}, and the environment {environment.name()} only reads "
+            f"the raw layer. Run it without --env: etl run "
+            f"{importable_name(self.task_module)}:{self.task_family}"
+        )
 
     def _recipe(self, inputs: dict[str, str]) -> Recipe:
         if run.is_offline() and not self._is_importing() and (kept := self._targets()[0].receipt()):

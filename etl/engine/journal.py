@@ -18,7 +18,8 @@ from typing import Any
 import luigi
 
 from etl.core import events, run
-from etl.core.settings import data_dir, section_values
+from etl.core.environment import own_dir
+from etl.core.settings import section_values
 from etl.engine import clock_checks, failures
 from etl.engine.definition import TaskDefinition, label, pipeline_of
 from etl.engine.fetch import Fetch
@@ -36,7 +37,7 @@ _closers: list[threading.Thread] = []
 
 
 def folder(pipeline: str) -> Path:
-    return data_dir() / "history" / disk.safe_name(pipeline)
+    return own_dir() / "history" / disk.safe_name(pipeline)
 
 
 def name_of(package: str, family: str) -> str:

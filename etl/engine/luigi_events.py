@@ -7,7 +7,7 @@ import luigi
 
 from etl.core import events, run
 from etl.core.errors import EtlError
-from etl.engine import mistakes, plain, task_logs
+from etl.engine import isolation, mistakes, plain, task_logs
 from etl.engine.definition import TaskDefinition, label
 from etl.storage import disk
 
@@ -46,6 +46,8 @@ def _missing(task: luigi.Task) -> None:
 def _started(task: luigi.Task) -> None:
     _clear_abandoned(task)
     if not isinstance(task, TaskDefinition):
+        if isolation.is_barred(task):
+            isolation.bar(task)
         events.emit(events.TaskStarted(task, "not complete"))
         plain.note_run(task)
         task_logs.capture_next_run(task)

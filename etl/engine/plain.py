@@ -7,6 +7,7 @@ from pathlib import Path
 import luigi
 from luigi.task import flatten
 
+from etl.core import environment
 from etl.core.digests import digest, file_digest
 from etl.core.settings import data_dir
 from etl.storage.target import Target
@@ -23,6 +24,8 @@ def outputs_digest(task: luigi.Task) -> str:
 
 def note_run(task: luigi.Task) -> None:
     """Call this before and after it runs, since a kill may come between."""
+    if environment.name():
+        return
     outputs = flatten(task.output())
     has_content = outputs and all(isinstance(t, luigi.LocalTarget | Target) for t in outputs)
     # With no data folder, there is no receipt that could be out of date.

@@ -16,7 +16,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, Self
 
-from etl.core import observation, source
+from etl.core import environment, observation, source
 from etl.core.code import Code
 from etl.core.digests import digest, file_digest, file_version, is_secret_variable
 from etl.core.errors import EtlError
@@ -31,7 +31,8 @@ _CODE = (".py", ".pyc", ".so")
 _IMPORTERS = ("importlib._bootstrap", "importlib.metadata", "importlib_metadata")
 _SECRETS = (".pem", ".key", ".env", ".crt", ".p12")
 # All that etl keeps in the data folder. Users put files of their own beside these.
-_OURS = ("raw", "staged", "quarantine", "reports", "history", "state", "warehouse.duckdb")
+_FOLDERS = ("raw", "staged", "quarantine", "reports", "history", "state", environment.FOLDER)
+_OURS = (*_FOLDERS, "warehouse.duckdb")
 _QUOTED = re.compile(r"(?='([^'\n]{1,1000})')|(?=\"([^\"\n]{1,1000})\")")
 _FILE_NAME = re.compile(r"[^\n\0']{1,1000}(\.[A-Za-z]\w{0,9}|/\*)")
 _PLAIN_NAME = re.compile(r"[\w./-]{0,200}\w")

@@ -10,9 +10,10 @@ from luigi.task import flatten
 
 from etl.core import events, luigi_internals, observation, run, source
 from etl.core.digests import digest
+from etl.core.environment import own_dir
 from etl.core.errors import EtlError
 from etl.core.masking import hide_secrets
-from etl.core.settings import data_dir, warehouse_url
+from etl.core.settings import warehouse_url
 from etl.engine import build, clock_checks, left_out, mistakes, ranges
 from etl.engine.definition import TaskDefinition, pipeline_of
 from etl.engine.luigi_events import report_failure
@@ -139,9 +140,9 @@ class Task(TaskDefinition):
 
 
 def _place(pipeline: str) -> str:
-    """One luigid may serve several data folders and warehouses, whose tasks are not the same."""
+    """One luigid may serve several data folders, warehouses and environments, each with its ids."""
 
     def compute() -> str:
-        return digest([data_dir(), re.sub(r"//.*@|\?.*", "", warehouse_url(pipeline))])[:8]
+        return digest([own_dir(), re.sub(r"//.*@|\?.*", "", warehouse_url(pipeline))])[:8]
 
     return run.current().once(("place", pipeline), compute)

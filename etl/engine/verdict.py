@@ -74,6 +74,15 @@ def own_reason(task: TaskDefinition, receipts: list[Receipt]) -> str | None:
     return change or (None if this_run.options.ignore_imports else task._unfinished(receipt))
 
 
+def production_receipts(task: TaskDefinition, inputs: dict[str, str]) -> list[Receipt]:
+    """Those of production's outputs, if they are what this code would make of these inputs."""
+    found = [target.production_receipt() for target in task._targets()]
+    receipts = [receipt for receipt in found if receipt]
+    if len(receipts) < len(found) or own_reason(task, receipts):
+        return []
+    return [] if task._recipe(inputs).change_since(receipts[0].recipe) else receipts
+
+
 def foreseen_reason(task: TaskDefinition, receipt: Receipt, settled: dict[str, str]) -> str | None:
     """What has changed already, while some required tasks have yet to run."""
     known = {name: now for name, now in settled.items() if name in receipt.recipe.inputs}

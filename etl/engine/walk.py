@@ -9,13 +9,13 @@ from typing import Self, TypeVar
 import luigi
 from luigi.task import flatten
 
-from etl.core import observation, run
+from etl.core import environment, observation, run
 from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
-from etl.engine import mistakes, plain
+from etl.engine import isolation, mistakes, plain
 from etl.engine.definition import TaskDefinition, label, reader
-from etl.engine.verdict import State, Verdict, foreseen_reason, own_reason
+from etl.engine.verdict import State, Verdict, foreseen_reason, own_reason, production_receipts
 from etl.storage.target import Target
 
 T = TypeVar("T")
@@ -154,6 +154,19 @@ class Walk:
         finally:
             self._just_built = None
 
+    def needs_no_own_copy(self, task: TaskDefinition) -> bool:
+        """Whether an environment has outputs of this task that production's can stand in for."""
+        with one_look():
+            if not (environment.name() and any(target.is_own for target in task._targets())):
+                return False
+            verdict = self.judge(task)
+            if verdict.error or not all(self.judge(needed).settled for needed in verdict.inputs):
+                return False
+            receipts = production_receipts(task, self.digests(verdict.inputs))
+        # A sound copy may differ for a cause that cannot be observed, as when it was forced.
+        is_same = [r.digest for r in receipts] == [r and r.digest for r in verdict.receipts]
+        return bool(receipts) and (is_same or not verdict.settled)
+
     def _has_moved(self, task: luigi.Task) -> bool:
         """Whether the task has run, or its outputs have changed, since it was judged."""
         verdict = self.verdicts[task]
@@ -208,7 +221,10 @@ class Walk:
         if task.complete():
             return Verdict(State.COMPLETE, digest=plain.outputs_digest(task))
         inputs = (yield from self._judge_inputs(task)).inputs
-        return Verdict(State.WILL_RUN, "missing", inputs=inputs)
+        barred = (
+            ", and an environment runs no plain Luigi task" if isolation.is_barred(task) else ""
+        )
+        return Verdict(State.WILL_RUN, f"missing{barred}", inputs=inputs)
 
     def _judge_ours(self, task: TaskDefinition) -> _Judging:
         targets = task._targets()

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from luigi.task import flatten
 
-from etl.core import observation, run
+from etl.core import environment, observation, run
 from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.core.log import log
@@ -111,7 +111,8 @@ class Export(Task):
         destination, last = self._destination(), self._last_delivery()
         if run.is_offline():
             if not self._is_delivered(receipt):
-                log.info("held back %s, as the run is offline", destination)
+                cause = "in an environment" if environment.name() else "offline"
+                log.info("held back %s, as the run is %s", destination, cause)
         elif self.is_forced or not self._is_delivered(receipt):
             with disk.lock(f"export {destination.identity}"):
                 # From here on, either file may be there.

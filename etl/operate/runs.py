@@ -11,9 +11,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from etl.core.environment import own_dir
 from etl.core.masking import hide_secrets
 from etl.core.receipt import require_format
-from etl.core.settings import data_dir
 from etl.engine import journal, task_logs
 from etl.engine.capture import log_file
 from etl.engine.request import Request
@@ -189,7 +189,7 @@ def _summary(path: str) -> RunSummary | None:
 
 
 def recorded_pipelines() -> list[str]:
-    return sorted(filter(None, map(_pipeline_in, (data_dir() / "history").glob("*/"))))
+    return sorted(filter(None, map(_pipeline_in, (own_dir() / "history").glob("*/"))))
 
 
 def _pipeline_in(folder: Path) -> str | None:

@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
+from etl.core import environment
 from etl.core.registry import installed_pipelines
-from etl.core.settings import data_dir
 from etl.engine import journal
 from etl.engine.definition import pipeline_of
 from etl.operate.pipelines import Job, Pipeline, configured, is_last_task
@@ -40,7 +40,12 @@ class Status:
 
 def known_pipelines() -> dict[str, Pipeline]:
     """Those that are configured, and those that have ever run."""
-    return {name: Pipeline() for name in recorded_pipelines()} | configured()
+    recorded = {name: Pipeline() for name in recorded_pipelines()}
+    if not environment.name():
+        return recorded | configured()
+    # Nothing is scheduled or fetched in an environment, so nothing is late.
+    unscheduled = {"cron": None, "paused": False, "max_data_age_hours": None}
+    return recorded | {name: p.model_copy(update=unscheduled) for name, p in configured().items()}
 
 
 def counts(run: RunSummary, name: str, pipeline: Pipeline) -> bool:
@@ -147,7 +152,7 @@ def quarantined_rows(name: str, pipeline: Pipeline) -> int:
 
 
 def quarantine_files(pipeline: str = "") -> list[Path]:
-    return sorted((data_dir() / "quarantine" / pipeline).rglob("*.parquet"))
+    return sorted((environment.own_dir() / "quarantine" / pipeline).rglob("*.parquet"))
 
 
 def _row_count(path: Path) -> int:

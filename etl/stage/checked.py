@@ -37,4 +37,4 @@ class CheckedTask(Task):
         if not self._checks_rows():
             # The rows that checks since removed had set aside are in the table now.
             self.quarantine.discard()
-            self.quarantine.location.unlink(missing_ok=True)
+            self.quarantine.own_location.unlink(missing_ok=True)

@@ -1,8 +1,8 @@
 """The one layout of quarantined rows, in Parquet files under quarantine/."""
 
 from etl.core import duck
+from etl.core.environment import own_dir
 from etl.core.receipt import require_format
-from etl.core.settings import data_dir
 from etl.storage import disk
 from etl.storage.files import File
 
@@ -19,7 +19,7 @@ NO_ROWS = f"SELECT {', '.join(f'NULL::{t} AS {name}' for name, t in _LAYOUT.item
 
 def quarantined_rows() -> str:
     """A SELECT of every quarantined row in the data folder."""
-    paths = sorted((data_dir() / "quarantine").rglob("*.parquet"))
+    paths = sorted((own_dir() / "quarantine").rglob("*.parquet"))
     if not paths:
         return NO_ROWS
     with duck.connect() as db:
@@ -31,7 +31,7 @@ def write(db: duck.Connection, target: File, rows: str, *, accumulate: bool) -> 
     """Write the draft. With `accumulate`, the earlier builds' rows stay, each once."""
     if target.draft.exists():
         # The task has checked the rows of another table already.
-        so_far = target.draft.rename(disk.draft_of(target.location))
+        so_far = target.draft.rename(disk.draft_of(target.own_location))
         rows = f"FROM {duck.parquet(so_far)} UNION ALL FROM (\n{rows}\n)"
     elif accumulate and target.published_path.exists():
         _require_known(db, duck.files(target.published_path))

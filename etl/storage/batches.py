@@ -76,7 +76,7 @@ class Batches(OnDisk, Tabular):
     @functools.cached_property
     def draft(self) -> Path:
         """Where the next batch is written, before `add()`."""
-        return self.location / ".batch.tmp"
+        return self.own_location / ".batch.tmp"
 
     def add(
         self,

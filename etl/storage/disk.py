@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from etl.core.digests import digest
+from etl.core.environment import own_dir
 from etl.core.log import log
 from etl.core.settings import data_dir
 
@@ -37,7 +38,7 @@ def draft_of(path: Path) -> Path:
 
 def scratch_folder() -> Path:
     """Holds what builds under way have written so far."""
-    return _state_folder(data_dir(), "scratch")
+    return _state_folder(own_dir(), "scratch")
 
 
 @functools.lru_cache(maxsize=16)
@@ -118,7 +119,7 @@ def _try_flock(descriptor: int) -> bool:
 
 @contextlib.contextmanager
 def _lock_file(name: str) -> Iterator[int]:
-    folder = _state_folder(data_dir(), "locks")
+    folder = _state_folder(own_dir(), "locks")
     make_folder(folder)
     descriptor = os.open(folder / name, os.O_RDWR | os.O_CREAT, 0o666)
     try:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from etl.core import run
 from etl.core.digests import digest
-from etl.core.settings import data_dir
+from etl.core.environment import own_dir
 from etl.storage import disk
 
 
@@ -27,4 +27,4 @@ def recall(key: str) -> list[str]:
 
 
 def _path(key: str) -> Path:
-    return data_dir() / "state/faults" / digest(key)
+    return own_dir() / "state/faults" / digest(key)

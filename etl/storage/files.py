@@ -41,7 +41,7 @@ class File(OnDisk, Tabular):
         return disk.scratch_folder() / f"{digest(self.key)[:16]}.tmp.{self.location.name}"
 
     def drafts(self) -> list[Path]:
-        return [*super().drafts(), disk.draft_of(self.location)]
+        return [*super().drafts(), disk.draft_of(self.own_location)]
 
     def files(self) -> list[Path]:
         return [self._readable]
@@ -67,23 +67,24 @@ class File(OnDisk, Tabular):
 
     def publish(self, receipt: Receipt) -> None:
         # The scratch folder may be on another disk.
-        moved = Path(shutil.move(self.draft, disk.draft_of(self.location)))
+        moved = Path(shutil.move(self.draft, disk.draft_of(self.own_location)))
         stored = describe(moved)
         # Flushing costs more than the rest of a small task. Should a power cut damage a small
         # staged file, the next look at it finds that out.
         if stored["size"] > _SMALL_BYTES or not self.key.startswith("staged/"):
             disk.flush(moved)
-        moved.replace(self.location)
+        moved.replace(self.own_location)
         # A receipt lost to a power cut costs one rebuild, which is cheaper than flushing each.
         text = replace(receipt, digest=stored["sha256"], stored=stored).to_json()
         disk.write_atomically(self.receipt_path, text, durable=False)
 
     def discard(self) -> None:
-        self.receipt_path.unlink(missing_ok=True)
+        if self.is_own:
+            self.receipt_path.unlink(missing_ok=True)
 
     def keep(self) -> None:
         """Exempt the file from pruning."""
-        if self.is_prunable:
+        if self.is_own and self.is_prunable:
             self._kept.touch()
 
     @property

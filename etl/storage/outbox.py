@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from etl.core import alerts
+from etl.core import alerts, environment
 from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.storage import disk
@@ -81,6 +81,9 @@ class Outbox:
             shutil.rmtree(self.sent.location.rename(leaving))
 
     def _add(self, text: str, cursor: dict[str, Any]) -> None:
+        if environment.name():
+            # It has sent nothing, and production has yet to.
+            return
         disk.make_folder(self.sent.location)
         self.sent.draft.write_text(text, encoding="utf-8")
         self.sent.add(cursor)

@@ -40,7 +40,7 @@ class Raw(File):
 
     @functools.cached_property
     def draft(self) -> Path:
-        return self.location / ".edition.tmp"
+        return self.own_location / ".edition.tmp"
 
     @property
     def partial(self) -> Path:
@@ -58,6 +58,8 @@ class Raw(File):
 
     def note_loaded(self, table: str, receipt: Receipt) -> None:
         """Remember that this edition has passed all checks on its way into a table."""
+        if not self.is_own:
+            return
         with disk.lock(f"loaded {self.key}"):
             note = self.location / ".loaded" / digest(table)
             disk.write_atomically(note, receipt.to_json(), durable=False)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from etl.core import observation, run
 from etl.core.digests import digest
-from etl.core.settings import data_dir
+from etl.core.environment import own_dir
 from etl.storage import disk
 
 
@@ -32,4 +32,4 @@ def _pending() -> set[str]:
 
 
 def _folder() -> Path:
-    return data_dir() / "state/retries"
+    return own_dir() / "state/retries"

@@ -2,7 +2,9 @@
 
 import abc
 import contextlib
+import copy
 import functools
+import shutil
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +12,7 @@ from typing import Any, ClassVar
 
 import luigi
 
-from etl.core import observation
+from etl.core import environment, observation
 from etl.core.digests import digest
 from etl.core.receipt import Receipt
 from etl.core.settings import data_dir
@@ -49,6 +51,23 @@ class Target(luigi.Target):
     def absence(self) -> str:
         """Why there is no receipt, in a few words."""
         return "missing"
+
+    # In an environment, a target is read from production until it has been built there.
+
+    @property
+    def is_own(self) -> bool:
+        """Whether this run wrote, or may write, what it reads. In production it always is."""
+        return True
+
+    def production_receipt(self) -> Receipt | None:
+        """The receipt of production's output, even if an environment's own hides that."""
+        return self.receipt()
+
+    def prepare_own(self) -> None:
+        """Called in an environment before each build."""
+
+    def drop_own(self) -> None:
+        """Remove an environment's output, so that production's is read again."""
 
     def exists(self) -> bool:
         return self.receipt() is not None
@@ -123,7 +142,47 @@ class OnDisk(Target):
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self.location = data_dir() / name
+        self._production = data_dir() / name
+        # Where it is written. In production, that is the same.
+        self.own_location = environment.own_path(self._production)
+
+    @property
+    def is_own(self) -> bool:
+        return self.own_location is self._production or self.own_location.exists()
+
+    @property
+    def location(self) -> Path:
+        """Where it is read."""
+        return self.own_location if self.is_own else self._production
+
+    def production_receipt(self) -> Receipt | None:
+        production = copy.copy(self)
+        production.own_location = self._production
+        return production.receipt()
+
+    def prepare_own(self) -> None:
+        """A build adds to a folder, so an environment's starts as production's is now."""
+        if self.is_folder:
+            self.drop_own()
+            draft = disk.draft_of(self.own_location)
+            shutil.rmtree(draft, ignore_errors=True)
+            disk.make_folder(draft)
+            with observation.untracked():
+                for path in self._production.glob("*"):
+                    # Editions and batches never change, and may be large.
+                    if path.name[0].isdigit():
+                        (draft / path.name).symlink_to(path)
+                    elif path.is_file() and not path.name.endswith(".tmp"):
+                        shutil.copyfile(path, draft / path.name)
+            draft.rename(self.own_location)
+
+    def drop_own(self) -> None:
+        assert self.own_location != self._production
+        _receipt_path(self.own_location, is_folder=self.is_folder).unlink(missing_ok=True)
+        if not self.is_folder:
+            self.own_location.unlink(missing_ok=True)
+        elif self.own_location.exists():
+            shutil.rmtree(self.own_location)
 
     @property
     def key(self) -> str:
@@ -134,12 +193,13 @@ class OnDisk(Target):
     def draft(self) -> Path:
         """Where `build()` writes. What is there is published only if the build succeeds."""
 
-    @functools.cached_property
+    @property
     def receipt_path(self) -> Path:
         return _receipt_path(self.location, is_folder=self.is_folder)
 
     def drafts(self) -> list[Path]:
-        return [self.draft, disk.draft_of(self.receipt_path)]
+        receipt = _receipt_path(self.own_location, is_folder=self.is_folder)
+        return [self.draft, disk.draft_of(receipt)]
 
     def require_written(self) -> None:
         """Raise unless `build()` has written all that `publish()` needs."""
@@ -157,7 +217,8 @@ class OnDisk(Target):
         return _read_receipt(self.receipt_path, self.key)
 
     def __str__(self) -> str:
-        return disk.shown(self.location)
+        # One that nobody has built yet will be the environment's.
+        return disk.shown(self.location if self.location.exists() else self.own_location)
 
 
 @dataclass(frozen=True)
@@ -169,7 +230,8 @@ class FactsRead(observation.Observation):
     is_folder: bool
 
     def has_changed(self, reader: observation.Reader) -> bool:
-        path = _receipt_path(data_dir() / self.name, is_folder=self.is_folder)
+        own = environment.own_path(production := data_dir() / self.name)
+        path = _receipt_path(own if own.exists() else production, is_folder=self.is_folder)
         receipt = _read_receipt(path, self.name)
         return fact_digest(receipt.facts if receipt else {}, self.key) != self.digest
 
@@ -177,6 +239,8 @@ class FactsRead(observation.Observation):
         return describe_fact(self.key, self.name)
 
 
+# Each target is asked for it many times, and paths are slow to make.
+@functools.lru_cache(maxsize=8192)
 def _receipt_path(location: Path, *, is_folder: bool) -> Path:
     return location / ".receipt" if is_folder else location.with_name(f".{location.name}.receipt")
 

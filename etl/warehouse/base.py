@@ -5,9 +5,9 @@ import functools
 import importlib
 from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
-from etl.core import observation, run
+from etl.core import environment, observation, run
 from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
@@ -33,6 +33,13 @@ _BACK_ENDS = {
     "hive": "etl.warehouse.hive:Hive",
 }
 
+# What stands for each in an environment.
+_OVERLAYS = {
+    "DuckDB": "etl.warehouse.environments.duckdb",
+    "Postgres": "etl.warehouse.environments.postgres",
+    "MySQL": "etl.warehouse.environments.mysql",
+}
+
 # A receipt is read many times in a run.
 parse_receipt = functools.lru_cache(maxsize=8192)(Receipt.from_json)
 
@@ -48,6 +55,8 @@ class Warehouse(abc.ABC):
         # The pipeline whose setting names it. A receipt holds that in place of the URL.
         self.pipeline: str | None = None
         self.loads_committed = 0
+        # In an environment, the warehouse below its own tables.
+        self.production = self
 
     @staticmethod
     def of(pipeline: str) -> "Warehouse":
@@ -55,7 +64,7 @@ class Warehouse(abc.ABC):
 
         def make() -> Warehouse:
             warehouse = Warehouse.at(warehouse_url(pipeline))
-            warehouse.pipeline = pipeline
+            warehouse.pipeline = warehouse.production.pipeline = pipeline
             return warehouse
 
         return run.current().once((Warehouse, pipeline), make)
@@ -70,7 +79,15 @@ class Warehouse(abc.ABC):
             )
         module, _, name = _BACK_ENDS[scheme.lower()].partition(":")
         warehouse: Warehouse = getattr(importlib.import_module(module), name)(url)
-        return warehouse
+        if not environment.name():
+            return warehouse
+        if name not in _OVERLAYS:
+            raise EtlError(
+                f"{warehouse} cannot hold an environment: only DuckDB, PostgreSQL and MySQL can. "
+                "To try a change, use a copy of the data folder and another warehouse."
+            )
+        overlay = getattr(importlib.import_module(_OVERLAYS[name]), f"{name}Overlay")
+        return cast(Warehouse, overlay(warehouse, environment.name()))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Warehouse) and self._url == other._url
@@ -166,6 +183,17 @@ class Warehouse(abc.ABC):
         """A copy of the table's rows that equal a row of `keys` in all its columns, or of all."""
         self.note_read(TableName.of(table))
         return self._matching(table, keys, scratch, partition or {})
+
+    def relation(self, table: str) -> str:
+        """What to read a table from in this run: its name, or a subquery that needs an alias."""
+        return self.dialect.name(table)
+
+    def is_own(self, table: str, partition: Mapping[str, object]) -> bool:
+        """False if an environment reads these rows from production."""
+        return True
+
+    def drop_own(self, table: str, partition: Mapping[str, object]) -> None:
+        raise EtlError(f"{table} is production's.")
 
     def dropped(self) -> list[tuple[str, Receipt]]:
         """The receipts of rows that went with a dropped or emptied table, with its name."""

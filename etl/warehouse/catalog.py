@@ -17,7 +17,7 @@ from typing import Any, cast
 import luigi
 from luigi.task import flatten
 
-from etl.core import observation
+from etl.core import environment, observation
 from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
@@ -84,7 +84,10 @@ class Entry:
 
 
 def entry_of(table: Table) -> Entry | None:
-    return _read(_file(table.warehouse.pipeline or "", table.name, table.values))
+    pipeline = table.warehouse.pipeline or ""
+    inherited = StateFile(_folder(pipeline, table.name) / file_name(table.values), FORMAT)
+    own = _file(pipeline, table.name, table.values)
+    return _read(own if own.path.exists() else inherited)
 
 
 def entries(pipeline: str, name: str) -> list[Entry]:
@@ -99,13 +102,16 @@ def count(pipeline: str, name: str) -> int:
 
 
 def is_partitioned(pipeline: str, name: str) -> bool:
+    if environment.name():
+        return all(path.name != file_name({}) for path in _paths(_folder(pipeline, name)))
     return not _file(pipeline, name, {}).path.exists()
 
 
 def tables() -> Iterator[tuple[str, str]]:
     """The pipeline and the name of each table that is listed."""
-    for folder in sorted(data_dir().glob("raw/*/_tables/*")):
-        yield folder.parts[-3], folder.name
+    roots = {data_dir(), environment.own_dir()}
+    folders = (folder for root in roots for folder in root.glob("raw/*/_tables/*"))
+    yield from sorted({(folder.parts[-3], folder.name) for folder in folders})
 
 
 def complete(pipeline: str, name: str) -> None:
@@ -120,6 +126,14 @@ def start(pipeline: str, name: str) -> None:
     """Make the list of a table that has none, as after an upgrade."""
     if not _folder(pipeline, name).exists():
         complete(pipeline, name)
+
+
+def unlist_own(table: Table) -> None:
+    """Call this once an environment has dropped its rows of a table or a partition."""
+    own = _file(table.warehouse.pipeline or "", table.name, table.values).path
+    has_others = table.warehouse.is_own(table.name, {})
+    for path in [own] if has_others else _paths_in(own.parent):
+        path.unlink(missing_ok=True)
 
 
 def task_of(builder: list[Any]) -> TaskDefinition:
@@ -157,11 +171,13 @@ def has_same_logic(receipt: Receipt, definition: Definition) -> bool:
 def loaders(pipeline: str, name: str) -> list[list[str]]:
     """The module and the family of each class that has loaded the table, the latest first."""
     folder = _folder(pipeline, name)
-    return _loaders(folder, folder.stat().st_mtime_ns) if folder.exists() else []
+    layers = filter(Path.exists, (folder, environment.own_path(folder)))
+    versions = tuple((layer, layer.stat().st_mtime_ns) for layer in layers)
+    return _loaders(folder, versions) if versions else []
 
 
 @functools.lru_cache(maxsize=16)
-def _loaders(folder: Path, version: int) -> list[list[str]]:
+def _loaders(folder: Path, versions: object) -> list[list[str]]:
     listed = [entry for path in _paths(folder) if (entry := _read(StateFile(path, FORMAT)))]
     listed.sort(key=lambda entry: entry.built_at, reverse=True)
     return [list(names) for names in dict.fromkeys(tuple(entry.builder[:2]) for entry in listed)]
@@ -199,10 +215,22 @@ def file_name(partition: dict[str, Any]) -> str:
 
 
 def _file(pipeline: str, name: str, partition: dict[str, Any]) -> StateFile:
-    return StateFile(_folder(pipeline, name) / file_name(partition), FORMAT)
+    """The one that this run writes."""
+    return StateFile(environment.own_path(_folder(pipeline, name)) / file_name(partition), FORMAT)
 
 
 def _paths(folder: Path) -> list[Path]:
+    """An environment lists the partitions that it has built, and they hide production's."""
+    listed = _paths_in(folder)
+    if not (environment.name() and (own := _paths_in(environment.own_path(folder)))):
+        return listed
+    samples = (_read(StateFile(path, FORMAT)) for path in (*listed[:1], own[0]))
+    is_divided_alike = len({frozenset(entry.partition) for entry in samples if entry}) < 2
+    by_name = {path.name: path for path in (*(listed if is_divided_alike else ()), *own)}
+    return [by_name[name] for name in sorted(by_name)]
+
+
+def _paths_in(folder: Path) -> list[Path]:
     with observation.untracked():
         names = os.listdir(folder) if folder.exists() else []  # noqa: PTH208
     return [folder / name for name in sorted(names) if name.endswith(".json")]

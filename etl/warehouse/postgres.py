@@ -77,6 +77,8 @@ _REMEDIES = {
 class Postgres(Database):
     dialect = PostgresDialect()
     catalog = PostgresCatalog
+    # The only schema that its sessions see. By default they keep the search path.
+    schema = ""
 
     def __init__(self, url: str) -> None:
         super().__init__(url)
@@ -91,6 +93,7 @@ class Postgres(Database):
         try:
             with connected(address, CONNECT_SECONDS) as connection:
                 session = _Session(connection, address, scratch, write=write)
+                session.schema = self.schema
                 try:
                     with session.watched():
                         yield session
@@ -107,6 +110,7 @@ class _Session(ServerSession):
     """Every statement is in a transaction, and nothing that it sets or locks outlasts that."""
 
     dialect = Postgres.dialect
+    schema = ""
     # Each takes several locks, and by default the server has room for a few thousand.
     most_new_partitions = 200
     types = {"VARCHAR": 'text COLLATE "C"', "DOUBLE": "double precision"}
@@ -156,6 +160,8 @@ class _Session(ServerSession):
             # A policy that hid rows from a load would leave them in the table. This makes it fail.
             settings |= {"row_security": "off", "lock_timeout": f"{self._address.lock_timeout}s"}
         local = "".join(f"SET LOCAL {name} = '{value}'; " for name, value in settings.items())
+        if self.schema:
+            local += f"SET LOCAL search_path = {self.dialect.name(self.schema)}; "
         begin = f"BEGIN ISOLATION LEVEL READ COMMITTED; {local}SELECT pg_backend_pid()"
         [(self._process,)] = self._execute(begin)
 
@@ -202,7 +208,9 @@ class _Session(ServerSession):
 
     def _advisory_lock(self, function: str, table: str, part: str) -> None:
         """Another load is waited for as long as it may take."""
-        number, address = int(digest([table, part])[:15], 16), self._address
+        # The locks are the database's, and an environment's load must not hold up production's.
+        locked = [self.schema, table, part] if self.schema else [table, part]
+        number, address = int(digest(locked)[:15], 16), self._address
         self.run(
             f"SET LOCAL lock_timeout = '{address.timeout}s'; SELECT {function}({number}); "
             f"SET LOCAL lock_timeout = '{address.lock_timeout}s'"

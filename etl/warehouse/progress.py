@@ -24,6 +24,9 @@ def receipt_to_follow(task: Task, sources: Sequence[Batches]) -> Receipt | None:
     receipt, *others = (target.receipt() for target in task._targets())
     if receipt is None or "batches" not in receipt.facts or task.is_forced:
         return None
+    # An environment cannot add to production's table, so it starts its own from the first batch.
+    if not all(target.is_own for target in task._targets()):
+        return None
     batched = _input_names(task, sources)
     if _apart_from(batched, receipt.recipe) != _apart_from(batched, task._build.recipe):
         return None

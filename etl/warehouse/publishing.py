@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 
-from etl.core import observation, run
+from etl.core import environment, observation, run
 from etl.core.log import log
 from etl.core.receipt import Receipt
 from etl.engine import lineage
@@ -52,8 +52,13 @@ class Publisher:
         current, listed = table.receipt(), catalog.entry_of(table)
         last = current or table.last_receipt()
         sources = list(self._sources)
-        merges = MergeLog(table) if load.is_accumulating else None
-        if merges:
+        merges = MergeLog(table.in_production()) if load.is_accumulating else None
+        if merges and environment.name():
+            # Its table is production's merges so far, and then this one.
+            merges.batches.prepare_own()
+            merges.adopt(table.in_production().last_receipt(), load.scratch)
+            load = merges.resolve(load, None)
+        elif merges:
             if self._starts_over:
                 merges.batches.set_aside()
             is_adopted = not self._starts_over and merges.adopt(last, load.scratch)
@@ -61,7 +66,8 @@ class Publisher:
         prepared = load.prepared(self._receipt, table.warehouse)
         if load.current:
             prepared = prepared.with_stored(current=vars(load.current))
-        if load.mode == "replace":
+        # An environment's rows can all be built again, and production's stay.
+        if load.mode == "replace" and not environment.name():
             replaced = table.warehouse.last_receipts(table.name) if load.is_whole else [last]
             self._guard_replacement(table, prepared, [r for r in replaced if r], bool(merges))
         self._guard_shrinkage(table, prepared, last, listed)
@@ -71,7 +77,7 @@ class Publisher:
         came_from = origin.describe(sources)
         if load.is_snapshot:
             came_from["batches"] = {}
-        prepared = prepared.with_stored(origin=came_from, logic=self._logic)
+        prepared = prepared.with_stored(origin=came_from, logic=self._logic, key=list(load.key))
         entry = self._entry(table, prepared)
         if not listed:
             # Were it killed just after its commit, no later run would come to list it.

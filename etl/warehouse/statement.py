@@ -157,7 +157,7 @@ class TableName(NamedTuple):
 
 
 _STARTS_OF_FROM = {"FROM", "JOIN", "STRAIGHT_JOIN", "TABLE", "PIVOT", "UNPIVOT", "SUMMARIZE"}
-_ENDS_OF_FROM = {
+ENDS_OF_FROM = {
     *("WHERE", "GROUP", "HAVING", "ORDER", "LIMIT", "WINDOW", "QUALIFY", "SELECT", "VALUES"),
     *("UNION", "EXCEPT", "INTERSECT", "WITH"),
 }
@@ -165,9 +165,23 @@ _ENDS_OF_FROM = {
 _FUNCTIONS_WITH_FROM = {"EXTRACT", "SUBSTRING", "SUBSTR", "TRIM", "OVERLAY", "POSITION"}
 
 
+def tokens(sql: str) -> list[re.Match[str]]:
+    return [match for match in TOKEN.finditer(sql) if not match["space"]]
+
+
 def tables_named(sql: str) -> list[TableName]:
     """The tables and views that a query reads."""
-    matches = [match for match in TOKEN.finditer(sql) if not match["space"]]
+    matches = tokens(sql)
+    has_with = any(match[0].upper() == "WITH" for match in matches)
+    found = ("".join(part[0] for part in matches[start:end]) for start, end in table_spans(matches))
+    return [
+        TableName(re.sub('["`]', "", name).lower(), name, has_with and "." not in name)
+        for name in dict.fromkeys(found)
+    ]
+
+
+def table_spans(matches: Sequence[re.Match[str]]) -> list[tuple[int, int]]:
+    """Where among a query's tokens each name of a table starts and ends."""
     words = [match[0].upper() for match in matches]
     found = []
     # For each open bracket: whether a FROM clause is under way, or None if there can be none.
@@ -183,18 +197,17 @@ def tables_named(sql: str) -> list[TableName]:
             # IS DISTINCT FROM compares two values.
             expects_table = (before, word) != ("DISTINCT", "FROM")
             in_from[-1] = in_from[-1] or expects_table
-        elif word in _ENDS_OF_FROM and in_from[-1] and before != ".":
+        elif word == "WITH" and words[place + 1 : place + 2] == ["ORDINALITY"]:
+            continue
+        elif word in ENDS_OF_FROM and in_from[-1] and before != ".":
             in_from[-1] = expects_table = False
         elif expects_table and word not in ("LATERAL", "ONLY"):
             end = place + 1
             while words[end : end + 1] == ["."]:
                 end += 2
             if (match["word"] or match["name"]) and words[end : end + 1] != ["("]:
-                found.append("".join(part[0] for part in matches[place:end]))
+                found.append((place, min(end, len(words))))
             expects_table = False
         elif word == ",":
             expects_table = bool(in_from[-1])
-    return [
-        TableName(re.sub('["`]', "", name).lower(), name, "WITH" in words and "." not in name)
-        for name in dict.fromkeys(found)
-    ]
+    return found

@@ -69,6 +69,34 @@ class Table(Target):
     def receipt(self) -> Receipt | None:
         return self.warehouse.receipt(self.name, self.values)
 
+    def relation(self) -> str:
+        """What a query in the warehouse reads the whole table from, in this run.
+
+        That is its name, or a subquery that needs an alias.
+        """
+        return self.warehouse.relation(self.name)
+
+    @property
+    def is_own(self) -> bool:
+        return self.warehouse.is_own(self.name, self.values)
+
+    def in_production(self) -> Self:
+        return type(self)(self.warehouse.production, self.name, self.values)
+
+    def production_receipt(self) -> Receipt | None:
+        return self.in_production().receipt()
+
+    def prepare_own(self) -> None:
+        if self.warehouse is self.warehouse.production:
+            raise EtlError(
+                f"The warehouse of {self} was opened before the environment was chosen, and is "
+                "production's. Open it in output(), or set ETL_ENV before Python starts."
+            )
+
+    def drop_own(self) -> None:
+        if self.is_own:
+            self.warehouse.drop_own(self.name, self.values)
+
     def last_receipt(self) -> Receipt | None:
         """Of the rows that it holds, even if they have to be built again."""
         return self.receipt() or self.warehouse.last_receipt(self.name, self.values)

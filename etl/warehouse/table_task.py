@@ -19,6 +19,7 @@ from etl.stage.staging import stage
 from etl.storage.batches import Batch, Batches, current
 from etl.storage.target import Target
 from etl.warehouse import (
+    catalog,
     declared,
     history,
     new_rows,
@@ -259,6 +260,11 @@ class TableTask(producers.BuildsTables):
         publisher = publishing.Publisher(self, receipt)
         for table in self._tables():
             publisher.confirm(table)
+
+    def _drop_from_environment(self) -> None:
+        super()._drop_from_environment()
+        for table in self._tables():
+            catalog.unlist_own(table)
 
     # Checks that look beyond the new rows
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from etl.core import duck, parquet_pages
+from etl.core.environment import own_dir
 from etl.core.errors import EtlError
 from etl.core.limits import within_limit
 from etl.core.settings import data_dir
@@ -220,7 +221,8 @@ def label(path: Path) -> str:
     """A path that stays true when the data folder moves."""
     if ".tmp" in path.name and path.is_relative_to(data_dir()):
         return "the new file"
-    return str(path.relative_to(data_dir()) if path.is_relative_to(data_dir()) else path)
+    roots = (root for root in (own_dir(), data_dir()) if path.is_relative_to(root))
+    return str(path.relative_to(root) if (root := next(roots, None)) else path)
 
 
 def _container(path: Path) -> str:

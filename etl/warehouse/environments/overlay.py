@@ -1,0 +1,259 @@
+"""Decides where each table is read from in an environment. All writes go to its own schema."""
+
+import abc
+import contextlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from etl.core import environment
+from etl.core.digests import digest
+from etl.core.receipt import Receipt
+from etl.engine.walk import once_per_look
+from etl.stage.rows import Rows
+from etl.storage import disk
+from etl.storage.state import StateFile
+from etl.warehouse.base import Chunks, parse_receipt
+from etl.warehouse.change import partition_key
+from etl.warehouse.database import Database
+from etl.warehouse.environments.redirect import redirected
+from etl.warehouse.mark import Mark
+from etl.warehouse.receipt_table import ReceiptTable, StoredReceipt
+from etl.warehouse.schema import Schema, widest
+from etl.warehouse.session import Session
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Split:
+    """The keys of a table's partitions, by who holds them. A whole table has the key ""."""
+
+    own: Sequence[str]
+    # Those of production's that the environment's do not hide.
+    inherited: Sequence[str]
+
+    @classmethod
+    def of(cls, own: Sequence[str], production: Sequence[str]) -> "Split":
+        # Partitions by different columns overlap, so they cannot make up one table.
+        if own and production and _columns_of(own[0]) != _columns_of(production[0]):
+            return cls(own, [])
+        return cls(own, sorted(set(production).difference(own)))
+
+
+class Overlay(Database):
+    """A table or a partition is the environment's if that has a receipt for it."""
+
+    # Whether GROUP BY looks at the whole of a long text.
+    groups_long_text = True
+
+    def __init__(self, production: Database, name: str) -> None:
+        super().__init__(f"{production._url}#{name}")
+        self.production = production
+        self.environment = name
+
+    # What each database does in its own way
+
+    @property
+    @abc.abstractmethod
+    def own(self) -> Database:
+        """The environment's schema by itself."""
+
+    @abc.abstractmethod
+    def _exists(self) -> bool: ...
+
+    @abc.abstractmethod
+    def _create(self) -> None: ...
+
+    @abc.abstractmethod
+    def drop(self) -> list[str]:
+        """Remove what the environment made. Returns what others made in its schema, which stays."""
+
+    @abc.abstractmethod
+    def own_name(self, table: str) -> str:
+        """The name of the environment's table, with its schema."""
+
+    @abc.abstractmethod
+    def production_name(self, table: str) -> str: ...
+
+    @abc.abstractmethod
+    def _qualifiers(self) -> list[tuple[str, ...]]:
+        """What a query may put before a table's name to mean production's schema."""
+
+    @abc.abstractmethod
+    def select_across(self, statement: str) -> Chunks:
+        """Run a query as it is, on both schemas. A name with no schema is production's."""
+
+    # Who holds what
+
+    def __str__(self) -> str:
+        return f"{self.production}, environment {self.environment}"
+
+    def own_tables(self) -> list[str]:
+        return once_per_look((self, "own"), lambda: self.own.tables() if self._exists() else [])
+
+    def split(self, table: str) -> Split:
+        def find() -> Split:
+            own = self.own._stored(table) if table in self.own_tables() else []
+            production = self.production._stored(table) if own else []
+            return Split.of([key for _, key, _ in own], [key for _, key, _ in production])
+
+        return once_per_look((self, "split", table), find)
+
+    def is_own(self, table: str, partition: Mapping[str, object]) -> bool:
+        split = self.split(table)
+        return bool(split.own) and partition_key(partition) not in split.inherited
+
+    def _holder(self, table: str, partition: Mapping[str, object]) -> Database:
+        return self.own if self.is_own(table, partition) else self.production
+
+    def in_own_partitions(self, table: str) -> str:
+        """The condition that their rows meet, in a table known as `t`."""
+        tests = (self.dialect.within(json.loads(key or "{}")) for key in self.split(table).own)
+        return f"({' OR '.join(f'({test})' for test in tests)})"
+
+    # Reading
+
+    def relation(self, table: str) -> str:
+        split = self.split(table)
+        if not (split.own and split.inherited):
+            return self.own_name(table) if split.own else self.production_name(table)
+        columns = self._columns(table)
+        own = self.picks(self.own._columns(table), columns)
+        inherited = self.picks(self.production._columns(table), columns)
+        return (
+            f"(SELECT {own} FROM {self.own_name(table)} UNION ALL SELECT {inherited} "
+            f"FROM {self.production_name(table)} t WHERE NOT {self.in_own_partitions(table)})"
+        )
+
+    def picks(self, has: Schema, wanted: Schema) -> str:
+        """The list for a SELECT that gives a table's rows these columns."""
+        kinds = {column.lower(): (self.dialect.name(column), kind) for column, kind in has.items()}
+        picks = []
+        for column, kind in wanted.items():
+            value, own_kind = kinds.get(column.lower(), ("NULL", kind))
+            # A UNION widens numbers and dates by itself.
+            if kind == "VARCHAR" != own_kind:
+                value = self.as_text(value)
+            picks.append(f"{value} AS {self.dialect.name(column)}")
+        return ", ".join(picks)
+
+    def as_text(self, value: str) -> str:
+        return f"CAST({value} AS {self.dialect.casts.get('VARCHAR', 'VARCHAR')})"
+
+    def _select(self, statement: str) -> Chunks:
+        def source(qualifier: tuple[str, ...], table: str) -> str | None:
+            is_own = table in own and (not qualifier or qualifier in self._qualifiers())
+            return self.relation(table) if is_own and self.split(table).own else None
+
+        own = self.own_tables()
+        across = redirected(statement, source) if own else statement
+        if own and (across != statement or not self.production.tables()):
+            return self.select_across(across)
+        return self.production._select(statement)
+
+    def _stored(self, table: str | None = None, key: str | None = None) -> list[StoredReceipt]:
+        production = self.production._stored(table, key)
+        tables = {name for name in self.own_tables() if table in (None, name)}
+        if not tables:
+            return production
+        inherited = {name: set(s.inherited) for name in tables if (s := self.split(name)).own}
+        shown = [row for row in production if row[1] in inherited.get(row[0], [row[1]])]
+        return [*self.own._stored(table, key), *shown]
+
+    def last_receipt(self, table: str, partition: Mapping[str, object]) -> Receipt | None:
+        return self._holder(table, partition).last_receipt(table, partition)
+
+    def last_receipts(self, table: str) -> list[Receipt]:
+        if not self.split(table).own:
+            return self.production.last_receipts(table)
+        parsed = (parse_receipt(text, table) for _, _, text in sorted(self._stored(table)))
+        return list(filter(None, parsed))
+
+    def tables(self) -> list[str]:
+        return sorted({*self.production.tables(), *self.own_tables()})
+
+    def _columns(self, table: str) -> Schema:
+        split = self.split(table)
+        if not (split.own and split.inherited):
+            return (self.own if split.own else self.production)._columns(table)
+        return common_columns(self.production._columns(table), self.own._columns(table))
+
+    def loaded_columns(self, table: str, partition: Mapping[str, object]) -> Schema:
+        return self._holder(table, partition).loaded_columns(table, partition)
+
+    def _matching(
+        self, table: str, keys: Rows | None, scratch: Path, partition: Mapping[str, object]
+    ) -> Rows:
+        split = self.split(table)
+        rows = self._holder(table, partition)._matching(table, keys, scratch, partition)
+        if not split.inherited or partition_key(partition) in (*split.own, *split.inherited):
+            return rows
+        inherited = self.production._matching(table, keys, scratch, partition)
+        hidden = " OR ".join(f"({Database.dialect.within(json.loads(key))})" for key in split.own)
+        others = f"FROM {inherited.subquery} t WHERE NOT ({hidden})"
+        return Rows(f"{others} UNION ALL BY NAME FROM {rows.subquery}", is_stored=True)
+
+    # Writing
+
+    def _session(
+        self, scratch: Path | None = None, *, write: bool = False
+    ) -> contextlib.AbstractContextManager[Session]:
+        if write:
+            self._note_use()
+            if not self._exists():
+                self._create()
+        return self.own._session(scratch, write=write)
+
+    def _note_use(self) -> None:
+        """Before anything is made here, so that dropping the environment knows where to look."""
+        place = str(self.production)
+        note = StateFile(notes_folder(self.environment) / f"{digest(place)}.json", FORMAT, True)
+        if not note.path.exists():
+            with disk.lock(f"note of {place}"):
+                note.write(pipeline=self.pipeline, warehouse=place, is_server=self.is_on_server)
+
+    @property
+    def is_on_server(self) -> bool:
+        """If not, its tables are in the environment's folder."""
+        return True
+
+    def settle(self, table: str, partition: Mapping[str, object]) -> None:
+        if self._exists():
+            self.own.settle(table, partition)
+
+    def drop_own(self, table: str, partition: Mapping[str, object]) -> None:
+        """Remove the environment's rows of a table or a partition, so that production's show."""
+        key = partition_key(partition)
+        with self._session(write=True) as session, session.transaction():
+            session.lock_loads(table, shared=False)
+            if not (mark := Mark.claim(table, session.marks(table))):
+                return
+            receipts = ReceiptTable(session)
+            others = [r.stored["partition"] for r in receipts.of(mark)]
+            others = [other for other in others if partition_key(other) != key]
+            if set(mark.partitioned_by) != set(partition) or not others:
+                receipts.erase(mark, keeping=[])
+                session.alter(table, f"DROP TABLE {self.dialect.name(table)}")
+            else:
+                receipts.erase(mark, keeping=others)
+                session.delete(mark, self.dialect.within(partition), {}, "")
+
+
+def notes_folder(name: str) -> Path:
+    """Has a note of each warehouse that the environment has tables in, and its DuckDB files."""
+    return environment.folder_of(name) / "warehouses"
+
+
+def common_columns(first: Schema, second: Schema) -> Schema:
+    """The columns of both, each in a type that holds the values of both."""
+    found = {column.lower(): (column, kind) for column, kind in first.items()}
+    for column, kind in second.items():
+        name, known = found.get(column.lower(), (column, kind))
+        found[column.lower()] = name, widest(known, kind) or "VARCHAR"
+    return dict(found.values())
+
+
+def _columns_of(key: str) -> set[str]:
+    return set(json.loads(key or "{}"))
