@@ -32,8 +32,8 @@ def plan(
         roots = [job.task(options) for job in jobs]
         walk = Walk.over(*roots)
         for task, verdict in list(walk.verdicts.items()):
-            is_due = verdict.state is State.WILL_RUN and isinstance(task, TaskDefinition)
-            if is_due and walk.needs_no_own_copy(task):
+            is_due = verdict.state is State.WILL_RUN
+            if is_due and isinstance(task, TaskDefinition) and walk.needs_no_own_copy(task):
                 verdict.reason = "only to drop its copy: production's is up to date"
         outputs = flatten([task.output() for task in walk.verdicts])
         tables = {

@@ -18,7 +18,15 @@ from etl.core.observation import BuildScope, Observation, Recording
 from etl.core.receipt import Receipt
 from etl.core.settings import Section
 from etl.core.source import importable_name
-from etl.engine import clock_checks, isolation, left_out, lineage, mistakes, project_files, task_logs
+from etl.engine import (
+    clock_checks,
+    isolation,
+    left_out,
+    lineage,
+    mistakes,
+    project_files,
+    task_logs,
+)
 from etl.engine.definition import Build, BuildInstead, TaskDefinition, label, reader
 from etl.engine.failures import summary
 from etl.engine.luigi_events import report_failure

@@ -188,6 +188,14 @@ class Warehouse(abc.ABC):
         """What to read a table from in this run: its name, or a subquery that needs an alias."""
         return self.dialect.name(table)
 
+    def located(self, statement: str) -> str:
+        """A statement for `writing()`, with each table's `relation()` in the place of its name."""
+        return statement
+
+    def own_columns(self, table: str) -> Schema:
+        """In an environment, those of its own table, which may hold only some partitions."""
+        return {}
+
     def is_own(self, table: str, partition: Mapping[str, object]) -> bool:
         """False if an environment reads these rows from production."""
         return True

@@ -77,7 +77,7 @@ _REMEDIES = {
 class Postgres(Database):
     dialect = PostgresDialect()
     catalog = PostgresCatalog
-    # The only schema that its sessions see. By default they keep the search path.
+    # An environment's schema, which goes before those of the search path.
     schema = ""
 
     def __init__(self, url: str) -> None:
@@ -161,7 +161,10 @@ class _Session(ServerSession):
             settings |= {"row_security": "off", "lock_timeout": f"{self._address.lock_timeout}s"}
         local = "".join(f"SET LOCAL {name} = '{value}'; " for name, value in settings.items())
         if self.schema:
-            local += f"SET LOCAL search_path = {self.dialect.name(self.schema)}; "
+            # The cast fails if the schema is gone, when the path would lead to production's.
+            first = f"{self.dialect.literal(self.dialect.name(self.schema))}::regnamespace::text"
+            path = f"{first} || ', ' || current_setting('search_path')"
+            local += f"SELECT set_config('search_path', {path}, true); "
         begin = f"BEGIN ISOLATION LEVEL READ COMMITTED; {local}SELECT pg_backend_pid()"
         [(self._process,)] = self._execute(begin)
 

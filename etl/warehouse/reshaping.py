@@ -33,7 +33,8 @@ def has_other_columns(cleared: Cleared) -> bool:
     table, new = cleared.table, cleared.prepared.rows.schema
     if not table.values or cleared.prepared.load.mode != "replace":
         return False
-    if all(new.get(name) == kind for name, kind in table.columns().items()):
+    present = [*table.columns().items(), *table.warehouse.own_columns(table.name).items()]
+    if all(new.get(name) == kind for name, kind in present):
         return False
     pipeline, definition = cleared.entry.pipeline, cleared.entry.definition
     stale = {each.entry.table.place for each in partitions.stale(pipeline, table.name)}
@@ -99,6 +100,9 @@ def _builders(table: Table, asking: TaskDefinition, starts_over: bool) -> list[T
         entry = entry or catalog.Entry(pipeline, table.name, held.values, receipt.builder)
         try:
             task = entry.task()
+            # An environment goes on reading those of production's that are up to date.
+            if not held.is_own and walk.judge(task).settled:
+                continue
             if not partitions.is_buildable(task, receipt, walk):
                 raise EtlError("This data folder does not hold what it was made from.")
             tasks.append(task)

@@ -70,10 +70,7 @@ class Table(Target):
         return self.warehouse.receipt(self.name, self.values)
 
     def relation(self) -> str:
-        """What a query in the warehouse reads the whole table from, in this run.
-
-        That is its name, or a subquery that needs an alias.
-        """
+        """Where this run reads the whole table from: a name, or a subquery that needs an alias."""
         return self.warehouse.relation(self.name)
 
     @property

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from etl.core import duck, observation, run
 from etl.core.digests import digest
+from etl.core.environment import own_dir
 from etl.core.errors import EtlError
-from etl.core.settings import data_dir
 from etl.stage.checks import Check
 from etl.stage.rows import Rows
 from etl.storage import disk
@@ -44,7 +44,7 @@ def staleness(check: Check, table: Table) -> str | None:
     assert check.max_age
     now, [column] = run.started().replace(tzinfo=None), check.columns
     place = f"{table.warehouse.pipeline}.{table.name}.{digest(column)[:8]}.json"
-    file = StateFile(data_dir() / "state/freshness" / place, FORMAT)
+    file = StateFile(own_dir() / "state/freshness" / place, FORMAT)
     with observation.untracked():
         if not (version := partitions.receipts_digest(table.warehouse, table.name)):
             return None

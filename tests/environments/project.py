@@ -105,6 +105,10 @@ class LoadTotals(etl.LoadTask):
         self.replace(self.output().warehouse.query(query))
 
 
+class Mix(etl.Model):
+    checks = [etl.references("id", "orders.id")]
+
+
 class Summary(etl.Report):
     def requires(self):
         return LoadTotals()
@@ -123,7 +127,11 @@ class Send(etl.Export):
 
 class All(etl.Task):
     def requires(self):
-        return [Summary(), Send()]
+        return [Summary(), Send(), Mix()]
+"""
+MIX = """
+WITH visits AS (SELECT max(n) AS most FROM visits)
+SELECT id, orders.total + most + {bonus} AS score FROM orders, visits
 """
 
 
@@ -137,6 +145,7 @@ class Version:
 
     def write(self):
         Path("shop.py").write_text(CODE.format(**vars(self)))
+        Path("mix.sql").write_text(MIX.format(**vars(self)))
         Path("factors").mkdir(exist_ok=True)
         for day in DAYS:
             Path("factors", day).write_text(str(self.factor if day == DAYS[1] else 1))

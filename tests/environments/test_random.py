@@ -27,7 +27,7 @@ def results(env=""):
     """What a user gets: each table's columns and rows, and the report."""
     with run.pinned(run.RunOptions(env=env)):
         found = {"report": etl.File("reports/shop/Summary.json").read_json()}
-        for name in ("orders", "visits", "totals"):
+        for name in ("orders", "visits", "totals", "mix"):
             rows = etl.Warehouse.of("shop").query(f"SELECT * FROM {name}").to_pylist()
             # MySQL gives a BOOLEAN as a number.
             rows = [{k: int(v) if v is True else v for k, v in row.items()} for row in rows]
@@ -41,7 +41,7 @@ def clean_build(monkeypatch):
     with monkeypatch.context() as patch:
         patch.delenv("ETL_WAREHOUSE")
         patch.setenv("ETL_DATA_DIR", "clean")
-        built("shop:Summary", "--offline")
+        built("shop:All", "--offline")
         return results()
 
 
@@ -50,7 +50,7 @@ def causes(version, found):
     batches = len(list(Path("data/raw/shop/orders").glob("*.batch")))
     tasks = {"LoadOrders()": (version.limit, batches), "Summary()": found["totals"]}
     tasks["Send()"] = found["totals"]
-    tasks["LoadTotals()"] = version.bonus, found["orders"], found["visits"]
+    tasks["LoadTotals()"] = tasks["Mix()"] = version.bonus, found["orders"], found["visits"]
     for day in DAYS:
         counts = list(map(int, Path(f"inbox/{day}.csv").read_text().split()[1:]))
         factor = version.factor if day == DAYS[1] else 1

@@ -34,7 +34,7 @@ def databases():
 
 @pytest.mark.parametrize("query", QUERIES)
 def test_only_the_names_of_the_table_itself_are_replaced(databases, query):
-    def source(qualifier, table):
+    def source(qualifier, table, spelled):
         return "(FROM own)" if table == "orders" and qualifier in ((), ("main",)) else None
 
     production, clean = databases

@@ -198,3 +198,42 @@ def test_only_what_the_environment_made_is_dropped(tasks, outsider, monkeypatch,
         assert "that no environment made" in attempt(tasks.Load()).error
     environments.drop("dev")
     assert tables(schema) == {"things"}
+
+
+def test_a_model_reads_own_and_production_tables_and_other_schemas(shop, outsider, warehouse_url):
+    tasks = shop(
+        LOADS,
+        """
+        class Doubled(etl.Model):
+            checks = [etl.unique("n"), etl.references("n", "things.n").quarantine()]
+
+        class Last(etl.Model):
+            pass
+        """,
+    )
+    other = "other_" + warehouse_url.rpartition("/")[2].partition(".")[0]
+    outsider(f"CREATE SCHEMA {other}")
+    outsider(f"CREATE TABLE {other}.rates AS SELECT 2 AS rate")
+    function = {
+        "duckdb": "CREATE MACRO same(n) AS n",
+        "postgresql": "CREATE FUNCTION same(n bigint) RETURNS bigint RETURN n",
+    }.get(warehouse_url.partition(":")[0])
+    if function:
+        outsider(function)
+    same = "same" if function else "abs"
+    load(tasks, "FROM range(1, 5) r (n)")
+    Path("doubled.sql").write_text("SELECT n, n AS v FROM things")
+    Path("last.sql").write_text("SELECT sum(v) AS total FROM doubled")
+    build(tasks.Last())
+    before = production()
+
+    Path("doubled.sql").write_text("SELECT n, n + 0 AS v FROM things")
+    with within():
+        assert build(tasks.Last()).built == ["Doubled"]
+    Path("doubled.sql").write_text(f"SELECT n, {same}(n) * rate AS v FROM things, {other}.rates")
+    with within():
+        assert build(tasks.Last()).built == ["Doubled", "Last"]
+
+    assert rows("SELECT total FROM last", "dev") == [(20,)]
+    assert (diff_of("doubled").key, diff_of("doubled").rows_changed) == (["n"], 4)
+    assert production() == before

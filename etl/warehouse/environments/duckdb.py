@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Iterator
+from pathlib import Path
 
 from etl.core import duck
 from etl.core.digests import digest
@@ -11,6 +12,8 @@ from etl.warehouse.base import Chunks
 from etl.warehouse.duckdb import DuckDB
 from etl.warehouse.environments.overlay import Overlay, notes_folder
 from etl.warehouse.session import Session
+
+_SYSTEM_SCHEMAS = ("information_schema", "pg_catalog")
 
 
 class DuckDBOverlay(Overlay):
@@ -35,11 +38,13 @@ class DuckDBOverlay(Overlay):
         """The file goes with the environment's folder."""
         return []
 
-    def own_name(self, table: str) -> str:
-        return f"{self.own.path.stem}.main.{duck.name(table)}"
+    @property
+    def own_schema(self) -> str:
+        return f"{self.own.path.stem}.main"
 
-    def production_name(self, table: str) -> str:
-        return f"{duck.name(self._database)}.main.{duck.name(table)}"
+    @property
+    def production_schema(self) -> str:
+        return f"{duck.name(self._database)}.main"
 
     @property
     def _database(self) -> str:
@@ -50,20 +55,33 @@ class DuckDBOverlay(Overlay):
     def _qualifiers(self) -> list[tuple[str, ...]]:
         return [("main",), (self._database,), (self._database, "main")]
 
+    def _production_source(
+        self, qualifier: tuple[str, ...], table: str, spelled: str
+    ) -> str | None:
+        # Another schema of production's file.
+        if len(qualifier) == 1 and qualifier[0] not in (self._database, *_SYSTEM_SCHEMAS):
+            return f"{duck.name(self._database)}.{spelled}"
+        return super()._production_source(qualifier, table, spelled)
+
     def select_across(self, statement: str) -> Chunks:
-        with self.own._session() as session, self._attached(session) as is_attached:
-            if is_attached:
-                session.run(f"USE {duck.name(self._database)}")
+        with self._with_production(self.own._session(), self.production_schema) as session:
             session.forbid_writes()
             yield from session.select(statement)
 
+    def writing(self, scratch: Path) -> contextlib.AbstractContextManager[Session]:
+        # A model may call production's macros.
+        search_path = f"{self.own_schema},{self.production_schema}"
+        return self._with_production(super().writing(scratch), search_path)
+
     @contextlib.contextmanager
-    def _attached(self, session: Session) -> Iterator[bool]:
-        """Production's file, if there is one. It is always locked after the environment's own."""
-        if not self.production.path.exists():
-            yield False
-            return
-        path, name = duck.literal(str(self.production.path)), duck.name(self._database)
-        with self.production._locked("a query"):
-            session.run(f"ATTACH {path} AS {name} (READ_ONLY)")
-            yield True
+    def _with_production(
+        self, own: contextlib.AbstractContextManager[Session], search_path: str
+    ) -> Iterator[Session]:
+        """Production's lock is taken after the environment's, and held until the file is closed."""
+        with contextlib.ExitStack() as held, own as session:
+            if self.production.path.exists():
+                held.enter_context(self.production._locked("a query"))
+                path, name = duck.literal(str(self.production.path)), duck.name(self._database)
+                session.run(f"ATTACH {path} AS {name} (READ_ONLY)")
+                session.run(f"SET search_path = {duck.literal(search_path)}")
+            yield session

@@ -10,7 +10,7 @@ from pathlib import Path
 from etl.core import environment
 from etl.core.digests import digest
 from etl.core.receipt import Receipt
-from etl.engine.walk import once_per_look
+from etl.engine.walk import once_per_look, one_look
 from etl.stage.rows import Rows
 from etl.storage import disk
 from etl.storage.state import StateFile
@@ -24,6 +24,7 @@ from etl.warehouse.schema import Schema, widest
 from etl.warehouse.session import Session
 
 FORMAT = 1
+_NUMBERS = ("SMALLINT", "INTEGER", "BIGINT", "DOUBLE", "DECIMAL")
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,9 @@ class Overlay(Database):
 
     # Whether GROUP BY looks at the whole of a long text.
     groups_long_text = True
+    # If not, its tables are in the environment's folder.
+    is_on_server = True
+    production: Database
 
     def __init__(self, production: Database, name: str) -> None:
         super().__init__(f"{production._url}#{name}")
@@ -70,12 +74,14 @@ class Overlay(Database):
     def drop(self) -> list[str]:
         """Remove what the environment made. Returns what others made in its schema, which stays."""
 
+    @property
     @abc.abstractmethod
-    def own_name(self, table: str) -> str:
-        """The name of the environment's table, with its schema."""
+    def own_schema(self) -> str:
+        """As SQL."""
 
+    @property
     @abc.abstractmethod
-    def production_name(self, table: str) -> str: ...
+    def production_schema(self) -> str: ...
 
     @abc.abstractmethod
     def _qualifiers(self) -> list[tuple[str, ...]]:
@@ -89,6 +95,15 @@ class Overlay(Database):
 
     def __str__(self) -> str:
         return f"{self.production}, environment {self.environment}"
+
+    def own_name(self, table: str) -> str:
+        return f"{self.own_schema}.{self.dialect.name(table)}"
+
+    def production_name(self, table: str) -> str:
+        return f"{self.production_schema}.{self.dialect.name(table)}"
+
+    def is_own_schema(self, qualifier: str) -> bool:
+        return self.production.is_own_schema(qualifier)
 
     def own_tables(self) -> list[str]:
         return once_per_look((self, "own"), lambda: self.own.tables() if self._exists() else [])
@@ -142,16 +157,29 @@ class Overlay(Database):
     def as_text(self, value: str) -> str:
         return f"CAST({value} AS {self.dialect.casts.get('VARCHAR', 'VARCHAR')})"
 
-    def _select(self, statement: str) -> Chunks:
-        def source(qualifier: tuple[str, ...], table: str) -> str | None:
-            is_own = table in own and (not qualifier or qualifier in self._qualifiers())
-            return self.relation(table) if is_own and self.split(table).own else None
+    def _own_source(self, qualifier: tuple[str, ...], table: str, spelled: str) -> str | None:
+        is_own = self.split(table).own and (not qualifier or qualifier in self._qualifiers())
+        return self.relation(table) if is_own else None
 
-        own = self.own_tables()
-        across = redirected(statement, source) if own else statement
-        if own and (across != statement or not self.production.tables()):
-            return self.select_across(across)
-        return self.production._select(statement)
+    def _production_source(
+        self, qualifier: tuple[str, ...], table: str, spelled: str
+    ) -> str | None:
+        tables = once_per_look((self.production, "tables"), self.production.tables)
+        is_there = not qualifier and table in map(str.lower, tables)
+        return f"{self.production_schema}.{spelled}" if is_there else None
+
+    def located(self, statement: str) -> str:
+        with one_look():
+            return redirected(
+                statement, lambda *name: self._own_source(*name) or self._production_source(*name)
+            )
+
+    def _select(self, statement: str) -> Chunks:
+        with one_look():
+            across = redirected(statement, self._own_source)
+        return (
+            self.production._select(across) if across == statement else self.select_across(across)
+        )
 
     def _stored(self, table: str | None = None, key: str | None = None) -> list[StoredReceipt]:
         production = self.production._stored(table, key)
@@ -179,6 +207,9 @@ class Overlay(Database):
         if not (split.own and split.inherited):
             return (self.own if split.own else self.production)._columns(table)
         return common_columns(self.production._columns(table), self.own._columns(table))
+
+    def own_columns(self, table: str) -> Schema:
+        return self.own._columns(table) if table in self.own_tables() else {}
 
     def loaded_columns(self, table: str, partition: Mapping[str, object]) -> Schema:
         return self._holder(table, partition).loaded_columns(table, partition)
@@ -214,11 +245,6 @@ class Overlay(Database):
             with disk.lock(f"note of {place}"):
                 note.write(pipeline=self.pipeline, warehouse=place, is_server=self.is_on_server)
 
-    @property
-    def is_on_server(self) -> bool:
-        """If not, its tables are in the environment's folder."""
-        return True
-
     def settle(self, table: str, partition: Mapping[str, object]) -> None:
         if self._exists():
             self.own.settle(table, partition)
@@ -251,7 +277,11 @@ def common_columns(first: Schema, second: Schema) -> Schema:
     found = {column.lower(): (column, kind) for column, kind in first.items()}
     for column, kind in second.items():
         name, known = found.get(column.lower(), (column, kind))
-        found[column.lower()] = name, widest(known, kind) or "VARCHAR"
+        are_numbers = all(each.startswith(_NUMBERS) for each in (known, kind))
+        found[column.lower()] = (
+            name,
+            widest(known, kind) or ("DOUBLE" if are_numbers else "VARCHAR"),
+        )
     return dict(found.values())
 
 

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from etl.warehouse.statement import ENDS_OF_FROM, table_spans, tokens
 
-# Given the parts of a name before the table's own, and that one: what to read in its place.
-Source = Callable[[tuple[str, ...], str], str | None]
+# What to read in the place of a name. It gets the parts before the table's own, that one, and the
+# whole as it is spelled.
+Source = Callable[[tuple[str, ...], str, str], str | None]
 
 # The words that may follow a table's name, and are no alias.
 _NO_ALIAS = {
@@ -26,7 +27,8 @@ def redirected(sql: str, source: Source) -> str:
         *qualifier, table = map(_unquoted, words[start:end:2])
         if not qualifier and any(name == table and start in scope for name, scope in defined):
             continue
-        if text := source(tuple(qualifier), table):
+        spelled = "".join(token[0] for token in found[start:end])
+        if text := source(tuple(qualifier), table, spelled):
             after = found[end] if end < len(found) else None
             has_alias = after and (after["word"] or after["name"]) and words[end] not in _NO_ALIAS
             is_in_from = words[start - 1] not in ("DESCRIBE", "DESC", "SUMMARIZE", "TABLE")

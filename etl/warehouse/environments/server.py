@@ -36,11 +36,13 @@ class ServerOverlay(Overlay):
         fits = len(f"{self.home}{suffix}".encode()) <= MAX_NAME_BYTES
         return f"{self.home if fits else f'etl_{digest(self.home)[:16]}'}{suffix}"
 
-    def own_name(self, table: str) -> str:
-        return f"{self.dialect.name(self.schema)}.{self.dialect.name(table)}"
+    @property
+    def own_schema(self) -> str:
+        return self.dialect.name(self.schema)
 
-    def production_name(self, table: str) -> str:
-        return f"{self.dialect.name(self.home)}.{self.dialect.name(table)}"
+    @property
+    def production_schema(self) -> str:
+        return self.dialect.name(self.home)
 
     def select_across(self, statement: str) -> Chunks:
         return self.production._select(statement)
@@ -82,7 +84,7 @@ class ServerOverlay(Overlay):
                 f"WHERE schema_name = {self.dialect.literal(schema)}"
             )
             if is_new:
-                session.run(f"CREATE SCHEMA {self.dialect.name(schema)}")
+                session.run(f"CREATE SCHEMA {self.own_schema}")
             session.run(f"CREATE TABLE {marker} (created_schema INTEGER PRIMARY KEY)")
             session.run(f"INSERT INTO {marker} VALUES ({is_new:d})")
 
@@ -104,6 +106,6 @@ class ServerOverlay(Overlay):
             was_created = session.run(f"SELECT 1 FROM {marker} WHERE created_schema = 1")
             session.run(f"DROP TABLE {marker}")
             if was_created:
-                session.run(f"DROP SCHEMA {self.dialect.name(self.schema)}")
+                session.run(f"DROP SCHEMA {self.own_schema}")
         self._is_known_to_exist = False
         return []

@@ -1,6 +1,6 @@
 """Runs a model's checks in the warehouse. Only the rows that break one are read out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from etl.core import duck
@@ -20,8 +20,15 @@ _ORDERED_TYPES = ("BOOLEAN", "SMALLINT", "INTEGER", "BIGINT", "DOUBLE", "DECIMAL
 
 class Checking:
     def __init__(
-        self, task: CheckedTask, table: str, aside: Aside, checks: Sequence[Check]
+        self,
+        task: CheckedTask,
+        table: str,
+        aside: Aside,
+        checks: Sequence[Check],
+        parents: Mapping[str, str],
     ) -> None:
+        """`parents` has what to read each table from that a `references` check names."""
+        self._parents = parents
         self._task, self._name, self._aside = task, table, aside
         self._checks = checker.with_defaults(checks)
         checker.require_columns(checks, list(aside.schema))
@@ -119,7 +126,7 @@ class Checking:
         for check in checks:
             if check.parent:
                 table, column = check.parent
-                parent = aside.table if table == self._name else duck.name(table)
+                parent = aside.table if table == self._name else f"{self._parents[table]} p"
                 [column] = spelled([column], aside.column_types(parent), table)
                 [own] = spelled(check.columns, aside.schema, self._name)
                 sides = [duck.name(column), duck.name(own)]

@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 
 from etl.core import duck, observation, run
 from etl.core.digests import digest
+from etl.core.environment import own_dir
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt, Recipe
-from etl.core.settings import data_dir
 from etl.engine.definition import label, named_digests, read_query
 from etl.sources.tables import snake_case
 from etl.stage.checks import Check, not_null, unique
@@ -96,12 +96,14 @@ class Model(TableTask):
     # Building
 
     def _build_aside(self, table: Table, statement: str, before: int | None) -> None:
-        doing = [self._plan().file.name]
+        doing, warehouse = [self._plan().file.name], table.warehouse
+        statement = warehouse.located(statement)
+        parents = {name: warehouse.relation(name) for name in self._parents()}
         with _naming(doing), aside.opened(table, self.scratch) as new:
             new.fill(statement, self._types())
             doing[0] = "Its checks"
             checks = self._all_checks(list(new.schema))
-            self.record(**Checking(self, table.name, new, checks).run(before))
+            self.record(**Checking(self, table.name, new, checks, parents).run(before))
             rows = new.rows()
         self._loads[table.key] = Load(
             "replace", table.name, rows, self.scratch, table.values, self._primary_key()
@@ -158,7 +160,7 @@ class Model(TableTask):
             sql = file.read_text(encoding="utf-8-sig")
             with _naming(file.name):
                 warehouse.dialect.read_only(sql, self._values(sql))
-            cache = data_dir() / "state/models" / self.pipeline / f"{self.task_family}.json"
+            cache = own_dir() / "state/models" / self.pipeline / f"{self.task_family}.json"
             reading = query.reading(sql, warehouse.dialect.family, cache)
             if reading.unseen and self.also_reads is None:
                 raise EtlError(
@@ -232,7 +234,7 @@ class Model(TableTask):
 
     def _cleared(self, receipt: Receipt) -> list[publishing.Cleared]:
         [cleared] = super()._cleared(receipt)
-        held = None if self.is_forced else cleared.table.receipt()
+        held = cleared.table.receipt() if cleared.table.is_own and not self.is_forced else None
         if not (held and held.digest == cleared.prepared.receipt.digest):
             return [cleared]
         load = replace(cleared.prepared.load, follows=held, is_unchanged=True)
