@@ -69,10 +69,6 @@ class Table(Target):
     def receipt(self) -> Receipt | None:
         return self.warehouse.receipt(self.name, self.values)
 
-    def relation(self) -> str:
-        """Where this run reads the whole table from: a name, or a subquery that needs an alias."""
-        return self.warehouse.relation(self.name)
-
     @property
     def is_own(self) -> bool:
         return self.warehouse.is_own(self.name, self.values)

@@ -167,7 +167,8 @@ def open_shop():
     for number, day in enumerate(DAYS, 1):
         set_visits(day, number, 10)
     Version().write()
-    built("shop:All")
+    # The model requires the partitions that have been loaded.
+    built("shop:Summary", "shop:All")
 
 
 def built(*arguments, **options):

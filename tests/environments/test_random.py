@@ -41,7 +41,7 @@ def clean_build(monkeypatch):
     with monkeypatch.context() as patch:
         patch.delenv("ETL_WAREHOUSE")
         patch.setenv("ETL_DATA_DIR", "clean")
-        built("shop:All", "--offline")
+        built("shop:Summary", "shop:Mix", "--offline")
         return results()
 
 
