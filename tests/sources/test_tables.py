@@ -2,6 +2,9 @@ import csv
 import gzip
 import io
 import json
+import subprocess
+import sys
+from pathlib import Path
 
 import duckdb
 import pytest
@@ -306,3 +309,12 @@ def test_a_row_that_shares_values_with_the_header_is_data():
 def test_rows_that_a_spreadsheet_kept_in_one_cell_are_named():
     with pytest.raises(EtlError, match="Each row is one quoted field"):
         read('"id,zone"\n"1,A"\n', ["id"]).typed({"id": "BIGINT"})
+
+
+def test_a_clean_csv_is_read_without_importing_pandas():
+    Path("a.csv").write_text('id,100%_sure\n1,"a, b"\nid,100%_sure\nid,100 xsure\n')
+    script = (
+        "import sys, pathlib; from etl.sources import tables; "
+        "print(tables.read('a.csv', pathlib.Path.cwd()).rows, 'pandas' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "2 False\n"

@@ -6,6 +6,7 @@ Arrow parses, because DuckDB's reader refuses mixed line ends and does not count
 import csv
 import io
 import itertools
+import re
 from collections import deque
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -174,7 +175,9 @@ class _Parser:
         unwanted = _blank(values)
         if named > 1:
             unwanted = pc.or_(unwanted, _headers(values, self._layout.written))
-        suspect = pc.is_in(numbers, pa.array(self._misquoted.keys(), pa.int64()))
+        suspect = pc.is_null(numbers)
+        if self._misquoted:
+            suspect = pc.is_in(numbers, pa.array(self._misquoted.keys(), pa.int64()))
         if beyond:
             suspect = pc.or_(suspect, pc.invert(_blank(beyond)))
         if suspect.true_count:
@@ -228,10 +231,13 @@ def _blank(columns: list[pa.StringArray]) -> pa.BooleanArray:
 def _headers(columns: list[pa.StringArray], written: list[str]) -> pa.BooleanArray:
     """The rows that repeat the header, as in files that were joined, byte order mark and all."""
     bare = (pc.utf8_trim(column, ' "\ufeff') for column in columns)
-    return _all(
-        pc.fill_null(pc.equal(cells, name), not name)
-        for cells, name in zip(bare, written, strict=True)
-    )
+    return _all(map(_equal, bare, written))
+
+
+def _equal(cells: pa.StringArray, name: str) -> pa.BooleanArray:
+    """Given a Python value to compare with, Arrow imports pandas, which outlasts a small load."""
+    is_name = pc.match_like(cells, re.sub(r"[\\%_]", r"\\\g<0>", name))
+    return pc.coalesce(is_name, pc.is_valid(cells) if name else pc.is_null(cells))
 
 
 def _all(masks: Iterator[pa.BooleanArray]) -> pa.BooleanArray:

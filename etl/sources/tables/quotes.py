@@ -2,6 +2,7 @@
 
 import csv
 import re
+import struct
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -37,7 +38,7 @@ class Scanner:
         """The next piece of the file, which must end with a line end."""
         if self._has_failed or b'"' not in lines:
             return
-        piece = pa.scalar(b'"' * self._is_in_field + lines, pa.binary())
+        piece = _scalar(b'"' * self._is_in_field + lines)
         self._is_in_field = not _fits(piece, self._fields)
         self._has_failed = self._is_in_field and not _fits(piece, self._fields + _OPEN_FIELD)
 
@@ -91,6 +92,12 @@ def _field(separator: str) -> str:
 
 def _escaped(separator: str) -> str:
     return f"\\x{ord(separator):02x}"
+
+
+def _scalar(content: bytes) -> pa.Scalar:
+    """`pa.scalar()` would import pandas, which outlasts a small load."""
+    ends = pa.py_buffer(struct.pack("=qq", 0, len(content)))
+    return pa.Array.from_buffers(pa.large_binary(), 1, [None, ends, pa.py_buffer(content)])[0]
 
 
 def _fits(piece: pa.Scalar, pattern: str) -> bool:
