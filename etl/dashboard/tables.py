@@ -13,16 +13,18 @@ from etl.core import duck
 from etl.core.settings import data_dir
 from etl.dashboard import charts, choices, layout, partition_grid
 from etl.dashboard.reading import Frames, Reader, Shared, Tables
-from etl.operate import dependencies, partition_states, stored, tables
+from etl.operate import dependencies, partition_states, quarantined, stored, tables
 from etl.operate.dependencies import Graph, Neighbours, Output
 from etl.operate.partition_states import Partition
-from etl.operate.quarantined import Quarantine, quarantine_among
+from etl.operate.quarantined import Quarantine
 from etl.operate.status import ago
 from etl.operate.tables import CheckResult, StoredTable
 from etl.warehouse.base import Warehouse
 
 MOST_ROWS = 100
 MOST_QUARANTINED_ROWS = 1000
+# Of a table's quarantine files, how many are opened at once.
+MOST_FILES = 50
 MOST_CELL_CHARS = 2000
 
 
@@ -98,11 +100,10 @@ def _note(table: StoredTable) -> str:
 
 
 def _one(table: StoredTable, graph: Graph) -> None:
-    loaders = [output.task for output in table.outputs]
-    feeders = graph.feeders(loaders)
+    feeders = graph.feeders(output.task for output in table.outputs)
     outputs = [graph.outputs[task] for task in feeders if task in graph.outputs]
     checks = tables.check_results(own[0] for own in outputs)
-    quarantine = quarantine_among(output for own in outputs for output in own)
+    quarantine = quarantined.quarantine_among(output for own in outputs for output in own)
     _figures(table, checks, quarantine)
     partitions: list[Partition] = []
     with st.container(), layout.section():
@@ -120,7 +121,7 @@ def _one(table: StoredTable, graph: Graph) -> None:
 
     left, right = st.columns(2)
     with left, layout.panel("Before", "the tasks that make it, and the tables that they read"):
-        before = graph.before(table.name, loaders)
+        before = graph.before(table.name, feeders)
         _neighbours(Neighbours(before.tasks[::-1], before.tables), "No load of it is on record.")
     with right, layout.panel("After", "the tasks that use it, and the tables that they make"):
         _neighbours(graph.after(table.name), "No task has used it.")
@@ -128,7 +129,7 @@ def _one(table: StoredTable, graph: Graph) -> None:
     columns, right = st.columns(2)
     with right, layout.panel("Checks", "as of the last load"):
         _checks(checks)
-    if quarantine.count or quarantine.problems:
+    if quarantine.rows or quarantine.problems:
         with layout.panel("Quarantined rows", f"up to {MOST_QUARANTINED_ROWS:,}"):
             _quarantined(quarantine)
     # These two come last, since they may have to wait for a load.
@@ -152,7 +153,7 @@ def _figures(table: StoredTable, checks: list[CheckResult], quarantine: Quaranti
         ),
         layout.tile(
             "Quarantined",
-            f"{quarantine.count:,}",
+            f"{quarantine.rows:,}",
             "without the damaged files" if quarantine.problems else "",
         ),
     )
@@ -176,11 +177,17 @@ def _checks(checks: list[CheckResult]) -> None:
 def _quarantined(quarantine: Quarantine) -> None:
     for problem in quarantine.problems[:10]:
         layout.fault(problem)
-    if quarantine.count:
-        counts = {row["reason"]: row["count"] for row in quarantine.reasons().to_pylist()}
-        names = {reason: f"{reason} ({count:,})" for reason, count in counts.items()}
-        reason = choices.optional("Reason", "reason", names, "All reasons", name=names.__getitem__)
-        layout.table(_as_text(quarantine.first_rows(MOST_QUARANTINED_ROWS, reason)))
+    if files := quarantine.files:
+        with layout.row():
+            if len(files) > 1:
+                by_task = {file.task: file for file in files}
+                latest = "All" if len(files) <= MOST_FILES else f"The latest {MOST_FILES}"
+                task = choices.optional("Task", "task", by_task, latest)
+                files = [by_task[task]] if task else files[:MOST_FILES]
+            counts = quarantined.reasons(files, MOST_QUARANTINED_ROWS)
+            names = {reason: f"{reason} ({count:,})" for reason, count in counts.items()}
+            reason = choices.optional("Reason", "reason", names, name=names.__getitem__)
+        layout.table(_as_text(quarantined.first_rows(files, MOST_QUARANTINED_ROWS, reason)))
     layout.command("etl sql --quarantine")
 
 

@@ -7,7 +7,7 @@ import contextlib
 import functools
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -103,10 +103,9 @@ class Graph:
 
         return _reached(loaders, inputs)
 
-    def before(self, table: str, loaders: Iterable[TaskId]) -> Neighbours:
-        tasks = self.feeders(loaders)
-        tables = {name for task in tasks for name in self._tables_used(task)}
-        return Neighbours(_families(tasks), sorted(tables - {table}))
+    def before(self, table: str, feeders: Sequence[TaskId]) -> Neighbours:
+        tables = {name for task in feeders for name in self._tables_used(task)}
+        return Neighbours(_families(feeders), sorted(tables - {table}))
 
     def after(self, table: str) -> Neighbours:
         readers: list[TaskId] = []

@@ -1,6 +1,7 @@
 """The state of each partition of a table: present, stale, failed or missing."""
 
 import contextlib
+import functools
 import itertools
 import re
 from collections import defaultdict
@@ -189,6 +190,7 @@ def _start(value: str) -> datetime | None:
     return _moment(value.removesuffix(":00:00"))
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def _moment(period: str) -> datetime | None:
     if len(period) in (YEAR, MONTH, DAY, HOUR) and period[:4].isdigit():
         with contextlib.suppress(ValueError):

@@ -1,7 +1,8 @@
 """Reads the rows that some tasks have set aside."""
 
 import functools
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,44 +20,65 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class QuarantineFile:
+    task: str
+    path: str
+    written_ns: int
+    rows: int
+
+
+@dataclass(frozen=True)
 class Quarantine:
-    # Those that have rows.
-    files: list[Path]
-    count: int
+    # Those that have rows, newest first.
+    files: list[QuarantineFile]
     # A sentence for each file that cannot be read.
     problems: list[str]
 
-    def reasons(self) -> "pyarrow.Table":
-        return self._select("reason, count(*) AS count", "GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 1000")
-
-    def first_rows(self, count: int, reason: str | None = None) -> "pyarrow.Table":
-        where = "TRUE" if reason is None else f"reason = {duck.literal(reason)}"
-        columns = "reason, original, source_file, source_row, task"
-        return self._select(columns, f"WHERE {where} LIMIT {count}")
-
-    def _select(self, columns: str, rest: str) -> "pyarrow.Table":
-        with duck.connect() as db:
-            select = f"SELECT {columns} FROM {duck.parquet(*self.files)} {rest}"
-            return db.sql(select).to_arrow_table()
+    @property
+    def rows(self) -> int:
+        return sum(file.rows for file in self.files)
 
 
 def quarantine_among(outputs: Iterable[Output]) -> Quarantine:
-    root, counts, problems = data_dir(), {}, []
-    for key in sorted(output.key for output in outputs if output.key.startswith("quarantine/")):
+    root, files, problems = str(data_dir()), [], []
+    for output in (output for output in outputs if output.key.startswith("quarantine/")):
+        # Plain text, since making thousands of paths would take longer than the look-ups.
+        path = f"{root}/{output.key}"
         try:
-            path = root / key
-            counts[path] = _row_count(path, path.stat().st_mtime_ns)
+            written = os.stat(path).st_mtime_ns  # noqa: PTH116
+            if rows := _row_count(path, written):
+                files.append(QuarantineFile(output.task[1], path, written, rows))
         except EtlError as error:
             problems.append(str(error))
         except (OSError, ValueError):
-            problems.append(f"{disk.shown(path)} is damaged. `etl verify --repair` makes it again.")
-    return Quarantine([path for path in counts if counts[path]], sum(counts.values()), problems)
+            shown = disk.shown(Path(path))
+            problems.append(f"{shown} is damaged. `etl verify --repair` makes it again.")
+    return Quarantine(sorted(files, key=lambda file: -file.written_ns), sorted(problems))
+
+
+def reasons(files: Sequence[QuarantineFile], most: int) -> dict[str, int]:
+    """The commonest, each with its number of rows."""
+    found = _select(files, "reason, count(*) AS n", f"GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {most}")
+    return {row["reason"]: row["n"] for row in found.to_pylist()}
+
+
+def first_rows(files: Sequence[QuarantineFile], most: int, reason: str | None) -> "pyarrow.Table":
+    where = "TRUE" if reason is None else f"reason = {duck.literal(reason)}"
+    columns = "reason, original, source_file, source_row, task"
+    return _select(files, columns, f"WHERE {where} LIMIT {most}")
+
+
+def _select(files: Sequence[QuarantineFile], columns: str, rest: str) -> "pyarrow.Table":
+    source = duck.parquet(*(Path(file.path) for file in files))
+    with duck.connect() as db:
+        return db.sql(f"SELECT {columns} FROM {source} {rest}").to_arrow_table()
 
 
 @functools.lru_cache(maxsize=100_000)
-def _row_count(path: Path, version: int) -> int:
+def _row_count(path: str, written_ns: int) -> int:
     import pyarrow.parquet
 
-    footer = pyarrow.parquet.read_metadata(path)
+    with Path(path).open("rb") as file:
+        footer = pyarrow.parquet.read_metadata(file)
     require_format(int((footer.metadata or {}).get(b"etl_quarantine", 0)), quarantine.FORMAT, path)
     return int(footer.num_rows)

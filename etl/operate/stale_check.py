@@ -61,6 +61,7 @@ def _answer(pipeline: str, name: str) -> dict[str, object]:
         for each in partitions.stale(pipeline, name)
     }
     files = {key: str(getattr(each, "__file__", "")) for key, each in sys.modules.copy().items()}
+    del files["__main__"]
     folders = {str(Path(file).parent) for key, file in files.items() if source.is_users(key, file)}
     return {"stale": stale, "folders": sorted(folders)}
 

@@ -102,14 +102,15 @@ def test_a_table_knows_the_tasks_and_tables_on_each_side_and_its_feeders_quarant
     succeeds("run", "shop:Summary")
     sales, total = tables_in(etl.Warehouse.of("shop"))
     graph = Graph([*dependencies.file_outputs(), *sales.outputs, *total.outputs])
-    assert graph.before("sales", [("shop", "Load()")]) == Neighbours(["Load", "Stage", "Fetch"], [])
+    feeders = graph.feeders([("shop", "Load()")])
+    assert graph.before("sales", feeders) == Neighbours(["Load", "Stage", "Fetch"], [])
     assert graph.after("sales") == Neighbours(["Total"], ["total"])
     assert graph.before("total", [("shop", "Total()")]) == Neighbours(["Total"], ["sales"])
     assert graph.after("total") == Neighbours(["Summary"], [])
 
     def quarantined(task):
         feeders = graph.feeders([("shop", task)])
-        return quarantine_among(output for each in feeders for output in graph.outputs[each]).count
+        return quarantine_among(output for each in feeders for output in graph.outputs[each]).rows
 
     assert (quarantined("Load()"), quarantined("Total()")) == (1, 0)
 
