@@ -29,9 +29,11 @@ MOST_CELL_CHARS = 2000
 
 
 def prepare() -> None:
-    _files(data_dir()).prepare()
+    """Read ahead of need what takes seconds in a large data folder, and is cached afterwards."""
     for warehouse in stored.warehouses().values():
         _tables(warehouse).prepare()
+    quarantined.quarantine_among(_files(data_dir()).snapshot().value)
+    partition_states.standing_failures(())
 
 
 @functools.cache

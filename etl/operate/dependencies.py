@@ -6,10 +6,10 @@ No pipeline's code is imported, so this tells how the data was really made.
 import contextlib
 import functools
 import os
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 from etl.core.receipt import Receipt
@@ -17,7 +17,9 @@ from etl.core.settings import data_dir
 from etl.engine.definition import pipeline_of
 
 _LAYERS = ("raw", "staged", "quarantine", "reports")
-_MOST_CACHED = 100_000
+_MOST_CACHED = 200_000
+# File times are coarse. A folder that changed this lately may change again and keep its time.
+_SETTLED_NS = 2 * 10**9
 
 # A task's pipeline and its label. Two pipelines may have tasks of one name.
 TaskId = tuple[str, str]
@@ -65,25 +67,35 @@ def family(label: str) -> str:
 
 
 def file_outputs() -> list[Output]:
-    """Of the whole data folder. A receipt that has not changed is not read again."""
-    root, found = str(data_dir()), []
-    # Plain text, since making thousands of paths would take longer than the walk.
-    for layer in _LAYERS:
-        for folder, folders, names in os.walk(f"{root}/{layer}"):
-            folders[:] = [name for name in folders if name != "_tables"]
-            for name in (name for name in names if name.endswith(".receipt")):
-                # The receipt of a raw folder is `.receipt`, and that of a file `.NAME.receipt`.
-                key = f"{folder[len(root) + 1 :]}/{name[1 : -len('.receipt')]}".rstrip("/")
-                with contextlib.suppress(FileNotFoundError):
-                    path = f"{folder}/{name}"
-                    found.append(_file_output(key, path, os.stat(path).st_mtime_ns))  # noqa: PTH116
-    return [output for output in found if output]
+    """Of the whole data folder. A folder that has not changed is not read again."""
+    root, found, folders = str(data_dir()), [], list(_LAYERS)
+    recent = time.time_ns() - _SETTLED_NS
+    # Plain text, since making thousands of paths would take longer than the look-ups.
+    for folder in folders:
+        with contextlib.suppress(FileNotFoundError):
+            # A receipt is renamed into place, which changes its folder's time.
+            changed = os.stat(f"{root}/{folder}").st_mtime_ns  # noqa: PTH116
+            read = _listing.__wrapped__ if changed > recent else _listing
+            inner, outputs = read(root, folder, changed)
+            folders += inner
+            found += outputs
+    return found
 
 
 @functools.lru_cache(maxsize=_MOST_CACHED)
-def _file_output(key: str, path: str, version: int) -> Output | None:
-    receipt = Receipt.from_json(Path(path).read_bytes(), key)
-    return Output.of(key, receipt) if receipt else None
+def _listing(root: str, folder: str, changed_ns: int) -> tuple[list[str], list[Output]]:
+    """The folders in a folder, and the outputs that have receipts there."""
+    inner, outputs = [], []
+    for entry in list(os.scandir(f"{root}/{folder}")):
+        if entry.name.endswith(".receipt"):
+            # The receipt of a raw folder is `.receipt`, and that of a file `.NAME.receipt`.
+            key = f"{folder}/{entry.name[1 : -len('.receipt')]}".rstrip("/")
+            with contextlib.suppress(OSError), open(entry, "rb") as file:  # noqa: PTH123
+                if receipt := Receipt.from_json(file.read(), key):
+                    outputs.append(Output.of(key, receipt))
+        elif entry.is_dir(follow_symlinks=False) and entry.name != "_tables":
+            inner.append(f"{folder}/{entry.name}")
+    return inner, outputs
 
 
 class Graph:
