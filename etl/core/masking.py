@@ -46,6 +46,9 @@ _NAMED_VALUE = re.compile(
 # A word, a number, or a code too short to be a secret. A token is not made of these alone.
 _PLAIN = re.compile(r"[A-Z]?[a-z]{0,15}|\d{1,8}|\w{1,4}")
 _SECRET_VARIABLE = re.compile(rf"{SECRET_WORDS}$", re.IGNORECASE)
+# STRIPE_KEY and SECRET_KEY_BASE hold secrets, and SORT_KEY and TOKEN_FILE do not. The value tells.
+_MAYBE_SECRET_VARIABLE = re.compile(rf"(?:{SECRET_WORDS}|(?<![a-z])key)s?(?![a-z])", re.IGNORECASE)
+_LIKE_A_KEY = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])[\w+=-][\w+/=-]{15,}")
 # Masking a short text or a plain word would garble messages, and the gaps would give it away.
 _NOT_MASKED = re.compile(r".{0,7}|[a-z]{0,11}|.*://.*", re.DOTALL)
 
@@ -87,7 +90,12 @@ class Masker:
     """`hide_secrets` for many texts. It reads the environment once."""
 
     def __init__(self) -> None:
-        variables = (os.environ[name] for name in os.environ if _SECRET_VARIABLE.search(name))
+        variables = (
+            value
+            for name, value in os.environ.items()
+            if _SECRET_VARIABLE.search(name)
+            or (_MAYBE_SECRET_VARIABLE.search(name) and _LIKE_A_KEY.fullmatch(value))
+        )
         values = {*_known_secrets, *variables}
         # A log is masked line by line, and a private key has many.
         values |= {line.strip() for value in values for line in value.splitlines()}

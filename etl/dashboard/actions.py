@@ -8,6 +8,7 @@ from etl.core.settings import Settings, config_path
 from etl.dashboard import choices, layout, starting
 from etl.operate import actions, backfill
 from etl.operate.pipelines import Job
+from etl.warehouse.load import LoadTask
 
 
 def draw() -> None:
@@ -53,7 +54,8 @@ def _backfill(name: str, *, offline: bool) -> None:
     if not tasks:
         layout.note("None of its tasks is for one day, month or hour.")
         return
-    cls = tasks[choices.one("Task", "task", tasks)]
+    load = next((family for family, cls in tasks.items() if issubclass(cls, LoadTask)), None)
+    cls = tasks[choices.one("Task", "task", tasks, load)]
     target, parameters = f"{cls.__module__}:{cls.__name__}", dict(cls.get_params())
     [period] = backfill.periods(parameters)
     example = backfill.example(parameters.pop(period))

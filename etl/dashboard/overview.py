@@ -1,9 +1,8 @@
 """The first page: how each pipeline is doing."""
 
+import contextlib
 import functools
 import time
-from concurrent.futures import Future
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
@@ -11,9 +10,10 @@ from pathlib import Path
 import pandas as pd
 import streamlit as st
 
+from etl.core.errors import EtlError
 from etl.core.settings import data_dir
 from etl.dashboard import layout, live, run_parts
-from etl.dashboard.reading import in_background
+from etl.dashboard.live import Lagging
 from etl.operate import actions, processes, schedule
 from etl.operate.pipelines import Pipeline
 from etl.operate.runs import RunSummary, summaries
@@ -25,33 +25,34 @@ _LISTED_EACH, _LISTED = 5, 20
 _LOOK_SECONDS = 5
 # Slow figures are worked out again after a run, or after this long.
 _KEPT_SECONDS = 600
-_STALE_CHECK_PAUSE_SECONDS = 60
+_PATIENCE_SECONDS = 0.15
 
 
 def draw() -> None:
-    run_parts.add_style()
     layout.heading("Overview", "Times are in UTC.")
-    with live.following(lambda: (_newest_runs(), _stale_check(data_dir()).found()), _LOOK_SECONDS):
-        _pipelines(known_pipelines())
+    quarantined, stale = _slow_figures(data_dir())
+    version = _newest_runs(), time.time() // _KEPT_SECONDS
+    quarantined.refresh(version, _PATIENCE_SECONDS)
+    with live.following(lambda: (_newest_runs(), quarantined.value, stale.value), _LOOK_SECONDS):
+        _pipelines(quarantined.value, stale.value)
+    stale.refresh(version)
 
 
-def _pipelines(pipelines: dict[str, Pipeline]) -> None:
-    version = _newest_runs(), int(time.time() // _KEPT_SECONDS)
-    stale = _stale_check(data_dir()).refreshed(version)
-    place, tiles, recent = st.container(), [], []
-    for name, pipeline in pipelines.items():
+def _pipelines(quarantined: dict[str, int | None], stale: dict[str, list[str]]) -> None:
+    place, tiles, recent = st.container(), {}, []
+    for name, pipeline in known_pipelines().items():
         # One pipeline's damaged history leaves the others in view.
         with layout.section():
             status, runs = status_of(name, pipeline), list(islice(summaries(name), RUNS_EACH))
             notes = [*_freshness(status), *_next_run(status, pipeline)]
-            with layout.section():
-                if rows := _quarantined(data_dir(), name, pipeline.task, version):
-                    notes.append(f"{rows:,} in quarantine")
-            tiles.append(_tile(status, notes, runs))
+            if (rows := quarantined.get(name, 0)) is None:
+                layout.warning(f"{name}: a quarantine file is damaged. `etl verify` names it.")
+            notes += [f"{rows:,} in quarantine"] if rows else []
+            tiles[not status.needs_attention, name] = _tile(status, notes, runs)
             # The newest of each, so that a frequent pipeline does not crowd out the rest.
             recent += runs[:_LISTED_EACH]
             _notices(status, stale.get(name, []))
-    place.html(f'<div class="pipelines">{"".join(tiles)}</div>')
+    place.html(f'<div class="pipelines">{"".join(tiles[key] for key in sorted(tiles))}</div>')
     if recent:
         with layout.panel("Recent runs"):
             _recent(sorted(recent, key=lambda run: run.started, reverse=True)[:_LISTED])
@@ -114,40 +115,23 @@ def _newest_runs() -> tuple[object, ...]:
     return tuple(newest)
 
 
-@functools.lru_cache(maxsize=256)
-def _quarantined(folder: Path, name: str, task: str | None, version: object) -> int:
-    """Counting opens a file for each partition."""
-    return quarantined_rows(name, Pipeline(task=task))
+@functools.cache
+def _slow_figures(
+    folder: Path,
+) -> tuple[Lagging[dict[str, int | None]], Lagging[dict[str, list[str]]]]:
+    """Both open a file or more for each partition."""
+    return Lagging(_count_quarantined, {}), Lagging(_find_stale, {}, pause_seconds=60)
 
 
-@dataclass
-class _StaleCheck:
-    """Finding stale partitions takes seconds, so the page shows the last answer meanwhile."""
-
-    _version: object = None
-    _began: float | None = None
-    _checking: Future[dict[str, list[str]]] | None = None
-    _found: dict[str, list[str]] = field(default_factory=dict)
-
-    def found(self) -> dict[str, list[str]]:
-        if (checking := self._checking) and checking.done():
-            self._checking, self._found = None, {} if checking.exception() else checking.result()
-        return self._found
-
-    def refreshed(self, version: object) -> dict[str, list[str]]:
-        now, found = time.monotonic(), self.found()
-        has_paused = self._began is None or now - self._began > _STALE_CHECK_PAUSE_SECONDS
-        if has_paused and version != self._version and not self._checking:
-            self._version, self._began = version, now
-            self._checking = in_background(_find_stale)
-        return found
+def _count_quarantined() -> dict[str, int | None]:
+    """None for a pipeline with a file that cannot be read."""
+    counts: dict[str, int | None] = dict.fromkeys(pipelines := known_pipelines())
+    for name, pipeline in pipelines.items():
+        with contextlib.suppress(EtlError, OSError, ValueError):
+            counts[name] = quarantined_rows(name, pipeline)
+    return counts
 
 
 def _find_stale() -> dict[str, list[str]]:
     has_partitions = any(catalog.is_partitioned(*table) for table in catalog.tables())
     return {k: v for k, v in processes.stale_warnings().items() if v} if has_partitions else {}
-
-
-@functools.cache
-def _stale_check(folder: Path) -> _StaleCheck:
-    return _StaleCheck()

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from html import escape
-from pathlib import Path
 from urllib.parse import urlencode
 
 import streamlit as st
 
 from etl.core.errors import printable
 from etl.dashboard import charts
+from etl.engine.console import counted
 from etl.operate.runs import PastRun, RunSummary, TaskRun
 
 MOST_BARS = 40
@@ -19,10 +19,6 @@ _COLORS = {
     charts.AMBER: ("overdue", "killed"),
     charts.RED: ("failing", "failed"),
 }
-
-
-def add_style() -> None:
-    st.html(Path(__file__).with_name("runs.css"))
 
 
 def color(state: str) -> str:
@@ -74,9 +70,9 @@ def listing(runs: Sequence[RunSummary]) -> None:
 def _result(run: RunSummary) -> str:
     if run.error:
         return run.error.partition("\n")[0][:200]
-    counts = {"built": run.built, "rows loaded": run.rows_loaded}
-    done = [f"{count:,} {what}" for what, count in counts.items() if count]
-    return ", ".join(filter(None, [duration(run.seconds), *done, "offline" * run.offline]))
+    built = f"{run.built:,} built" if run.built else ""
+    loaded = counted(run.rows_loaded, "loaded") if run.rows_loaded else ""
+    return ", ".join(filter(None, [duration(run.seconds), built, loaded, "offline" * run.offline]))
 
 
 def timeline(run: PastRun) -> None:

@@ -3,7 +3,6 @@
 import shlex
 import time
 from datetime import UTC, datetime
-from itertools import islice
 
 import pandas as pd
 import streamlit as st
@@ -22,7 +21,6 @@ _LIVE_SECONDS = 2
 
 
 def draw() -> None:
-    run_parts.add_style()
     layout.heading("Runs", "Times are in UTC.")
     ids = {name: runs.run_ids(name) for name in runs.recorded_pipelines()}
     if not (ids := {name: own for name, own in ids.items() if own}):
@@ -51,7 +49,7 @@ def _choose_run(pipeline: str, ids: list[str]) -> str:
     else:
         offered = ids[:_LATEST_RUNS]
         offered += [linked] if (linked := st.query_params.get("run", "")) in ids else []
-    described = set(islice(offered, _LATEST_RUNS))
+    described = offered[:_LATEST_RUNS]
 
     def name(run_id: str) -> str:
         try:
@@ -106,13 +104,14 @@ def _command(run: PastRun) -> None:
     else:
         layout.note(f"luigi.build(), in the program {request.command[0]}")
     given = {**request.parameters, **request.options}
-    given.pop("arguments" if run.family == "Backfill" else "", None)
     options = [
         flag(name) if value is True else f"{flag(name)}={shlex.quote(_spelled(value))}"
         for name, value in given.items()
         if value
     ]
-    layout.note(" ".join(["Task and options:", request.task, *options]))
+    # A backfill's own task only repeats the command.
+    if request.task != actions.BACKFILL_TASK:
+        layout.note(" ".join(["Task and options:", request.task, *options]))
 
 
 def _spelled(value: object) -> str:
@@ -215,7 +214,7 @@ def _log(run: PastRun) -> None:
     chosen = choices.optional("Task", "task", logged, telling[0].task, name=printable)
     task = logged[chosen or telling[0].task]
     log = printable(runs.log_of(run, task.task)).rstrip()
-    layout.note(f"{task.status}. Why it ran: {task.reason}." if task.reason else task.status)
+    layout.note(f"Status: {task.status}." + (task.reason and f" Why it ran: {task.reason}."))
     if len(log) > _LOG_CHARACTERS:
         layout.note(f"This is its end. `etl history {run.pipeline} --logs` prints it whole.")
     shown = log[-_LOG_CHARACTERS:]

@@ -36,6 +36,8 @@ OWN_OPTIONS = frozenset(
     ]
 )
 
+BACKFILL_TASK = f"{Backfill.__module__}:{Backfill.__name__}"
+
 Options = Mapping[str, str]
 
 
@@ -110,7 +112,7 @@ def retry(past: PastRun) -> Command | None:
     options = {} if is_last and request.is_as_set else request.parameters
     if any(MASKED in value for value in options.values()):
         return None
-    if request.task == f"{Backfill.__module__}:{Backfill.__name__}":
+    if request.task == BACKFILL_TASK:
         return backfill(**json.loads(options["arguments"]), offline=past.offline)
     target = past.pipeline if is_last else request.task
     return run(target, options, force=force, offline=past.offline)

@@ -108,7 +108,7 @@ def start(command: Command) -> Launch:
 def stale_warnings() -> dict[str, list[str]]:
     """By pipeline, from a new process: this one may have imported code that was edited since."""
     done = subprocess.run(
-        [*_ETL, "status", "--json"],
+        ["nice", *_ETL, "status", "--json"],
         stdin=subprocess.DEVNULL,
         capture_output=True,
         timeout=_STATUS_SECONDS,

@@ -5,6 +5,7 @@ import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import time_machine
 
@@ -74,6 +75,18 @@ def test_a_damaged_journal_leaves_the_other_pipelines_and_runs_in_view():
     app = opened("overview", faults=True)
     assert tiles(app) == {"sound": "ok"} and "Upgrade etl" in notices(app)[0]
     assert tiles(opened("runs", pipeline="newer", run=older.stem))["Status"] == "succeeded"
+
+
+def test_a_damaged_quarantine_file_is_a_notice_and_the_others_are_counted():
+    for name in ("sound", "torn"):
+        a_year(name, runs=1)
+        Path("data/quarantine", name).mkdir(parents=True)
+        pd.DataFrame({"reason": ["a", "b"]}).to_parquet(f"data/quarantine/{name}/rows.parquet")
+    Path("data/quarantine/torn/rows.parquet").write_text("cut short")
+    app = opened("overview")
+    [notice] = wait_until(lambda: notices(checked(app)))
+    assert notice.startswith("torn: a quarantine file is damaged")
+    assert tiles(app) == {"sound": "ok", "torn": "ok"} and markup(app).count("2 in quarantine") == 1
 
 
 def test_a_run_in_the_address_is_never_taken_for_a_path():

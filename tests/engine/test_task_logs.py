@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from etl.engine.capture import log_file
 from etl.engine.capture.log_file import Lines, LogFile
 from etl.operate import runs
 from tests.support.forking import forked, succeeds
-from tests.support.running import REPOSITORY, attempt, build, command, start, wait_until
+from tests.support.running import BIN, REPOSITORY, attempt, build, command, start, wait_until
 
 TASKS = """
 import ctypes, logging, multiprocessing, signal, subprocess, sys, time
@@ -195,17 +196,20 @@ def test_no_secret_reaches_the_disk(shop, monkeypatch):
             print(login[:9], end="", flush=True)
             print(login[9:])
             print(os.environ["SIGNING_SECRET"])
+            print(os.environ["PAYMENTS_KEY"], os.environ["SORT_KEY"])
             print("\\x1b[1mtoken=\\x1b[0m" + "Hush" + "4x")
             log.info("at postgresql://me:%s@db/shop", "Hush" + "5x")
             raise ValueError(login)
     """
     monkeypatch.setenv("ETL_SHOP__LOGIN", "Hush1-and-its-tail")
+    monkeypatch.setenv("PAYMENTS_KEY", "sk_Hush8_0123456789")
+    monkeypatch.setenv("SORT_KEY", "updated_at")
     monkeypatch.setenv("SIGNING_SECRET", "Hush2-first-line\nHush3-second-line")
     shop(TASKS, work)
     options = "--password", "Hush6", "--note=sftp://me:Hush7@host/"
     command("etl", "run", "shop:Leaks", *options, code=1)
     assert logs()["Leaks()"].startswith(
-        "*** was not yet known to be a secret\n***\n***\n***\n***\ntoken=***\n"
+        "*** was not yet known to be a secret\n***\n***\n***\n***\n*** updated_at\ntoken=***\n"
         "INFO shop: at postgresql://me:***@db/shop\nTraceback"
     )
     for path in filter(Path.is_file, Path("data").rglob("*")):
@@ -243,6 +247,24 @@ def test_a_log_can_be_read_while_its_task_runs_and_shows_a_progress_bar_once(sho
             wait_until(lambda: any(runs.past_runs()) and logs() == {"Slow()": "50%\n"})
         finally:
             process.kill()
+
+
+def test_neither_a_reader_that_left_nor_a_handler_that_prints_stops_a_task(shop):
+    work = """
+    class Busy(Quiet):
+        def work(self):
+            signal.signal(signal.SIGALRM, lambda *_: print("tick", file=sys.stderr))
+            signal.setitimer(signal.ITIMER_REAL, 0.003, 0.003)
+            for number in range(1000):
+                print("line", number)
+            signal.setitimer(signal.ITIMER_REAL, 0)
+    """
+    shop(TASKS, work)
+    reader, writer = os.pipe()
+    os.close(reader)
+    subprocess.run([BIN / "luigi", *LUIGI[1:], "Busy"], stdout=writer, check=True, timeout=60)
+    os.close(writer)
+    assert logs()["Busy()"].count("line") == 1000
 
 
 def test_a_long_log_keeps_its_start_and_its_end(shop):

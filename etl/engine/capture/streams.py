@@ -8,7 +8,7 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TextIO
 
 from etl.core import observation
@@ -34,21 +34,27 @@ class Capture:
         self.log = log
         self.channel = channel
         self.pid = os.getpid()
+        self._is_writing = False
         self.lines = {"stdout": Lines(log), "stderr": Lines(log)}
 
-    @contextlib.contextmanager
-    def writing(self) -> Iterator[None]:
-        """A block that comes after all that child processes have printed so far."""
+    def in_turn(self, write: Callable[[], object]) -> None:
+        """Write to the log, after all that child processes have printed so far."""
         with _lock, observation.untracked():
-            # A process that the task has forked would take the replies meant for its parent.
-            if self.channel and self.pid == os.getpid():
-                self.channel.drain()
-            yield
+            # A signal handler or a finaliser is printing, and would wait for its own thread's lock.
+            if self._is_writing:
+                return
+            self._is_writing = True
+            try:
+                # A process that the task has forked would take the replies meant for its parent.
+                if self.channel and self.pid == os.getpid():
+                    self.channel.drain()
+                write()
+            finally:
+                self._is_writing = False
 
     def keep(self, text: str) -> None:
         """Write to the log alone."""
-        with self.writing():
-            Lines(self.log).write(text)
+        self.in_turn(lambda: Lines(self.log).write(text))
 
 
 # The innermost is last: a task may build another in its midst.
@@ -70,9 +76,11 @@ class _Tee:
     def write(self, text: str) -> int:
         if not ((capture := _current()) and isinstance(text, str)):
             return self._stream.write(text)
-        with capture.writing():
-            capture.lines[self._name].write(text)
-            return self.unlogged().write(text)
+        capture.in_turn(lambda: capture.lines[self._name].write(text))
+        # A reader that has left, as `head` does, is no reason for a task to fail.
+        with _lock, contextlib.suppress(BrokenPipeError):
+            self.unlogged().write(text)
+        return len(text)
 
     def writelines(self, lines: Iterable[str]) -> None:
         for line in lines:
@@ -80,9 +88,9 @@ class _Tee:
 
     def flush(self) -> None:
         if capture := _current():
-            with capture.writing():
-                capture.lines[self._name].flush()
-        self.unlogged().flush()
+            capture.in_turn(capture.lines[self._name].flush)
+            with _lock, contextlib.suppress(BrokenPipeError):
+                self.unlogged().flush()
         self._stream.flush()
 
     def isatty(self) -> bool:
@@ -142,9 +150,10 @@ def is_logged(stream: object) -> bool:
 def print_unlogged(text: str) -> None:
     """Write to standard error, and not to the log of the task under way."""
     stream = sys.stderr.unlogged() if isinstance(sys.stderr, _Tee) else sys.stderr
-    with capture.writing() if (capture := _current()) else contextlib.nullcontext():
-        stream.write(text)
-        stream.flush()
+    if capture := _current():
+        capture.in_turn(lambda: None)
+    stream.write(text)
+    stream.flush()
 
 
 def _descriptor(stream: Any) -> int | None:
