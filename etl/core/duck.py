@@ -6,6 +6,7 @@ import decimal
 import os
 import re
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -29,7 +30,8 @@ _VALUE = re.compile(rb"\$(\w+)")
 # kept, since it may hold much memory.
 _LIGHT_SECONDS = 0.5
 _RESERVED = ('"main"', '"memory"', '"system"', '"temp"')
-_idle: list[Connection] = []
+# By process id, since another thread may hand back an engine just as this process forks.
+_idle: dict[int, list[Connection]] = defaultdict(list)
 
 
 @contextlib.contextmanager
@@ -47,7 +49,7 @@ def connect(
     with (
         explaining(),
         _borrowed(scratch, database, read_only)
-        if shared and scratch
+        if shared and (scratch or not database)
         else _start(scratch, database, read_only) as connection,
     ):
         yield connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
@@ -88,12 +90,16 @@ def _start(scratch: Path | None, database: Path | None, read_only: bool) -> Conn
         "memory_limit": f"{memory.limit()}B",
     }
     if scratch or not database:
-        config["temp_directory"] = str(scratch / "spill") if scratch else ""
+        config["temp_directory"] = _spill_folder(scratch)
     return duckdb.connect(database or ":memory:", read_only, config)
 
 
+def _spill_folder(scratch: Path | None) -> str:
+    return str(scratch / "spill") if scratch else ""
+
+
 @contextlib.contextmanager
-def _borrowed(scratch: Path, database: Path | None, read_only: bool) -> Iterator[Connection]:
+def _borrowed(scratch: Path | None, database: Path | None, read_only: bool) -> Iterator[Connection]:
     """A database in an engine that nobody else is using. After an error the engine is not kept."""
     import duckdb
 
@@ -110,17 +116,17 @@ def _borrowed(scratch: Path, database: Path | None, read_only: bool) -> Iterator
         with contextlib.suppress(duckdb.Error):
             engine.execute(f"DETACH {own}; RESET threads")
             if time.monotonic() - began < _LIGHT_SECONDS:
-                _idle.append(engine)
+                _idle[os.getpid()].append(engine)
                 cleanup.pop_all()
 
 
-def _idle_engine(scratch: Path) -> "Connection | None":
+def _idle_engine(scratch: Path | None) -> "Connection | None":
     import duckdb
 
     with contextlib.suppress(IndexError):
-        engine = _idle.pop()
+        engine = _idle[os.getpid()].pop()
         try:
-            engine.execute(f"SET temp_directory = {literal(str(scratch / 'spill'))}")
+            engine.execute(f"SET temp_directory = {literal(_spill_folder(scratch))}")
             return engine.execute(f"SET memory_limit = '{memory.limit()}B'")
         # One that has spilled cannot move to another folder.
         except duckdb.Error:
@@ -129,8 +135,9 @@ def _idle_engine(scratch: Path) -> "Connection | None":
 
 
 def _close_idle() -> None:
-    while _idle:
-        _idle.pop().close()
+    with contextlib.suppress(IndexError):
+        while True:
+            _idle[os.getpid()].pop().close()
 
 
 os.register_at_fork(before=_close_idle)

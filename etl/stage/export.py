@@ -19,7 +19,7 @@ def write_csv(rows: "str | pyarrow.Table", path: str | os.PathLike[str]) -> int:
 
     Text that a spreadsheet would run as a formula gets a leading apostrophe.
     """
-    with duck.connect() as db:
+    with duck.connect(shared=True) as db:
         result = db.sql(rows) if isinstance(rows, str) else db.from_arrow(rows)
         result.create_view("result")
         cells = []

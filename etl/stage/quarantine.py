@@ -22,7 +22,7 @@ def quarantined_rows() -> str:
     paths = sorted((own_dir() / "quarantine").rglob("*.parquet"))
     if not paths:
         return NO_ROWS
-    with duck.connect() as db:
+    with duck.connect(shared=True) as db:
         _require_known(db, duck.files(*paths))
     return f"SELECT {', '.join(_LAYOUT)} FROM {duck.parquet(*paths)}"
 

@@ -106,7 +106,7 @@ def write_trips(path: Path, color: str, month: date, count: int, edition: int = 
     columns = ", ".join(f'{value} AS "{name}"' for name, value in _layout(color, month).items())
     codec = "gzip" if month < date(2023, 2, 1) else "zstd"
     draft = path.with_name(f".{path.name}.tmp")
-    with duck.connect() as db:
+    with duck.connect(shared=True) as db:
         db.execute(
             f"COPY (SELECT {columns} FROM ({query})) TO {duck.literal(str(draft))} "
             f"(FORMAT parquet, COMPRESSION {codec})"

@@ -103,7 +103,7 @@ def write_parquet(rows: Portable, schema: Schema, path: Path) -> int:
     columns = ", ".join(f"{duck.name(c)}::{kind} AS {duck.name(c)}" for c, kind in schema.items())
     written = 0
     with (
-        duck.connect(path.parent) as engine,
+        duck.connect(path.parent, shared=True) as engine,
         # Hive's own reader knows no other kind of timestamp.
         pyarrow.parquet.ParquetWriter(
             path, results.arrow_schema(schema), use_deprecated_int96_timestamps=True

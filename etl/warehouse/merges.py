@@ -66,7 +66,10 @@ class MergeLog:
 
     def _keep(self, rows: Rows, content: str, scratch: Path, *, complete: bool) -> None:
         draft = self.batches.draft
-        with disk.workspace(self.batches.key, [draft]), duck.connect(scratch) as engine:
+        with (
+            disk.workspace(self.batches.key, [draft]),
+            duck.connect(scratch, shared=True) as engine,
+        ):
             options = "FORMAT parquet, COMPRESSION zstd, USE_TMP_FILE false"
             copy = portable(rows, engine).subquery
             engine.execute(f"COPY {copy} TO {duck.literal(str(draft))} ({options})")

@@ -127,7 +127,7 @@ def _moved(cleared: Cleared, scratch: Path) -> Cleared:
     if isinstance(prepared.rows, Resident):
         load = replace(prepared.load, scratch=scratch, is_unchanged=False, follows=None)
         return replace(cleared, prepared=replace(prepared, load=load))
-    with duck.connect(scratch) as engine:
+    with duck.connect(scratch, shared=True) as engine:
         stored = prepared.rows.stored(engine, scratch)
     load = replace(prepared.load, rows=stored, scratch=scratch)
     rows = Portable(stored.sql, prepared.rows.schema)

@@ -139,7 +139,7 @@ class Table(Target):
             rows = f"{dialect.name(self.name)} t WHERE {dialect.within(self.values)}"
             return Contents.in_warehouse(self.warehouse.row, dialect, rows, own)
         total = Contents()
-        with duck.connect() as engine:
+        with duck.connect(shared=True) as engine:
             select = self._select(", ".join(map(duck.name, columns)))
             for chunk in self.warehouse.stream(select, self.values):
                 engine.register("chunk", chunk)

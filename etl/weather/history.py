@@ -60,7 +60,7 @@ def unpack(batches: etl.Batches, query: str, scratch: Path) -> tables.Table:
     since = Coverage.from_cursor(batches[batches.count()].cursor).since
     files = duck.patterns(*(batch.path for batch in batches.after(since - 1)))
     days = scratch / "replies.parquet"
-    with duck.connect(scratch) as db:
+    with duck.connect(scratch, shared=True) as db:
         sql = duck.bound(query, {"files": files, "folder": f"{batches.key}/"})
         db.execute(f"COPY ({sql}) TO {duck.literal(str(days))}")
     return tables.read(days, scratch)

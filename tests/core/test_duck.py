@@ -49,6 +49,18 @@ def test_a_reused_engine_follows_the_settings_and_does_not_cross_a_fork(tmp_path
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
 
 
+def test_an_engine_that_has_spilled_leaves_nothing_in_the_folder(tmp_path, monkeypatch):
+    with duck.connect(shared=True) as db:
+        db.execute("SELECT 1")
+    monkeypatch.setattr("etl.core.memory.limit", lambda: 30 << 20)
+    for scratch in (tmp_path / "first", tmp_path / "second"):
+        scratch.mkdir()
+        with duck.connect(scratch, shared=True) as db:
+            db.execute("SET threads = 1; CREATE TABLE t AS SELECT hash(range) FROM range(5000000)")
+            assert list(scratch.glob("spill/*"))
+        assert not list(scratch.glob("spill/*"))
+
+
 def test_a_query_takes_a_list_and_is_one_statement():
     with duck.connect() as db:
         rows = etl.Rows.of("FROM range(5) WHERE range IN $wanted", {"wanted": [1, 3]})

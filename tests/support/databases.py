@@ -207,9 +207,9 @@ class MariaDB(Server):
     def connect(self, database=None):
         import pymysql
 
-        return pymysql.connect(
-            host="127.0.0.1", port=self.port, user="root", database=database, autocommit=True
-        )
+        # For TLS, the driver would spend 30 ms on reading the system's certificates.
+        options = {"database": database, "autocommit": True, "ssl_disabled": True}
+        return pymysql.connect(host="127.0.0.1", port=self.port, user="root", **options)
 
     def _common(self):
         return ["--no-defaults", f"--datadir={self.folder}/data", *["--user=root"] * AS_ROOT]
@@ -234,7 +234,8 @@ class MariaDB(Server):
 
 @pytest.fixture(scope="session")
 def postgres_server():
-    with Postgres() as server:
+    # Autovacuum would keep visiting the database of every test that has ended.
+    with Postgres(options=["--autovacuum=off", "--full_page_writes=off"]) as server:
         yield server
 
 

@@ -23,7 +23,7 @@ import time
 from pathlib import Path
 
 _LIBRARIES = (
-    *("duckdb", "numpy", "pandas", "pyarrow.compute", "pyarrow.dataset", "pyarrow.parquet"),
+    *("duckdb", "numpy", "pandas", "pyarrow.csv", "pyarrow.dataset", "pyarrow.parquet"),
     *("paramiko", "psycopg2", "pymysql", "requests", "rich.cells", "tenacity", "typer"),
     *("pydantic.fields", "pydantic.main", "pydantic.networks", "pydantic.types"),
     *("argparse", "jsonschema", "logging.config", "multiprocessing.queues", "sqlite3", "tomllib"),
@@ -102,6 +102,8 @@ def _serve(tests):
     """Returns only in a child, with the connection and the pipe of its command."""
     for library in _LIBRARIES:
         importlib.import_module(library)
+    # Its first validator makes pydantic search every installed package for plugins.
+    sys.modules["pydantic"].TypeAdapter(int)
     # A collection would touch every object, and so copy all the memory that the child shares.
     gc.freeze()
     tests.send(b".")

@@ -10,12 +10,15 @@ import traceback
 import duckdb  # noqa: F401
 import pandas  # noqa: F401
 import pyarrow.parquet  # noqa: F401
+import pydantic
 
 import etl.cli.main
 import etl.warehouse.load
 from etl.core import source
 
 _WRITES = ("os.rename", "os.remove", "os.mkdir", "fcntl.flock")
+# Its first validator makes pydantic search every installed package for plugins.
+pydantic.TypeAdapter(int)
 
 
 def forked(*arguments, env=None, kill_at=None):

@@ -22,7 +22,7 @@ def to_arrow(
     """All their rows. One that cannot be read or typed is an error, as there is no quarantine."""
     import pyarrow
 
-    with tempfile.TemporaryDirectory() as folder, duck.connect(Path(folder)) as db:
+    with tempfile.TemporaryDirectory() as folder, duck.connect(Path(folder), shared=True) as db:
         table = read(paths, Path(folder), names(columns or {}), spelling)
         if columns:
             table = table.typed(columns, spelling)
