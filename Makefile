@@ -8,8 +8,10 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11 python 
 	$$(uv python find '>=3.11,<3.14' 2>/dev/null); do \
 	$$python -c '$(SUITABLE)' 2>/dev/null && echo $$python && break; done)
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PYTEST := $(BIN)/pytest --numprocesses auto --dist loadgroup
+ORDINARY := not hive and not soak and not install
 
-.PHONY: help demo shop dashboard ui graph mlb taxi sfgov logs weather test test-hive test-install lint bench soak
+.PHONY: help demo shop dashboard ui graph mlb taxi sfgov logs weather test test-slow test-hive test-install lint bench soak
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
@@ -45,8 +47,11 @@ logs: $(VENV)/.base ## Collect errors from application logs (ARGS="--source FOLD
 weather: $(VENV)/.base ## Load weather and climate data and summarise each city
 	@$(BIN)/luigi --module etl.weather WeatherReport $(ARGS)
 
-test: $(VENV)/.dev ## Run the tests
-	$(BIN)/pytest --numprocesses auto --dist loadgroup $(ARGS)
+test: $(VENV)/.dev ## Run the quick tests
+	$(PYTEST) -m 'not slow and $(ORDINARY)' $(ARGS)
+
+test-slow: $(VENV)/.dev ## Run the tests of servers, the browser, kills and whole commands
+	$(PYTEST) -m 'slow and $(ORDINARY)' $(ARGS)
 
 test-hive: $(VENV)/.spark ## Run the Hive tests against Spark's Thrift Server (needs Java 17)
 	$(BIN)/pytest -m hive $(ARGS)
@@ -80,9 +85,12 @@ $(VENV)/.dashboard: $(VENV)/.base
 	@echo "Installing the dashboard ..."
 	@$(INSTALL) --editable '.[dashboard]' && touch $@
 
-$(VENV)/.dev: $(VENV)/.base
-	@echo "Installing the extras and the development tools ..."
-	@$(INSTALL) --editable '.[alerts,dashboard,hive,dev]' && touch $@
+# pip compiles on one core. Like pip, this passes over the files of packages that do not compile.
+$(VENV)/.dev: setup.cfg constraints.txt | $(BIN)/pip
+	@echo "Installing etl, its extras and the development tools into $(VENV) ..."
+	@$(INSTALL) --no-compile --editable '.[alerts,dashboard,hive,dev]'
+	@$(BIN)/python -W ignore -m compileall -qq -j 0 etl $(VENV)/lib || true
+	@touch $(VENV)/.base $(VENV)/.dashboard $@
 
 $(VENV)/.spark: $(VENV)/.dev
 	@echo "Installing Spark ..."

@@ -12,6 +12,7 @@ pytest_plugins = [
     "tests.support.places",
     "tests.support.projects",
     "tests.support.s3",
+    "tests.support.slow",
     "tests.support.smtp",
     "tests.support.sshd",
 ]

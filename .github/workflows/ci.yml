@@ -19,5 +19,5 @@ jobs:
         python: ["3.11", "3.13"]
     steps:
       - uses: actions/checkout@v4
-      # Installs the test servers, then calls make lint, test, test-hive and test-install.
+      # Installs the test servers, then calls make lint, test, test-slow, test-hive and test-install.
       - run: .ci/run

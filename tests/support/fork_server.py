@@ -26,6 +26,7 @@ _LIBRARIES = (
     *("duckdb", "numpy", "pandas", "pyarrow.csv", "pyarrow.dataset", "pyarrow.parquet"),
     *("paramiko", "psycopg2", "pymysql", "requests", "rich.cells", "tenacity", "typer"),
     *("pydantic.fields", "pydantic.main", "pydantic.networks", "pydantic.types"),
+    *("sqlglot", "sqlglot.dialects.duckdb"),
     *("argparse", "jsonschema", "logging.config", "multiprocessing.queues", "sqlite3", "tomllib"),
 )
 _BIN = str(Path(sys.executable).parent)

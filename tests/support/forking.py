@@ -11,6 +11,7 @@ import duckdb  # noqa: F401
 import pandas  # noqa: F401
 import pyarrow.parquet  # noqa: F401
 import pydantic
+import sqlglot.dialects.duckdb  # noqa: F401
 
 import etl.cli.main
 import etl.warehouse.load

@@ -47,7 +47,9 @@ def git_url():
     [(python, origin) for python in _PYTHONS for origin in (wheel, git_url)]
     or [(sys.executable, wheel)],
 )
-def test_the_demo_the_dashboard_and_the_luigi_command_work(python, origin):
+def test_the_demo_the_dashboard_and_the_luigi_command_work(python, origin, monkeypatch):
+    # pip compiles nothing, so the first command has to keep what it compiles for the others.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     call(python, "-m", "venv", "venv")
     programs = Path("venv/bin").absolute()
     install = [
