@@ -115,23 +115,20 @@ def _borrowed(scratch: Path | None, database: Path | None, read_only: bool) -> I
         # All has been committed, so a checkpoint that finds the disk full loses nothing.
         with contextlib.suppress(duckdb.Error):
             engine.execute(f"DETACH {own}; RESET threads")
+            # This fails for an engine that has spilled, which has to close to clear its folder.
+            engine.execute("SET temp_directory = ''")
             if time.monotonic() - began < _LIGHT_SECONDS:
                 _idle[os.getpid()].append(engine)
                 cleanup.pop_all()
 
 
 def _idle_engine(scratch: Path | None) -> "Connection | None":
-    import duckdb
-
-    with contextlib.suppress(IndexError):
+    try:
         engine = _idle[os.getpid()].pop()
-        try:
-            engine.execute(f"SET temp_directory = {literal(_spill_folder(scratch))}")
-            return engine.execute(f"SET memory_limit = '{memory.limit()}B'")
-        # One that has spilled cannot move to another folder.
-        except duckdb.Error:
-            engine.close()
-    return None
+    except IndexError:
+        return None
+    engine.execute(f"SET temp_directory = {literal(_spill_folder(scratch))}")
+    return engine.execute(f"SET memory_limit = '{memory.limit()}B'")
 
 
 def _close_idle() -> None:
