@@ -98,7 +98,8 @@ def _run_job(
     fault = None
     try:
         task = job.task(options)
-        if this_run.options.env:
+        # What was forced for an earlier pipeline of this command has to stay.
+        if this_run.options.env and not this_run.options.force:
             environments.drop_needless_copies()
         luigi.build([task], workers=workers or job.settings.workers)
         ended = outcome.conclude(this_run)

@@ -6,7 +6,7 @@ from tests.support.forking import succeeds
 from tests.support.running import REPOSITORY
 
 
-def test_the_example(warehouse_url):
+def test_the_example():
     page = (REPOSITORY / "docs/environments.md").read_text()
     blocks = dict(re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL))
     orders = ["1,10,2026-01-01", "2,25,2026-01-02", "2,20,2026-01-01", "3,5,2026-01-03"]

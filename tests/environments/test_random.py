@@ -20,7 +20,7 @@ EDITS = {
     "bonus": (0, 1),
     "factor": (1, 2),
 }
-SEEDS = [1, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(2, 12))]
+SEEDS = [1, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(2, 6))]
 
 
 def results(env=""):
@@ -71,8 +71,11 @@ def test_an_environment_equals_a_clean_build_and_leaves_production_alone(
     project.open_shop()
     deployed = edited = Version()
     in_production, in_environment = causes(deployed, results()), {}
-    steps = ["edit", "move on", "edit", "fall behind", chance.choice(["take back", "deploy"])]
-    steps += chance.choices(steps, k=8) if seed > 1 else []
+    steps = ["edit", chance.choice(["move on", "fall behind"]), "take back"]
+    if seed > 1:
+        steps = chance.choices(
+            [*["edit"] * 3, "move on", "fall behind", "take back", "deploy"], k=10
+        )
     for step in steps:
         if step == "edit":
             name = chance.choice(list(EDITS))

@@ -14,6 +14,11 @@ from tests.environments.project import production, rows
 from tests.support.running import attempt, build
 
 ON_SERVERS = pytest.mark.parametrize("warehouse_url", ["postgresql", "mariadb"], indirect=True)
+ON_ALL_IN_SOAK = pytest.mark.parametrize(
+    "warehouse_url",
+    ["duckdb", *(pytest.param(kind, marks=pytest.mark.soak) for kind in ("postgresql", "mariadb"))],
+    indirect=True,
+)
 
 LOADS = """
 class Load(etl.LoadTask):
@@ -85,6 +90,7 @@ def test_a_diff_by_key(tasks, outsider):
     }
 
 
+@ON_ALL_IN_SOAK
 def test_a_diff_with_no_key_counts_repeated_rows(tasks):
     load(tasks, "FROM (VALUES (1, 'a'), (1, 'a'), (1, 'a'), (2, NULL), (3, 'c')) v (n, t)")
     assert not diff_of("things").is_built
@@ -126,6 +132,23 @@ def test_one_changed_partition_is_read_with_productions_others(tasks, tmp_path):
     assert production() == before
 
 
+@ON_ALL_IN_SOAK
+def test_a_retyped_column_is_taken_back_while_one_partition_still_differs(tasks):
+    days = [tasks.LoadDay(datetime.date(2026, 1, day)) for day in (1, 2)]
+
+    def load_days(first, second, env):
+        for task, value in zip(days, (first, second), strict=True):
+            Path(f"{task.day}.sql").write_text(f"SELECT {value} AS v")
+        with within(env):
+            build(*days)
+        return rows("SELECT v FROM days ORDER BY day", env)
+
+    load_days("'a'", "'b'", "")
+    assert load_days(1, 2, "dev") == [(1,), (2,)]
+    assert load_days("'a'", "'c'", "dev") == [("a",), ("c",)]
+
+
+@ON_ALL_IN_SOAK
 def test_a_merge_goes_on_top_of_productions_merges(tasks):
     def merge(id_, value, env=""):
         Path("merge.sql").write_text(f"SELECT {id_} AS id, {value} AS v")
@@ -141,6 +164,7 @@ def test_a_merge_goes_on_top_of_productions_merges(tasks):
     assert merge(4, 4, "dev") == [(1, 1), (3, 3), (4, 4)]
 
 
+@ON_ALL_IN_SOAK
 def test_production_can_be_empty_and_can_change_its_columns(tasks):
     load(tasks, "SELECT 1 AS n", env="dev")
     assert rows("SELECT n FROM things", "dev") == [(1,)]

@@ -68,10 +68,15 @@ class DuckDBOverlay(Overlay):
             session.forbid_writes()
             yield from session.select(statement)
 
-    def writing(self, scratch: Path) -> contextlib.AbstractContextManager[Session]:
+    @contextlib.contextmanager
+    def writing(self, scratch: Path) -> Iterator[Session]:
         # A model may call production's macros.
         search_path = f"{self.own_schema},{self.production_schema}"
-        return self._with_production(super().writing(scratch), search_path)
+        with self._with_production(super().writing(scratch), search_path) as session:
+            yield session
+            # The engine is kept for later work, and must not keep production's file open.
+            detach = f"DETACH DATABASE IF EXISTS {duck.name(self._database)}"
+            session.run(f"COMMIT; USE {self.own_schema}; {detach}; BEGIN")
 
     @contextlib.contextmanager
     def _with_production(
