@@ -11,7 +11,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint c
 PYTEST := $(BIN)/pytest --numprocesses auto --dist loadgroup
 ORDINARY := not hive and not soak and not install
 
-.PHONY: help demo shop dashboard ui graph mlb taxi sfgov logs weather test test-slow test-hive test-install lint bench soak
+.PHONY: help demo shop dashboard ui graph mlb taxi sfgov logs weather test test-slow test-hive test-install lint docs bench soak
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
@@ -64,6 +64,9 @@ lint: $(VENV)/.dev ## Run ruff, mypy and the import rule
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.dev ## Write docs/reference.md from the code
+	$(BIN)/python -m tests.whole.reference
 
 bench: $(VENV)/.dev ## Measure speed and memory beside the peers (ARGS=taxi for one)
 	$(BIN)/python -m benchmarks $(ARGS)

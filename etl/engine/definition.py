@@ -109,9 +109,11 @@ class TaskDefinition(luigi.Task):
     # What a pipeline calls
 
     def staged(self, name: str) -> File:
+        """A file for other tasks to read, for `output()`."""
         return self._file("staged", name)
 
     def report(self, name: str) -> File:
+        """A file for people, for `output()`."""
         return self._file("reports", name)
 
     @property

@@ -19,10 +19,12 @@ class Report(Task):
     credit: ClassVar[str] = ""
 
     def compose(self) -> dict[str, Any]:
+        """The report's content."""
         raise NotImplementedError(f"{self.task_family} has no compose()")
 
     @staticmethod
     def as_text(content: dict[str, Any], /) -> str:
+        """That content, for people to read."""
         return "\n".join(f"{name}: {value}" for name, value in plain(content).items())
 
     def output(self) -> dict[str, File]:

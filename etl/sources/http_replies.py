@@ -18,6 +18,8 @@ MIB = 1 << 20
 
 @dataclass(frozen=True)
 class Reply:
+    """A server's answer to one request."""
+
     url: str
     status: int
     headers: Mapping[str, str]

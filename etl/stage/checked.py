@@ -13,6 +13,7 @@ from etl.storage.target import Target
 
 
 class CheckedTask(Task):
+    # They run on the new rows before those are published.
     checks: ClassVar[Sequence[Check]] = ()
 
     @property

@@ -58,6 +58,7 @@ class Check:
 
 
 def not_null(column: str, *more: str) -> Check:
+    """Each of these columns has a value."""
     columns = (column, *more)
     broken = " OR ".join(f"{duck.name(name)} IS NULL" for name in columns)
     return Check(f"not_null({', '.join(columns)})", columns=columns, broken=broken)
@@ -70,7 +71,7 @@ def unique(column: str, *more: str) -> Check:
 
 
 def between(column: str, low: object = None, high: object = None) -> Check:
-    """Both ends are allowed, and None leaves one open."""
+    """The value is in this range. Both ends are allowed, and None leaves one open."""
     ends = {sign: end for sign, end in (("<", low), (">", high)) if end is not None}
     if not ends:
         raise EtlError(f"between({column}) needs a low end, a high end or both.")
@@ -79,6 +80,7 @@ def between(column: str, low: object = None, high: object = None) -> Check:
 
 
 def accepted(column: str, values: Iterable[object]) -> Check:
+    """The value is one of these."""
     values = [values] if isinstance(values, str) else values
     listed = sorted(_literal(value) for value in values if value is not None)
     if not listed:
@@ -108,6 +110,8 @@ def fresh(column: str, hours: float) -> Check:
 
 
 def row_count(at_least: int = 1, at_most: int | None = None) -> Check:
+    """The number of good rows is in this range."""
+
     def judge(counts: Counts) -> str | None:
         if counts.staged < at_least:
             return f"there are {counts.staged:,} rows, and should be at least {at_least:,}"
@@ -119,7 +123,7 @@ def row_count(at_least: int = 1, at_most: int | None = None) -> Check:
 
 
 def shrinks_at_most(share: float = 0.2) -> Check:
-    """Against the last published build. `ETL_ALLOW_SHRINK=TaskName` lets one run through."""
+    """The rows are at most this share fewer than those that were last published."""
     return Check(
         f"shrinks_at_most({_share(share)})",
         judge=lambda counts: _shrinkage(counts.task, counts.before or 0, counts.staged, share),
@@ -130,7 +134,10 @@ QUARANTINED_SHARE = "quarantined_at_most"
 
 
 def quarantined_at_most(share: float = 0.05) -> Check:
-    """Applies even if not listed. Unless the share is 0, one bad row among good ones passes."""
+    """At most this share of the rows is quarantined. It applies even if it is not listed.
+
+    Unless the share is 0, one bad row among good ones passes.
+    """
 
     def judge(counts: Counts) -> str | None:
         read = counts.read

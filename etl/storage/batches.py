@@ -27,6 +27,8 @@ FORMAT = 2
 
 @dataclass(frozen=True)
 class Batch:
+    """What a source sent in one run, as a file that never changes."""
+
     number: int
     path: Path
     added_at: datetime

@@ -23,6 +23,8 @@ _HERE = 0
 
 
 class Message(NamedTuple):
+    """An alert, for an `Outbox` to send."""
+
     title: str
     body: str
     attachments: Sequence[Path] = ()

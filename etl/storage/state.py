@@ -11,6 +11,8 @@ from etl.storage import disk
 
 @dataclass(frozen=True)
 class StateFile:
+    """A small JSON file with a version, whose loss costs only work."""
+
     path: Path
     version: int
     # Whether it must outlast a power cut.

@@ -15,6 +15,8 @@ from etl.warehouse.table_task import TableTask
 
 @dataclass(frozen=True)
 class Result:
+    """What a task under test has made, and the rows that it set aside."""
+
     # Each table and file by its name: a list of dicts, or else the file's JSON or its text.
     outputs: dict[str, Any]
     # The `source_row`, the `reason` and the `original` values of each row that was set aside.

@@ -30,11 +30,11 @@ from etl.warehouse.children import Child as Child
 from etl.warehouse.children import ChildLoad, declared_children
 from etl.warehouse.declared import Change, NewRows
 from etl.warehouse.history import History
+from etl.warehouse.rows_task import RowsTask
 from etl.warehouse.table import Table
-from etl.warehouse.table_task import TableTask
 
 
-class LoadTask(TableTask):
+class LoadTask(RowsTask):
     """Keeps a table or a partition equal to the files or the batches that it requires.
 
     Override `build()` to load other rows. They are checked and committed once it has returned.

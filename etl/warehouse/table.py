@@ -30,7 +30,7 @@ MAX_PARTITION_TEXT = 250
 
 
 class Table(Target):
-    """Its receipt is a row of `_etl_loads`, committed with the data."""
+    """A table, or one partition of it. Its receipt is in `_etl_loads`, committed with its rows."""
 
     def __init__(
         self, warehouse: Warehouse, name: str, values: Mapping[str, object] | None = None

@@ -19,6 +19,13 @@ from tests.support.running import REPOSITORY
 
 PAGE = REPOSITORY / "docs/reference.md"
 MODULES = ["etl", "etl.sources.api", "etl.testing"]
+# Names that are values, which can have no docstring.
+VALUES = {
+    "__version__": "The release of etl.",
+    "log": "The logger whose messages a run prints.",
+    "Many": "For a setting: a list, or one text by itself.",
+    "Url": "For a setting: a web address.",
+}
 HEAD = """# Reference
 
 Every [command](#commands), [public name](#public-names) and [setting](#settings).
@@ -61,7 +68,9 @@ def names():
         classes = {name: cls for name, cls in found.items() if _is_task(cls)}
         rest = {name: value for name, value in found.items() if name not in classes}
         yield f"### {module.__name__}\n"
-        yield table(["Name", "Is"], [[_call(n, v), _about(v)] for n, v in rest.items()])
+        yield table(
+            ["Name", "Is"], [[_call(n, v), VALUES.get(n) or _about(v)] for n, v in rest.items()]
+        )
         for name, cls in classes.items():
             yield from _task(name, cls, classes)
 
@@ -107,7 +116,8 @@ def _call(name, value):
         for parameter in inspect.signature(value).parameters.values()
         if parameter.name != "self"
     ]
-    return f"`{name}{inspect.Signature(parameters)}`".replace("datetime.", "")
+    spelled = re.sub("<function .*? at 0x[0-9a-f]+>", "...", str(inspect.Signature(parameters)))
+    return f"`{name}{spelled}`".replace("datetime.", "")
 
 
 def _about(value):

@@ -12,6 +12,7 @@ import etl
 from tests.support.forking import succeeds
 from tests.support.running import BIN, REPOSITORY, command, program
 from tests.warehouse.loading import tuples
+from tests.whole import reference
 
 
 def blocks(page, language):
@@ -33,7 +34,9 @@ def rows(sql):
 
 def test_systemd_accepts_the_unit():
     [unit] = blocks("docs/deploy.md", "ini")
-    here = unit.replace("/srv/etl/.venv/bin", str(BIN)).replace("User=etl", f"User={getpass.getuser()}")
+    here = unit.replace("/srv/etl/.venv/bin", str(BIN)).replace(
+        "User=etl", f"User={getpass.getuser()}"
+    )
     Path("etl.service").write_text(here)
     verify = [program("systemd-analyze", "systemd"), "verify", "./etl.service"]
     verdict = subprocess.run(verify, capture_output=True, text=True)
@@ -96,3 +99,12 @@ class LoadVisits(etl.LoadTask):
     assert rows("SELECT shop_id, takings FROM daily_sales") == [(1, 5)]
     by_page = rows("SELECT * FROM visits_by_page ORDER BY ALL")
     assert by_page == [(date(2026, 1, 1), "/", 1), (date(2026, 1, 2), "/", 2)]
+
+
+def test_the_reference_is_current_and_explains_each_name():
+    assert reference.PAGE.read_text() == reference.page(), "Run `make docs`."
+    assert not re.findall(
+        r"^\| `\w+(?:\(.*\))?` \| (?:\w+\(.*)? \|$",
+        reference.page().partition("## Public names")[2],
+        re.MULTILINE,
+    )

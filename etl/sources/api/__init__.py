@@ -26,6 +26,7 @@ __all__ = [  # noqa: RUF022
 
 
 def header(name: str) -> Header:
+    """A header of the reply, wherever a path is asked for."""
     return Header(name)
 
 
@@ -60,6 +61,7 @@ def keyset(field: str, parameter: str) -> Paging:
 
 
 def single_page() -> Paging:
+    """One reply has all the records."""
     return Paging()
 
 

@@ -31,6 +31,7 @@ class ApiFetch(Source):
 
     # The path to the list in a reply, such as "data.items". Empty if the reply is the list.
     records: ClassVar[str] = ""
+    # How to ask for the next page, such as `api.next_link("next")`.
     paging: ClassVar[Paging] = Undeclared()
     # With none, each run reads everything.
     cursor: ClassVar[Since | None] = None
@@ -38,14 +39,17 @@ class ApiFetch(Source):
     total: ClassVar[Path | None] = None
     # A field that is set, and not to false or 0, in a record that stands for a deletion.
     tombstone: ClassVar[str | None] = None
+    # Such as `api.at_most(100, per=timedelta(minutes=1))`.
     rate_limit: ClassVar[Limit | Sequence[Limit]] = ()
     max_pages: ClassVar[int] = 10_000
     max_reply_bytes: ClassVar[int] = MAX_REPLY_BYTES
 
     def auth(self) -> Auth | None:
+        """The login, such as `api.bearer(token)`."""
         return None
 
     def headers(self) -> Mapping[str, str]:
+        """More headers for each request."""
         return {}
 
     def body(self) -> Mapping[str, Any] | None:

@@ -41,6 +41,8 @@ Path = str | Header
 
 @dataclass(frozen=True)
 class Page:
+    """One reply of an API, with its parsed JSON and its records."""
+
     reply: Reply
     document: Any = field(repr=False)
     records: list[Any] = field(repr=False)

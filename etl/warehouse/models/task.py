@@ -46,6 +46,8 @@ class Model(TableTask):
     `settings` are bound as `$name`. With a date parameter it builds one partition.
     """
 
+    # Types to cast these columns to. Others keep the type that the query gives them.
+    columns: ClassVar[Mapping[str, str]] = {}
     # Tables that the query reads where no parser can see it, as within a function.
     also_reads: ClassVar[Sequence[str] | None] = None
     # A cheap query whose result changes whenever the model's external tables do.
@@ -100,7 +102,7 @@ class Model(TableTask):
         statement = warehouse.located(statement)
         parents = {name: warehouse.relation(name) for name in self._parents()}
         with _naming(doing), aside.opened(table, self.scratch) as new:
-            new.fill(statement, self._types())
+            new.fill(statement, self.columns)
             doing[0] = "Its checks"
             checks = self._all_checks(list(new.schema))
             self.record(**Checking(self, table.name, new, checks, parents).run(before))
@@ -113,18 +115,13 @@ class Model(TableTask):
         """Hive's server may be unable to write where its tables are, so the result is uploaded."""
         with _naming(self._plan().file.name):
             chunks = [Rows.arrow(c, self.scratch) for c in table.warehouse.select(statement)]
-        casts = [f"{duck.name(c)}::{kind} AS {duck.name(c)}" for c, kind in self._types().items()]
+        casts = [f"{duck.name(c)}::{kind} AS {duck.name(c)}" for c, kind in self.columns.items()]
         result = " UNION ALL ".join(chunk.subquery for chunk in chunks)
         replacing = f"REPLACE ({', '.join(casts)})" if casts else ""
         rows = Rows(f"SELECT * {replacing} FROM ({result})")
         [read] = new_rows.of_rows(rows, {}, None, self.scratch).tables
         good = stage(self, read, self._all_checks(list(read.columns)), before=before)
-        self._queue("replace", table, good)
-
-    def _types(self) -> dict[str, str]:
-        if odd := [name for name, kind in self.columns.items() if not isinstance(kind, str)]:
-            raise EtlError(f"In a model's columns, give {odd[0]} just a type, such as 'BIGINT'.")
-        return {name: str(kind) for name, kind in self.columns.items()}
+        self._loads[table.key] = Load("replace", table.name, good, self.scratch, table.values)
 
     def _all_checks(self, columns: Sequence[str]) -> list[Check]:
         key, table = self._primary_key(), self._only_table()
@@ -156,6 +153,7 @@ class Model(TableTask):
 
     def _plan(self) -> _Plan:
         def make() -> _Plan:
+            self._require_no_option_of_loads()
             warehouse, file = self._only_table().warehouse, query_file(type(self), Model)
             sql = file.read_text(encoding="utf-8-sig")
             with _naming(file.name):
@@ -173,6 +171,14 @@ class Model(TableTask):
 
         with observation.untracked():
             return run.current().once((_Plan, type(self), producers.naming_values(self)), make)
+
+    def _require_no_option_of_loads(self) -> None:
+        family = self.task_family
+        for name in ("keep_history", "newest_by", "children"):
+            if getattr(type(self), name, None) and name not in self.param_kwargs:
+                raise EtlError(f"{family} is a model, and {name} is for loads. Put it on one.")
+        if odd := [name for name, kind in self.columns.items() if not isinstance(kind, str)]:
+            raise EtlError(f"In the columns of {family}, give {odd[0]} just a type, as 'BIGINT'.")
 
     def _versions(self) -> dict[str, str]:
         """For each input that has no receipt, a value that changes when it may have."""
