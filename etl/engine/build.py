@@ -10,7 +10,7 @@ from typing import TypeVar
 import luigi
 from luigi.task import flatten
 
-from etl.core import environment, events, memory, observation, run
+from etl.core import connections, environment, events, memory, observation, run
 from etl.core.code import code_of
 from etl.core.errors import CheckFailed, EtlError
 from etl.core.log import log
@@ -47,7 +47,7 @@ def execute(task: TaskDefinition) -> None:
     began = time.perf_counter()
     events.emit(events.TaskStarted(task, _known_reason(task, Walk.of_run())))
     try:
-        with task_logs.capturing(task):
+        with task_logs.capturing(task), connections.keeping():
             status, failures = memory.retrying(lambda: _bring_up_to_date(task), label(task))
     except Exception as error:
         cause = mistakes.explain(task, error)

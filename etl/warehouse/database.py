@@ -35,7 +35,7 @@ class Database(Warehouse):
     def _session(
         self, scratch: Path | None = None, *, write: bool = False
     ) -> contextlib.AbstractContextManager[Session]:
-        """A new connection, whose errors are EtlErrors. Rows that it reads spill to `scratch`."""
+        """A connection, whose errors are EtlErrors. Rows that it reads spill to `scratch`."""
 
     def _select(self, statement: str) -> Chunks:
         with self._session() as session:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 import psycopg2
 from psycopg2 import errors, extensions
 
+from etl.core import connections
 from etl.core.digests import digest
 from etl.sources.databases.address import CONNECT_SECONDS, STALLED, Address
 from etl.sources.databases.postgres_connection import cause_of, connected, hang_up
@@ -90,8 +92,9 @@ class Postgres(Database):
     @contextlib.contextmanager
     def _session(self, scratch: Path | None = None, *, write: bool = False) -> Iterator["_Session"]:
         address = self._address
+        connect = functools.partial(connected, address, CONNECT_SECONDS)
         try:
-            with connected(address, CONNECT_SECONDS) as connection:
+            with connections.reused(self._url, connect) as connection:
                 session = _Session(connection, address, scratch, write=write)
                 session.schema = self.schema
                 try:
