@@ -7,7 +7,7 @@ import pyarrow
 import tomli_w
 
 import etl
-from tests.dashboard.viewing import FAULT, cut_off, downloaded, drawn
+from tests.dashboard.viewing import FAULT, cut_off, downloaded, redrawn
 
 MARKUP = "**bold** <img src=x id=planted> ![a](/planted) :red[x] $1$"
 
@@ -51,9 +51,11 @@ def chosen(page, label):
     return page.get_by_role("combobox", name=label).input_value()
 
 
-def reload(page):
-    page.reload()
-    drawn(page)
+def redraw(page):
+    """Draw the page again, as it does by itself each minute."""
+    page.evaluate("document.activeElement.blur()")
+    with redrawn(page):
+        page.keyboard.press("r")
 
 
 def axis_labels(page, place=0):

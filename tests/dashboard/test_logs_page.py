@@ -18,7 +18,7 @@ from tests.dashboard.pipeline_pages import (
     chosen,
     figures,
     one,
-    reload,
+    redraw,
     rows_of,
     saved,
     start_empty,
@@ -69,7 +69,7 @@ def test_from_no_errors_to_the_worst_of_a_day_and_its_trace(room, request, tmp_p
         ("2024-03-02 10:00:00", f"=1+1 {MARKUP}"),
     )
     build(ErrorReport())
-    reload(page)
+    redraw(page)
     assert figures(page)["Errors"] == "14"
     assert chosen(page, "Group") == "Disk 1 is full"
     expect(page.locator(".key").last).to_contain_text(MARKUP)
@@ -107,7 +107,7 @@ def test_from_no_errors_to_the_worst_of_a_day_and_its_trace(room, request, tmp_p
     larger = [("2024-03-02 12:00:00", "No stock", traceback("count", "KeyError: 'stock'"))] * 5
     log(logs, *larger, ("2024-03-03 12:00:00", "Disk 3 is full"))
     build(LoadErrors())
-    reload(page)
+    redraw(page)
     assert figures(page)["Matching errors"] == "7"
     assert chosen(page, "Group") == "Order 3 failed (KeyError)"
     assert_whole_and_plain(page)

@@ -12,7 +12,7 @@ from tests.dashboard.pipeline_pages import (
     MARKUP,
     assert_whole_and_plain,
     chosen,
-    reload,
+    redraw,
     saved,
     start_empty,
 )
@@ -30,7 +30,7 @@ def test_each_report_can_be_chosen_and_a_damaged_one_hides_no_other(
         page = room.open("mlb")
         build(WriteReport("herons", 2021, 3), WriteReport("ABH", 2021, 3))
         build(miners := WriteReport("miners", 2021, 1))
-    reload(page)
+    redraw(page)
     assert chosen(page, "Report") == "Alder Bay Herons, 2021, 10 games"
     assert len(saved(page, "First home games")) == 10
     choose(page, "Report", "3 games (abh")
@@ -39,7 +39,7 @@ def test_each_report_can_be_chosen_and_a_damaged_one_hides_no_other(
     assert_whole_and_plain(page)
 
     miners.output()["json"].path.write_text('{"team": ')
-    reload(page)
+    redraw(page)
     expect(page.locator(".fault")).to_contain_text("miners_2021_1/report.json is damaged")
     expect(page.get_by_role("heading", name="Alder Bay Herons, 2021")).to_be_visible()
 

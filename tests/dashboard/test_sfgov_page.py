@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from playwright.sync_api import expect
 
 import etl
 from etl.sfgov import LoadDataset
@@ -16,12 +17,12 @@ from tests.dashboard.pipeline_pages import (
     chart_rows,
     figures,
     one,
-    reload,
+    redraw,
     rows_of,
     saved,
     start_empty,
 )
-from tests.dashboard.viewing import checked, choose, markup, opened, tiles
+from tests.dashboard.viewing import checked, choose, markup, opened, redrawn, tiles
 from tests.support.running import build
 
 MEDIAN = "Median time to close"
@@ -64,11 +65,13 @@ def test_time_to_close_in_one_neighbourhood_and_week_and_a_lone_month(room, requ
     import_cases(
         HEADER, "90,2019-06-01,,Open,Tree,Alley", "91,2019-06-30,,Open,Tree,", folder=tmp_path
     )
-    reload(page)
+    redraw(page)
     assert figures(page) == week
-    page.goto(f"{room.url}/sfgov")
+    for _ in "neighbourhood", "period":
+        with redrawn(page):
+            page.go_back()
     dots = page.locator("svg.marks .mark-symbol.role-mark path")
-    dots.first.wait_for()
+    expect(dots).to_have_count(2)
     assert [dot.bounding_box()["width"] > 5 for dot in dots.all()] == [True, True]
     assert "Jun 2019; cases: 2" in dots.first.get_attribute("aria-label")
     assert_whole_and_plain(page)

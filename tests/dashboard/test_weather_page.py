@@ -1,26 +1,32 @@
 """The Weather page."""
 
 import itertools
+import tomllib
 from collections import Counter
 from pathlib import Path
 
 from hypothesis import given
 from hypothesis import strategies as st
+from playwright.sync_api import expect
 
 from etl.dashboard.reading import Tables
+from etl.operate.runs import past_runs
 from etl.weather import WeatherReport, page_figures, page_map
 from etl.weather import demo as open_meteo
 from tests.dashboard.pipeline_pages import (
+    MARKUP,
     assert_whole_and_plain,
     axis_labels,
     chart_rows,
+    chosen,
     narrow_screens,
-    reload,
+    redraw,
     rows_of,
     saved,
+    start_empty,
 )
-from tests.dashboard.viewing import checked, choose, opened, redrawn
-from tests.support.running import build
+from tests.dashboard.viewing import checked, cut_off, opened, redrawn
+from tests.support.running import build, wait_until
 
 
 def enter(page, label, text):
@@ -31,11 +37,9 @@ def enter(page, label, text):
 
 def test_another_threshold_and_birth_year_are_answered_from_the_days(room):
     days = rows_of('SELECT * FROM weather_daily WHERE temperature_max_c IS NOT NULL ORDER BY "day"')
-    page = room.open("weather")
-    choose(page, "City", "Zurich")
-    enter(page, "A hot day is at least, °C", "27.5")
+    page = room.open("weather?city=47.37,8.54&hot_day=27.5")
     enter(page, "Birth year", "1975")
-    reload(page)
+    assert "birth_year=1975" in page.url
 
     hot = (day for day in days if day["city"] == "Zurich" and day["temperature_max_c"] >= 27.5)
     shown = {
@@ -51,11 +55,27 @@ def test_another_threshold_and_birth_year_are_answered_from_the_days(room):
     assert axis_labels(page) == ["0", "1"]
     labels = page.locator("svg.marks").nth(1).locator(".mark-text text")
     for _ in narrow_screens(page):
+        assert cut_off(page) == []
         boxes = [label.bounding_box() for label in labels.all()]
         assert len(boxes) >= 3
         for a, b in itertools.combinations(boxes, 2):
             apart_x = a["x"] + a["width"] <= b["x"] or b["x"] + b["width"] <= a["x"]
             assert apart_x or abs(a["y"] - b["y"]) >= a["height"]
+
+
+def test_a_city_is_added_from_the_page(room, request, tmp_path):
+    city = f'--{MARKUP} "$(x)" @ 47,8'
+    with open_meteo.serve(tmp_path) as settings:
+        start_empty(room, request, weather={**settings, "history_start": "2024-01-01"})
+        page = room.open("weather")
+        enter(page, "Add a city", city)
+        lines = page.locator("pre", has_text="[weather]").inner_text()
+        assert tomllib.loads(lines)["weather"]["cities"] == ["Bern", "Basel", "Zurich", city]
+        page.get_by_role("button", name="Fetch its weather").click()
+        wait_until(lambda: any(run.status != "running" for run in past_runs("weather")))
+    redraw(page)
+    assert chosen(page, "City") == city.removesuffix(" @ 47,8")
+    expect(page.get_by_role("heading", name="Hot days in")).to_contain_text(MARKUP)
     assert_whole_and_plain(page)
 
 
