@@ -33,7 +33,9 @@ class Backfill(Task):
     of = luigi.Parameter()
     span = luigi.Parameter()
     # What the command was given, for a retry from the history.
-    arguments = luigi.DictParameter({}, significant=False, visibility=ParameterVisibility.HIDDEN)
+    arguments: luigi.DictParameter[Any] = luigi.DictParameter(
+        default={}, significant=False, visibility=ParameterVisibility.HIDDEN
+    )
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
