@@ -14,13 +14,7 @@ def tab(page: Page) -> st.Page:
     def show() -> None:
         page.show()
 
-    return st.Page(
-        show,
-        title=page.title,
-        icon=f":material/{page.icon}:",
-        url_path=page.path,
-        visibility="hidden" if page.hidden else "visible",
-    )
+    return st.Page(show, title=page.title, icon=f":material/{page.icon}:", url_path=page.path)
 
 
 st.set_page_config(page_icon="📊", layout="wide")

@@ -29,8 +29,6 @@ class Page:
     reader: Reader | None = None
     # The pipeline whose data it shows.
     pipeline: str | None = None
-    # Reached by a link, and not from the menu.
-    hidden: bool = False
 
     def show(self) -> None:
         with run.pinned():

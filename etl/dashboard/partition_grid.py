@@ -49,12 +49,18 @@ def show(table: StoredTable, found: Partitions) -> None:
         height = min(38 + 35 * len(lacking), 220)
         st.dataframe(lacking[list(columns)], column_config=columns, hide_index=True, height=height)
     layout.download(rows)
-    if failed := [each for each in newest if each.state == "failed"]:
-        layout.warning(failed[-1].reason[:1000])
+    last_failure(newest)
     if counts["stale"]:
         starting.backfill(found.task, stale=True)
     elif found.parameter and len(lacking):
         _offer_backfill(found, [each for each in partitions if each.state != "present"])
+
+
+def last_failure(partitions: list[Partition]) -> None:
+    for failure in [each.failure for each in partitions if each.failure][-1:]:
+        layout.warning(f"{failure.task} failed.\n{failure.error[:1000]}")
+        run = {"pipeline": failure.pipeline, "run": failure.run_id, "task": failure.task}
+        layout.link("Open that run", "runs", **run)
 
 
 def _offer_backfill(found: Partitions, lacking: list[Partition]) -> None:

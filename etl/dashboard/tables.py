@@ -118,8 +118,8 @@ def _one(table: StoredTable, graph: Graph) -> None:
         if any(each.name for each in partitions):
             with layout.panel("Partitions"):
                 partition_grid.show(table, found)
-        elif partitions and partitions[0].state == "failed":
-            layout.warning(f"The last try to load it failed.\n{partitions[0].reason[:500]}")
+        else:
+            partition_grid.last_failure(partitions)
 
     left, right = st.columns(2)
     with left, layout.panel("Before", "the tasks that make it, and the tables that they read"):

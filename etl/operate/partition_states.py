@@ -27,6 +27,18 @@ YEAR, MONTH, DAY, HOUR = map(len, ("2000", "2000-01", "2000-01-01", "2000-01-01T
 
 
 @dataclass(frozen=True)
+class Failure:
+    """The last try of a task."""
+
+    task: str
+    started: datetime
+    error: str
+    # Where the history has it.
+    pipeline: str
+    run_id: str
+
+
+@dataclass(frozen=True)
 class Partition:
     # Its values, other than the period.
     series: str
@@ -40,19 +52,11 @@ class Partition:
     rows: int | None = None
     loaded_at: datetime | None = None
     reason: str = ""
+    failure: Failure | None = None
 
     @property
     def name(self) -> str:
         return f"{self.series} {self.period}".strip()
-
-
-@dataclass(frozen=True)
-class Failure:
-    """The last try of a task."""
-
-    task: str
-    started: datetime
-    error: str
 
 
 @dataclass(frozen=True)
@@ -130,7 +134,7 @@ class _Grid:
             new = Partition(series, period, "failed", {**options, **when})
             old = self.by_period.get(period, {}).get(series, new)
             if not old.loaded_at or old.loaded_at < failure.started:
-                self.put(replace(old, state="failed", reason=reason))
+                self.put(replace(old, state="failed", reason=reason, failure=failure))
 
     def _is_period(self, text: str) -> bool:
         return bool(_moment(text)) and len(text) == len(next(iter(self.by_period)))
@@ -155,7 +159,7 @@ def standing_failures(families: Collection[str]) -> list[Failure]:
         elif run.task not in mended:
             for task, error in run.failures.items():
                 if family(task) in families and task not in mended:
-                    found.setdefault(task, Failure(task, run.started, error))
+                    found.setdefault(task, Failure(task, run.started, error, run.pipeline, run.id))
     return list(found.values())[::-1]
 
 

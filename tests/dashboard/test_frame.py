@@ -19,7 +19,7 @@ from etl.dashboard.downloads import as_csv
 from tests.dashboard.market import MARKUP, deliver, write_pipeline
 from tests.dashboard.viewing import checked, markup, notices, opened
 from tests.support.forking import succeeds
-from tests.support.running import wait_until
+from tests.support.running import REPOSITORY, wait_until
 
 
 def test_a_reader_keeps_its_last_figures_through_a_long_load_and_an_outage(monkeypatch):
@@ -156,3 +156,28 @@ def test_a_reading_is_repeated_only_after_a_load(monkeypatch):
     deliver("shop", "2024-01-01", "tea,1")
     succeeds("run", "shop:LoadSales", "--day", "2024-01-01")
     assert [reader.snapshot().value for _ in range(2)] == [10, 10]
+
+
+def test_the_manuals_page_of_your_own_is_drawn(monkeypatch):
+    manual = (REPOSITORY / "docs/dashboard.md").read_text()
+    Path("orders").mkdir()
+    Path("orders/page.py").write_text(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[0])
+    Path("orders/__init__.py").write_text("""import etl
+class Load(etl.LoadTask):
+    def output(self):
+        return self.table("orders")
+    def build(self):
+        rows = "VALUES ('a', 'tea', 1), ('b', 'jam', 2)"
+        self.replace(etl.Rows(f"FROM ({rows}) t(shop, item, amount)"))
+""")
+    Path("etl.toml").write_text('[pipelines.orders]\ntask = "orders:Load"')
+    monkeypatch.setenv("ETL_CONFIG", "etl.toml")
+    monkeypatch.syspath_prepend(Path.cwd())
+    succeeds("run", "orders")
+    try:
+        app = opened("orders", shop="b")
+    finally:
+        for name in ("orders", "orders.page"):
+            sys.modules.pop(name, None)
+    assert re.findall("<span>(.*?)</span><b>(.*?)</b>", markup(app)) == [("jam", "2")]
+    assert (app.code[0].value, app.button[0].label) == ("etl run orders", "Load now")

@@ -88,7 +88,7 @@ def table_of(*partitions):
 
 
 def states(table, *failed, at=LATER):
-    found = partitions_of(table, [Failure(task, at, "no") for task in failed])
+    found = partitions_of(table, [Failure(task, at, "no", "shop", "run") for task in failed])
     return {each.name: each.state for each in found.each}
 
 
