@@ -39,7 +39,7 @@ def one(
     st.session_state[key] = value
     if buttons:
         shown = {option: notices.plain(text) for option, text in names.items()}
-        st.radio(label, list(names), format_func=shown.get, horizontal=True, **_kept(key))
+        st.radio(label, list(names), format_func=shown.__getitem__, horizontal=True, **_kept(key))
     else:
         _select(label, key, names)
     return value
@@ -107,7 +107,8 @@ def switch(label: str, key: str) -> bool:
 
 
 def _select(label: str, key: str, names: dict[T, str], **options: Any) -> None:
-    st.selectbox(label, list(names), format_func=names.get, **options, **_kept(key))
+    values: list[Any] = list(names)
+    st.selectbox(label, values, format_func=names.__getitem__, **options, **_kept(key))
 
 
 def _names(options: Iterable[T], name: Callable[[T], str]) -> dict[T, str]:

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow
@@ -58,7 +59,7 @@ def as_csv(rows: pd.DataFrame) -> bytes:
         return codecs.BOM_UTF8 + path.read_bytes()
 
 
-def _column(values: "pd.Series[object]") -> pyarrow.Array:
+def _column(values: "pd.Series[Any]") -> pyarrow.Array:
     if values.dtype == object:
         # It may mix types.
         values = values.map(str, na_action="ignore").astype("string")

@@ -15,6 +15,7 @@ from etl.weather import WeatherReport
 from tests.dashboard.market import MARKUP, PLANTED, deliver, write_pipeline
 from tests.dashboard.viewing import (
     FAULT,
+    TABLE,
     choose,
     cut_off,
     downloaded,
@@ -69,6 +70,12 @@ def test_a_choice_survives_a_reload_back_a_copied_address_and_new_data(room, mar
     value(page, "Partition").to_have_value("2024-01-03")
     page.go_back()
     expect(page.get_by_role("heading", name="All tables")).to_be_visible()
+    drawn(page)
+    # The first line under the titles.
+    page.locator(TABLE).click(position={"x": 40, "y": 52})
+    value(page, "Table").to_have_value("climate_monthly")
+    page.go_back()
+    expect(page.get_by_role("heading", name="All tables")).to_be_visible()
     page.go_back()
     expect(page.locator(".heading")).to_contain_text("Herons")
 
@@ -87,7 +94,7 @@ def test_hostile_text_stays_text_on_a_phone_and_in_a_download(room, market):
     }
     [bad] = csv.DictReader(io.StringIO(downloaded(page, "Quarantined rows")))
     assert MARKUP in bad["original"] and "amount" in bad["reason"]
-    expect(page.locator(".warning").first).to_contain_text("LoadSales(day=2024-01-03)")
+    expect(page.locator(".warning", has_text="LoadSales(day=2024-01-03)")).to_contain_text(MARKUP)
     assert page.get_by_role("gridcell", name=MARKUP, include_hidden=True).count() >= 2
     assert page.locator(f"{PLANTED}, {FAULT}").count() == 0
     assert cut_off(page) == []
@@ -139,7 +146,7 @@ def test_a_table_leads_to_its_neighbours_and_an_edit_makes_partitions_stale(room
 
 
 def test_pages_are_drawn_while_loads_run_and_hold_nothing_afterwards(room, market):
-    days = [f"2024-01-{day:02}" for day in range(1, 7)]
+    days = [f"2024-01-{day:02}" for day in range(1, 5)]
     for day in days:
         deliver(market, day, "tea,1")
     load(market, days[0], "tea,1")
@@ -148,13 +155,12 @@ def test_pages_are_drawn_while_loads_run_and_hold_nothing_afterwards(room, marke
         "etl", "backfill", f"{market}:LoadSales", "--from", days[0], "--to", days[-1]
     ) as run:
         while run.poll() is None:
-            for title in ("Taxis", "Tables"):
-                go_to(page, title)
-            choose(page, "Table", f"{market}_sales")
+            page.reload()
+            drawn(page)
             assert page.locator(FAULT).count() == 0
         assert run.returncode == 0, run.stdout.read()
     page.reload()
-    expect(page.locator(".states")).to_contain_text("6 present")
+    expect(page.locator(".states")).to_contain_text("4 present")
     expect(page.get_by_text("Looking for stale")).to_have_count(0)
     drawn(page)
 

@@ -1,5 +1,6 @@
 """What all pages share, without a browser."""
 
+import html
 import itertools
 import json
 import re
@@ -181,3 +182,15 @@ class Load(etl.LoadTask):
             sys.modules.pop(name, None)
     assert re.findall("<span>(.*?)</span><b>(.*?)</b>", markup(app)) == [("jam", "2")]
     assert (app.code[0].value, app.button[0].label) == ("etl run orders", "Load now")
+
+
+def test_headings_figures_and_notices_show_markup_as_text():
+    app = shown(f"""
+text = {MARKUP!r}
+layout.heading(text, text)
+with layout.panel(text, text):
+    layout.tiles(layout.tile(text, text, text))
+    layout.legend({{text: "red"}})
+    layout.note(text)
+""")
+    assert markup(app).count(html.escape(MARKUP)) == 9
