@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -58,7 +59,7 @@ def backfill(
         root = backfilling.Backfill(
             of=family,
             span=f"{first} to {last}" if first else "stale",
-            arguments={"task": job.name if job.is_named else task, **given},
+            arguments=json.dumps({"task": job.name if job.is_named else task, **given}),
         )
         root.tasks = (
             backfilling.stale(job) if stale else backfilling.over_range(job, first, last, options)

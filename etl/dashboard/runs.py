@@ -177,7 +177,7 @@ def _tasks(run: PastRun) -> None:
 
 
 def _task_row(task: TaskRun) -> dict[str, object]:
-    skipped = "its inputs came out the same" if task.status == "skipped" else None
+    skipped = "nothing to build" if task.status == "skipped" else None
     return {
         "task": task.task,
         "status": task.status,

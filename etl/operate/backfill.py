@@ -32,9 +32,9 @@ class Backfill(Task):
 
     of = luigi.Parameter()
     span = luigi.Parameter()
-    # What the command was given, for a retry from the history.
-    arguments: luigi.DictParameter[Any] = luigi.DictParameter(
-        default={}, significant=False, visibility=ParameterVisibility.HIDDEN
+    # What the command was given, as JSON, for a retry from the history.
+    arguments = luigi.Parameter(
+        default="", significant=False, visibility=ParameterVisibility.HIDDEN
     )
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
