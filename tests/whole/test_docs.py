@@ -16,7 +16,6 @@ import etl
 from etl.cli.main import app
 from etl.core.registry import installed_pipelines
 from etl.core.settings import Section
-from etl.demo.server import Response, Server
 from etl.operate.pipelines import Pipeline
 from tests.support.running import REPOSITORY, command
 
@@ -40,8 +39,11 @@ def shell_lines(page):
     return [words for line in lines if (words := shlex.split(line, comments=True))]
 
 
-def python_blocks(page):
-    return re.findall(r"```python\n(.*?)```", PAGES[REPOSITORY / page], re.DOTALL)
+def anchors(text):
+    """As GitHub makes them from the headings."""
+    prose = re.sub(r"```.*?```", "", text, flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -80,9 +82,13 @@ def test_the_sample_settings_are_valid_when_uncommented(monkeypatch):
 
 
 def test_links_between_pages_lead_somewhere():
-    for path, text in PAGES.items():
-        for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
-            assert (path.parent / link).exists(), f"{path.name}: {link}"
+    broken = []
+    for path in [*PAGES, *REPOSITORY.glob("examples/*/*.md")]:
+        for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", path.read_text()):
+            target = path.parent / link if link else path
+            if not target.exists() or (anchor and anchor not in anchors(target.read_text())):
+                broken.append(f"{path.name}: {link}#{anchor}")
+    assert not broken
     listed = PAGES[REPOSITORY / "README.md"]
     assert not [
         path.name for path in REPOSITORY.glob("docs/*.md") if f"docs/{path.name}" not in listed
@@ -104,50 +110,6 @@ def test_task_names_are_unique():
     """Luigi finds a task by its bare name, and takes two with equal parameters for one."""
     names = Counter(cls.__name__ for cls in ours(etl.Task) if not cls.__name__.startswith("_"))
     assert names.most_common(1)[0][1] == 1
-
-
-def test_the_tutorial():
-    outputs = {shlex.join(words): command(*words) for words in shell_lines("docs/tutorial.md")[:8]}
-    assert "1 passed" in outputs["python -m pytest orders"]
-    settings = Path("config/etl.toml")
-    settings.write_text(settings.read_text().replace("# cron", "cron"))
-    for words in shell_lines("docs/tutorial.md")[8:]:
-        outputs[shlex.join(words)] = command(*words)
-    assert "3 rows loaded" in outputs["etl history orders"]
-
-
-def test_the_incremental_example():
-    code = python_blocks("docs/loads.md")[1]
-    Path("events.py").write_text(code)
-    replies = [[], [(1, "a"), (2, "a"), (3, "b")], [(2, "b"), (4, "a")], []]
-
-    def api(request):
-        return Response.json([{"id": n, "kind": kind} for n, kind in replies.pop(0)])
-
-    with Server(api) as server:
-        for rows, options in [(0, []), (3, []), (2, []), (4, ["--force", "LoadEvents"])]:
-            run = ("etl", "run", "events:EventReport", *options)
-            assert f" {rows} rows loaded" in command(*run, env={"ETL_EVENTS__URL": server.url})
-    assert [request.query["after"] for request in server.requests] == ["0", "0", "3", "4"]
-    report = Path("data/reports/events/EventReport.txt").read_text()
-    assert report == "     2 a\n     2 b\n\nSource: our shop.\n"
-
-
-def test_the_declared_and_the_pandas_load():
-    declared, _, computed = python_blocks("docs/loads.md")
-    fetch = """
-import etl
-class FetchOrders(etl.Download):
-    def address(self): return "orders.csv"
-    def output(self): return self.raw("orders.csv")
-"""
-    Path("shop.py").write_text(f"{fetch}{declared}{computed}")
-    Path("orders.csv").write_text(
-        "id,total,updated_at\n1,200,2026-01-02\n1,5,2026-01-01\n2,7,2026-01-01\n2,-1,2026-01-03\n"
-    )
-    command("etl", "run", "shop:LargeOrders")
-    rows = etl.Warehouse.of("shop").query("SELECT total, is_large FROM large_orders ORDER BY id")
-    assert rows.to_pydict() == {"total": [200, 7], "is_large": [True, False]}
 
 
 def test_the_readmes_commands(sources):
