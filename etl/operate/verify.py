@@ -1,7 +1,6 @@
 """Compares the receipts with the files and tables, and rebuilds what differs."""
 
 import contextlib
-import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -192,8 +191,8 @@ def void_damaged(findings: list[Finding]) -> list[luigi.Task]:
     """
     built = [(finding, finding.receipt) for finding in findings if finding.receipt]
     damaged = [(finding, receipt) for finding, receipt in built if finding.problem]
-    builders = {json.dumps(f.builder): f for f in findings if f.problem and f.builder}
-    tasks = [task for finding in builders.values() if (task := _builder(finding))]
+    builders = (_builder(finding) for finding in findings if finding.problem and finding.builder)
+    tasks = list(dict.fromkeys(filter(None, builders)))
     while damaged:
         for finding, _ in damaged:
             with disk.lock(finding.target.key):
@@ -222,7 +221,13 @@ def _reads(receipt: Receipt, tables: Mapping[str, str]) -> bool:
 def _builder(finding: Finding) -> luigi.Task | None:
     """The task that built it, unless that is gone, or running it would harm a sound table."""
     try:
-        task = finding.entry.task() if finding.entry else catalog.task_of(finding.builder or [])
+        target, builder = finding.target, finding.builder or []
+        if isinstance(target, Table):
+            pipeline = target.warehouse.pipeline or ""
+            entry = finding.entry or catalog.Entry(pipeline, target.name, target.values, builder)
+            task = entry.task()
+        else:
+            task = catalog.task_of(builder)
         for needed in Walk.over(task).verdicts:
             for table in needed._targets() if isinstance(needed, TaskDefinition) else ():
                 held = isinstance(table, Table) and table.receipt()

@@ -10,6 +10,7 @@ import time_machine
 from etl.core.registry import installed_pipelines
 from etl.operate.pipelines import Job
 from etl.operate.runs import past_runs
+from tests.support.forking import succeeds
 from tests.support.running import build, command
 from tests.whole.make_stored import row_counts
 
@@ -31,6 +32,11 @@ def test_its_tables_history_and_raw_layer_are_read(archive, monkeypatch):
     assert {(run.pipeline, run.status) for run in runs} == {
         (p, "succeeded") for p in installed_pipelines()
     }
+
+    Path("data/warehouse.duckdb").unlink()
+    with time_machine.travel(runs[0].ended):
+        succeeds("verify", "--repair")
+    assert {t: n for t, n in row_counts().items() if t in made["rows"]} == made["rows"]
 
     Path("data/warehouse.duckdb").unlink()
     with time_machine.travel(runs[0].ended):
