@@ -29,4 +29,13 @@
     hasActed ? push(...step) : history.replaceState(...step);
     hasActed = false;
   };
+
+  // See `layout.code`.
+  addEventListener("click", async ({ target }) => {
+    if (!target.matches("button.copy")) return;
+    const code = target.closest('[data-testid="stVerticalBlock"]').querySelector("code");
+    await navigator.clipboard.writeText(code.textContent);
+    target.textContent = "Copied";
+    setTimeout(() => (target.textContent = "Copy"), 2000);
+  });
 })();

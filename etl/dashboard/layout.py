@@ -131,7 +131,10 @@ def period(label: str, values: "pd.Series[Any]") -> "pd.Series[bool]":
 
 def code(text: str, height: int | Literal["content"] = "content") -> None:
     """Text in fixed width, such as a log, with a button that copies it."""
-    st.code(text, language=None, wrap_lines=True, height=height)
+    with st.container():
+        st.code(text, language=None, wrap_lines=True, height=height)
+        # Streamlit's own button goes with its unsafe downloads. `browser.js` makes this one work.
+        st.html('<button class="copy" type="button">Copy</button>')
 
 
 def command(words: str | Sequence[str]) -> None:

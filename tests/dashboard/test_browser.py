@@ -99,9 +99,9 @@ def test_hostile_text_stays_text_on_a_phone_and_in_a_download(room, market):
     assert page.locator(f"{PLANTED}, {FAULT}").count() == 0
     assert cut_off(page) == []
 
-    block = page.get_by_test_id("stCode").filter(has_text="--quarantine")
-    block.hover()
-    block.get_by_role("button").click()
+    # Streamlit's own download would keep the formula.
+    assert page.locator('[aria-label^="Download as"]').count() == 0
+    page.get_by_role("button", name="Copy").last.click()
     assert page.evaluate("navigator.clipboard.readText()") == "etl sql --quarantine"
 
 
