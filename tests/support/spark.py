@@ -12,6 +12,15 @@ import pytest
 from tests.support.databases import Server
 from tests.support.running import free_port, is_listening, program, wait_until
 
+_JAVA_OPTIONS = (
+    # Short-lived servers gain nothing from the optimising compiler.
+    *("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"),
+    *("-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"),
+    # Room from the start for Spark's many classes, which spares repeated full collections.
+    *("-XX:ReservedCodeCacheSize=256m", "-XX:MetaspaceSize=512m"),
+    "-Dderby.system.durability=test",
+)
+
 
 class Spark(Server):
     """On its own, or with `workers` as the driver of a standalone cluster."""
@@ -83,6 +92,9 @@ class Spark(Server):
             # A zone with summer time, to show that etl's sessions do not depend on the server's.
             "sql.session.timeZone": "America/New_York",
             "sql.shuffle.partitions": 2,
+            # Otherwise each session compiles its queries anew, under a class loader of its own.
+            "sql.artifact.isolation.enabled": "false",
+            "log.level": "WARN",
             "eventLog.enabled": str(bool(self.workers)).lower(),
             "eventLog.dir": self.folder / "events",
             "eventLog.compress": "false",
@@ -96,7 +108,7 @@ class Spark(Server):
         }
         return [
             self._home / "bin/spark-submit",
-            *("--master", self._master, "--driver-memory", "1g"),
+            *("--master", self._master, "--driver-memory", "1g", "--driver-java-options", "-Xms1g"),
             *(f"--conf=spark.{key}={value}" for key, value in spark.items()),
             *("--class", "org.apache.spark.sql.hive.thriftserver.HiveThriftServer2"),
             "spark-internal",
@@ -115,7 +127,6 @@ class Spark(Server):
             "SPARK_SCALA_VERSION": "2.13",
             "SPARK_MASTER_OPTS": "-Dspark.master.rest.enabled=false",
             "PYSPARK_PYTHON": sys.executable,
-            # Short-lived servers gain nothing from the optimising compiler.
-            "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+            "JAVA_TOOL_OPTIONS": " ".join(_JAVA_OPTIONS),
         }
         return super()._spawn(command, env=environment, **options)

@@ -3,7 +3,6 @@
 import os
 import shutil
 import time
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -47,9 +46,9 @@ def _contents():
     found = {}
     for pipeline, tables in TABLES.items():
         for table in tables:
-            rows = etl.Warehouse.of(pipeline).query(f"SELECT * FROM {table}").to_pylist()
-            lasting = (tuple(v for k, v in sorted(row.items()) if k[0] != "_") for row in rows)
-            found[table] = (len(rows), hash(frozenset(Counter(lasting).items())))
+            rows = etl.Warehouse.of(pipeline).query(f"SELECT * FROM {table}")
+            lasting = sorted(name for name in rows.column_names if name[0] != "_")
+            found[table] = rows.select(lasting).sort_by([(name, "ascending") for name in lasting])
     reports = Path(os.environ["ETL_DATA_DIR"], "reports")
     for path in [
         *reports.glob("mlb/*/report.txt"),
