@@ -1,4 +1,5 @@
 import compileall
+import gc
 import json
 import os
 import sys
@@ -35,6 +36,11 @@ def pytest_collection():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys, "dont_write_bytecode", False)
         return (yield)
+
+
+def pytest_collection_finish():
+    # All that is imported stays. A forked child that scanned it would copy all of its memory.
+    gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)
