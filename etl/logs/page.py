@@ -100,7 +100,7 @@ def _over_time(days: pd.DataFrame, names: dict[str, str], selection: Selection) 
         .encode(
             alt.X("time:O", title=None)
             .scale(domain=list(every_time))
-            .axis(labelAngle=0, labelOverlap="greedy", labelSeparation=8, labelBound=8),
+            .axis(labelAngle=0, labelOverlap="greedy", labelSeparation=8),
             charts.amount("errors", "errors", rows.groupby("time")["errors"].sum()),
             alt.Color("group:N", scale=scale, legend=None),
             tooltip=[alt.Tooltip("time:O", title=unit), "group:N", "errors:Q"],
@@ -109,7 +109,8 @@ def _over_time(days: pd.DataFrame, names: dict[str, str], selection: Selection) 
     with layout.panel(f"Errors each {unit}", "by group"):
         chart, key = st.columns([3, 2])
         with chart:
-            charts.show(bars, 210)
+            # The last bar's date may be wider than the bar.
+            charts.show(bars.properties(padding={"left": 5, "top": 5, "right": 30}), 210)
         with key:
             layout.legend(colors)
 

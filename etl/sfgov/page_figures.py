@@ -82,7 +82,7 @@ def periods(days: "pd.Series[Any]") -> list[pd.Period]:
 def period_name(period: pd.Period) -> str:
     if period.freqstr == "M":
         return f"{period.start_time:%B %Y}"
-    return f"Week of Monday {period.start_time:%F}"
+    return f"{period.start_time:%F} to {period.end_time:%F}"
 
 
 def opened(days: pd.DataFrame) -> tuple[str, "pd.Series[Any]"]:

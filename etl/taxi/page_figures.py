@@ -7,6 +7,8 @@ import pandas as pd
 import etl
 from etl.dashboard import Frames, Tables
 
+_SUMMARIES = ("taxi_daily", "taxi_hourly", "taxi_by_zone")
+
 
 def read(tables: Tables) -> Frames:
     def by(key: str, table: str) -> pd.DataFrame:
@@ -34,16 +36,18 @@ def ranges(months: Iterable[str]) -> list[tuple[str, str]]:
 
 def _pending(tables: Tables) -> pd.DataFrame:
     """The months of trips that have no summary, or one of other trips than are loaded now."""
+
+    def is_summarised(table: str, key: str) -> bool:
+        trips, summary = tables.receipts["taxi_trips", key], tables.receipts.get((table, key))
+        # A summary is not built again when the same trips are loaded once more.
+        return summary is not None and (
+            summary.built_at >= trips.built_at
+            or etl.digest([trips.digest]) in summary.recipe.inputs.values()
+        )
+
     rows = []
     for (table, key), trips in tables.receipts.items():
-        if table != "taxi_trips":
-            continue
-        summary = tables.receipts.get(("taxi_daily", key))
-        # A summary is not built again when the same trips are loaded once more.
-        if summary is None or (
-            summary.built_at < trips.built_at
-            and etl.digest([trips.digest]) not in summary.recipe.inputs.values()
-        ):
+        if table == "taxi_trips" and not all(is_summarised(each, key) for each in _SUMMARIES):
             partition = trips.stored["partition"]
             rows.append((partition["color"], str(partition["file_month"])[:7]))
     return pd.DataFrame(rows, columns=["color", "month"])

@@ -53,7 +53,7 @@ def test_time_to_close_in_one_neighbourhood_and_week_and_a_lone_month(room, requ
         folder=tmp_path,
     )
     page = room.open("sfgov")
-    choose(page, "Opened in", "Week of Monday 2024-03-04")
+    choose(page, "Opened in", "2024-03-04 to 2024-03-10")
     choose(page, "Neighbourhood", "Dune Park")
     week = {"Cases": "5", "Not closed": "1", "Closed": "80.0%", MEDIAN: "4.0 h"}
     assert figures(page) == week
