@@ -1,5 +1,6 @@
 """What an environment holds back or refuses, whatever the warehouse."""
 
+import signal
 from pathlib import Path
 
 import luigi
@@ -10,7 +11,7 @@ from etl.core import run
 from etl.demo.server import Response, Server
 from tests.environments import project
 from tests.environments.project import Version, built, production
-from tests.support.forking import fails, succeeds
+from tests.support.forking import fails, forked, succeeds
 from tests.support.running import attempt, build, command
 
 
@@ -158,3 +159,16 @@ def test_no_alert_is_sent_or_noted_as_sent(shop, monkeypatch):
         assert not server.requests and not Path("data/raw").exists()
         build(tasks.Tell())
         assert len(server.requests) == 2
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("kill_at", [15, 30, 45])
+def test_a_kill_while_building_or_dropping_copies_costs_only_work(kill_at):
+    project.open_shop()
+    before = production()
+    for version, totals in [(Version(limit=50, factor=2), (10, 48)), (Version(), (70, 36))]:
+        version.write()
+        assert forked("run", "shop:All", "--env", "dev", kill_at=kill_at)[0] == -signal.SIGKILL
+        built("shop:All", "--env", "dev")
+        assert project.rows("SELECT amount, seen FROM totals", "dev") == [totals]
+    assert production() == before
