@@ -72,7 +72,10 @@ def test_an_environment_equals_a_clean_build_and_leaves_production_alone(
     deployed = edited = Version()
     in_production, in_environment = causes(deployed, results()), {}
     steps = ["edit", chance.choice(["move on", "fall behind"]), "take back"]
-    if seed > 1:
+    if seed == 1 and not warehouse_url.startswith("duckdb"):
+        # Runs on a server are slow. The soak run has the longer stories.
+        steps = steps[:2]
+    elif seed > 1:
         steps = chance.choices(
             [*["edit"] * 3, "move on", "fall behind", "take back", "deploy"], k=10
         )
