@@ -8,6 +8,7 @@ import altair as alt
 import pandas as pd
 import streamlit as st
 
+import etl
 from etl.dashboard import DashboardSettings, Reader, ago, charts, choices, layout, starting
 from etl.weather import page_figures, page_map
 from etl.weather.report import compass
@@ -184,6 +185,8 @@ def _add_city() -> None:
     city = choices.text("Add a city", "new_city", "Geneva; Paris, US; Home @ 45.65,13.78").strip()
     if not city:
         return
+    if etl.Settings.load().invented:
+        layout.note("The demo's sources answer only while `etl demo --serve` runs.")
     starting.button("Fetch its weather", "weather", {"cities": _as_list(city)})
     listed = WeatherSettings.load().cities
     if city not in listed:

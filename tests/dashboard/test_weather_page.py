@@ -25,7 +25,7 @@ from tests.dashboard.pipeline_pages import (
     saved,
     start_empty,
 )
-from tests.dashboard.viewing import checked, cut_off, opened, redrawn
+from tests.dashboard.viewing import checked, cut_off, markup, opened, redrawn
 from tests.support.running import build, wait_until
 
 
@@ -88,6 +88,10 @@ def test_the_usual_choices_give_what_the_pipeline_loaded(demo):
         (row["city"], row["day"], row["temperature_max_c"])
         for row in rows_of("SELECT * FROM weather_hottest_day")
     }
+
+
+def test_adding_a_city_to_the_demo_says_how_to_serve_it(demo):
+    assert "etl demo --serve" in markup(opened("weather", new_city="Geneva"))
 
 
 def test_the_climate_chart_follows_its_choices(demo):
