@@ -102,6 +102,9 @@ class Export(Task):
     # The engine's side
 
     def _compute(self) -> None:
+        # The task's code may name the delivered file, which would make that look like an input.
+        with observation.untracked():
+            observation.note_written([os.path.abspath(self.address())])  # noqa: PTH100
         super()._compute()
         self.output().require_written()
         self.record(content=formats.content_digest(self.output().draft))

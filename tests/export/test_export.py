@@ -284,3 +284,25 @@ def test_the_guides_examples(shop, local, monkeypatch):
     build(module.SendStock())
     rows = rows_of(Path("outbox/stock.xlsx").read_bytes(), "xlsx")
     assert rows == [("Pot", 12, "stock_1.xlsx"), ("Mug", 3, "stock_1.xlsx")]
+
+
+def test_the_delivered_file_is_no_input_of_its_export(shop):
+    code = """
+class Send(etl.Export):
+    def requires(self):
+        return Rows()
+
+    def address(self):
+        return "sent.csv"
+
+class Rows(etl.LoadTask):
+    def output(self):
+        return self.table("sales")
+
+    def build(self):
+        self.replace(etl.Rows("SELECT 1 AS id"))
+"""
+    Path("sent.csv").write_text("an earlier file")
+    build(send := shop(code).Send())
+    assert Path("sent.csv").read_text().split() != ["an", "earlier", "file"]
+    assert reason(send) == ""
