@@ -144,10 +144,11 @@ def _one(table: StoredTable, graph: Graph) -> None:
 
 def _figures(table: StoredTable, checks: list[CheckResult], quarantine: Quarantine) -> None:
     passed = sum(check.outcome == "passed" for check in checks)
-    loaded = f"{table.loaded_at:%F %R}" if table.loaded_at else ""
+    at = table.loaded_at
+    loaded = (f"{at:%F}", f"at {at:%R}, {ago(at)}") if at else ("n/a", "")
     layout.tiles(
         layout.tile("Rows", "n/a" if table.rows is None else f"{table.rows:,}", _note(table)),
-        layout.tile("Last load", ago(table.loaded_at) if loaded else "n/a", loaded),
+        layout.tile("Last load", *loaded),
         layout.tile(
             "Checks passed",
             f"{passed} of {len(checks)}" if checks else "n/a",
@@ -235,6 +236,8 @@ def _as_text(rows: pyarrow.Table) -> pd.DataFrame:
         # Lists, structures, and bytes that are not text.
         except pyarrow.ArrowException:
             values = [None if value is None else str(value) for value in column.to_pylist()]
+        if pyarrow.types.is_temporal(column.type):
+            values = [text and text.replace(".000000", "") for text in values]
         return [text and _shortened(text) for text in values]
 
     return pd.DataFrame({name: texts(rows[name]) for name in rows.column_names}, dtype="string")

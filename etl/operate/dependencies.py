@@ -41,12 +41,14 @@ class Output:
 
     @classmethod
     def of(cls, key: str, receipt: Receipt, table: str = "") -> Self:
-        pipeline = pipeline_of(receipt.builder[0]) if receipt.builder else ""
+        module, task_class, *_ = receipt.builder or ["", ""]
+        # The receipt of a fetch has no label.
+        label = receipt.recipe.task or f"{task_class}()"
         reads = (read for read in receipt.observed if read["kind"] in ("table", "table facts"))
         return cls(
             key,
             table,
-            (pipeline, receipt.recipe.task),
+            (pipeline_of(module), label),
             tuple(receipt.recipe.inputs),
             tuple(read.get("table", read["name"]) for read in reads),
             receipt.facts.get("checks"),

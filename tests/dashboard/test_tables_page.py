@@ -42,6 +42,7 @@ def test_every_table_of_the_demo_shows_the_rows_that_it_holds(demo):
         app.selectbox(key="table").select(name)
         assert tiles(checked(app))["Rows"] == f"{rows:,}"
         assert list(frame_with(app, "type")["column"]) == list(warehouse.columns(name))
+        assert name != "taxi_trips" or app.text[0].value == "FetchTrips, LoadTrips"
 
 
 def test_a_table_has_its_checks_nulls_and_quarantined_rows(warehouse_url):

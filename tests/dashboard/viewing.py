@@ -72,7 +72,8 @@ _CUT_OFF = """() => {
         const node = texts.currentNode, text = node.data.trim(), range = new Range();
         range.selectNode(node);
         const box = range.getBoundingClientRect();
-        const isSeen = node.parentElement.checkVisibility({visibilityProperty: true});
+        const isSeen = node.parentElement.checkVisibility(
+            {opacityProperty: true, visibilityProperty: true});
         if (!text || !box.width || !isSeen || node.parentElement.closest('canvas')) continue;
         // The box of an axis's upright title is wider than its letters.
         const inChart = node.parentElement.closest('svg'), slack = inChart ? 5 : 2;
