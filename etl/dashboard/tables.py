@@ -33,7 +33,6 @@ def prepare() -> None:
     for warehouse in stored.warehouses().values():
         _tables(warehouse).prepare()
     quarantined.quarantine_among(_files(data_dir()).snapshot().value)
-    partition_states.standing_failures(())
 
 
 @functools.cache
@@ -112,8 +111,7 @@ def _one(table: StoredTable, graph: Graph) -> None:
         if table.pipeline and not table.receipts:
             layout.warning(f"{table.name} {'is ' * (not table.exists)}{_note(table)}. Run:")
             layout.command("etl verify --repair")
-        families = {dependencies.family(label) for _, label in feeders}
-        found = partition_states.partitions_of(table, partition_states.standing_failures(families))
+        found = partition_states.partitions_of(table, partition_states.standing_failures(feeders))
         partitions = found.each
         if any(each.name for each in partitions):
             with layout.panel("Partitions"):

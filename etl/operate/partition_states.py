@@ -10,7 +10,9 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
-from etl.operate.dependencies import family
+from etl.engine.definition import pipeline_of
+from etl.operate.dependencies import TaskId, family
+from etl.operate.pipelines import last_tasks
 from etl.operate.runs import recorded_pipelines, summaries
 from etl.operate.tables import StoredTable
 from etl.warehouse import catalog
@@ -122,13 +124,18 @@ class _Grid:
         """Mark the partitions whose tasks have the failed one's parameters, or else a new one."""
         names = next(iter(self._options.values()))
         given = {name: text for name, text in _parameters(failure.task).items() if name in names}
-        if list(self._options) == [""] and not self._parameter:
-            given = {}
+        is_one_series = list(self._options) == [""]
+        if is_one_series and not self._parameter:
+            # Each day's task may replace the whole table.
+            given = {name: text for name, text in given.items() if not _moment(text)}
         # A task that all the partitions need is the failure of none.
         elif not (self._is_period(given.get(self._parameter, "")) if self._parameter else given):
             return
         period, reason = given.pop(self._parameter, ""), f"{failure.task}: {failure.error}"
         matching = {s: own for s, own in self._options.items() if given.items() <= own.items()}
+        # With other parameters, the same class of task loads another table.
+        if is_one_series and not matching:
+            return
         for series, options in (matching or {", ".join(given.values()): given}).items():
             when = {self._parameter: period} if period else {}
             new = Partition(series, period, "failed", {**options, **when})
@@ -146,9 +153,13 @@ def _parameters(label: str) -> dict[str, str]:
     return dict(zip(parts[::2], parts[1::2], strict=True))
 
 
-def standing_failures(families: Collection[str]) -> list[Failure]:
-    """Of these classes of task, oldest first, unless the same run has succeeded since."""
-    recent = (itertools.islice(summaries(name), RECENT_RUNS) for name in recorded_pipelines())
+def standing_failures(tasks: Collection[TaskId]) -> list[Failure]:
+    """Of these tasks' classes, oldest first, unless the same run has succeeded since."""
+    packages, families = {package for package, _ in tasks}, {family(label) for _, label in tasks}
+    # Another pipeline may have a class of the same name.
+    package_of = {name: pipeline_of(task.partition(":")[0]) for name, task in last_tasks().items()}
+    names = [name for name in recorded_pipelines() if package_of.get(name, name) in packages]
+    recent = (itertools.islice(summaries(name), RECENT_RUNS) for name in names)
     runs = itertools.chain.from_iterable(recent)
     mended: set[str] = set()
     found: dict[str, Failure] = {}

@@ -118,11 +118,13 @@ def test_a_table_knows_the_tasks_and_tables_on_each_side_and_its_feeders_quarant
 def test_a_failure_stands_until_the_same_run_succeeds():
     Path("shop.py").write_text(HEADER + textwrap.dedent(SHOP))
     fails("run", "shop:Load")
-    assert [failure.task for failure in standing_failures({"Load", "Fetch"})] == ["Fetch()"]
-    assert standing_failures({"Total"}) == []
+    tasks = [("shop", "Load()"), ("shop", "Fetch()")]
+    assert [failure.task for failure in standing_failures(tasks)] == ["Fetch()"]
+    assert standing_failures([("shop", "Total()")]) == []
+    assert standing_failures([("other", "Fetch()")]) == []
     Path("sales.csv").write_text("item,amount\ntea,1\n")
     succeeds("run", "shop:Load")
-    assert standing_failures({"Load", "Fetch"}) == []
+    assert standing_failures(tasks) == []
 
     Path("shop.py").write_text("1 / 0")
     with pytest.raises(etl.EtlError, match=r"Cannot tell which .* division by zero"):
@@ -157,6 +159,12 @@ def test_partitions_that_are_no_periods_have_no_gaps():
         "7": "failed",
     }
     assert states(table_of(({}, {})), "Fetch(page=2)") == {"": "failed"}
+
+
+def test_a_class_that_loads_several_tables_fails_only_the_one_that_it_was_for():
+    table = table_of(({}, {"dataset": "cases", "day": "2024-01-01"}))
+    assert states(table, "Load(dataset=other, day=2024-01-02)") == {"": "present"}
+    assert states(table, "Load(dataset=cases, day=2024-01-02)") == {"": "failed"}
 
 
 def test_mondays_are_weeks():
