@@ -1,6 +1,7 @@
 """Only the browser that was given the token gets in."""
 
 import http.server
+import signal
 import stat
 import subprocess
 import threading
@@ -115,4 +116,5 @@ def test_the_token_is_only_in_the_output_which_others_cannot_read(tmp_path):
             assert [*tmp_path.rglob("*"), *Path.home().rglob("*")] == [log.absolute()]
             assert "Give another --port" in command("etl", "dashboard", "--port", port, code=1)
         finally:
-            process.terminate()
+            process.send_signal(signal.SIGINT)
+    assert process.returncode == 0

@@ -95,7 +95,7 @@ def test_hostile_text_stays_text_on_a_phone_and_in_a_download(room, market):
     [bad] = csv.DictReader(io.StringIO(downloaded(page, "Quarantined rows")))
     assert MARKUP in bad["original"] and "amount" in bad["reason"]
     expect(page.locator(".warning", has_text="LoadSales(day=2024-01-03)")).to_contain_text(MARKUP)
-    assert page.get_by_role("gridcell", name=MARKUP, include_hidden=True).count() >= 2
+    expect(page.get_by_role("gridcell", name=MARKUP, include_hidden=True).nth(1)).to_be_attached()
     assert page.locator(f"{PLANTED}, {FAULT}").count() == 0
     assert cut_off(page) == []
 

@@ -76,7 +76,8 @@ _CUT_OFF = """() => {
             {opacityProperty: true, visibilityProperty: true});
         if (!text || !box.width || !isSeen || node.parentElement.closest('canvas')) continue;
         // The box of an axis's upright title is wider than its letters.
-        const inChart = node.parentElement.closest('svg'), slack = inChart ? 5 : 2;
+        const inChart = node.parentElement.closest('svg');
+        const slack = node.parentElement.closest('.role-axis-title') ? 5 : 2;
         let isCut = inChart && text.endsWith('…');
         for (let part = node.parentElement; main.contains(part); part = part.parentElement) {
             const limits = part.getBoundingClientRect();
