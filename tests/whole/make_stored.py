@@ -14,11 +14,14 @@ import tempfile
 from email.message import Message
 from pathlib import Path
 
+import duckdb
+
 import etl
 from etl.core.registry import installed_pipelines
 from etl.demo import session
 from etl.demo.server import Request
 from etl.taxi import demo as taxi
+from etl.warehouse.duckdb import STORAGE_VERSION
 from tests.support.running import command
 
 SMALL = {
@@ -37,6 +40,26 @@ def row_counts():
     return {table: warehouse.query(count(table))[0][0].as_py() for table in warehouse.tables()}
 
 
+def anonymise(data):
+    """Journals and receipts name the host and the data folder, and logs may name any path."""
+
+    def cleaned(text):
+        return re.sub(r'"host": "[^"]*"', '"host": "localhost"', text).replace(str(data), "/data")
+
+    for path in [*data.glob("history/**/*.*"), *data.glob("raw/*/_tables/*/*.json")]:
+        if path.suffix in (".jsonl", ".json", ".log") and path.is_file():
+            path.write_text(cleaned(path.read_text()).replace(sys.prefix, "/venv"))
+    old = (data / "warehouse.duckdb").rename(data.with_name("old.duckdb"))
+    with duckdb.connect(old) as db:
+        for key, text in db.execute("SELECT id, receipt FROM _etl_loads").fetchall():
+            db.execute("UPDATE _etl_loads SET receipt = ? WHERE id = ?", [cleaned(text), key])
+        # A new file, since the old one keeps the earlier texts in its free blocks.
+        db.execute(f"ATTACH '{data}/warehouse.duckdb' AS new (STORAGE_VERSION '{STORAGE_VERSION}')")
+        db.execute("COPY FROM DATABASE old TO new")
+    for beside in data.glob("warehouse.duckdb.*"):
+        beside.unlink()
+
+
 def anonymous(member):
     return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
@@ -53,9 +76,6 @@ if __name__ == "__main__":
             command("etl", "run", *installed_pipelines())
             Path("data/made.json").write_text(json.dumps({"env": SMALL, "rows": row_counts()}))
         shutil.rmtree("data/state/locks")
-        for journal in Path("data/history").rglob("*.jsonl"):
-            journal.write_text(
-                re.sub(r'"host": "[^"]*"', '"host": "localhost"', journal.read_text())
-            )
+        anonymise(Path("data").resolve())
         with tarfile.open(archive, "w:xz") as packed:
             packed.add("data", filter=anonymous)

@@ -330,3 +330,15 @@ def test_the_reference_is_current_and_explains_each_name():
         reference.page().partition("## Public names")[2],
         re.MULTILINE,
     )
+
+
+def test_the_readmes_pipeline():
+    [code] = blocks("README.md", "python")
+    orders = [{"id": n, "day": "2026-01-05", "total": n} for n in (1, 2, 4)]
+    with Server(lambda request: Response.json({"data": orders, "next": None})) as server:
+        Path("shop.py").write_text(code.replace("https://shop.example", server.url))
+        Path("takings.sql").write_text(code.splitlines()[0].partition(": ")[2])
+        for total in (7, 3):
+            succeeds("run", "shop:Takings")
+            assert rows("SELECT total FROM takings") == [(total,)]
+            orders.pop()
