@@ -73,6 +73,7 @@ def sent(monkeypatch):
     return sent
 
 
+@pytest.mark.slow
 def test_a_year_with_outages_clock_changes_and_downtime(sent, monkeypatch):
     monkeypatch.setenv("ETL_PRUNE__SUPERSEDED_DAYS", "30")
     monkeypatch.setenv("ETL_PRUNE__HISTORY_DAYS", "30")

@@ -35,6 +35,7 @@ def sleepless(clock, monkeypatch):
     monkeypatch.setattr(rate_limit, "time", Time)
 
 
+@pytest.mark.slow
 def test_four_workers_and_ten_cities_stay_inside_the_limits(service, since_1960, sql, monkeypatch):
     monkeypatch.setitem(api.SECONDS, "minute", 2.0)
     build(WeatherReport(cities=[str(place) for place in TEN]), workers=4)
