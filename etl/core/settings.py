@@ -67,6 +67,11 @@ Url = Annotated[str, AfterValidator(_web_address)]
 Many = Annotated[tuple[T, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 
 
+def revealed(value: str | os.PathLike[str] | SecretStr) -> str:
+    """An address as text. One with a password in it may come from a secret setting."""
+    return value.get_secret_value() if isinstance(value, SecretStr) else os.fspath(value)
+
+
 class Options(BaseModel):
     """A table of settings, with no room for unknown keys."""
 
@@ -159,6 +164,9 @@ class Section(Options):
     def _explain(cls, fault: Mapping[str, Any], kind: str) -> str:
         key = ".".join(map(str, fault["loc"]))
         name = flag(key) if kind == "Option" else f"{cls.section}.{key}".strip(".")
+        if fault["type"] == "missing" and len(fault["loc"]) == 1:
+            variable = f"ETL_{name.upper().replace('.', '__')}"
+            return f"Setting {name} is required. Set it in {config_path()}, or as {variable}."
         if fault["type"] != "extra_forbidden":
             return f"{kind} {name}: {fault['msg'].removeprefix('Value error, ')}"
         close = difflib.get_close_matches(key, cls.model_fields, n=1)

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from luigi.task import flatten
+from pydantic import SecretStr
 
 from etl.core import environment, observation, run
 from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.core.log import log
 from etl.core.receipt import Receipt
-from etl.core.settings import data_dir
+from etl.core.settings import data_dir, revealed
 from etl.engine.task import Task
 from etl.export import formats
 from etl.export.destinations import Destination, destination_of
@@ -42,9 +43,12 @@ class Export(Task):
     # Deliver a file byte for byte, even a CSV file with cells that a spreadsheet would run.
     as_is: ClassVar[bool] = False
 
-    def address(self) -> str | os.PathLike[str]:
+    def address(self) -> str | os.PathLike[str] | SecretStr:
         """A path, or an address that starts with sftp://, s3://, mailto:// or mailtos://."""
         raise NotImplementedError(f"{self.task_family} has no address()")
+
+    def _address(self) -> str:
+        return revealed(self.address())
 
     def login(self) -> folders.Login:
         """By default, the settings under [ssh] or [s3]."""
@@ -97,14 +101,14 @@ class Export(Task):
         # Where a file goes does not shape it.
         with observation.untracked():
             default = f"{tables.snake_case(self.task_family)}.csv"
-            return destination_of(os.fspath(self.address()), self.login(), self.file_name, default)
+            return destination_of(self._address(), self.login(), self.file_name, default)
 
     # The engine's side
 
     def _compute(self) -> None:
         # The task's code may name the delivered file, which would make that look like an input.
         with observation.untracked():
-            observation.note_written([os.path.abspath(self.address())])  # noqa: PTH100
+            observation.note_written([os.path.abspath(self._address())])  # noqa: PTH100
         super()._compute()
         self.output().require_written()
         self.record(content=formats.content_digest(self.output().draft))

@@ -4,9 +4,12 @@ import os
 import shutil
 from pathlib import Path
 
+from pydantic import SecretStr
+
 from etl.core.digests import digest, file_digest
 from etl.core.errors import EtlError
 from etl.core.limits import within_limit
+from etl.core.settings import revealed
 from etl.engine.definition import SourceParameter
 from etl.engine.fetch import Fetch
 from etl.sources import urls
@@ -23,12 +26,15 @@ class Download(Fetch):
 
     source = SourceParameter()
 
-    def address(self) -> str:
+    def address(self) -> str | SecretStr:
         """An http(s) URL or a path."""
         raise NotImplementedError(f"{self.task_family} has no address()")
 
+    def _address(self) -> str:
+        return revealed(self.address())
+
     def request(self) -> object:
-        return file_digest(path) if (path := self._local()) else self.address()
+        return file_digest(path) if (path := self._local()) else self._address()
 
     def fetch(self) -> None:
         output: Raw = self.output()
@@ -36,11 +42,11 @@ class Download(Fetch):
             shutil.copyfile(path, output.draft)
             return
         # Skip the conditional request if the URL changed or the fetch is forced.
-        address = digest(self.address())
+        address = digest(self._address())
         trusted = output.facts.get("address") == address and not self.is_forced
         known = output.facts.get("validators") if trusted else None
         validators = Http().download(
-            self.address(),
+            self._address(),
             output.draft,
             partial=output.partial,
             known=known,
@@ -52,14 +58,14 @@ class Download(Fetch):
         """For `etl doctor`: look at the file without keeping it."""
         if path := self._local():
             return f"{path} has {path.stat().st_size:,} bytes"
-        reply = Http().peek(self.address())
+        reply = Http().peek(self._address())
         url = urls.masked(reply.url)
         if not reply.body or reply.body.lstrip().lower().startswith((b"<!doctype html", b"<html")):
             raise EtlError(f"{url} is empty or a web page, not a data file. Check the address.")
         return f"{url} answers"
 
     def _local(self) -> Path | None:
-        address = self.address()
+        address = self._address()
         if address.lstrip().lower().startswith(("http://", "https://")):
             return None
         # Unlike Path's own test, this one does not fail on a name that is too long.

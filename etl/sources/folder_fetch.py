@@ -39,13 +39,13 @@ class FolderFetch(Source):
         return None
 
     def source_id(self) -> object:
-        return folders.identity(self.address(), self.login())
+        return folders.identity(self._address(), self.login())
 
     def request(self) -> object:
         return [self.source_id(), self._patterns(), *self._declared_key()]
 
     def probe(self) -> str:
-        with folders.opened(self.address(), self.login()) as folder:
+        with folders.opened(self._address(), self.login()) as folder:
             found = folders.matching(folder, self._patterns())
         self._require_a_match(folder, found)
         return f"{folder} has {len(found.files):,} files that match {', '.join(self._patterns())}"
@@ -53,7 +53,7 @@ class FolderFetch(Source):
     def fetch(self) -> None:
         batches = self.output()
         index = FileIndex.of(batches)
-        with folders.opened(self.address(), self.login()) as folder:
+        with folders.opened(self._address(), self.login()) as folder:
             found = folders.matching(folder, self._patterns())
             if not (index.files or found.files):
                 self._require_a_match(folder, found)

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import ClassVar
 
+from pydantic import SecretStr
+
+from etl.core.settings import revealed
 from etl.engine.fetch import Fetch
 from etl.sources import urls
 from etl.sources.tables.columns import snake_case
@@ -20,9 +23,12 @@ class Source(Fetch):
     _batch_suffix: ClassVar[str] = ".parquet"
     _batch_version: ClassVar[int] = 1
 
-    def address(self) -> str:
+    def address(self) -> str | SecretStr:
         """Where the source is. It may hold a login, which is neither stored nor shown."""
         raise NotImplementedError(f"{self.task_family} has no address()")
+
+    def _address(self) -> str:
+        return revealed(self.address())
 
     def probe(self) -> str:
         """For `etl doctor`: make one small request that stores nothing, and say what it found."""
@@ -35,7 +41,7 @@ class Source(Fetch):
         return timedelta(0)
 
     def source_id(self) -> object:
-        return urls.without_secrets(self.address())
+        return urls.without_secrets(self._address())
 
     def request(self) -> object:
         return self.source_id()

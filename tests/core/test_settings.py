@@ -101,3 +101,12 @@ def test_a_default_that_follows_from_a_bad_setting_is_not_blamed():
     write("[taxi]\ncolor = 'blue'")
     with pytest.raises(etl.EtlError, match=r"\ASetting taxi.color: .*\Z"):
         TaxiSettings.load()
+
+
+def test_a_missing_setting_says_where_to_set_it():
+    class Needy(etl.PipelineSettings):
+        section = "needy"
+        token: str
+
+    with pytest.raises(etl.EtlError, match=r"needy.token is required.*ETL_NEEDY__TOKEN"):
+        Needy.load()

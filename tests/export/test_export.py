@@ -293,7 +293,7 @@ class Send(etl.Export):
         return Rows()
 
     def address(self):
-        return "sent.csv"
+        return SecretStr("sent.csv")
 
 class Rows(etl.LoadTask):
     def output(self):

@@ -320,7 +320,7 @@ def test_both_executors_of_a_cluster_run_the_reports_query(tlc, monkeypatch):
         stage
         for event in events
         if event["Event"] == "SparkListenerJobStart"
-        and "pickup_hour" in event["Properties"].get("spark.job.description", "")
+        and "EXTRACT(HOUR" in event["Properties"].get("spark.job.description", "")
         and "taxi_trips" in event["Properties"]["spark.job.description"]
         for stage in event["Stage IDs"]
     }

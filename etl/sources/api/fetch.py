@@ -72,7 +72,7 @@ class ApiFetch(Source):
 
     def request(self) -> object:
         """A change makes the next read a complete one."""
-        asked = [self.address(), self.body(), self.records, self._declared_key(), self.tombstone]
+        asked = [self._address(), self.body(), self.records, self._declared_key(), self.tombstone]
         cursor = self.cursor and [self.cursor.field, self.cursor.parameter, self.cursor.unit]
         return input_digest([*asked, cursor, self.paging])
 
@@ -96,7 +96,7 @@ class ApiFetch(Source):
         self._require_sound_declaration()
         if (page := self._first_page()) is None:
             return "its parent has no record to ask about"
-        return f"{urls.masked(self.address())} has {len(page.records):,} records on its first page"
+        return f"{urls.masked(self._address())} has {len(page.records):,} records on its first page"
 
     # For a fetch() that decides for itself what to read and how to store it
 
@@ -127,11 +127,11 @@ class ApiFetch(Source):
         After a failure, the next run goes on from the last page if it names the same `version` of
         the source. `check` sees each page as `check_reply()` does.
         """
-        spool = own_reads.spool(self.output(), self.address(), version, [self.body(), parameters])
+        spool = own_reads.spool(self.output(), self._address(), version, [self.body(), parameters])
         client, key = self._client(self._limiter(), check), self._declared_key()
         reader = Reader(client, spool, self.paging, key, self.total, self.max_pages, self.progress)
-        reader.read([Listing(self.address(), self.body(), parameters)])
-        own_reads.require_whole(spool, self.address())
+        reader.read([Listing(self._address(), self.body(), parameters)])
+        own_reads.require_whole(spool, self._address())
         return own_reads.as_text(spool, fields, self.scratch)
 
     def build(self) -> None:
@@ -139,7 +139,7 @@ class ApiFetch(Source):
         own_reads.discard(self.output())
 
     def _first_page(self) -> Page | None:
-        listing = Listing(self.address(), self.body())
+        listing = Listing(self._address(), self.body())
         listings: Iterable[Listing] = [listing]
         if parent := self.parent():
             page = parent._first_page()
@@ -154,7 +154,7 @@ class ApiFetch(Source):
 
     def _limiter(self) -> RateLimiter:
         limits = [self.rate_limit] if isinstance(self.rate_limit, Limit) else self.rate_limit
-        return RateLimiter(urls.host(self.address()), limits, progress=self.progress)
+        return RateLimiter(urls.host(self._address()), limits, progress=self.progress)
 
     def _client(
         self, limiter: RateLimiter | None, check: Callable[[Reply], None] = lambda reply: None
@@ -165,14 +165,14 @@ class ApiFetch(Source):
                 check(reply)
 
         return Client(
-            *(self.address(), self.auth(), self.headers(), self.records, limiter),
+            *(self._address(), self.auth(), self.headers(), self.records, limiter),
             encode=self.encode_parameters,
             inspect=inspect,
             max_bytes=self.max_reply_bytes,
         )
 
     def _listings(self) -> list[Listing]:
-        listing = Listing(self.address(), self.body())
+        listing = Listing(self._address(), self.body())
         if not (parent := self.parent()):
             return [listing]
         key = parent._key_fields()

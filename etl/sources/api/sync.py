@@ -172,7 +172,7 @@ class _Read:
 
     def _require_whole(self, received: Received) -> None:
         progress = self._spool.progress
-        url = urls.masked(self._task.address())
+        url = urls.masked(self._task._address())
         if progress.not_found and not progress.found:
             raise EtlError(f"{url} answered 404 for every parent. Check address().")
         if progress.has_errors and not self._plan.key:

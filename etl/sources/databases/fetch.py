@@ -46,7 +46,7 @@ class DatabaseFetch(Source):
     compare_every: ClassVar[timedelta] = timedelta(days=1)
 
     def source_id(self) -> object:
-        return str(self._module().address(self.address()))
+        return str(self._module().address(self._address()))
 
     def request(self) -> object:
         return [self.source_id(), vars(self._selection()), self._declared_key(), self.cursor]
@@ -106,7 +106,7 @@ class DatabaseFetch(Source):
         return snapshot.at_least(cursor.column, cursor.start(before["reached"]))
 
     def _module(self) -> ModuleType:
-        scheme = str(self.address()).strip().partition("://")[0].lower()
+        scheme = str(self._address()).strip().partition("://")[0].lower()
         if scheme not in _MODULES:
             raise EtlError(
                 f"The address of {self.task_family} has to start with postgresql://, mysql:// or "
@@ -115,7 +115,7 @@ class DatabaseFetch(Source):
         return importlib.import_module(f"etl.sources.databases.{_MODULES[scheme]}")
 
     def _snapshot(self) -> contextlib.AbstractContextManager[Snapshot]:
-        opened = self._module().snapshot(self.address(), self._selection())
+        opened = self._module().snapshot(self._address(), self._selection())
         return cast("contextlib.AbstractContextManager[Snapshot]", opened)
 
     def _selection(self) -> Selection:
