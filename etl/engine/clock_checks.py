@@ -5,6 +5,7 @@ nothing that follows a task which failed earlier.
 """
 
 from collections.abc import Iterable
+from datetime import date
 from typing import Any
 
 import luigi
@@ -41,13 +42,17 @@ def failures(task: TaskDefinition, verdict: Verdict | None) -> list[str]:
 
 
 def broken(verdict: Verdict) -> list[dict[str, Any]]:
-    """Their results. A table's is given once, however many partitions it has."""
+    """Their results. Tasks that differ only in their dates are judged as one."""
     if run.current().options.ignore_imports:
         return []
-    one_of_each = {type(task): task for task in sorted(verdict.clock_checked, key=label)}
-    whole = (task for task in verdict.clock_checked if not task._period())
-    tasks = sorted({*one_of_each.values(), *whole}, key=label)
+    latest = {_apart_from_dates(task): task for task in sorted(verdict.clock_checked, key=label)}
+    tasks = sorted(latest.values(), key=label)
     return [{"task": label(task), **result} for task in tasks for result in task._clock_checks()]
+
+
+def _apart_from_dates(task: TaskDefinition) -> tuple[object, ...]:
+    values = task.identity.items()
+    return type(task), *(text for name, text in values if not isinstance(getattr(task, name), date))
 
 
 def _key(task: luigi.Task) -> str:

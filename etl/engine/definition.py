@@ -1,5 +1,6 @@
 """What the author of a task overrides and calls. `etl.engine.task` connects it to Luigi."""
 
+import codecs
 import functools
 import inspect
 import sys
@@ -278,9 +279,18 @@ def named_digests(kind: str, values: Mapping[str, object]) -> dict[str, str]:
 
 
 def read_query(path: Path) -> str:
-    text = path.read_text(encoding="utf-8-sig")
+    text = query_text(path)
     project_files.note_files_in_query(text)
     return text
+
+
+def query_text(path: Path) -> str:
+    """Editors on Windows, and PowerShell's `>`, save UTF-16 or UTF-8 with a byte order mark."""
+    is_wide = path.read_bytes().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return path.read_text(encoding="utf-16" if is_wide else "utf-8-sig")
+    except UnicodeError:
+        raise EtlError(f"{path.name} is not in UTF-8. Save it with that encoding.") from None
 
 
 def pipeline_of(module: str) -> str:

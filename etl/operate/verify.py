@@ -191,6 +191,10 @@ def void_damaged(findings: list[Finding]) -> list[luigi.Task]:
     """
     built = [(finding, finding.receipt) for finding in findings if finding.receipt]
     damaged = [(finding, receipt) for finding, receipt in built if finding.problem]
+    # A model finds only the tasks that are imported.
+    for finding in (finding for finding in findings if finding.problem and finding.builder):
+        with contextlib.suppress(EtlError):
+            catalog.task_of(finding.builder or [])
     builders = (_builder(finding) for finding in findings if finding.problem and finding.builder)
     tasks = list(dict.fromkeys(filter(None, builders)))
     while damaged:

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from types import ModuleType
 from typing import Any, cast
 
 import luigi
@@ -139,14 +140,9 @@ def unlist_own(table: Table) -> None:
 def task_of(builder: list[Any]) -> TaskDefinition:
     """The task that a receipt names."""
     module, family, parameters = builder
-    if module == importable_name("__main__"):
-        module = "__main__"
     try:
-        if module not in sys.modules:
-            _allow_imports_from(Path.cwd())
-            importlib.import_module(module)
         # By its module first, since Luigi refuses a name that two modules have.
-        found = getattr(sys.modules[module], family, None)
+        found = getattr(module_of_tasks(module), family, None)
         task = (found or luigi.task_register.Register.get_task_cls(family)).from_str_params(
             parameters
         )
@@ -156,6 +152,17 @@ def task_of(builder: list[Any]) -> TaskDefinition:
     if not isinstance(task, TaskDefinition):
         raise EtlError(f"{module}:{family} is no longer an etl task.")
     return task
+
+
+def module_of_tasks(name: str) -> ModuleType:
+    if name == importable_name("__main__"):
+        name = "__main__"
+    if name not in sys.modules:
+        _allow_imports_from(Path.cwd())
+        # What it reads at import is an input of its own tasks, as after any other import.
+        with observation.apart():
+            importlib.import_module(name)
+    return sys.modules[name]
 
 
 def has_same_logic(receipt: Receipt, definition: Definition) -> bool:

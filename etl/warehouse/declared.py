@@ -18,7 +18,7 @@ from etl.stage.checked import CheckedTask
 from etl.stage.checker import Checker
 from etl.stage.checks import Check, Counts, not_null, satisfies
 from etl.stage.rows import Rows
-from etl.warehouse import history, versions
+from etl.warehouse import history, table_checks, versions
 from etl.warehouse.contents import Contents
 from etl.warehouse.history import History
 from etl.warehouse.portable import MAX_KEY_BYTES, portable, storable
@@ -113,6 +113,14 @@ class _Load:
         earlier = follows.facts.get("checks", []) if follows else []
         failed_before = {result["check"]: result["failed"] for result in earlier}
         self._failed = Counter({c: failed_before.get(c.name, 0) for c in self._checker.checks})
+        # The tables that `references` checks name may have changed since the last load.
+        for check in filter(self._is_recounted, self._checker.checks):
+            where = "valid_to IS NULL" if new.history else "TRUE"
+            self._failed[check] = table_checks.orphans(check, table, db, task.scratch, where)
+
+    def _is_recounted(self, check: Check) -> bool:
+        is_held = any(name.lower() in map(str.lower, self._held_schema()) for name in check.columns)
+        return bool(check.parent) and check.action != "quarantine" and is_held
 
     def change(self) -> Change:
         checker = self._checker
@@ -132,6 +140,9 @@ class _Load:
         taken_out, no_longer_failed = checker.audit(removed, whole) if removed else (0, {})
         self._failed.update(failed)
         self._failed.subtract(no_longer_failed)
+        if any(c.parent and c.action == "fail" and self._failed[c] > failed[c] for c in whole):
+            # Only the batches can tell which file and row those came from.
+            raise MustRebuild
         totals: Counter[str] = Counter(self._follows.facts.get("totals") if self._follows else None)
         totals.update(rows_read=read, rows_quarantined=quarantined, rows_deleted=self._deletions())
         published = self._follows or self._table.last_receipt()

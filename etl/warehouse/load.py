@@ -14,6 +14,7 @@ from etl.core.errors import EtlError
 from etl.core.log import log
 from etl.core.receipt import Receipt
 from etl.sources import records, tables
+from etl.stage.checks import Check
 from etl.stage.rows import Rows
 from etl.storage.batches import Batch, Batches
 from etl.storage.target import Target
@@ -117,6 +118,19 @@ class LoadTask(RowsTask):
         self._loads.clear()
         self.quarantine.draft.unlink(missing_ok=True)
         return apply(table, self._batches_after(None, sources) if follows else pending)
+
+    def _only_checked(self) -> list[str]:
+        hooks = ("build", "read_batches", "combine_versions")
+        if any(getattr(type(self), hook) is not getattr(LoadTask, hook) for hook in hooks):
+            return []
+        is_sifted = any(check.action == "quarantine" for check in self._references())
+        return [] if is_sifted else self._parents()
+
+    def _references(self) -> list[Check]:
+        own = (
+            check for child in declared_children(self.children).values() for check in child.checks
+        )
+        return [*super()._references(), *(check for check in own if check.parent)]
 
     def _come_last(self, pending: list[list[Batch]], follows: Receipt) -> bool:
         """Whether these batches of several sources are all later than those in the table."""

@@ -1,22 +1,26 @@
-"""Finds the imported tasks that build a table, for a task that knows only the table's name."""
+"""Finds the tasks that build a table, for a task that knows only the table's name."""
 
 import contextlib
+import json
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date, datetime
-from typing import Any
+from typing import Any, ClassVar
 
 import luigi
 from luigi.task import flatten
 
 from etl.core import observation, run
 from etl.core.errors import EtlError
+from etl.core.registry import installed_pipelines
+from etl.core.settings import section_values
 from etl.engine.definition import TaskDefinition
 from etl.stage.checked import CheckedTask
 from etl.warehouse import catalog, partitions
 from etl.warehouse.base import Warehouse
+from etl.warehouse.change import partition_key
 from etl.warehouse.table import Table
 
 TaskClass = type[TaskDefinition]
@@ -24,6 +28,13 @@ TaskClass = type[TaskDefinition]
 
 class BuildsTables(CheckedTask):
     """The base of loads and models, by which they are found."""
+
+    # How many subclasses there have been. It tells that an import has brought more.
+    _defined: ClassVar[int] = 0
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        BuildsTables._defined += 1
 
     def _tables(self) -> list[Table]:
         return [target for target in self._targets() if isinstance(target, Table)]
@@ -38,8 +49,9 @@ class Producers:
 
 @dataclass
 class _Index:
-    classes: dict[tuple[Warehouse, str], list[TaskClass]] = field(
-        default_factory=lambda: defaultdict(list)
+    # For each table, its classes, each with the partitions that a task of that class builds.
+    classes: dict[tuple[Warehouse, str], dict[TaskClass, set[str]]] = field(
+        default_factory=lambda: defaultdict(lambda: defaultdict(set))
     )
     # For each class that could not say what it builds, why not.
     errors: dict[str, str] = field(default_factory=dict)
@@ -47,41 +59,133 @@ class _Index:
 
 def classes_of(reader: TaskDefinition, warehouse: Warehouse, name: str) -> list[TaskClass]:
     """Those that build the table. The classes of the reader's own pipeline come before others."""
-    found: list[TaskClass] = []
-    for is_own in (True, False):
-        found = found or _index(reader, is_own=is_own).classes.get((warehouse, name), [])
-    # A subclass that builds the same table is meant to take its parent's place.
-    return [cls for cls in found if not any(cls in other.__mro__[1:] for other in found)]
+
+    def among(*, is_own: bool) -> dict[TaskClass, set[str]]:
+        return _index(reader, is_own=is_own).classes.get((warehouse, name), {})
+
+    if not (found := among(is_own=True)):
+        _import_rest_of_pipeline(reader, name)
+        found = among(is_own=True) or among(is_own=False)
+    # A subclass that builds the same rows is meant to take its parent's place.
+    return [
+        cls
+        for cls in found
+        if not any(
+            cls in other.__mro__[1:] and _replaces(found[other], found[cls]) for other in found
+        )
+    ]
+
+
+def exist(reader: TaskDefinition, warehouse: Warehouse, name: str) -> bool:
+    return bool(classes_of(reader, warehouse, name) or _like_listed(reader, warehouse, name))
 
 
 def of(reader: TaskDefinition, warehouse: Warehouse, name: str) -> Producers:
     """With the reader's parameters. Where it lacks one, those of all listed partitions."""
     tasks: list[TaskDefinition] = []
-    are_listed = False
-    for cls in classes_of(reader, warehouse, name):
+    classes = classes_of(reader, warehouse, name)
+    listed = [] if classes else _like_listed(reader, warehouse, name)
+    are_listed = any(is_partition(task, name) for task in listed)
+    for cls in classes:
         given = _passed_on(reader, cls)
         lacking = {n: p for n, p in cls.get_params() if p.significant and n not in given}
         sample, has_defaults = _sample(cls, given)
-        is_partition = any(t.values for t in _tables(sample) if t.name == name)
-        if has_defaults and not (is_partition and lacking.keys() & sample.identity.keys()):
+        is_divided = is_partition(sample, name)
+        if has_defaults and not (is_divided and lacking.keys() & sample.identity.keys()):
             tasks.append(sample)
             continue
-        are_listed, listed = True, list(_listed(cls, given, name))
+        are_listed, own = are_listed or is_divided, list(_listed(cls, given, name))
         is_for_a_period = any(isinstance(getattr(sample, n), date) for n in lacking)
-        tasks += [sample, *listed] if has_defaults and not (listed and is_for_a_period) else listed
-        if not tasks:
+        tasks += [sample] if has_defaults and not (own and is_for_a_period) else []
+        listed += own
+        if not (tasks or listed):
             mine, theirs = reader.task_family, sample.task_family
             raise EtlError(
                 f"{mine} reads {name}, and {theirs} has loaded none of it yet. Run or backfill "
                 f"{theirs} first, or give {mine} its parameters: {', '.join(lacking)}."
             )
+    tasks += [task for task in listed if not _is_replaced_by_later_days(task, reader, name)]
     return Producers(list(dict.fromkeys(tasks)), are_listed)
+
+
+def is_partition(task: TaskDefinition, name: str) -> bool:
+    return any(table.values for table in _tables(task) if table.name == name)
+
+
+def why_abandoned(reader: TaskDefinition, warehouse: Warehouse, name: str) -> str | None:
+    """For a table that etl built: what has become of its task, if that is known to be gone."""
+    last = max(partitions.receipts_of(warehouse, name).values(), key=lambda r: r.built_at)
+    # Another pipeline's code, or a script's, may be out of sight and yet run every day.
+    if not last.builder or last.builder[0] == "__main__":
+        return None
+    if last.builder[0] in sys.modules or catalog.count(reader.pipeline, name):
+        try:
+            catalog.Entry(reader.pipeline, name, last.stored["partition"], last.builder).task()
+        except EtlError as error:
+            # Luigi goes on to guess at names.
+            return str(error).partition(". Did you mean")[0].partition(". Candidates")[0]
+    return None
 
 
 def doubts(reader: TaskDefinition) -> str:
     """For a message about a table that no task seems to build."""
     errors = _index(reader, is_own=True).errors
-    return "".join(f"\n  {family} could not name its table: {e}" for family, e in errors.items())
+    lines = [f"{family} could not name its table: {error}" for family, error in errors.items()]
+    failed = {module: error for module, error in _import_errors().items() if error}
+    lines += [f"{module} could not be imported: {error}" for module, error in failed.items()]
+    return "".join(f"\n  {line}" for line in lines)
+
+
+def _import_rest_of_pipeline(reader: TaskDefinition, name: str) -> None:
+    """A command that names one model imports only its module, and SQL imports nothing."""
+    modules = [module for module, _ in catalog.loaders(reader.pipeline, name)]
+    sections = section_values("pipelines").values()
+    tasks = [str(each.get("task")) for each in sections if isinstance(each, dict)]
+    lasts = (task.partition(":")[0] for task in (*tasks, *installed_pipelines().values()))
+    modules += [last for last in lasts if _package_of(last) == _package_of(reader.task_module)]
+    errors = _import_errors()
+    for module in (module for module in modules if module not in errors):
+        try:
+            errors[module] = ""
+            catalog.module_of_tasks(module)
+        # It may have any fault, and the table may be none of its own.
+        except Exception as error:
+            errors[module] = str(error) or repr(error)
+
+
+def _package_of(module: str) -> list[str]:
+    parts = module.split(".")
+    return parts[:2] if parts[0] == "etl" else parts[:1]
+
+
+def _import_errors() -> dict[str, str]:
+    """By each module that the run has tried. Empty for one that was imported."""
+    return run.current().once("import errors", dict)
+
+
+def _replaces(own: set[str], parents: set[str]) -> bool:
+    """Given the partition keys of each. The key of a whole table is empty."""
+    columns = [{frozenset(json.loads(key or "{}")) for key in keys} for keys in (own, parents)]
+    return own == parents or columns[0] != columns[1]
+
+
+def _is_replaced_by_later_days(task: TaskDefinition, reader: TaskDefinition, name: str) -> bool:
+    """The last day's task of a whole table would clash with today's, if the reader required it."""
+    dates = {key for key in task.identity if isinstance(getattr(task, key), date)}
+    return bool(dates - reader.param_kwargs.keys()) and not is_partition(task, name)
+
+
+def _like_listed(reader: TaskDefinition, warehouse: Warehouse, name: str) -> list[TaskDefinition]:
+    """For a table that a parameter names: its listed tasks, with the reader's values."""
+    entries = catalog.entries(reader.pipeline, name) if catalog.count(reader.pipeline, name) else []
+    own, tasks = reader.to_str_params(only_significant=True), []
+    for entry in entries:
+        module, family, values = entry.builder
+        with contextlib.suppress(EtlError), partitions.unnoted():
+            task = catalog.task_of([module, family, {n: own.get(n, v) for n, v in values.items()}])
+            if any((t.warehouse, t.name) == (warehouse, name) for t in _tables(task)):
+                tasks.append(task)
+    return tasks
 
 
 def _index(reader: TaskDefinition, *, is_own: bool) -> _Index:
@@ -97,11 +201,12 @@ def _index(reader: TaskDefinition, *, is_own: bool) -> _Index:
                 except Exception as error:
                     index.errors[cls.get_task_family()] = str(error) or repr(error)
                     continue
-                for place in {(table.warehouse, table.name) for table in outputs}:
-                    index.classes[place].append(cls)
+                for table in outputs:
+                    index.classes[table.warehouse, table.name][cls].add(partition_key(table.values))
         return index
 
-    return run.current().once((_Index, reader.pipeline, is_own, naming_values(reader)), make)
+    key = (_Index, BuildsTables._defined, reader.pipeline, is_own, naming_values(reader))
+    return run.current().once(key, make)
 
 
 def naming_values(task: TaskDefinition) -> str:

@@ -1,7 +1,7 @@
 """Which of its sources' batches a table holds already."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from luigi.task import flatten
@@ -19,21 +19,27 @@ from etl.storage.batches import Batch, Batches
 Reached = dict[str, tuple[int, str]]
 
 
-def receipt_to_follow(task: Task, sources: Sequence[Batches]) -> Receipt | None:
-    """The output's receipt, if nothing has changed since but that the sources have new batches."""
+def receipt_to_follow(
+    task: Task, sources: Sequence[Batches], only_checked: Collection[str] = ()
+) -> Receipt | None:
+    """The output's receipt, if nothing has changed since but that the sources have new batches.
+
+    The tables that are `only_checked` against may have changed too, since they shape no row.
+    """
     receipt, *others = (target.receipt() for target in task._targets())
     if receipt is None or "batches" not in receipt.facts or task.is_forced:
         return None
     # An environment cannot add to production's table, so it starts its own from the first batch.
     if not all(target.is_own for target in task._targets()):
         return None
-    batched = _input_names(task, sources)
-    if _apart_from(batched, receipt.recipe) != _apart_from(batched, task._build.recipe):
+    free = _input_names(task, sources).union(map(label, task._implied() if only_checked else ()))
+    if _apart_from(free, receipt.recipe) != _apart_from(free, task._build.recipe):
         return None
     # The table commits first, so a kill can leave a quarantine without its last batches.
     if any(other is None or other.built_at != receipt.built_at for other in others):
         return None
-    if observation.first_change(receipt.observed, reader(task)):
+    shaping = [r for r in receipt.observed if r["kind"] != "table" or r["name"] not in only_checked]
+    if observation.first_change(shaping, reader(task)):
         return None
     by_key = {source.key: source for source in sources}
     for key, (number, chain) in receipt.facts["batches"].items():

@@ -32,6 +32,9 @@ class Cleared:
 
     def note_committed(self) -> None:
         self.entry.save()
+        if self.entry.partition:
+            # The table may have had no partitions before it was dropped.
+            replace(self.entry, partition={}).remove()
         for raw, receipt in self.editions:
             raw.note_loaded(self.table.key, receipt)
 
@@ -79,7 +82,8 @@ class Publisher:
             came_from["batches"] = {}
         prepared = prepared.with_stored(origin=came_from, logic=self._logic, key=list(load.key))
         entry = self._entry(table, prepared)
-        if not listed:
+        may_be_refused = table.values and not catalog.is_partitioned(entry.pipeline, table.name)
+        if not (listed or may_be_refused):
             # Were it killed just after its commit, no later run would come to list it.
             replace(entry, built_at="", stored={}, definition={}, logic="").save()
         raws = (source for source in sources if isinstance(source, Raw))

@@ -93,8 +93,12 @@ class RowsTask(TableTask):
 
     def _pending(self, sources: Sequence[Batches]) -> list[list[Batch]]:
         with observation.untracked():
-            follows = progress.receipt_to_follow(self, sources)
+            follows = progress.receipt_to_follow(self, sources, self._only_checked())
         return self._batches_after(follows, sources)
+
+    def _only_checked(self) -> list[str]:
+        """The tables of its `references` checks, if they have no say in which rows it keeps."""
+        return []
 
     def _batches_after(
         self, follows: Receipt | None, sources: Sequence[Batches]

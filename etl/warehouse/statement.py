@@ -14,7 +14,7 @@ from etl.core.errors import EtlError
 TOKEN = re.compile(
     r"""
       (?P<space>\s+|--[^\n\r]*|/\*.*?\*/)
-    | (?P<text>'(?:[^']|'')*+')
+    | (?P<text>'(?:[^']|'')*+'|[eE]'(?:[^'\\]|\\.|'')*+')
     | (?P<name>"(?:[^"]|"")*+"|`(?:[^`]|``)*+`)
     | (?P<dollars>\$(?P<tag>(?:[^\W\d]\w*)?)\$(?P<inside>.*?)\$(?P=tag)\$)
     | (?P<value>\$[^\W\d]\w*+(?!\$))
@@ -24,6 +24,12 @@ TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
+_ESCAPE = re.compile(
+    rb"''|\\(?:(?P<octal>[0-7]{1,3})|x(?P<hex>[0-9a-fA-F]{1,2})"
+    rb"|(?P<unicode>u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8})|(?P<other>.))",
+    re.DOTALL,
+)
+_CONTROLS = {b"b": b"\b", b"f": b"\f", b"n": b"\n", b"r": b"\r", b"t": b"\t"}
 _QUERIES = {"SELECT", "WITH", "VALUES", "TABLE", "FROM", "PIVOT", "UNPIVOT"}
 _REPORTS = {"EXPLAIN", "SHOW", "DESCRIBE", "DESC", "SUMMARIZE"}
 
@@ -117,10 +123,9 @@ class Dialect:
                 # So that the line in a server's message is the line in the user's file.
                 yield "\n" * token.count("\n") or " "
             elif match["text"]:
-                # After an E, a backslash would escape the closing quote.
-                if "\\" in token and sql[match.start() - 1] in "eE":
-                    raise EtlError("Write text as '...', where a backslash is a plain character.")
-                yield self.literal(token[1:-1].replace("''", "'"))
+                # A server might take the E that ends a word for the start of E'...'.
+                space = " " * (sql[match.start() - 1] in "eE")
+                yield space + self.literal(_text_of(token))
             elif match["name"]:
                 yield self.name(token[1:-1].replace(token[0] * 2, token[0]))
             elif match["dollars"]:
@@ -131,6 +136,24 @@ class Dialect:
                 yield f" {self.literal(values[token[1:]])} "
             else:
                 yield token
+
+
+def _text_of(token: str) -> str:
+    """The value of '...', or of E'...', in which a backslash starts one of PostgreSQL's escapes."""
+    if token[0] == "'":
+        return token[1:-1].replace("''", "'")
+
+    def unescaped(escape: re.Match[bytes]) -> bytes:
+        if escape["unicode"]:
+            return chr(int(escape["unicode"][1:], 16)).encode()
+        if escape["octal"] or escape["hex"]:
+            return bytes([int(escape["octal"], 8) if escape["octal"] else int(escape["hex"], 16)])
+        return _CONTROLS.get(escape["other"], escape["other"] or b"'")
+
+    try:
+        return _ESCAPE.sub(unescaped, token[2:-1].encode()).decode()
+    except (ValueError, OverflowError):
+        raise EtlError(f"The escapes in {token} are not UTF-8. Write the characters.") from None
 
 
 @functools.lru_cache(maxsize=1024)

@@ -1,6 +1,7 @@
 """The checks that look beyond the new rows: at another table, and at the clock."""
 
 import contextlib
+import re
 from dataclasses import replace
 from datetime import date, datetime, timedelta
 from pathlib import Path
@@ -15,6 +16,7 @@ from etl.storage import disk
 from etl.storage.state import StateFile
 from etl.warehouse import partitions
 from etl.warehouse.schema import spelled
+from etl.warehouse.statement import Dialect
 from etl.warehouse.table import Table
 
 FORMAT = 1
@@ -39,11 +41,24 @@ def with_parents_keys(check: Check, table: Table, scratch: Path) -> Check:
     )
 
 
+def orphans(check: Check, table: Table, db: duck.Connection, scratch: Path, where: str) -> int:
+    """How many of the rows that a table holds break a check from `with_parents_keys()`."""
+    column = duck.name(check.columns[0])
+    [own] = spelled(check.columns, table.columns(), table.name)
+    select = f"""
+        SELECT {duck.name(own)} AS {column}, count(*) AS _etl_rows FROM {duck.name(table.name)} t
+        WHERE {Dialect().within(table.values)} AND {where} GROUP BY {duck.name(own)}"""
+    chunks = (Rows.arrow(chunk, scratch).subquery for chunk in table.warehouse.stream(select))
+    counting = f"SELECT sum(_etl_rows) FROM ({' UNION ALL '.join(chunks)}) WHERE {check.broken}"
+    return int(db.execute(counting).fetchall()[0][0] or 0)
+
+
 def staleness(check: Check, table: Table) -> str | None:
     """What is wrong, if the table's newest value is older than a `fresh` check allows."""
     assert check.max_age
     now, [column] = run.started().replace(tzinfo=None), check.columns
-    place = f"{table.warehouse.pipeline}.{table.name}.{digest(column)[:8]}.json"
+    table = Table(table.warehouse, table.name, _source_of(table))
+    place = f"{table.warehouse.pipeline}.{table.name}.{digest([column, table.values])[:8]}.json"
     file = StateFile(own_dir() / "state/freshness" / place, FORMAT)
     with observation.untracked():
         if not (version := partitions.receipts_digest(table.warehouse, table.name)):
@@ -59,11 +74,17 @@ def staleness(check: Check, table: Table) -> str | None:
         with contextlib.suppress(OSError), disk.lock("freshness"):
             file.write(version=version, newest=newest and newest.isoformat())
     if newest is None:
-        return f"{table.name} has no {column} yet"
+        return f"{table} has no {column} yet"
     if (age := now - newest) <= check.max_age:
         return None
     hours = age / timedelta(hours=1)
-    return f"the newest {column} in {table.name} is {newest:%Y-%m-%d %H:%M}, {hours:,.0f} hours ago"
+    return f"the newest {column} in {table} is {newest:%Y-%m-%d %H:%M}, {hours:,.0f} hours ago"
+
+
+def _source_of(table: Table) -> dict[str, object]:
+    """The values of a partition that name a source, as a region does, and no period."""
+    texts = {column: value for column, value in table.values.items() if isinstance(value, str)}
+    return {column: text for column, text in texts.items() if not re.search(r"(19|20)\d\d", text)}
 
 
 def _newest(check: Check, table: Table, latest: datetime) -> datetime | None:
@@ -72,7 +93,9 @@ def _newest(check: Check, table: Table, latest: datetime) -> datetime | None:
     if not columns[column].startswith(("DATE", "TIMESTAMP")):
         raise EtlError(f"{check.name} needs a DATE or a TIMESTAMP, not a {columns[column]}.")
     name = duck.name(column)
-    select = f"SELECT max({name}) AS newest FROM {duck.name(table.name)} WHERE {name} <= $latest"
+    select = f"""
+        SELECT max({name}) AS newest FROM {duck.name(table.name)} t
+        WHERE {Dialect().within(table.values)} AND {name} <= $latest"""
     newest: date | None = table.warehouse.row(select, {"latest": latest})[0]
     if newest is None or isinstance(newest, datetime):
         return newest

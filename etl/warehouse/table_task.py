@@ -1,6 +1,8 @@
 """What loads and models share: how their rows are published, and their checks on tables."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from datetime import date
 from typing import Any, ClassVar
 
 import luigi
@@ -8,8 +10,8 @@ from luigi.task import flatten
 
 from etl.core import observation, run
 from etl.core.errors import EtlError
-from etl.core.receipt import Receipt
-from etl.engine.definition import BuildInstead, TaskDefinition
+from etl.core.receipt import Receipt, Recipe
+from etl.engine.definition import BuildInstead, TaskDefinition, label
 from etl.stage.checks import Check
 from etl.storage.target import Target
 from etl.warehouse import (
@@ -87,9 +89,12 @@ class TableTask(producers.BuildsTables):
 
     # Checks that look beyond the new rows
 
+    def _references(self) -> list[Check]:
+        return [check for check in self.checks if check.parent]
+
     def _parents(self) -> list[str]:
         """The other tables that its `references` checks name."""
-        named = dict.fromkeys(check.parent[0] for check in self.checks if check.parent)
+        named = dict.fromkeys(check.parent[0] for check in self._references() if check.parent)
         own = [table.name for table in self._tables()] if named else []
         return [name for name in named if name not in own]
 
@@ -104,6 +109,20 @@ class TableTask(producers.BuildsTables):
 
     def _implied(self) -> list[luigi.Task]:
         return [task for name in self._parents() for task in self._producers_of(name).tasks]
+
+    def _recipe(self, inputs: dict[str, str]) -> Recipe:
+        recipe = super()._recipe(inputs)
+        # They count even if `reads()` takes the place of the required tasks.
+        implied = {name: inputs[name] for name in map(label, self._implied()) if name in inputs}
+        return replace(recipe, inputs=recipe.inputs | implied)
+
+    def _period(self) -> date | None:
+        """None if a row's place in the quarantine hangs on all the partitions of another table."""
+        sifting = {c.parent[0] for c in self._references() if c.parent and c.action == "quarantine"}
+        for name in sifting.intersection(self._parents()):
+            if any(producers.is_partition(task, name) for task in self._producers_of(name).tasks):
+                return None
+        return super()._period()
 
     def _runnable(self, check: Check) -> Check:
         if not check.parent:

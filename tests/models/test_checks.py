@@ -1,5 +1,5 @@
 import json
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
 import luigi
@@ -8,6 +8,7 @@ import time_machine
 
 from etl.operate import status
 from etl.operate.pipelines import Pipeline
+from tests.support.databases import SERVERS_IN_SOAK
 from tests.support.forking import fails, succeeds
 from tests.support.running import attempt, build, command
 from tests.warehouse.loading import held
@@ -97,6 +98,7 @@ def test_bad_rows_are_quarantined_and_come_back_when_mended(project, warehouse_u
     assert held(task.output(), "id") == [(1,), (2,), (3,)] and len(quarantined(task)) == 2
 
 
+@SERVERS_IN_SOAK
 def test_a_primary_key_and_a_reference_to_the_models_own_table(project, warehouse_url):
     code = model('etl.references("previous", "m.id")') + '        primary_key = "id"\n'
     task = project(code, m="SELECT id, nullif(id - 1, 0) AS previous FROM orders").M()
@@ -106,12 +108,14 @@ def test_a_primary_key_and_a_reference_to_the_models_own_table(project, warehous
     assert "unique(id): broken by 1" in error and "previous is '4'" in error
 
 
+@SERVERS_IN_SOAK
 def test_a_check_that_cannot_be_run_is_named(project, warehouse_url):
     assert "needs a column shp" in attempt(project(model('etl.unique("shp")'), m=ALL).M()).error
     error = attempt(project(model('etl.satisfies("totl > 0")'), m=ALL).M()).error
     assert error.startswith("Its checks: ") and "totl" in error
 
 
+@SERVERS_IN_SOAK
 def test_a_load_refers_to_another_table(project, warehouse_url):
     Path("shops.csv").write_text("name\nnorth\n")
     code = """
@@ -125,6 +129,96 @@ def test_a_load_refers_to_another_table(project, warehouse_url):
     Path("shops.csv").write_text("name\nnorth\nsouth\n")
     build(task)
     assert held(task.output(), "id") == [(1,), (2,), (3,)] and quarantined(task) == []
+
+
+INCREMENTAL = """
+    class FetchSales(etl.Fetch):
+        def output(self):
+            return self.batches("sales.csv")
+
+        def request(self):
+            return "sales"
+
+        def max_age(self):
+            return timedelta(0)
+
+        def fetch(self):
+            if (new := Path("new.csv")).exists():
+                new.rename(self.output().draft)
+                self.output().add({})
+
+    class LoadSales(etl.LoadTask):
+        primary_key = "id"
+        checks = [etl.references("shop", "shops.name")%s]
+
+        def requires(self):
+            return FetchSales()
+
+        def output(self):
+            return self.table("sales")
+"""
+
+
+def sell(task, shops, sales=""):
+    """The rows that the load read, and how many of the table's have no shop."""
+    Path("shops.csv").write_text("\n".join(["name", *shops.split(), ""]))
+    if sales:
+        Path("new.csv").write_text("\n".join(["id,shop", *sales.split(), ""]))
+    build(task)
+    facts = task.output().facts
+    [orphans] = [each["failed"] for each in facts["checks"] if "references" in each["check"]]
+    return facts["rows_read"], orphans
+
+
+def test_a_changed_parent_is_checked_without_reading_old_batches(project, warehouse_url):
+    task = project(SHOPS + INCREMENTAL % ".warn()").LoadSales()
+    assert sell(task, "a b", "1,a 2,b 3,c 4,c") == (4, 2)
+    assert sell(task, "a b c") == (0, 0)
+    assert sell(task, "c", "2,c 5,d") == (2, 2)
+
+
+def test_a_parent_that_goes_fails_an_incremental_load(project):
+    task = project(SHOPS + INCREMENTAL % "").LoadSales()
+    sell(task, "a b", "1,a 2,b")
+    assert sell(task, "a c", "2,c") == (1, 0)
+    Path("shops.csv").write_text("name\nc\n")
+    assert "row 2: shop is 'a', which breaks references" in attempt(task).error
+
+
+def test_a_quarantined_row_comes_back_when_its_parent_arrives_on_another_day(project):
+    code = """
+        class LoadShops(etl.LoadTask):
+            day = luigi.DateParameter()
+
+            def output(self):
+                return self.table("shops").partition(day=self.day)
+
+            def build(self):
+                self.replace(etl.Rows(f"SELECT ['north', 'south'][{self.day.day}] AS name"))
+
+        class M(etl.Model):
+            day = luigi.DateParameter()
+            checks = [etl.references("shop", "shops.name").quarantine()]
+    """
+    shop, first = project(code, m="SELECT id, shop FROM orders"), date(2026, 1, 1)
+    build(shop.M(first))
+    build(shop.LoadShops(date(2026, 1, 2)))
+    build(shop.M(first))
+    assert held(shop.M(first).output(), "id") == [(1,), (2,), (3,)]
+
+
+def test_a_load_with_reads_is_checked_again_too(project):
+    code = """
+    class LoadKnown(LoadOrders):
+        checks = [etl.references("shop", "shops.name")]
+
+        def reads(self):
+            return []
+    """
+    Path("shops.csv").write_text("name\nnorth\nsouth\n")
+    build(task := project(SHOPS + code).LoadKnown())
+    Path("shops.csv").write_text("name\nnorth\n")
+    assert "shop is 'south'" in attempt(task).error
 
 
 FRESH = """
@@ -163,7 +257,36 @@ def test_one_live_source_does_not_hide_a_dead_one(project, warehouse_url):
         build(shop.Both())
 
 
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize(
+    ("output", "shown"),
+    [
+        ('table("feed").partition(site=self.site, day=self.day)', "feed[site=dead]"),
+        ('table(f"feed_{self.site}").partition(day=self.day)', "feed_dead"),
+    ],
+)
+def test_each_source_of_one_class_is_judged(shop, output, shown):
+    code = f"""
+        class Feed(etl.LoadTask):
+            site = luigi.Parameter()
+            day = luigi.DateParameter()
+            checks = [etl.fresh("at", hours=1)]
+
+            def output(self):
+                return self.{output}
+
+            def build(self):
+                at = etl.started() - timedelta(self.site == "dead" or self.day.day == 1)
+                self.replace(etl.Rows.of('SELECT $at AS "at"', {{"at": at}}))
+
+        class Feeds(etl.Task):
+            def requires(self):
+                return [Feed(s, date(2026, 1, n)) for s in ("dead", "live") for n in (1, 2)]
+    """
+    error = attempt(shop(code).Feeds()).error
+    assert f"the newest at in {shown} is" in error and "live" not in error
+
+
+@pytest.mark.parametrize("workers", [pytest.param(1, marks=pytest.mark.soak), 2])
 def test_old_data_fails_the_command_after_all_is_built(project, workers):
     shop = project(FRESH, m=ALL, both="SELECT * FROM live, m")
     assert "some data is too old" in fails("run", "shop:Both", "--workers", workers)

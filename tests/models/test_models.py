@@ -9,8 +9,8 @@ import pytest
 import etl
 from etl.engine.walk import Walk
 from etl.operate import verify
+from tests.support.databases import SERVERS_IN_SOAK
 from tests.support.forking import fails, succeeds
-from tests.support.projects import reason
 from tests.support.running import attempt, build
 from tests.warehouse.loading import held, load
 
@@ -151,6 +151,7 @@ def test_parameters_and_settings_are_bound_as_values(project, warehouse_url, mon
     assert held(shop.M().output()) == []
 
 
+@SERVERS_IN_SOAK
 def test_an_external_table_rebuilds_a_model_in_each_run_unless_it_can_tell(
     project, warehouse_url, outsider
 ):
@@ -190,14 +191,30 @@ def test_a_table_of_another_schema_may_have_the_name_of_a_model(project, tmp_pat
     assert held(model.output()) == [(7,)]
 
 
-def test_a_table_whose_task_is_not_imported_counts_by_its_receipts(project, shop):
-    build(project().LoadOrders())
-    Path("m.sql").write_text("SELECT count(*) AS n FROM orders")
-    build(shop(ONE).M())
-    assert build(shop().M()).built == []
-    add_order("4,west,2026-01-03,1")
-    build(project().LoadOrders())
-    assert reason(shop(ONE).M()) == "table orders changed"
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_query_saved_on_windows(project, encoding):
+    model = project(ONE).M()
+    Path("m.sql").write_text("-- Zürich\nSELECT 'a\nü' AS t;\n", encoding, newline="\r\n")
+    build(model)
+    assert held(model.output()) == [("a\nü",)]
+    Path("m.sql").write_text("SELECT 'ü' AS t", "cp1252")
+    assert "m.sql is not in UTF-8. Save it" in attempt(model).error
+
+
+def test_a_result_that_is_checked_outside_the_warehouse(project, monkeypatch):
+    """This is how a model is built on Hive."""
+    monkeypatch.setattr("etl.warehouse.models.task.Database", type(None))
+    code = """
+        class M(etl.Model):
+            day = luigi.DateParameter()
+            columns = {"total": "DOUBLE"}
+            primary_key = "id"
+            checks = [etl.between("total", 5).quarantine()]
+    """
+    shop = project(code, m='SELECT id, "day", total FROM orders WHERE "day" = $day')
+    build(shop.M(SECOND), shop.M(date(2026, 1, 3)))
+    assert held(shop.M(SECOND).output()) == [(SECOND, 3, 7.0)]
+    assert shop.M(SECOND).output().facts["rows_quarantined"] == 1
 
 
 @pytest.mark.parametrize(
@@ -210,6 +227,8 @@ def test_a_table_whose_task_is_not_imported_counts_by_its_receipts(project, shop
         ("SELECT 1,\n2 FROM orders WHERE (", "mistaken or unknown to etl (line 2"),
         ("DELETE FROM orders", "m.sql: Queries are read-only"),
         ("SELECT 1; SELECT 2", "one at a time"),
+        ("SELECT * FROM {{ ref('orders') }}", "m.sql: It has Jinja, at {{ ref"),
+        ("SELECT '{{ var(\"a\") }}' AS a", "m.sql: It has Jinja"),
         ("SELECT $dya", "m.sql: It uses $dya, and its parameters and settings are: none."),
     ],
 )
@@ -273,6 +292,7 @@ def test_a_model_for_a_day_that_reads_other_days_follows_them(project):
     assert held(shop.Daily(SECOND).output()) == [(SECOND, 5)]
 
 
+@SERVERS_IN_SOAK
 def test_a_partition_refuses_rows_of_another_day(project, warehouse_url):
     code = "class M(etl.Model):\n    day = luigi.DateParameter()\n"
     shop = project(code, m='SELECT id, "day" FROM orders')

@@ -3,7 +3,9 @@ import random
 import pytest
 
 from etl.core import duck
+from etl.core.errors import EtlError
 from etl.warehouse.models.query import parse
+from etl.warehouse.statement import Dialect
 
 DIALECTS = ["duckdb", "postgres", "mysql", "hive"]
 
@@ -24,6 +26,7 @@ def names(sql, dialect="duckdb"):
         ("WITH RECURSIVE r AS (SELECT 1 UNION SELECT n FROM r, t) SELECT * FROM r", ["t"]),
         ("WITH c AS (SELECT 1) SELECT * FROM c UNION SELECT * FROM c, d", ["d"]),
         ("SELECT (WITH a AS (SELECT 1) SELECT * FROM a) FROM a", ["a"]),
+        ("SELECT E'\\' FROM x' FROM a", ["a"]),
         ("SELECT EXTRACT(HOUR FROM t), 'FROM x \\' FROM a -- FROM y", ["a"]),
         (
             "SELECT 1 FROM a WHERE EXISTS (SELECT 1 FROM b) AND d > $d - INTERVAL '1' DAY",
@@ -56,6 +59,7 @@ def test_functions_that_only_make_rows_are_no_obstacle(sql, dialect):
         ("FROM v WHERE day = $day AND (x OR y) AND $c = v.color", {"day": "day", "color": "c"}),
         ("FROM o LEFT JOIN v ON v.day = $day", {"day": "day"}),
         ("FROM o FULL JOIN v ON v.day = $day", {}),
+        ("FROM o ASOF JOIN v USING (id, day) WHERE day = $day", {}),
         ("FROM v, o WHERE o.day = $day", {}),
         ("FROM v WHERE day = $day OR x", {}),
         ("FROM v WHERE day = $day - 1", {}),
@@ -72,11 +76,41 @@ def test_the_columns_that_a_query_fixes(sql, fixed):
         ("SELECT now()", True),
         ("SELECT 1 WHERE d > CURRENT_DATE - 7", True),
         ("SELECT age(born)", True),
-        ("SELECT age(a, b), today, unix_timestamp(t) -- now()", False),
+        ("SELECT age(coalesce(born, max(seen)))", True),
+        ("SELECT UTC_DATE", True),
+        ("SELECT DATE 'yesterday'", True),
+        ("SELECT age(max(a), b), today, unix_timestamp(t) -- now()", False),
     ],
 )
 def test_a_query_that_reads_the_clock(sql, reads_clock):
     assert parse(sql, "duckdb").reads_clock is reads_clock
+
+
+def test_text_with_escapes_is_read_as_postgresql_reads_it(postgres_server):
+    chance = random.Random(1)
+    parts = [
+        "a",
+        "ü",
+        "7",
+        "''",
+        *[
+            r"\n",
+            r"\t",
+            r"\\",
+            r"\'",
+            r"\q",
+            r"\101",
+            r"\x41",
+            r"\xc3\xbc",
+            r"\u00e9",
+            r"\U0001F600",
+        ],
+    ]
+    texts = ["E'" + " ".join(chance.choices(parts, k=4)) + "'" for _ in range(50)]
+    sql = "SELECT " + ", ".join(f"{text} AS c{n}" for n, text in enumerate(texts))
+    assert postgres_server.execute(Dialect().read_only(sql, {})) == postgres_server.execute(sql)
+    with pytest.raises(EtlError, match="are not UTF-8"):
+        Dialect().read_only(r"SELECT E'\xff'", {})
 
 
 def test_the_tables_found_are_those_without_which_duckdb_cannot_run_the_query():

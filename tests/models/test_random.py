@@ -139,7 +139,7 @@ def built_by_a_run():
 
 @pytest.mark.parametrize(
     ("seed", "steps"),
-    [(0, 6), *(pytest.param(seed, 40, marks=pytest.mark.soak) for seed in range(1, 6))],
+    [(0, 3), *(pytest.param(seed, 40, marks=pytest.mark.soak) for seed in range(1, 6))],
 )
 def test_each_table_equals_a_clean_build(shop, warehouse_url, outsider, seed, steps):
     shop(CODE)

@@ -18,6 +18,11 @@ KINDS = ["duckdb", "postgresql", "mariadb"]
 WITH_HIVE = pytest.mark.parametrize(
     "warehouse_url", [*KINDS, pytest.param("hive", marks=pytest.mark.hive)], indirect=True
 )
+SERVERS_IN_SOAK = pytest.mark.parametrize(
+    "warehouse_url",
+    [KINDS[0], *(pytest.param(kind, marks=pytest.mark.soak) for kind in KINDS[1:])],
+    indirect=True,
+)
 _POOLED = pytest.param("pgbouncer", marks=pytest.mark.soak)
 WITH_POOLER = pytest.mark.parametrize("warehouse_url", [*KINDS, _POOLED], indirect=True)
 WITH_HIVE_AND_POOLER = pytest.mark.parametrize(

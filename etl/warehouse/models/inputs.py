@@ -1,47 +1,87 @@
 """Sorts the tables that a model's query names into those that tasks build and external ones."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from luigi.task import flatten
 
 from etl.core import observation, run
+from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.engine.definition import TaskDefinition
 from etl.warehouse import partitions, producers
 from etl.warehouse.base import Warehouse
+from etl.warehouse.models import definitions, query
 from etl.warehouse.models.query import NamedTable
+from etl.warehouse.statement import tables_named
 from etl.warehouse.table import Table
 
 
 @dataclass
 class Inputs:
-    # Those that an imported task builds.
+    # Those whose tasks the model has to find. A view's tables are among them.
     built: list[NamedTable] = field(default_factory=list)
-    # Those that have receipts from a task that is not imported.
+    # Those that have receipts, and for which it finds no task, or whose task it requires itself.
     loaded: list[NamedTable] = field(default_factory=list)
     # Those of which nothing tells when they change.
     external: list[NamedTable] = field(default_factory=list)
 
 
-def sort(model: TaskDefinition, warehouse: Warehouse, tables: list[NamedTable]) -> Inputs:
-    """Raises if one of them does not exist."""
+def sort(
+    model: TaskDefinition,
+    warehouse: Warehouse,
+    tables: list[NamedTable],
+    required: Collection[str],
+    retired: Collection[str],
+) -> Inputs:
+    """Raises if one does not exist. The model's own `requires()` gives the `required` ones."""
     inputs = Inputs()
+
+    def is_built(name: str) -> bool:
+        return name in required or producers.exist(model, warehouse, name)
+
+    def is_loaded(name: str) -> bool:
+        has_receipts = bool(partitions.receipts_digest(warehouse, name))
+        if has_receipts and name not in retired:
+            _require_still_built(model, warehouse, name)
+        return has_receipts
+
     for table in tables:
-        is_built = bool(producers.classes_of(model, warehouse, table.name))
-        if is_built and table.qualifier and warehouse.is_own_schema(table.qualifier):
+        name = table.name
+        if table.qualifier and is_built(name) and warehouse.is_own_schema(table.qualifier):
             raise EtlError(
-                f"{model.task_family} reads {table.qualifier}.{table.name}, which a task builds. "
-                f"Write just {table.name}, so that the model works in any schema."
+                f"{model.task_family} reads {table.qualifier}.{name}, which a task builds. "
+                f"Write just {name}, so that the model works in any schema."
             )
-        if not table.qualifier and is_built:
-            inputs.built.append(table)
-        elif not table.qualifier and partitions.receipts_digest(warehouse, table.name):
+        if not table.qualifier and is_built(name):
+            (inputs.loaded if name in required else inputs.built).append(table)
+        elif not table.qualifier and is_loaded(name):
             inputs.loaded.append(table)
         else:
             _require_there(model, warehouse, table)
             inputs.external.append(table)
+    for name in _behind_views(warehouse, inputs.external):
+        if name not in required and is_built(name):
+            inputs.built.append(query.declared(name))
+        elif name in required or is_loaded(name):
+            inputs.loaded.append(query.declared(name))
     return inputs
+
+
+def _behind_views(warehouse: Warehouse, tables: list[NamedTable]) -> Iterator[str]:
+    """The tables of etl's own schema that these read, if they are views."""
+    seen = list(tables)
+    for table in seen:
+        if not (sql := definitions.view(warehouse, table)):
+            continue
+        cache_name = f"_views/{digest([str(warehouse), table.spelled])}"
+        # Where sqlglot cannot parse it, the words after FROM and JOIN have to do.
+        found = query.reading(sql, warehouse.dialect.family, cache_name).tables
+        for inner in found or [query.declared(named.name) for named in tables_named(sql)]:
+            if inner not in seen:
+                seen.append(inner)
+                if not inner.qualifier or warehouse.production.is_own_schema(inner.qualifier):
+                    yield inner.name
 
 
 def reads_only_required_partitions(
@@ -58,6 +98,15 @@ def reads_only_required_partitions(
     return all(fixed.get(c) == str(value) for each in held for c, value in each.items())
 
 
+def _require_still_built(model: TaskDefinition, warehouse: Warehouse, name: str) -> None:
+    if cause := producers.why_abandoned(model, warehouse, name):
+        raise EtlError(
+            f"{model.task_family} reads the table {name}, which no task builds any more, so its "
+            "rows would never change. If it was renamed, correct the SQL. To go on reading it as "
+            f'it is, give {model.task_family} retired_tables = ["{name}"].\n  {cause}'
+        )
+
+
 def _require_there(model: TaskDefinition, warehouse: Warehouse, table: NamedTable) -> None:
     def look() -> str:
         with observation.untracked():
@@ -72,5 +121,5 @@ def _require_there(model: TaskDefinition, warehouse: Warehouse, table: NamedTabl
         raise EtlError(
             f"{model.task_family} reads the table {name}, which no imported task builds and "
             f"{warehouse} does not show. Correct the name, or import the module of the task that "
-            f"builds it.\n  {cause}{producers.doubts(model)}"
+            f"builds it, or return that task from requires().\n  {cause}{producers.doubts(model)}"
         )

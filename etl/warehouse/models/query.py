@@ -5,11 +5,12 @@ import logging
 import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from etl.core import duck, run
 from etl.core.digests import digest
+from etl.core.environment import own_dir
+from etl.core.errors import EtlError
 from etl.core.version import VERSION
 from etl.storage import disk
 from etl.storage.state import StateFile
@@ -22,11 +23,13 @@ FORMAT = 1
 # sqlglot is given `$day` as a column of this name.
 _VALUE = "etl_value_"
 _CLOCK = re.compile(
-    r"\b(current_(date|time|timestamp)|localtime(stamp)?)\b|\bage\s*\([^,()]*\)"
-    r"|\b(now|today|curdate|curtime|sysdate|utc_\w+|get_current_\w+|current_local\w+"
+    r"\b(current_(date|time|timestamp)|localtime(stamp)?|utc_(date|time|timestamp))\b"
+    r"|'(now|today|tomorrow|yesterday)'|\bago\s*\("
+    r"|\b(now|today|curdate|curtime|sysdate|timeofday|get_current_\w+|current_local\w+"
     r"|(clock|statement|transaction|unix)_timestamp)\s*\(\s*\d?\s*\)",
     re.IGNORECASE,
 )
+_JINJA = re.compile(r"\{\{-?\s*(ref|source|config|var|env_var|this)\b|\{%-?\s*(if|for|set)\s")
 # Functions after FROM that make rows of their arguments, and read no table.
 _GENERATORS = re.compile(
     r"(generate_\w+|range|unnest|explode\w*|posexplode|jsonb?_\w+|\w+_to_table|regexp_\w+"
@@ -54,7 +57,8 @@ class Reading:
     reads_clock: bool
 
 
-def reading(sql: str, dialect: str, cache: Path) -> Reading:
+def reading(sql: str, dialect: str, cache_name: str) -> Reading:
+    cache = own_dir() / "state/models" / f"{cache_name}.json"
     file, version = StateFile(cache, FORMAT), digest([sql, dialect, VERSION])
     if (kept := file.read()).get("version") == version:
         tables = [NamedTable(**table) for table in kept["tables"]]
@@ -65,6 +69,16 @@ def reading(sql: str, dialect: str, cache: Path) -> Reading:
         with contextlib.suppress(OSError), disk.lock("model queries"):
             file.write(version=version, **asdict(found))
     return found
+
+
+def require_no_jinja(sql: str) -> None:
+    """Within quotes it would run without complaint, as plain text."""
+    code = TOKEN.sub(lambda token: " " if token["space"] else token[0], sql)
+    if found := _JINJA.search(code):
+        raise EtlError(
+            f"It has Jinja, at {found[0]}, and a model is plain SQL. Write orders for "
+            "ref('orders'), and $name for var('name')."
+        )
 
 
 def declared(name: str) -> NamedTable:
@@ -79,13 +93,13 @@ def parse(sql: str, dialect: str) -> Reading:
 
     logging.getLogger("sqlglot").setLevel(logging.ERROR)
     text = TOKEN.sub(lambda token: _for_sqlglot(token, dialect), sql)
-    reads_clock = bool(_CLOCK.search(text))
+    clock = reads_clock(text)
     try:
         tree = sqlglot.parse_one(text, dialect=dialect)
     except (sqlglot.errors.SqlglotError, RecursionError) as error:
         [first, *_] = getattr(error, "errors", None) or [None]
         place = f"line {first['line']}, at {first['highlight']}" if first else "its text"
-        return Reading([], [f"SQL that is mistaken or unknown to etl ({place})"], reads_clock)
+        return Reading([], [f"SQL that is mistaken or unknown to etl ({place})"], clock)
     tables: dict[str, NamedTable] = {}
     unseen = []
     for node in tree.find_all(exp.Table, exp.Lateral, exp.Command):
@@ -98,7 +112,22 @@ def parse(sql: str, dialect: str) -> Reading:
         elif isinstance(node.this, exp.Func):
             call = node.this.sql(dialect)
             unseen += [] if _GENERATORS.match(call) else [f"{call.partition('(')[0].lower()}()"]
-    return Reading(sorted(tables.values(), key=lambda t: t.spelled), unseen, reads_clock)
+    return Reading(sorted(tables.values(), key=lambda t: t.spelled), unseen, clock)
+
+
+def reads_clock(sql: str) -> bool:
+    ages = (sql[call.end() :] for call in re.finditer(r"\bage\s*\(", sql, re.IGNORECASE))
+    # With one argument, age() counts up to today.
+    return bool(_CLOCK.search(sql)) or any(map(_is_last_argument, ages))
+
+
+def _is_last_argument(rest: str) -> bool:
+    depth = 0
+    for sign in (letter for letter in rest if letter in "(),"):
+        if not depth and sign != "(":
+            return sign == ")"
+        depth += {"(": 1, ")": -1, ",": 0}[sign]
+    return True
 
 
 def _for_sqlglot(token: re.Match[str], dialect: str) -> str:
@@ -113,7 +142,7 @@ def _for_sqlglot(token: re.Match[str], dialect: str) -> str:
         name = token[0][1:-1].replace(token[0][0] * 2, token[0][0])
         return quote + name.replace(quote, quote * 2) + quote
     if token["text"] or token["dollars"]:
-        return "'" + re.sub(r"[^\w./ -]", "", token[0]) + "'" + lines
+        return "'" + re.sub(r"^[eE]|[^\w./ -]", "", token[0]) + "'" + lines
     return token[0]
 
 
@@ -152,7 +181,11 @@ def _fixed_columns(table: "exp.Table") -> Iterator[tuple[str, str]]:
 
     clauses = [table.parent_select.args.get("where")] if table.parent_select else []
     conditions = [clause.this for clause in clauses if clause]
-    if isinstance(join := table.parent, exp.Join) and join.side in ("", "LEFT"):
+    join = table.parent
+    # ASOF JOIN ... USING (day) matches earlier days too.
+    if isinstance(join, exp.Join) and join.method in ("ASOF", "POSITIONAL"):
+        return
+    if isinstance(join, exp.Join) and join.side in ("", "LEFT"):
         conditions += filter(None, [join.args.get("on")])
     while conditions:
         test = conditions.pop().unnest()

@@ -7,12 +7,14 @@ from datetime import date
 from pathlib import Path
 from typing import Any, ClassVar
 
+import luigi
+from luigi.task import flatten
+
 from etl.core import duck, observation, run
 from etl.core.digests import digest
-from etl.core.environment import own_dir
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt, Recipe
-from etl.engine.definition import label, named_digests, read_query
+from etl.engine.definition import label, named_digests, query_text, read_query
 from etl.sources.tables import snake_case
 from etl.stage.checks import Check, not_null, unique
 from etl.stage.query_file import query_file
@@ -22,7 +24,7 @@ from etl.storage.target import Target
 from etl.warehouse import new_rows, producers, publishing
 from etl.warehouse.change import Load
 from etl.warehouse.database import Database
-from etl.warehouse.models import aside, inputs, query
+from etl.warehouse.models import aside, definitions, inputs, query
 from etl.warehouse.models.checking import Checking
 from etl.warehouse.statement import TableName, value_names
 from etl.warehouse.table import Table
@@ -52,6 +54,10 @@ class Model(TableTask):
     also_reads: ClassVar[Sequence[str] | None] = None
     # A cheap query whose result changes whenever the model's external tables do.
     changed_when: ClassVar[str | None] = None
+    # Tables whose task has been removed on purpose, and which the query reads as they are.
+    retired_tables: ClassVar[Sequence[str]] = ()
+
+    _is_asking_own_requires = False
 
     # What a pipeline may override
 
@@ -65,11 +71,14 @@ class Model(TableTask):
         return snake_case(self.task_family)
 
     def requires(self) -> Any:
-        """For each table, the task that builds it, or a list of those of its partitions."""
-        # Asked now, the answers are the same in all the run's workers.
-        self._versions()
+        """For each table, the task that builds it, or a list of those of its partitions.
+
+        An override needs to give only the tasks that should be others. The rest are still found.
+        """
+        if self._is_asking_own_requires:
+            return {}
         return {
-            name: found.tasks if found.are_listed or found.tasks[1:] else found.tasks[0]
+            name: found.tasks if found.are_listed or len(found.tasks) != 1 else found.tasks[0]
             for name, found in self._producers().items()
         }
 
@@ -88,6 +97,7 @@ class Model(TableTask):
         with observation.untracked():
             with _naming(plan.file.name):
                 statement = table.warehouse.dialect.read_only(plan.sql, self._values(plan.sql))
+            self._record_functions(statement)
             last = table.last_receipt()
             before = last.stored["rows"] if last else None
             if isinstance(table.warehouse, Database):
@@ -123,6 +133,14 @@ class Model(TableTask):
         good = stage(self, read, self._all_checks(list(read.columns)), before=before)
         self._loads[table.key] = Load("replace", table.name, good, self.scratch, table.values)
 
+    def _record_functions(self, statement: str) -> None:
+        called = definitions.functions_called(self._only_table().warehouse, statement)
+        reading = [name for name, text in called.items() if definitions.may_read_tables(text)]
+        if reading and self.also_reads is None:
+            raise self._unseen(self._plan().file, f"{reading[0]}(), a function of your own")
+        if called:
+            self.record(functions={name: _version_of(text) for name, text in called.items()})
+
     def _all_checks(self, columns: Sequence[str]) -> list[Check]:
         key, table = self._primary_key(), self._only_table()
         given = {column.lower(): column for column in columns}
@@ -155,22 +173,46 @@ class Model(TableTask):
         def make() -> _Plan:
             self._require_no_option_of_loads()
             warehouse, file = self._only_table().warehouse, query_file(type(self), Model)
-            sql = file.read_text(encoding="utf-8-sig")
+            sql, family = query_text(file), warehouse.dialect.family
             with _naming(file.name):
+                query.require_no_jinja(sql)
                 warehouse.dialect.read_only(sql, self._values(sql))
-            cache = own_dir() / "state/models" / self.pipeline / f"{self.task_family}.json"
-            reading = query.reading(sql, warehouse.dialect.family, cache)
+            reading = query.reading(sql, family, f"{self.pipeline}/{self.task_family}")
             if reading.unseen and self.also_reads is None:
-                raise EtlError(
-                    f"{file.name} has {reading.unseen[0]}, so etl cannot tell which tables it "
-                    f"reads. If the query is right, name those tables in {self.task_family}, as "
-                    'also_reads = ["orders"], or [] if there are none.'
-                )
-            tables = [*reading.tables, *map(query.declared, self.also_reads or ())]
-            return _Plan(file, sql, inputs.sort(self, warehouse, tables), reading.reads_clock)
+                raise self._unseen(file, reading.unseen[0])
+            tables = [*reading.tables, *map(query.declared, _listed(self.also_reads or ()))]
+            required, retired = self._required_tables(), _listed(self.retired_tables)
+            found = inputs.sort(self, warehouse, tables, required, retired)
+            return _Plan(file, sql, found, reading.reads_clock)
 
+        # What an own `requires()` gives may depend on any parameter.
+        alike = repr(self.param_kwargs) if self._has_own_requires else producers.naming_values(self)
         with observation.untracked():
-            return run.current().once((_Plan, type(self), producers.naming_values(self)), make)
+            return run.current().once((_Plan, type(self), alike), make)
+
+    def _unseen(self, file: Path, part: str) -> EtlError:
+        return EtlError(
+            f"{file.name} has {part}, so etl cannot tell which tables it reads. If the query is "
+            f"right, name those tables in {self.task_family}, as "
+            'also_reads = ["orders"], or [] if there are none.'
+        )
+
+    @property
+    def _has_own_requires(self) -> bool:
+        return type(self).requires is not Model.requires
+
+    def _required_tables(self) -> set[str]:
+        """Those of the tasks that its own `requires()` names, which may also call the inherited."""
+        self._is_asking_own_requires = True
+        try:
+            tasks = flatten(self.requires())
+        finally:
+            self._is_asking_own_requires = False
+        outputs = []
+        for task in tasks:
+            outputs += (own := flatten(task.output()))
+            tasks += [] if own else flatten(task.requires())
+        return {output.name for output in outputs if isinstance(output, Table)}
 
     def _require_no_option_of_loads(self) -> None:
         family = self.task_family
@@ -210,21 +252,30 @@ class Model(TableTask):
     def _tables(self) -> list[Table]:
         return [self._only_table()]
 
+    def _implied(self) -> list[luigi.Task]:
+        # Asked now, the answers are the same in all the run's workers.
+        self._versions()
+        found = self._producers().values() if self._has_own_requires else ()
+        return [*(task for each in found for task in each.tasks), *super()._implied()]
+
     def _period(self) -> date | None:
         """None if the query may read more of a partitioned table than the model requires."""
-        if type(self).requires is Model.requires:
-            for table in self._plan().inputs.built:
-                required = self._producers_of(table.name)
-                if not inputs.reads_only_required_partitions(table, required, self._given()):
-                    return None
+        for table in self._plan().inputs.built:
+            required = self._producers_of(table.name)
+            if not inputs.reads_only_required_partitions(table, required, self._given()):
+                return None
         return super()._period()
 
+    def _unfinished(self, receipt: Receipt) -> str | None:
+        for name, version in receipt.facts.get("functions", {}).items():
+            now = definitions.functions_called(self._only_table().warehouse, f"{name}()")
+            if _version_of(now.get(name, "")) != version:
+                return f"function {name} changed"
+        return None
+
     def _recipe(self, inputs: dict[str, str]) -> Recipe:
-        recipe, plan = super()._recipe(inputs), self._plan()
-        listed: set[str] = set()
-        if type(self).requires is Model.requires:
-            found = self._producers().values()
-            listed = {label(task) for each in found if each.are_listed for task in each.tasks}
+        recipe, plan, found = super()._recipe(inputs), self._plan(), self._producers().values()
+        listed = {label(task) for each in found if each.are_listed for task in each.tasks}
         # These count through their table as a whole, and so do those that come later.
         listed = set() if listed and self._period() else listed
         kept = {name: value for name, value in recipe.inputs.items() if name not in listed}
@@ -252,6 +303,14 @@ class Model(TableTask):
         except EtlError:
             aside.discard(self._only_table(), self.scratch)
             raise
+
+
+def _listed(names: Sequence[str]) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names
+
+
+def _version_of(function: str) -> str:
+    return run.started().isoformat() if query.reads_clock(function) else digest(function)
 
 
 @contextlib.contextmanager
