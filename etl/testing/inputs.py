@@ -22,6 +22,7 @@ from etl.testing.sandbox import require_inside
 from etl.warehouse import history, producers
 from etl.warehouse.base import Warehouse
 from etl.warehouse.children import declared_children
+from etl.warehouse.models.inputs import UnknownTable
 from etl.warehouse.models.task import Model
 from etl.warehouse.table import Table
 from etl.warehouse.table_task import TableTask
@@ -45,8 +46,15 @@ class Inputs:
         for name in self._rows if isinstance(task, Model) else ():
             if isinstance(name, str) and not self._builders(name):
                 self._store_table(name)
-        required = task.requires()
-        makers = list(dict.fromkeys(_makers([required, task._implied()])))
+        try:
+            required = task.requires()
+            implied = task._implied()
+        except UnknownTable as unknown:
+            raise EtlError(
+                f"{task.task_family} reads {unknown.table}, and the test gives no rows for that. "
+                f"Add them, as in {{{unknown.table!r}: rows}}."
+            ) from None
+        makers = list(dict.fromkeys(_makers([required, implied])))
         by_key = required if isinstance(required, Mapping) else {}
         if not (isinstance(self._given, Mapping) or self._given is None):
             if len(inputs := list(by_key or makers)) != 1 or makers[1:]:

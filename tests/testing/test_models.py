@@ -63,6 +63,8 @@ def test_a_model_of_partitions_an_external_table_and_a_reference(shop):
     for name in given:
         with pytest.raises(etl.EtlError, match=f"(?i){name}"):
             testing.run(taxed, {other: given[other] for other in given.keys() - {name}})
+    with pytest.raises(etl.EtlError, match="Taxed reads rates, and the test gives no rows"):
+        testing.run(taxed, {"visits": visits, "shops": [{"id": 2}]})
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,10 @@ from etl.warehouse.statement import tables_named
 from etl.warehouse.table import Table
 
 
+class UnknownTable(EtlError):
+    table = ""
+
+
 @dataclass
 class Inputs:
     # Those whose tasks the model has to find. A view's tables are among them.
@@ -118,8 +122,10 @@ def _require_there(model: TaskDefinition, warehouse: Warehouse, table: NamedTabl
 
     if cause := run.current().once((warehouse, "probe", table.spelled), look):
         name = ".".join(filter(None, [table.qualifier, table.name]))
-        raise EtlError(
+        error = UnknownTable(
             f"{model.task_family} reads the table {name}, which no imported task builds and "
             f"{warehouse} does not show. Correct the name, or import the module of the task that "
             f"builds it, or return that task from requires().\n  {cause}{producers.doubts(model)}"
         )
+        error.table = name
+        raise error
