@@ -338,3 +338,12 @@ def test_no_change_of_a_value_passes_for_equal_rows(warehouse_url):
             f"SELECT CAST({row} AS VARCHAR) AS h FROM ({' UNION ALL '.join(pairs)}) p"
         )
         assert len(set(each["h"].to_pylist())) == len(pairs), kind
+
+
+def test_an_environment_refuses_a_view_that_hides_its_change(project, warehouse_url, outsider):
+    project(TWO, by_shop=BY_SHOP, best="SELECT count(*) AS n FROM mine")
+    succeeds("run", "shop:ByShop")
+    outsider("CREATE VIEW mine AS SELECT shop FROM by_shop")
+    succeeds("run", "shop:Best", "--env", "dev")
+    Path("by_shop.sql").write_text(f"{BY_SHOP} HAVING count(*) > 1")
+    assert "reads by_shop through a view" in fails("run", "shop:Best", "--env", "dev")

@@ -29,6 +29,8 @@ class Inputs:
     loaded: list[NamedTable] = field(default_factory=list)
     # Those of which nothing tells when they change.
     external: list[NamedTable] = field(default_factory=list)
+    # The names of the tables that it reads through views.
+    behind_views: list[str] = field(default_factory=list)
 
 
 def sort(
@@ -64,7 +66,8 @@ def sort(
         else:
             _require_there(model, warehouse, table)
             inputs.external.append(table)
-    for name in _behind_views(warehouse, inputs.external):
+    inputs.behind_views = list(_behind_views(warehouse, inputs.external))
+    for name in inputs.behind_views:
         if name not in required and is_built(name):
             inputs.built.append(query.declared(name))
         elif name in required or is_loaded(name):

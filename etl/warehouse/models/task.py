@@ -109,6 +109,11 @@ class Model(TableTask):
 
     def _build_aside(self, table: Table, statement: str, before: int | None) -> None:
         doing, warehouse = [self._plan().file.name], table.warehouse
+        for name in filter(warehouse.own_columns, self._plan().inputs.behind_views):
+            raise EtlError(
+                f"{self.task_family} reads {name} through a view, which shows production's rows "
+                "and not this environment's. Make that view a model, or read the table itself."
+            )
         statement = warehouse.located(statement)
         parents = {name: warehouse.relation(name) for name in self._parents()}
         with _naming(doing), aside.opened(table, self.scratch) as new:
