@@ -338,7 +338,7 @@ class _Session(ServerSession):
         may_send_files = self._write and self._address.switch("local_infile", default=True)
         if not (may_send_files and self.run("SELECT @@local_infile")[0][0]):
             return self._insert_in_batches(f"{name} ({self.names(columns)})", rows)
-        with rows.tab_separated(self._scratch) as pipe:
+        with rows.piped(self._scratch) as pipe:
             written = self.change(
                 f"LOAD DATA LOCAL INFILE '/dev/fd/{pipe.fileno()}' INTO TABLE {name} "
                 "CHARACTER SET utf8mb4 FIELDS TERMINATED BY x'09' ESCAPED BY x'5c' "

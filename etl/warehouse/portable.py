@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -16,6 +16,9 @@ from etl.warehouse.schema import Schema, check_names, portable_type, spelled
 
 # PostgreSQL cannot index much more.
 MAX_KEY_BYTES = 2000
+
+# Writes rows to a file, in a format that a server reads.
+Encoder = Callable[["Portable", duck.Connection, BinaryIO], None]
 
 _ESCAPES = {"\\": r"\\", "\t": r"\t", "\n": r"\n", "\r": r"\r"}
 _IN_YEARS = "{0} NOT BETWEEN '0001-01-01' AND '9999-12-31 23:59:59.999999'"
@@ -37,7 +40,7 @@ class Portable(Rows):
     def only(self, columns: Sequence[str]) -> "Portable":
         columns = spelled(columns, self.schema, "the rows")
         sql = f"SELECT {', '.join(map(duck.name, columns))} FROM {self.subquery} AS whole"
-        return Portable(sql, {column: self.schema[column] for column in columns})
+        return Portable(sql, {column: self.schema[column] for column in columns}, count=self.count)
 
     def distinct(self) -> "Portable":
         return Portable(f"SELECT DISTINCT * FROM {self.subquery}", self.schema)
@@ -63,25 +66,30 @@ class Portable(Rows):
                 "Nothing was loaded. Quarantine such rows, or choose another key."
             )
 
-    @contextlib.contextmanager
-    def tab_separated(self, scratch: Path | None) -> Iterator[BinaryIO]:
-        """A pipe of the text that PostgreSQL's COPY and MySQL's LOAD DATA parse quickest.
+    def write_tab_separated(self, engine: duck.Connection, file: BinaryIO) -> None:
+        """The text that PostgreSQL's COPY and MySQL's LOAD DATA parse quickest."""
+        values = ", ".join(_as_field(column, kind) for column, kind in self.schema.items())
+        engine.execute(
+            f"COPY (SELECT {values} FROM {self.subquery}) TO '/dev/fd/{file.fileno()}' "
+            "(FORMAT csv, HEADER false, DELIMITER '\t', QUOTE '', ESCAPE '', "
+            "NULLSTR '\\N', USE_TMP_FILE false)"
+        ).fetchall()
 
-        It is filled while it is read. Leaving raises if the rows ended in an error.
-        """
+    @contextlib.contextmanager
+    def piped(
+        self,
+        scratch: Path | None,
+        encode: Encoder = write_tab_separated,
+    ) -> Iterator[BinaryIO]:
+        """A pipe that is filled while it is read. Leaving raises if the rows ended in an error."""
         from concurrent.futures import ThreadPoolExecutor
 
         def write(descriptor: int) -> None:
-            with os.fdopen(descriptor, "wb"), duck.connect(scratch, shared=True) as engine:
+            with os.fdopen(descriptor, "wb") as file, duck.connect(scratch, shared=True) as engine:
                 # One thread outruns any server. More would pile their rows up in memory.
                 engine.execute("SET threads = 1").fetchall()
-                engine.execute(
-                    f"COPY (SELECT {values} FROM {self.subquery}) TO '/dev/fd/{descriptor}' "
-                    "(FORMAT csv, HEADER false, DELIMITER '\t', QUOTE '', ESCAPE '', "
-                    "NULLSTR '\\N', USE_TMP_FILE false)"
-                ).fetchall()
+                encode(self, engine, file)
 
-        values = ", ".join(_as_field(column, kind) for column, kind in self.schema.items())
         reading, writing = os.pipe()
         with ThreadPoolExecutor(1) as thread, os.fdopen(reading, "rb") as pipe:
             written = thread.submit(write, writing)
@@ -127,7 +135,7 @@ def portable(
         f"{fixed.get(name) or _converted(name, kind, schema[name], guard)} AS {duck.name(name)}"
         for name, kind in found
     )
-    return Portable(f"SELECT {values} FROM {rows.subquery} AS given", schema)
+    return Portable(f"SELECT {values} FROM {rows.subquery} AS given", schema, count=rows.count)
 
 
 def storable(schema: Schema) -> list[Check]:

@@ -18,27 +18,33 @@ from etl.sources.databases.postgres_connection import cause_of, connected, hang_
 from etl.warehouse.base import Chunks
 from etl.warehouse.database import Database
 from etl.warehouse.mark import Mark
-from etl.warehouse.portable import Portable
+from etl.warehouse.portable import Encoder, Portable
 from etl.warehouse.postgres_catalog import MARK, OWN, PostgresCatalog, marking
 from etl.warehouse.postgres_dialect import PostgresDialect
-from etl.warehouse.schema import Schema, spelled
+from etl.warehouse.schema import DECIMAL, Schema, spelled
 from etl.warehouse.server import LOOK_SECONDS, ServerSession
 from etl.warehouse.session import INDEX_PREFIX
 from etl.warehouse.statement import is_report
 from etl.warehouse.timer import after
 
-# By type id. 1700, numeric, is apart.
+# Fewer rows go as text, since loading Arrow would take longer than it saves.
+FEWEST_BINARY_ROWS = 200_000
+
+# The ids of the types that etl creates. 1700, numeric, is apart.
+_OWN_TYPES = {
+    "BOOLEAN": 16,
+    "SMALLINT": 21,
+    "INTEGER": 23,
+    "BIGINT": 20,
+    "DOUBLE": 701,
+    "VARCHAR": 25,
+    "DATE": 1082,
+    "TIMESTAMP": 1114,
+}
 _KINDS = {
-    16: "BOOLEAN",
-    21: "SMALLINT",
-    23: "INTEGER",
-    20: "BIGINT",
+    **{number: kind for kind, number in _OWN_TYPES.items()},
     700: "DOUBLE",
-    701: "DOUBLE",
-    25: "VARCHAR",
     1043: "VARCHAR",
-    1082: "DATE",
-    1114: "TIMESTAMP",
     1184: "TIMESTAMP",
 }
 _OTHER = "OTHER"
@@ -391,12 +397,24 @@ class _Session(ServerSession):
             self.run(f"ANALYZE {target}")
 
     def send(self, table: str, rows: Portable, columns: Sequence[str]) -> int:
+        name, names = self.dialect.name(table), self.names(columns)
+        form = "text"
+        encode: Encoder = Portable.write_tab_separated
+        if (rows.count or 0) >= FEWEST_BINARY_ROWS and self._has_types(name, names, rows.schema):
+            from etl.warehouse import postgres_binary
+
+            form, encode = "binary", postgres_binary.write
         # Frozen rows are seen from an older snapshot too, which would else find a new table empty.
-        freeze = "(FREEZE)" if table in self._created else ""
-        copy = f"COPY {self.dialect.name(table)} ({self.names(columns)}) FROM STDIN {freeze}"
-        with rows.tab_separated(self._scratch) as pipe, self._deadline():
+        copy = f"COPY {name} ({names}) FROM STDIN (FORMAT {form}, FREEZE {table in self._created})"
+        with rows.piped(self._scratch, encode) as pipe, self._deadline():
             self._cursor.copy_expert(copy, pipe, size=1 << 16)
         return int(self._cursor.rowcount)
+
+    def _has_types(self, table: str, columns: str, schema: Schema) -> bool:
+        """Binary values are not converted. The query's lock keeps the types as they are."""
+        self.run(f"SELECT {columns} FROM {table} WHERE false")
+        held = [column.type_code for column in self._cursor.description]
+        return held == list(map(_binary_type, schema.values()))
 
     def copy_within(self, table: str, select: str, columns: Sequence[str]) -> int:
         if table not in self._created:
@@ -428,6 +446,13 @@ class _Session(ServerSession):
 
 def _child(mark: Mark, values: list[object]) -> str:
     return f"_etl_{mark.table[:40]}_{digest([mark.id, values])[:16]}"
+
+
+def _binary_type(kind: str) -> int | None:
+    """The id of the type that `postgres_binary` writes such values as, if it can."""
+    if decimal := DECIMAL.fullmatch(kind):
+        return 1700 if int(decimal[1]) <= 18 else None
+    return _OWN_TYPES.get(kind)
 
 
 def _kind(column: Any) -> str:
