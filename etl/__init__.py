@@ -4,27 +4,30 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-from etl.core import alerts, duck, events
-from etl.core.digests import digest, file_digest
-from etl.core.errors import EtlError, one_line, printable
-from etl.core.log import log
-from etl.core.observation import untracked
-from etl.core.run import is_offline, started
-from etl.core.settings import Many, Options, PipelineSettings, Settings, Url, data_dir
-from etl.core.version import VERSION as __version__
-from etl.engine import command, journal, luigi_events, outcome, project_files, ranges, task_logs
-from etl.engine.definition import SourceParameter
-from etl.engine.fetch import Fetch
-from etl.engine.report import Report
-from etl.engine.task import Task
-from etl.sources.download import Download
-from etl.sources.http import Http
-from etl.storage import disk, faults
-from etl.storage.batches import Batch, Batches
-from etl.storage.files import File
-from etl.storage.outbox import Message, Outbox
-from etl.storage.raw import Raw
-from etl.storage.state import StateFile
+from etl.core.imports import collector_paused
+
+with collector_paused():
+    from etl.core import alerts, duck, events
+    from etl.core.digests import digest, file_digest
+    from etl.core.errors import EtlError, one_line, printable
+    from etl.core.log import log
+    from etl.core.observation import untracked
+    from etl.core.run import is_offline, started
+    from etl.core.settings import Many, Options, PipelineSettings, Settings, Url, data_dir
+    from etl.core.version import VERSION as __version__
+    from etl.engine import command, journal, luigi_events, outcome, project_files, ranges, task_logs
+    from etl.engine.definition import SourceParameter
+    from etl.engine.fetch import Fetch
+    from etl.engine.report import Report
+    from etl.engine.task import Task
+    from etl.sources.download import Download
+    from etl.sources.http import Http
+    from etl.storage import disk, faults
+    from etl.storage.batches import Batch, Batches
+    from etl.storage.files import File
+    from etl.storage.outbox import Message, Outbox
+    from etl.storage.raw import Raw
+    from etl.storage.state import StateFile
 
 if TYPE_CHECKING:
     from etl.export import Export
@@ -76,27 +79,32 @@ __all__ = [  # noqa: RUF022
 # fmt: on
 
 # A pipeline with no tables should not pay for these at start-up.
-_IMPORTED_ON_USE = (
-    "etl.warehouse.base",
-    "etl.warehouse.load",
-    "etl.sources.tables",
-    "etl.stage",
-    "etl.warehouse.models.task",
-    "etl.sources.databases.fetch",
-    "etl.sources.api.fetch",
-    "etl.sources.folder_fetch",
-    "etl.export",
-)
+_IMPORTED_ON_USE = {
+    "ApiFetch": "etl.sources.api.fetch",
+    "Child": "etl.warehouse.load",
+    "Column": "etl.sources.tables",
+    "DatabaseFetch": "etl.sources.databases.fetch",
+    "Export": "etl.export",
+    "FolderFetch": "etl.sources.folder_fetch",
+    "LoadTask": "etl.warehouse.load",
+    "Model": "etl.warehouse.models.task",
+    "Rows": "etl.stage.rows",
+    "Spelling": "etl.sources.tables",
+    "Table": "etl.warehouse.table",
+    "Warehouse": "etl.warehouse.base",
+}
 
 
 def _import_on_use(name: str) -> Any:
     if name == "testing":
         return importlib.import_module("etl.testing")
-    for module in map(importlib.import_module, _IMPORTED_ON_USE if name in __all__ else ()):
-        if hasattr(module, name):
-            globals()[name] = getattr(module, name)
-            return globals()[name]
-    raise AttributeError(f"module 'etl' has no attribute {name!r}")
+    if name not in __all__:
+        raise AttributeError(f"module 'etl' has no attribute {name!r}")
+    with collector_paused():
+        # The others are the checks and the tasks that run them.
+        module = importlib.import_module(_IMPORTED_ON_USE.get(name, "etl.stage"))
+    globals()[name] = getattr(module, name)
+    return globals()[name]
 
 
 # Hidden from mypy, which would let any name pass.

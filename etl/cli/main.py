@@ -5,22 +5,25 @@ import sys
 
 import typer
 
-from etl.cli import (
-    backfill,
-    dashboard,
-    demo,
-    environments,
-    new,
-    plan,
-    run,
-    schedule,
-    sql,
-    status,
-    ui,
-    upkeep,
-)
-from etl.cli.targets import TAKES_TASK_OPTIONS
 from etl.core.errors import EtlError, printable
+from etl.core.imports import collector_paused
+
+with collector_paused():
+    from etl.cli import (
+        backfill,
+        dashboard,
+        demo,
+        environments,
+        new,
+        plan,
+        run,
+        schedule,
+        sql,
+        status,
+        ui,
+        upkeep,
+    )
+    from etl.cli.targets import TAKES_TASK_OPTIONS
 
 app = typer.Typer(
     no_args_is_help=True,

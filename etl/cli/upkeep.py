@@ -13,7 +13,6 @@ from etl.core import run
 from etl.core.errors import printable
 from etl.core.registry import installed_pipelines
 from etl.engine import command
-from etl.operate import doctor as doctoring
 from etl.operate import prune as pruning
 from etl.operate import verify as verifying
 from etl.operate.pipelines import Job, configured
@@ -30,6 +29,9 @@ def doctor(
 
     Example: etl doctor mlb weather
     """
+    # It imports every kind of source and export, which other commands should not wait for.
+    from etl.operate import doctor as doctoring
+
     os.environ.setdefault("ETL_HTTP__ATTEMPTS", "1")
     found = []
     with run.pinned():
