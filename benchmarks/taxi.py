@@ -39,6 +39,15 @@ class Month:
             after=lambda: self.check(url, "taxi_trips"),
         )
 
+    def create_table_as(self) -> Job:
+        file = self.bench.folder / "bare.duckdb"
+        create = f"CREATE TABLE bare AS FROM {self.scan}"
+        return Job(
+            [sys.executable, "-c", f"import duckdb; duckdb.connect('{file}').execute({create!r})"],
+            before=lambda: file.unlink(missing_ok=True),
+            after=lambda: self.check(f"duckdb:///{file}", "bare"),
+        )
+
     def dlt(self, url: str, clear) -> Job:
         script = Path(__file__).with_name("taxi_dlt.py")
         return Job(
@@ -74,15 +83,8 @@ def run(bench: Bench) -> None:
 
 
 def on_duckdb(bench: Bench, month: Month) -> Cost:
-    file = bench.folder / "bare.duckdb"
-    create = f"CREATE TABLE bare AS FROM {month.scan}"
-    bare = Job(
-        [sys.executable, "-c", f"import duckdb; duckdb.connect('{file}').execute({create!r})"],
-        before=lambda: file.unlink(missing_ok=True),
-        after=lambda: month.check(f"duckdb:///{file}", "bare"),
-    )
-    ours, theirs = bench.in_turn(month.ours(_duckdb(bench)), bare, rounds=5)
-    bench.ratio("3M trips into DuckDB, to `CREATE TABLE AS`", ours.seconds, theirs.seconds, 2.0)
+    ours, theirs = bench.in_turn(month.ours(_duckdb(bench)), month.create_table_as(), rounds=5)
+    bench.ratio("3M trips into DuckDB, to `CREATE TABLE AS`", ours.seconds, theirs.seconds, 1.6)
     bench.limit("Peak memory, DuckDB", ours.peak_mib, 1e9 / 2**20)
     return ours
 
@@ -92,7 +94,9 @@ def _duckdb(bench: Bench) -> str:
 
 
 def tenfold(bench: Bench, small: Cost) -> None:
-    large = bench.once(Month(bench, 10 * TRIPS).ours(_duckdb(bench)))
+    month = Month(bench, 10 * TRIPS)
+    large, bare = bench.in_turn(month.ours(_duckdb(bench)), month.create_table_as(), rounds=1)
+    bench.ratio("30M trips into DuckDB, to `CREATE TABLE AS`", large.seconds, bare.seconds, 1.2)
     bench.ratio("30M trips into DuckDB, per 3M, to 3M", large.seconds / 10, small.seconds, 1.3)
     bench.limit("Peak memory, 30M trips", large.peak_mib, 1.5e9 / 2**20)
 
@@ -113,7 +117,7 @@ def on_postgres(bench: Bench, month: Month) -> None:
             after=lambda: month.check(url, "bare"),
         )
         ours, theirs, dlt = bench.in_turn(month.ours(url, clear), bare, month.dlt(url, clear))
-    bench.ratio(r"3M trips into PostgreSQL, to `psql \copy`", ours.seconds, theirs.seconds, 1.5)
+    bench.ratio(r"3M trips into PostgreSQL, to `psql \copy`", ours.seconds, theirs.seconds, 0.85)
     bench.ratio("The same, to dlt with ADBC", ours.seconds, dlt.seconds, 1.0)
     bench.limit("Peak memory, PostgreSQL", ours.peak_mib, 1e9 / 2**20)
 
@@ -135,7 +139,7 @@ def on_mariadb(bench: Bench, month: Month) -> None:
             after=lambda: month.check(url, "bare"),
         )
         ours, theirs = bench.in_turn(month.ours(url, clear), bare, rounds=2)
-        bench.ratio("3M trips into MariaDB, to `LOAD DATA`", ours.seconds, theirs.seconds, 1.8)
+        bench.ratio("3M trips into MariaDB, to `LOAD DATA`", ours.seconds, theirs.seconds, 1.25)
         bench.limit("Peak memory, MariaDB", ours.peak_mib, 1e9 / 2**20)
         dlt = bench.once(month.dlt(url, clear))
     bench.ratio("The same, to dlt with SQLAlchemy", ours.seconds, dlt.seconds, 1 / 5)
