@@ -86,8 +86,9 @@ class Fetch(Task):
             self.fetch()
         for target in self._targets():
             if isinstance(target, Raw) and target.draft.exists():
-                parquet_pages.require_sound(target.draft, self.scratch)
-                self.verify(target.draft)
+                with target.checking():
+                    parquet_pages.require_sound(target.draft, self.scratch)
+                    self.verify(target.draft)
 
     def _prepare_in_environment(self) -> None:
         wanted = (

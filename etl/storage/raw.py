@@ -1,7 +1,9 @@
 """The editions of a source's file in the raw layer: as received, and only ever added to."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -13,6 +15,8 @@ from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
 from etl.storage import disk, faults
 from etl.storage.files import File, describe, is_intact
+
+_LARGE_BYTES = 10_000_000
 
 
 def timestamp(moment: datetime) -> str:
@@ -99,6 +103,17 @@ class Raw(File):
     def require_written(self) -> None:
         if not self.exists():
             super().require_written()
+
+    @contextlib.contextmanager
+    def checking(self) -> Iterator[None]:
+        """A block that only reads the draft. Meanwhile a large one is made ready to publish."""
+        with ThreadPoolExecutor(2) as threads:
+            # The digest is remembered, and a second flush finds nothing left to write.
+            steps = (file_digest, disk.flush) if self.draft.stat().st_size > _LARGE_BYTES else ()
+            started = [threads.submit(step, self.draft) for step in steps]
+            yield
+        for step in started:
+            step.result()
 
     def publish(self, receipt: Receipt) -> None:
         """Add the draft as an edition if its content is new. With no draft, the current stands."""
