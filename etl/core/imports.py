@@ -1,8 +1,18 @@
-"""Makes large imports quicker."""
+"""Keeps the garbage collector from scanning what has been imported, which stays until the end."""
 
 import contextlib
 import gc
 from collections.abc import Iterator
+
+# Counting the frozen objects takes as long as a small import.
+_has_frozen = False
+
+
+def freeze() -> None:
+    """Never collect what exists now. For etl's own commands, and not for a user's program."""
+    global _has_frozen
+    _has_frozen = True
+    gc.freeze()
 
 
 @contextlib.contextmanager
@@ -13,11 +23,12 @@ def collector_paused() -> Iterator[None]:
     try:
         yield
     finally:
-        # Else the next collection would scan them all. They join what the program has frozen, or
-        # if it has frozen nothing, the oldest generation.
-        has_frozen = gc.get_freeze_count() > 0
-        gc.freeze()
-        if not has_frozen:
+        # Else the next collection would scan them all.
+        if _has_frozen or gc.get_freeze_count():
+            freeze()
+        else:
+            # This moves them to the oldest generation.
+            gc.freeze()
             gc.unfreeze()
         if was_enabled:
             gc.enable()

@@ -4,7 +4,6 @@ Luigi imports the module before it reads its settings. Whatever the user has set
 """
 
 import atexit
-import gc
 import multiprocessing
 import os
 import sys
@@ -13,7 +12,7 @@ from collections.abc import Sequence
 
 from luigi.configuration import get_config
 
-from etl.core import run
+from etl.core import imports, run
 from etl.core.log import log
 from etl.engine import outcome
 from etl.engine.console import Console
@@ -45,7 +44,7 @@ def is_luigi_command(argv: Sequence[str]) -> bool:
 
 def configure(argv: Sequence[str] = (), *, quiet: bool = False) -> None:
     # What has been imported stays until the end, and scanning it takes a tenth of a short run.
-    gc.freeze()
+    imports.freeze()
     # Luigi's range tasks warn of a default of their own.
     warnings.filterwarnings("ignore", 'Parameter "param_name" with value "None"')
     config = get_config()
