@@ -24,6 +24,7 @@ with collector_paused():
         upkeep,
     )
     from etl.cli.targets import TAKES_TASK_OPTIONS
+    from etl.engine import failures
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -66,3 +67,6 @@ def main() -> None:
         app()
     except (EtlError, OSError) as error:
         sys.exit(printable(str(error)))
+    # Python's own traceback would be unmasked, and bury the user's lines under ours.
+    except Exception as error:
+        sys.exit(printable(failures.trace(error)))

@@ -1,6 +1,5 @@
 """What a run prints: a line for each task that did something, and errors as plain sentences."""
 
-import contextlib
 import logging
 import os
 import shutil
@@ -36,9 +35,7 @@ def counted(rows: int, fate: str) -> str:
 
 
 def _write(text: str) -> None:
-    """A reader that has left, as `head` does, is no reason for a run to fail."""
-    with contextlib.suppress(BrokenPipeError):
-        print_unlogged((_ERASE_LINE if sys.stderr.isatty() else "") + text)
+    print_unlogged((_ERASE_LINE if sys.stderr.isatty() else "") + text)
 
 
 class Console(logging.Handler):

@@ -3,6 +3,7 @@
 import traceback
 from pathlib import Path
 from types import TracebackType
+from typing import TypeGuard
 
 import luigi
 from luigi.task_register import TaskClassException
@@ -26,6 +27,10 @@ def summary(error: BaseException | str) -> str:
     if is_plain and not isinstance(error, DiskError):
         return hide_secrets(str(error)) or repr(error)
     raised = _as_raised(error)
+    # A file that cannot be compiled has no frame.
+    if _is_in_source(raised):
+        place = _place(raised.filename or "", raised.lineno, f": {(raised.text or '').strip()}")
+        return f"{type(raised).__name__}: {raised.msg}\n{place}"
     message = hide_secrets(str(error)).strip()[:_LONGEST_MESSAGE]
     first, *rest = f"{type(raised).__name__}: {message}".removesuffix(": ").splitlines()
     places = [_describe(place) for place in _users_frames(raised)[-1:]]
@@ -37,12 +42,19 @@ def trace(error: BaseException | str) -> str:
     if isinstance(error, str):
         return error
     raised = _as_raised(error)
-    start = next(iter(_users_frames(raised)), raised.__traceback__)
+    # With no frame of the user's, ours help only if the fault may be ours.
+    is_explained = isinstance(raised, EtlError) or _is_in_source(raised)
+    start = next(iter(_users_frames(raised)), None if is_explained else raised.__traceback__)
     return "".join(traceback.format_exception(type(raised), raised, start)).rstrip()
 
 
 def _as_raised(error: BaseException) -> BaseException:
     return error.original if isinstance(error, DiskError) else error
+
+
+def _is_in_source(error: BaseException) -> TypeGuard[SyntaxError]:
+    """Other parsers, such as that of XML, raise this type too."""
+    return isinstance(error, SyntaxError) and str(error.filename).endswith(".py")
 
 
 def _users_frames(error: BaseException) -> list[TracebackType]:
@@ -57,5 +69,8 @@ def _users_frames(error: BaseException) -> list[TracebackType]:
 
 def _describe(place: TracebackType) -> str:
     [frame] = traceback.extract_tb(place, 1)
-    file = disk.shown(Path(frame.filename))
-    return hide_secrets(f"{file}, line {frame.lineno}, in {frame.name}: {frame.line}")
+    return _place(frame.filename, frame.lineno, f", in {frame.name}: {frame.line}")
+
+
+def _place(file: str, line: int | None, code: str) -> str:
+    return hide_secrets(f"{disk.shown(Path(file))}, line {line}{code}")

@@ -180,6 +180,28 @@ def test_a_module_that_cannot_be_imported_has_its_traceback_kept():
     assert logs()["mine"].startswith("Traceback")
 
 
+def test_a_syntax_error_is_shown_by_its_file_and_line_alone():
+    Path("shop.py").write_text("RATES = {}\ndef (token='Abc123xyz'):\n")
+    mine = {"ETL_PIPELINES__MINE__TASK": "shop:Any"}
+    assert forked("run", "mine", env=mine)[0] == 1
+    summary = "SyntaxError: invalid syntax\nshop.py, line 2: def (token='***'):"
+    assert next(runs.past_runs()).error == summary
+    code, planned = forked("plan", "mine", env=mine)
+    assert code == 1
+    for trace in (logs()["mine"], planned):
+        assert trace.count('File "') == 1 and 'shop.py", line 2' in trace and "Abc" not in trace
+
+
+def test_a_fault_that_etl_explains_is_logged_without_its_frames(shop):
+    work = """
+    class Absent(etl.Download):
+        def address(self): return "absent.csv"
+        def output(self): return self.raw("absent.csv")
+    """
+    assert not attempt(shop(TASKS, work).Absent()).ok
+    assert "absent.csv is neither" in logs()["Absent()"] and 'File "' not in logs()["Absent()"]
+
+
 def test_no_secret_reaches_the_disk(shop, monkeypatch):
     work = """
     class ShopSettings(etl.PipelineSettings):
@@ -258,13 +280,32 @@ def test_neither_a_reader_that_left_nor_a_handler_that_prints_stops_a_task(shop)
             for number in range(1000):
                 print("line", number)
             signal.setitimer(signal.ITIMER_REAL, 0)
+            log.warning("done")
     """
     shop(TASKS, work)
     reader, writer = os.pipe()
     os.close(reader)
-    subprocess.run([BIN / "luigi", *LUIGI[1:], "Busy"], stdout=writer, check=True, timeout=60)
+    subprocess.run([BIN / "luigi", *LUIGI[1:], "Busy"], stdout=writer, stderr=writer, timeout=60)
     os.close(writer)
+    assert next(runs.past_runs()).status == "succeeded"
     assert logs()["Busy()"].count("line") == 1000
+
+
+def test_a_task_may_change_the_encoding_of_output_that_goes_to_a_file(shop):
+    work = """
+    class Recodes(Quiet):
+        def work(self):
+            import io
+            sys.stdout.reconfigure(encoding="ascii", errors="replace")
+            print("caf\\xe9")
+            sys.stdout = io.TextIOWrapper(sys.stdout.buffer, encoding="utf-8")
+            print("th\\xe9")
+    """
+    shop(TASKS, work)
+    with Path("cron.log").open("w") as file:
+        subprocess.run([BIN / "luigi", *LUIGI[1:], "Recodes"], stdout=file, timeout=60)
+    assert logs() == {"Recodes()": "café\nthé\n"}
+    assert Path("cron.log").read_text() == "caf?\nthé\n"
 
 
 def test_a_long_log_keeps_its_start_and_its_end(shop):

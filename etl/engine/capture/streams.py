@@ -5,11 +5,12 @@ records, and the streams still lead to the terminal or the notebook that they le
 """
 
 import contextlib
+import functools
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
 
 from etl.core import observation
 from etl.engine.capture.channel import STDERR, STDOUT, Channel
@@ -96,6 +97,21 @@ class _Tee:
     def isatty(self) -> bool:
         return self.unlogged().isatty()
 
+    # A stream that began on a file remembers that it can seek, and now it leads to a pipe. So the
+    # three ways to change its encoding must not go through it.
+
+    def reconfigure(self, **options: Any) -> None:
+        self.unlogged().reconfigure(**options)  # type: ignore[attr-defined]
+
+    @functools.cached_property
+    def buffer(self) -> BinaryIO:
+        if (descriptor := _descriptor(self._stream)) not in (STDOUT, STDERR):
+            return self._stream.buffer
+        return open(descriptor, "wb", buffering=0, closefd=False)
+
+    def detach(self) -> BinaryIO:
+        return self.buffer
+
     def unlogged(self) -> TextIO:
         """The way to the terminal that does not lead through the relay."""
         channel = capture.channel if (capture := _current()) else None
@@ -124,7 +140,7 @@ def capturing(capture: Capture) -> Iterator[None]:
     try:
         yield
     finally:
-        _flush(tees.values())
+        _flush([*tees.values(), *(getattr(sys, name) for name in tees)])
         # A stream that the task has put in place stays, as it would without us.
         vars(sys).update({name: before[name] for name in tees if getattr(sys, name) is tees[name]})
         with _lock:
@@ -152,8 +168,10 @@ def print_unlogged(text: str) -> None:
     stream = sys.stderr.unlogged() if isinstance(sys.stderr, _Tee) else sys.stderr
     if capture := _current():
         capture.in_turn(lambda: None)
-    stream.write(text)
-    stream.flush()
+    # A reader that has left, as `head` does, is no reason for a run to fail.
+    with contextlib.suppress(BrokenPipeError):
+        stream.write(text)
+        stream.flush()
 
 
 def _descriptor(stream: Any) -> int | None:
@@ -163,8 +181,8 @@ def _descriptor(stream: Any) -> int | None:
         return None
 
 
-def _flush(tees: Iterable[_Tee]) -> None:
-    for tee in tees:
-        # It may be closed, or its reader may have left.
-        with contextlib.suppress(OSError, ValueError):
-            tee.flush()
+def _flush(streams: Iterable[_Tee | TextIO]) -> None:
+    for stream in streams:
+        # It may be closed or None, or its reader may have left.
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            stream.flush()
