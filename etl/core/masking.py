@@ -43,6 +43,10 @@ _NAMED_VALUE = re.compile(
     )(?(quote)(?:(?!(?P=quote)).){{1,4096}}|[^\s&"',;)]+)""",
     re.VERBOSE | re.IGNORECASE,
 )
+# What every match of `_URL` or of `_NAMED_VALUE` has in it, in lower case. Looking for these first
+# is many times quicker, and most lines of a talkative task's log have neither.
+_URL_SIGN = re.compile(r"//|:/|\.[a-z]{2,5}/")
+_NAME_SIGN = re.compile(rf"{_SECRET_NAME}|key=|auth=|sig=|signature=|bearer")
 # A word, a number, or a code too short to be a secret. A token is not made of these alone.
 _PLAIN = re.compile(r"[A-Z]?[a-z]{0,15}|\d{1,8}|\w{1,4}")
 _SECRET_VARIABLE = re.compile(rf"{SECRET_WORDS}$", re.IGNORECASE)
@@ -107,9 +111,10 @@ class Masker:
             text = text.replace(secret, _MASK)
         if "@" in text:
             text = _MISTYPED_URL_PASSWORD.sub(rf"\1\2{_MASK}@", hide_passwords(text))
-        if "/" in text:
+        lower = text.lower()
+        if _URL_SIGN.search(lower):
             text = _URL.sub(_without_tokens, text)
-        return _NAMED_VALUE.sub(rf"\1{_MASK}", text)
+        return _NAMED_VALUE.sub(rf"\1{_MASK}", text) if _NAME_SIGN.search(lower) else text
 
 
 def may_be_token(segment: str) -> bool:
