@@ -59,6 +59,9 @@ class _State:
                 # The clock was wrong then. Waiting for those times would stall runs and alerts.
                 if (state.began or 0) > journal.latest_credible_time().timestamp():
                     return cls(alerted=state.alerted)
+                # Someone has run it by hand since, and nothing is left to retry.
+                if state.retry_at and _has_succeeded(name, pipeline, since=state.began or 0):
+                    return cls(state.began, alerted=state.alerted)
                 return state
         # The history says enough to go on from.
         last = last_run(name, pipeline)
@@ -109,6 +112,11 @@ def _run_if_due(name: str, pipeline: Pipeline, state: _State, launch: Launch) ->
     state.save(name)
     log.info("%s: %s", name, failure or "finished")
     return not failure
+
+
+def _has_succeeded(name: str, pipeline: Pipeline, since: float) -> bool:
+    last = last_run(name, pipeline)
+    return last is not None and last.status == "succeeded" and last.started.timestamp() > since
 
 
 def _was_cancelled(name: str, pipeline: Pipeline, since: datetime) -> bool:
