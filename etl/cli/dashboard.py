@@ -19,7 +19,7 @@ def dashboard(
 
     Example: etl dashboard --demo --port 8600
     """
-    if importlib.util.find_spec("streamlit") is None:
+    if not all(map(importlib.util.find_spec, ("streamlit", "psutil"))):
         raise EtlError(
             "The dashboard needs its extra. In the checkout, run: pip install '.[dashboard]'"
         )

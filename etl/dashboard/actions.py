@@ -1,14 +1,20 @@
 """The Actions page: plan, run, force or backfill a configured pipeline."""
 
+import sys
+import time
 from collections.abc import Iterable
+from pathlib import Path
 
 import streamlit as st
 
 from etl.core.settings import Settings, config_path
 from etl.dashboard import choices, layout, starting
+from etl.engine.definition import pipeline_of
 from etl.operate import actions, backfill
 from etl.operate.pipelines import Job
 from etl.warehouse.load import LoadTask
+
+_STARTED = time.time()
 
 
 def draw() -> None:
@@ -24,11 +30,24 @@ def draw() -> None:
         offline = choices.switch("Offline: use only the raw layer", "offline")
     if Settings.load().invented and not offline:
         layout.note("The demo's sources answer only while `etl demo --serve` runs.")
+    if _is_edited(name):
+        layout.note(
+            "Its code was edited after the dashboard started. The buttons run the present code, "
+            "but the tasks and options here are the earlier ones until you start it again."
+        )
     left, right = st.columns(2)
     with left, layout.panel("Plan and run", "what is missing or out of date"):
         _run(name, offline=offline)
     with right, layout.panel("Backfill", "one task, for each period of a range"):
         _backfill(name, offline=offline)
+
+
+def _is_edited(pipeline: str) -> bool:
+    """Whether a module of its package has changed since this process began."""
+    package = pipeline_of(Job(pipeline).module)
+    names = [name for name in list(sys.modules) if pipeline_of(name) == package]
+    files = [Path(file) for name in names if (file := getattr(sys.modules[name], "__file__", ""))]
+    return any(not file.exists() or file.stat().st_mtime > _STARTED for file in files)
 
 
 def _run(name: str, *, offline: bool) -> None:

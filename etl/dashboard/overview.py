@@ -14,8 +14,9 @@ from etl.core.errors import EtlError
 from etl.core.settings import data_dir
 from etl.dashboard import layout, live, run_parts
 from etl.dashboard.live import Lagging
+from etl.engine.console import counted
 from etl.operate import actions, processes, schedule
-from etl.operate.pipelines import Pipeline
+from etl.operate.pipelines import Pipeline, configured, is_last_task
 from etl.operate.runs import RunSummary, summaries
 from etl.operate.status import Status, ago, known_pipelines, quarantined_rows, status_of
 from etl.warehouse import catalog
@@ -40,14 +41,16 @@ def draw() -> None:
 
 def _pipelines(quarantined: dict[str, int | None], stale: dict[str, list[str]]) -> None:
     place, tiles, recent = st.container(), {}, []
-    for name, pipeline in known_pipelines().items():
+    known, settings = known_pipelines(), configured()
+    for name, pipeline in known.items():
         # One pipeline's damaged history leaves the others in view.
         with layout.section():
             status, runs = status_of(name, pipeline), list(islice(summaries(name), RUNS_EACH))
             notes = [*_freshness(status), *_next_run(status, pipeline)]
             if (rows := quarantined.get(name, 0)) is None:
                 layout.warning(f"{name}: a quarantine file is damaged. `etl verify` names it.")
-            notes += [f"{rows:,} in quarantine"] if rows else []
+            notes += [counted(rows, "quarantined")] if rows else []
+            notes += ["not in the settings"] if settings and name not in settings else []
             tiles[not status.needs_attention, name] = _tile(status, notes, runs)
             # The newest of each, so that a frequent pipeline does not crowd out the rest.
             recent += runs[:_LISTED_EACH]
@@ -55,9 +58,9 @@ def _pipelines(quarantined: dict[str, int | None], stale: dict[str, list[str]]) 
     place.html(f'<div class="pipelines">{"".join(tiles[key] for key in sorted(tiles))}</div>')
     if recent:
         with layout.panel("Recent runs"):
-            _recent(sorted(recent, key=lambda run: run.started, reverse=True)[:_LISTED])
+            _recent(sorted(recent, key=lambda run: run.started, reverse=True)[:_LISTED], known)
     else:
-        layout.no_data("etl run PIPELINE")
+        layout.no_data("etl run" if settings else "etl run PIPELINE")
     if actions.startable():
         layout.link("Plan, run, force or backfill a pipeline", "actions")
 
@@ -97,8 +100,12 @@ def _notices(status: Status, stale: list[str]) -> None:
         layout.warning("\n".join(f"{name}: {warning}" for warning in warnings))
 
 
-def _recent(runs: list[RunSummary]) -> None:
-    run_parts.listing(runs)
+def _recent(runs: list[RunSummary], known: dict[str, Pipeline]) -> None:
+    def is_whole(run: RunSummary) -> bool:
+        pipeline = known.get(run.pipeline, Pipeline())
+        return not run.other_options and is_last_task(run.pipeline, pipeline, run.family)
+
+    run_parts.listing(runs, is_whole)
     columns = ["started", "pipeline", "task", "status", "seconds", "built", "rows_loaded", "error"]
     layout.download(pd.DataFrame([[getattr(r, c) for c in columns] for r in runs], columns=columns))
 

@@ -1,6 +1,6 @@
 """How the Overview and the Runs page show a run's status, times and tasks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from html import escape
 from urllib.parse import urlencode
@@ -57,11 +57,16 @@ def outcomes(runs: Sequence[RunSummary]) -> str:
     return f'<div class="outcomes">{"".join(squares)}</div>'
 
 
-def listing(runs: Sequence[RunSummary]) -> None:
+def listing(runs: Sequence[RunSummary], is_whole: Callable[[RunSummary], bool]) -> None:
+    """A run that is not of the whole pipeline, such as a backfill, is listed with its task."""
+
+    def result(run: RunSummary) -> str:
+        return _result(run) if is_whole(run) else f"{run.task[:100]}: {_result(run)}".rstrip(": ")
+
     rows = (
         f'<div><a href="{address(run)}">{moment(run.started)}</a><b>{text(run.pipeline)}</b>'
         f'<span style="color: {color(run.status)}">{run.status}</span>'
-        f'<span class="muted">{text(_result(run))}</span></div>'
+        f'<span class="muted">{text(result(run))}</span></div>'
         for run in runs
     )
     st.html(f'<div class="runs">{"".join(rows)}</div>')

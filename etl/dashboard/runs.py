@@ -18,6 +18,15 @@ _MOST_ERRORS = 3
 # A browser is slow to lay out more.
 _LOG_CHARACTERS = 100_000
 _LIVE_SECONDS = 2
+# The statuses that no task's error explains.
+_MEANINGS = {
+    "killed": (
+        "Its process died: by a kill, a crash, a lack of memory, a restart of the machine or the "
+        "scheduler's time limit. The logs have what was written until then."
+    ),
+    "stopped": "It ended unfinished: by Ctrl-C, or because luigid gave its tasks to another run.",
+    "cancelled": "It was cancelled in the dashboard. The tasks that had finished are kept.",
+}
 
 
 def draw() -> None:
@@ -71,7 +80,9 @@ def _figures(run: PastRun) -> None:
     layout.tiles(
         layout.tile("Status", run.status, f"on {run.host}", run_parts.color(run.status)),
         layout.tile(
-            "Took", run_parts.duration(took) or "?", f"from {run_parts.moment(run.started)}"
+            "Running for" if is_running else "Took",
+            run_parts.duration(took) or "?",
+            f"from {run_parts.moment(run.started)}",
         ),
         layout.tile("Tasks built", f"{run.count('built'):,}", ", ".join(others)),
         layout.tile("Rows loaded", f"{run.rows('loaded'):,}", quarantined),
@@ -79,6 +90,8 @@ def _figures(run: PastRun) -> None:
 
 
 def _outcome(run: PastRun) -> None:
+    if meaning := _MEANINGS.get(run.status):
+        layout.warning(meaning)
     failed = [task for task in run.tasks if task.error]
     for task in failed[:_MOST_ERRORS]:
         layout.fault(f"{task.task}\n{task.error}"[:2000])
@@ -97,7 +110,10 @@ def _outcome(run: PastRun) -> None:
 
 def _command(run: PastRun) -> None:
     if (request := run.request) is None:
-        layout.note(f"The history has only its task: {run.task}")
+        if run.task == run.pipeline:
+            layout.note("It failed before it could record its command.")
+        else:
+            layout.note(f"The history has only its task: {run.task}")
         return
     if request.is_from_a_command:
         layout.command([printable(word) for word in request.command])

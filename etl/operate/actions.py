@@ -1,5 +1,6 @@
 """The `etl` commands that the dashboard may start. Each is a list of words, never shell text."""
 
+import itertools
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -94,6 +95,21 @@ def retry(past: PastRun) -> Command | None:
 
     Answers that were for one run, such as `--allow-shrink`, are not given a second time.
     """
+    command = _same_work(past)
+    if command and past.request and (workers := _workers(past.request.command)):
+        return replace(command, own_options=(*command.own_options, f"--workers={workers}"))
+    return command
+
+
+def _workers(words: Sequence[str]) -> str | None:
+    """Those after `--` are the task's options."""
+    own = itertools.takewhile("--".__ne__, words)
+    parts = (part for word in own for part in word.split("=", 1))
+    given = (value for name, value in itertools.pairwise(parts) if name == "--workers")
+    return next(filter(str.isdecimal, given), None)
+
+
+def _same_work(past: PastRun) -> Command | None:
     last_task, request = startable().get(past.pipeline, ""), past.request
     if request is None:
         is_whole = past.family in (past.pipeline, last_task.partition(":")[2])

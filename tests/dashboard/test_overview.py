@@ -38,6 +38,40 @@ def test_the_next_run_has_its_date_and_a_pending_retry_shows(configure):
         assert "retry" not in markup(checked(app, faults=True))
 
 
+def test_a_success_by_hand_ends_the_pending_retry(configure):
+    configure(bakery.write("rye") + '\ncron = "0 6 1 1 *"\nretry_minutes = 0')
+    schedule.tick("rye", configured()["rye"], lambda *_: "It failed.")
+    assert schedule.pending_retry("rye", configured()["rye"])
+    succeeds("run", "rye")
+    assert "retry" not in markup(opened("overview"))
+    assert schedule.tick("rye", configured()["rye"], lambda *_: "It was started again.")
+
+
+def test_a_run_of_one_task_and_a_pipeline_that_was_removed_are_marked(configure):
+    configure('[pipelines.nightly]\ntask = "absent:Last"')
+    a_year("nightly", "Part(day=1)", runs=1)
+    a_year("gone", "Whole()", runs=1)
+    page = markup(opened("overview"))
+    assert "Part(day=1): " in page and "Whole()" not in page
+    assert page.count("not in the settings") == 1
+
+
+def test_a_killed_run_says_what_that_means():
+    a_year("nightly", runs=1)
+    path = next(runs.journals("nightly"))
+    path.write_text(path.read_text().splitlines(keepends=True)[0])
+    assert notices(opened("runs"))[0].startswith("Its process died")
+
+
+def test_the_actions_page_says_when_its_tasks_are_those_of_earlier_code(configure, monkeypatch):
+    configure(bakery.write("spelt"))
+    monkeypatch.setattr("etl.dashboard.actions._STARTED", time.time() + 5)
+    app = opened("actions")
+    assert "was edited" not in markup(app)
+    os.utime("spelt.py", (time.time() + 9,) * 2)
+    assert "was edited" in markup(checked(app))
+
+
 def test_the_overview_warns_of_failed_checks_and_stale_partitions(configure):
     configure(bakery.write("oat"))
     succeeds("backfill", "oat:OatBake", "--from", "2026-01-01", "--to", "2026-01-02")
@@ -86,7 +120,9 @@ def test_a_damaged_quarantine_file_is_a_notice_and_the_others_are_counted():
     app = opened("overview")
     [notice] = wait_until(lambda: notices(checked(app)))
     assert notice.startswith("torn: a quarantine file is damaged")
-    assert tiles(app) == {"sound": "ok", "torn": "ok"} and markup(app).count("2 in quarantine") == 1
+    assert (
+        tiles(app) == {"sound": "ok", "torn": "ok"} and markup(app).count("2 rows quarantined") == 1
+    )
 
 
 def test_a_run_in_the_address_is_never_taken_for_a_path():

@@ -48,6 +48,7 @@ def has_ended(process):
             "run bun:BunBake --day 2026-02-01 --offline",
             "run bun:BunBake --day=2026-02-01 --offline",
         ),
+        ("run bun --workers 2", "run bun --workers=2"),
         ("run bun --unattended", "run bun --unattended"),
         (
             "backfill bun:BunBake --from 2026-01-01 --to 2026-01-02 --force",
