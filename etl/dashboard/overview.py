@@ -18,8 +18,9 @@ from etl.engine.console import counted
 from etl.operate import actions, processes, schedule
 from etl.operate.pipelines import Pipeline, configured, is_last_task
 from etl.operate.runs import RunSummary, summaries
-from etl.operate.status import Status, ago, known_pipelines, quarantined_rows, status_of
+from etl.operate.status import Status, ago, known_pipelines, package_of, quarantined_rows, status_of
 from etl.warehouse import catalog
+from etl.warehouse.base import Warehouse
 
 RUNS_EACH = 15
 _LISTED_EACH, _LISTED = 5, 20
@@ -31,15 +32,15 @@ _PATIENCE_SECONDS = 0.15
 
 def draw() -> None:
     layout.heading("Overview", "Times are in UTC.")
-    quarantined, stale = _slow_figures(data_dir())
+    quarantined, warnings = _slow_figures(data_dir())
     version = _newest_runs(), time.time() // _KEPT_SECONDS
     quarantined.refresh(version, _PATIENCE_SECONDS)
-    with live.following(lambda: (_newest_runs(), quarantined.value, stale.value), _LOOK_SECONDS):
-        _pipelines(quarantined.value, stale.value)
-    stale.refresh(version)
+    with live.following(lambda: (_newest_runs(), quarantined.value, warnings.value), _LOOK_SECONDS):
+        _pipelines(quarantined.value, warnings.value)
+    warnings.refresh(version)
 
 
-def _pipelines(quarantined: dict[str, int | None], stale: dict[str, list[str]]) -> None:
+def _pipelines(quarantined: dict[str, int | None], warnings: dict[str, list[str]]) -> None:
     place, tiles, recent = st.container(), {}, []
     known, settings = known_pipelines(), configured()
     for name, pipeline in known.items():
@@ -54,7 +55,7 @@ def _pipelines(quarantined: dict[str, int | None], stale: dict[str, list[str]]) 
             tiles[not status.needs_attention, name] = _tile(status, notes, runs)
             # The newest of each, so that a frequent pipeline does not crowd out the rest.
             recent += runs[:_LISTED_EACH]
-            _notices(status, stale.get(name, []))
+            _notices(status, warnings.get(name, []))
     place.html(f'<div class="pipelines">{"".join(tiles[key] for key in sorted(tiles))}</div>')
     if recent:
         with layout.panel("Recent runs"):
@@ -87,7 +88,7 @@ def _day_and_time(at: datetime) -> str:
     return f"{at:%a} {at.day} {at:%b}{year}, {at:%R}"
 
 
-def _notices(status: Status, stale: list[str]) -> None:
+def _notices(status: Status, more_warnings: list[str]) -> None:
     name = status.pipeline
     if status.health == "overdue":
         layout.warning(f"{name}: {status.reason}")
@@ -96,7 +97,7 @@ def _notices(status: Status, stale: list[str]) -> None:
         layout.link(
             f"See why {name} failed, and retry", "runs", pipeline=name, run=status.failed_run or ""
         )
-    if warnings := [*status.warnings, *stale]:
+    if warnings := [*status.warnings, *more_warnings]:
         layout.warning("\n".join(f"{name}: {warning}" for warning in warnings))
 
 
@@ -127,7 +128,7 @@ def _slow_figures(
     folder: Path,
 ) -> tuple[Lagging[dict[str, int | None]], Lagging[dict[str, list[str]]]]:
     """Both open a file or more for each partition."""
-    return Lagging(_count_quarantined, {}), Lagging(_find_stale, {}, pause_seconds=60)
+    return Lagging(_count_quarantined, {}), Lagging(_find_warnings, {}, pause_seconds=60)
 
 
 def _count_quarantined() -> dict[str, int | None]:
@@ -137,6 +138,23 @@ def _count_quarantined() -> dict[str, int | None]:
         with contextlib.suppress(EtlError, OSError, ValueError):
             counts[name] = quarantined_rows(name, pipeline)
     return counts
+
+
+def _find_warnings() -> dict[str, list[str]]:
+    found = _find_stale()
+    for name, pipeline in known_pipelines().items():
+        # The Tables page says why a warehouse cannot be reached.
+        with contextlib.suppress(EtlError):
+            if lost := _lost_tables(package_of(name, pipeline)):
+                warning = f"The warehouse has lost {', '.join(lost)}. `etl verify` tells more."
+                found.setdefault(name, []).append(warning)
+    return found
+
+
+def _lost_tables(package: str) -> list[str]:
+    """Health does not tell, since it comes from past runs."""
+    listed = {table for owner, table in catalog.tables() if owner == package}
+    return sorted(listed.difference(Warehouse.of(package).tables())) if listed else []
 
 
 def _find_stale() -> dict[str, list[str]]:

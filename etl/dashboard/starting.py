@@ -11,7 +11,7 @@ from etl.operate.actions import Command, Options
 from etl.operate.processes import Launch
 
 # They decide which data a command works on, and a terminal may not have them.
-_PLACE_VARIABLES = ("ETL_CONFIG", "ETL_DATA_DIR", "ETL_ENV")
+_PLACE_VARIABLES = ("ETL_CONFIG", "ETL_DATA_DIR")
 
 
 def button(

@@ -105,7 +105,10 @@ def _one(table: StoredTable, graph: Graph) -> None:
     outputs = [graph.outputs[task] for task in feeders if task in graph.outputs]
     checks = tables.check_results(own[0] for own in outputs)
     quarantine = quarantined.quarantine_among(output for own in outputs for output in own)
-    _figures(table, checks, quarantine)
+    # Its figures, neighbours and checks come from receipts, which were lost with it.
+    is_known = table.exists or bool(table.receipts)
+    if is_known:
+        _figures(table, checks, quarantine)
     partitions: list[Partition] = []
     with st.container(), layout.section():
         if table.pipeline and not table.receipts:
@@ -118,6 +121,8 @@ def _one(table: StoredTable, graph: Graph) -> None:
                 partition_grid.show(table, found)
         else:
             partition_grid.last_failure(partitions)
+    if not is_known:
+        return
 
     left, right = st.columns(2)
     with left, layout.panel("Before", "the tasks that make it, and the tables that they read"):

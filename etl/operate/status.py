@@ -146,9 +146,14 @@ def _new_data(name: str) -> datetime | None:
     return noted if noted and noted <= journal.latest_credible_time() else None
 
 
-def quarantined_rows(name: str, pipeline: Pipeline) -> int:
+def package_of(name: str, pipeline: Pipeline) -> str:
+    """The name that its files and tables are kept under."""
     target = pipeline.task or installed_pipelines().get(name, name)
-    return sum(map(_row_count, quarantine_files(pipeline_of(target.partition(":")[0]))))
+    return pipeline_of(target.partition(":")[0])
+
+
+def quarantined_rows(name: str, pipeline: Pipeline) -> int:
+    return sum(map(_row_count, quarantine_files(package_of(name, pipeline))))
 
 
 def quarantine_files(pipeline: str = "") -> list[Path]:

@@ -82,6 +82,15 @@ def test_the_overview_warns_of_failed_checks_and_stale_partitions(configure):
     wait_until(lambda: time.sleep(0.3) or "Older code built 2 part" in notices(checked(app))[0])
 
 
+def test_the_overview_warns_of_a_lost_warehouse(configure, monkeypatch):
+    configure(bakery.write("corn"))
+    succeeds("run", "corn")
+    monkeypatch.setattr("etl.operate.processes.stale_warnings", dict)
+    Path("data/warehouse.duckdb").unlink()
+    app = opened("overview")
+    wait_until(lambda: "corn: The warehouse has lost corn_loaves." in notices(checked(app))[0])
+
+
 def test_a_second_drawing_reads_no_old_journal_even_after_a_year_of_failures(monkeypatch):
     a_year("nightly", runs=365, fails=lambda number: number < 364)
     assert tiles(opened("overview", faults=True)) == {"nightly": "failing"}

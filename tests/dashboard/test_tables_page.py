@@ -69,6 +69,7 @@ def test_a_view_is_never_run_and_a_dropped_table_is_still_listed(outsider):
     app = opened("tables", table="market_sales")
     assert notices(app) == ["market_sales is lost from the warehouse. Run:"]
     assert "1 missing" in markup(app)
+    assert not tiles(app) and not app.text
 
 
 def test_a_page_keeps_its_figures_while_a_load_holds_duckdb(monkeypatch):
