@@ -1,6 +1,7 @@
 """The Overview, Runs and Actions pages, without a browser."""
 
 import os
+import sys
 import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -9,6 +10,8 @@ import pandas as pd
 import pytest
 import time_machine
 
+from etl.cli.dashboard import dashboard
+from etl.core.errors import EtlError
 from etl.engine import journal
 from etl.operate import runs, schedule
 from etl.operate.pipelines import configured
@@ -156,3 +159,10 @@ def test_a_pipeline_that_cannot_be_imported_says_so_and_can_still_be_started(con
     app = opened("actions", faults=True)
     assert "Cannot import absent" in notices(app)[0]
     assert [button.label for button in app.button] == ["Run", "See the plan"]
+
+
+def test_an_extra_from_before_the_cancel_button_is_refused_at_the_start(monkeypatch):
+    monkeypatch.setitem(sys.modules, "psutil", None)
+    monkeypatch.setattr("etl.dashboard.server.serve", lambda port: None)
+    with pytest.raises(EtlError, match="needs its extra"):
+        dashboard()
