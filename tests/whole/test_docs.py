@@ -117,3 +117,24 @@ def test_the_readmes_commands(sources):
     assert len(lines) > 5
     for words in lines:
         command(*words)
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "shown"),
+    [
+        ("mlb", "report.txt"),
+        ("taxi", "yellow  2020-11-01"),
+        ("weather", "report.txt"),
+        ("sfgov", "Closed"),
+        ("logs", "2026-03-01  1"),
+    ],
+)
+def test_the_first_example_of_a_pipelines_page(sources, pipeline, shown):
+    Path("logs").mkdir()
+    Path("logs/shop.log").write_text("2026-03-01 10:00:05,000 ERROR [main] a.B: Boom\n")
+    block = re.search(r"```sh\n(.*?)```", PAGES[REPOSITORY / f"docs/{pipeline}.md"], re.DOTALL)[1]
+    # The invented league has clubs of its own.
+    demo, *lines = block.replace("Mets", "Herons").replace("/var/log/shop", "logs").splitlines()
+    # The demo has tests of its own.
+    assert demo.startswith(f"etl demo {pipeline} ")
+    assert shown in "".join(command(*shlex.split(line, comments=True)) for line in lines)

@@ -244,6 +244,16 @@ def test_the_recovery_guide():
     assert rows(f"FROM {copy} ORDER BY ALL") == before != rows("FROM orders ORDER BY ALL")
 
 
+def test_the_operating_guide():
+    page = "docs/operating.md"
+    run, query = blocks(page, "sh")
+    succeeds("new", "orders")
+    assert "3 rows loaded" in follow(run)
+    assert "4,2026-01-07,Mug,7.00" in follow(query)
+    Path("config/etl.toml").write_text(*blocks(page, "toml"))
+    assert re.search(r"taxi +overdue", fails("status"))
+
+
 def test_the_warehouses_guide(postgres_url, monkeypatch):
     page = "docs/warehouses.md"
     succeeds("new", "orders")
