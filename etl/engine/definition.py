@@ -22,7 +22,7 @@ from etl.core.masking import hide_passwords
 from etl.core.receipt import Receipt, Recipe
 from etl.core.settings import Section
 from etl.engine import project_files
-from etl.engine.declared import declared_inputs
+from etl.engine.class_inputs import declared_inputs
 from etl.storage import disk, faults, retries
 from etl.storage.files import File
 from etl.storage.target import OnDisk, Target

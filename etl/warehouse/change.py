@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, Protocol, Self
+from typing import Any, Literal, Protocol, Self
 
 from etl.core import duck
 from etl.core.digests import digest
@@ -21,6 +21,11 @@ Mode = Literal["replace", "append", "merge"]
 
 def partition_key(partition: Mapping[str, object]) -> str:
     return json.dumps(partition, sort_keys=True, default=str) if partition else ""
+
+
+def as_stored(partition: Mapping[str, object]) -> dict[str, Any]:
+    """A partition's values as JSON holds them, with dates as text."""
+    return dict(json.loads(partition_key(partition) or "{}"))
 
 
 class Holder(Protocol):
@@ -150,5 +155,5 @@ class PreparedLoad:
 
     def receipt_json(self, rows_held: int) -> str:
         """The receipt, with the rows that the table or partition holds afterwards."""
-        partition = json.loads(partition_key(self.load.partition) or "{}")
+        partition = as_stored(self.load.partition)
         return self.with_stored(rows=rows_held, partition=partition).receipt.to_json()

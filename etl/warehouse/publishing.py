@@ -1,6 +1,5 @@
 """Takes the rows that a task has handed over past the guards, and commits them."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
@@ -15,7 +14,7 @@ from etl.storage import disk
 from etl.storage.batches import Batches
 from etl.storage.raw import Raw
 from etl.warehouse import catalog, guards, origin
-from etl.warehouse.change import Load, PreparedLoad, partition_key
+from etl.warehouse.change import Load, PreparedLoad, as_stored
 from etl.warehouse.contents import Contents
 from etl.warehouse.merges import MergeLog
 from etl.warehouse.table import Table
@@ -106,7 +105,7 @@ class Publisher:
         return catalog.Entry(
             self._pipeline(table),
             table.name,
-            json.loads(partition_key(table.values) or "{}"),
+            as_stored(table.values),
             self._receipt.builder,
             self._receipt.built_at.isoformat(),
             {k: v for k, v in prepared.receipt.stored.items() if k in ("contents", "current")},

@@ -1,7 +1,6 @@
 """A table, or one partition of it, as a Luigi target."""
 
 import datetime
-import json
 import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from etl.engine.walk import once_per_look
 from etl.stage.rows import Rows
 from etl.storage.target import Target, describe_fact, fact_digest
 from etl.warehouse.base import Warehouse
-from etl.warehouse.change import partition_key
+from etl.warehouse.change import as_stored
 from etl.warehouse.contents import Contents
 from etl.warehouse.schema import is_unbounded
 
@@ -152,7 +151,7 @@ class Table(Target):
 
     def _note_fact_read(self, key: str | None, found: str) -> None:
         if (pipeline := self.warehouse.pipeline) is not None:
-            partition = json.loads(partition_key(self.values) or "{}")
+            partition = as_stored(self.values)
             read = TableFactsRead(str(self), found, key, pipeline, self.name, partition)
             observation.note(read.kind, f"{pipeline}:{read}", lambda: read)
 
