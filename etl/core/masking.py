@@ -21,8 +21,9 @@ _MISTYPED_URL_PASSWORD = re.compile(
     r"|((?<![\w.%-])[\w.%-]{1,256}:)(?!/)[^\s@]{1,256}@(?=[\w.-]+(?:/|:\d))"
 )
 # With a scheme, however mistyped, or else a host name that is unlikely to be a folder's.
+# An SSH key's fingerprint has slashes at random, and has to be shown whole.
 _URL = re.compile(
-    r"""(?<![\w./+-])(?P<scheme>
+    r"""(?<![\w./+-])(?!sha256:)(?<!sha256:)(?P<scheme>
         [a-z][a-z0-9+]{0,30}(?:[:;]?//|:/)
       | (?=(?:[\w-]+\.)+(?:com|org|net|gov|edu|app|cloud|[a-z]{2})/)
     )

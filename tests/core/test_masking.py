@@ -53,6 +53,8 @@ def test_a_secret_is_masked_and_the_rest_stays(form):
         "/tmp/tmp.L4u5Zkkqqp/data.old/20270101T004636.csv",
         "data.old/raw/20270101T004636.csv",
         "Setting shop.token: Field required",
+        "ssh-ed25519 SHA256:/T+PHinVFxvxXnhKE67Vbxu3/5aYtD3GO4T9f7FcQXM",
+        "ssh-ed25519 SHA256:Tq//HinVFxvxXnhKE67Vbxu3/5aYtD3GO4T9f7FcQXM",
         "FATAL: password authentication failed. Write to mailto:ops@example.org",
         'Unexpected token: end. primary_key="id"',
     ],
