@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from etl.warehouse import producers
+
 pytest_plugins = [
     "tests.support.databases",
     "tests.support.places",
@@ -67,6 +69,17 @@ def _own_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _own_tasks(request, monkeypatch):
+    """A model looks among all imported tasks, and must not find those of other tests."""
+    imported, own = producers._imported, request.module.__name__
+
+    def without_others():
+        return [c for c in imported() if c.__module__ == own or c.__module__[:6] != "tests."]
+
+    monkeypatch.setattr(producers, "_imported", without_others)
 
 
 @pytest.fixture(scope="session")

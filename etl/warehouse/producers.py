@@ -7,7 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date, datetime
+from types import ModuleType
 from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
 
 import luigi
 from luigi.task import flatten
@@ -25,6 +27,9 @@ from etl.warehouse.table import Table
 
 TaskClass = type[TaskDefinition]
 
+# The module object that defined each class. A module that is imported anew is another.
+_homes: WeakKeyDictionary[type, ModuleType | None] = WeakKeyDictionary()
+
 
 class BuildsTables(CheckedTask):
     """The base of loads and models, by which they are found."""
@@ -35,6 +40,7 @@ class BuildsTables(CheckedTask):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         BuildsTables._defined += 1
+        _homes[cls] = sys.modules.get(cls.__module__)
 
     def _tables(self) -> list[Table]:
         return [target for target in self._targets() if isinstance(target, Table)]
@@ -221,7 +227,7 @@ def _imported() -> list[TaskClass]:
     for cls in stack:
         stack += cls.__subclasses__()
         module = sys.modules.get(cls.__module__)
-        is_current = module and getattr(module, cls.__name__, cls) is cls
+        is_current = module is _homes.get(cls) and getattr(module, cls.__name__, cls) is cls
         is_base = cls.__name__.startswith("_") or cls.__module__.startswith("etl.warehouse.")
         if is_current and cls._visible_in_registry and not is_base:
             found[cls.__module__, cls.__name__] = cls
