@@ -41,7 +41,10 @@ def show(table: StoredTable, found: Partitions) -> None:
     if len(newest) < len(partitions):
         layout.note(f"The grid has the last {MOST_SQUARES:,}.")
     rows = pd.DataFrame(
-        [(each.name, each.state, each.rows, printable(each.reason)) for each in partitions],
+        [
+            (each.name, each.state, each.rows, each.reason and printable(each.reason))
+            for each in partitions
+        ],
         columns=["partition", "state", "rows", "reason"],
     ).astype({"rows": "Int64"})
     if len(lacking := rows[rows["state"] != "present"]):

@@ -4,7 +4,7 @@ import abc
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from etl.core import duck
 from etl.core.errors import EtlError
@@ -41,6 +41,11 @@ class Database(Warehouse):
         with self._session() as session:
             session.forbid_writes()
             yield from session.select(statement)
+
+    def look_up(self, sql: str, values: Mapping[str, object]) -> list[tuple[Any, ...]]:
+        """The few rows of a query of etl's own. Unlike `query()`, it does not import Arrow."""
+        with self._session() as session:
+            return list(session.run(self.dialect.read_only(sql, values)))
 
     def _commit(self, loads: Sequence[PreparedLoad]) -> int:
         with self._session(loads[0].load.scratch, write=True) as session:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from etl.core import observation, run
 from etl.core.errors import EtlError
 from etl.warehouse.base import Warehouse
+from etl.warehouse.database import Database
 from etl.warehouse.models.query import NamedTable
 
 # Hive has no entry here. Its functions are programs, and its views are not looked into.
@@ -83,9 +84,9 @@ def _functions(warehouse: Warehouse) -> dict[str, str]:
 def _rows(
     warehouse: Warehouse, sql: str | None, values: dict[str, str | None]
 ) -> list[tuple[str, ...]]:
-    if sql is None:
-        return []
     # An environment has no views or functions of its own.
+    own = warehouse.production
+    if sql is None or not isinstance(own, Database):
+        return []
     with observation.untracked():
-        columns = warehouse.production.query(sql, values).columns
-    return list(zip(*(column.to_pylist() for column in columns), strict=True))
+        return own.look_up(sql, values)
