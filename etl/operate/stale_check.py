@@ -38,7 +38,8 @@ class StaleCheck:
 def check(pipeline: str, name: str) -> StaleCheck:
     began = time.time()
     done = subprocess.run(
-        [sys.executable, "-P", "-m", __name__, pipeline, name],
+        # It may take seconds, and the page or a load should have the processor first.
+        ["nice", sys.executable, "-P", "-m", __name__, pipeline, name],
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
