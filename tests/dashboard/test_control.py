@@ -25,11 +25,12 @@ def enter(page, label, text):
 
 
 def code(page, text):
-    return page.get_by_test_id("stCode").filter(has_text=text)
+    """While a page is drawn again, the old element may stand beside the new one for a moment."""
+    return page.get_by_test_id("stCode").filter(has_text=text).first
 
 
 def status(page):
-    return page.locator(".tile", has_text="Status").locator("b")
+    return page.locator(".tile", has_text="Status").locator("b").first
 
 
 def test_from_the_first_page_to_the_cause_of_a_failure_and_a_retry(room):
