@@ -17,7 +17,7 @@ from etl.operate.pipelines import Job
 from etl.sources.download import Download
 from etl.sources.source import Source
 from etl.warehouse.base import Warehouse
-from etl.warehouse.duckdb import DuckDB
+from etl.warehouse.duckdb.warehouse import DuckDB
 
 Probes = dict[str, Callable[[], str]]
 

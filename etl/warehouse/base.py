@@ -25,12 +25,12 @@ Receipts = dict[tuple[str, str], Receipt]
 Chunks = Generator["pyarrow.Table", None, None]
 
 _BACK_ENDS = {
-    "duckdb": "etl.warehouse.duckdb:DuckDB",
-    "postgresql": "etl.warehouse.postgres:Postgres",
-    "postgres": "etl.warehouse.postgres:Postgres",
-    "mysql": "etl.warehouse.mysql:MySQL",
-    "mariadb": "etl.warehouse.mysql:MySQL",
-    "hive": "etl.warehouse.hive:Hive",
+    "duckdb": "etl.warehouse.duckdb.warehouse:DuckDB",
+    "postgresql": "etl.warehouse.postgres.warehouse:Postgres",
+    "postgres": "etl.warehouse.postgres.warehouse:Postgres",
+    "mysql": "etl.warehouse.mysql.warehouse:MySQL",
+    "mariadb": "etl.warehouse.mysql.warehouse:MySQL",
+    "hive": "etl.warehouse.hive.warehouse:Hive",
 }
 
 # What stands for each in an environment.

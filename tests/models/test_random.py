@@ -15,7 +15,9 @@ from pathlib import Path
 import pytest
 
 import etl
-from etl.warehouse import duckdb, mysql, postgres
+from etl.warehouse.duckdb.session import DuckDBSession
+from etl.warehouse.mysql.session import MySQLSession
+from etl.warehouse.postgres.session import PostgresSession
 from tests.support.forking import forked
 from tests.warehouse.loading import tuples
 
@@ -119,7 +121,7 @@ def run_and_kill(statements):
     """The run is killed before that many statements in the warehouse."""
     counter, parent = itertools.count(1), os.getpid()
     with pytest.MonkeyPatch.context() as patch:
-        for session in (duckdb._Session, postgres._Session, mysql._Session):
+        for session in (DuckDBSession, PostgresSession, MySQLSession):
 
             def run(self, sql, run=session.run):
                 if self.__dict__.get("_write", True) and next(counter) == statements:

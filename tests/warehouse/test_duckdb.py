@@ -12,7 +12,6 @@ import pytest
 
 from etl import EtlError, Table, Warehouse
 from etl.core import duck
-from etl.warehouse import duckdb
 from tests.support.running import REPOSITORY, command, start, wait_until
 from tests.warehouse.loading import held, load
 
@@ -53,7 +52,7 @@ def test_an_outside_program_is_waited_for_and_then_named(table, monkeypatch):
         try:
             outside.stdout.readline()
             with monkeypatch.context() as patch, pytest.raises(EtlError) as caught:
-                patch.setattr(duckdb, "OUTSIDER_SECONDS", 0.3)
+                patch.setattr("etl.warehouse.duckdb.warehouse.OUTSIDER_SECONDS", 0.3)
                 load(table, "SELECT 2 AS n")
             assert f"(PID {outside.pid})" in str(caught.value)
             waiting = pool.submit(load, table, "SELECT 3 AS n")

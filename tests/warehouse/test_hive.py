@@ -16,7 +16,8 @@ from etl.demo.server import Server
 from etl.sources.folders.over_fsspec import Fsspec
 from etl.taxi import LoadTrips, TaxiReport
 from etl.taxi.demo import Host, write_trips
-from etl.warehouse import hiveserver, lake
+from etl.warehouse.hive import lake
+from etl.warehouse.hive import session as hiveserver
 from tests.support.kills import Killer, polling
 from tests.support.running import attempt, build, command, free_port
 from tests.support.spark import Spark
@@ -125,7 +126,7 @@ def test_an_upload_to_s3_with_no_credentials_is_refused_before_any_request(schem
     def unwanted(*arguments, **options):
         raise AssertionError("a client was used")
 
-    monkeypatch.setattr("etl.warehouse.lake._through_fsspec", unwanted)
+    monkeypatch.setattr("etl.warehouse.hive.lake._through_fsspec", unwanted)
     monkeypatch.setattr("etl.sources.folders.s3_process.StoreProcess.ask", unwanted)
     refusal = pytest.raises(EtlError, match=r"no credentials for s3://lake.*s3\.machine_role")
     with refusal, lake.opened(f"{scheme}://lake/db/things", None):

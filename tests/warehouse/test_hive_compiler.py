@@ -10,7 +10,7 @@ from etl import Table, Warehouse
 from etl.demo.server import Server
 from etl.taxi import TaxiReport
 from etl.taxi.demo import Host
-from etl.warehouse import hiveserver
+from etl.warehouse.hive import session as hiveserver
 from tests.support.hive_cli import HiveCli
 from tests.support.running import build
 from tests.warehouse.loading import load, rebuild

@@ -9,8 +9,8 @@ import pytest
 
 from etl import EtlError, Rows, Table, Warehouse
 from etl.core.receipt import Receipt, Recipe
-from etl.warehouse import postgres, postgres_binary
 from etl.warehouse.change import Load
+from etl.warehouse.postgres import binary
 from tests.warehouse.loading import held, load, tuples
 from tests.warehouse.test_contract import TEXTS, VALUES
 
@@ -18,10 +18,10 @@ from tests.warehouse.test_contract import TEXTS, VALUES
 @pytest.fixture
 def sent(monkeypatch):
     """The rows that went as binary. Any that have been counted may."""
-    sent, write = [], postgres_binary.write
-    monkeypatch.setattr(postgres, "FEWEST_BINARY_ROWS", 1)
+    sent, write = [], binary.write
+    monkeypatch.setattr("etl.warehouse.postgres.session.FEWEST_BINARY_ROWS", 1)
     monkeypatch.setattr(
-        postgres_binary, "write", lambda rows, *rest: (sent.append(rows), write(rows, *rest))
+        binary, "write", lambda rows, *rest: (sent.append(rows), write(rows, *rest))
     )
     return sent
 
@@ -64,12 +64,12 @@ def invented(count):
 
 @pytest.mark.parametrize("url", ["postgres_url", "pgbouncer_url"])
 def test_every_value_is_stored_as_its_text_would_be(request, url, sent, tmp_path, monkeypatch):
-    monkeypatch.setattr(postgres_binary, "_CHUNK_ROWS", 300)
+    monkeypatch.setattr(binary, "_CHUNK_ROWS", 300)
     warehouse, columns = Warehouse.at(request.getfixturevalue(url)), invented(1000)
-    binary, text = (Table(warehouse, name).partition(p=1) for name in ("as_binary", "as_text"))
-    assert load_counted(binary, columns, tmp_path) == load(text, columns) == 1000
+    in_binary, text = (Table(warehouse, name).partition(p=1) for name in ("as_binary", "as_text"))
+    assert load_counted(in_binary, columns, tmp_path) == load(text, columns) == 1000
     assert len(sent) == 1
-    assert as_text(binary) == as_text(text)
+    assert as_text(in_binary) == as_text(text)
 
 
 @pytest.mark.parametrize(
@@ -90,13 +90,13 @@ def test_a_wider_column_and_a_wide_decimal_get_text(postgres_url, sent, tmp_path
 def test_rows_that_break_off_leave_the_old_ones(postgres_url, sent, tmp_path, monkeypatch):
     table = Table(Warehouse.at(postgres_url), "things")
     load(table, {"n": [1]})
-    streamed = postgres_binary.results.streamed
+    streamed = binary.results.streamed
 
     def breaking_off(*arguments):
         yield next(streamed(*arguments))
         raise EtlError("The file is gone.")
 
     with monkeypatch.context() as patch, pytest.raises(EtlError, match="The file is gone"):
-        patch.setattr(postgres_binary.results, "streamed", breaking_off)
+        patch.setattr(binary.results, "streamed", breaking_off)
         load_counted(table, {"n": range(10_000)}, tmp_path)
     assert held(table) == [(1,)]

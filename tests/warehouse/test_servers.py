@@ -12,7 +12,8 @@ import pytest
 
 from etl import EtlError, Table, Warehouse
 from etl.sources.databases import mysql_connection
-from etl.warehouse import mysql, postgres
+from etl.warehouse.mysql.session import MySQLSession
+from etl.warehouse.postgres.session import PostgresSession
 from tests.support.databases import MariaDB, Postgres
 from tests.support.running import free_port, program
 from tests.warehouse.loading import held, load, rebuild
@@ -37,7 +38,7 @@ def database(url):
 def after_first_insert(monkeypatch, action):
     """Act in the middle of a load, when its rows are written and not yet committed."""
     pending = [action]
-    for session in (postgres._Session, mysql._Session):
+    for session in (PostgresSession, MySQLSession):
 
         def insert(self, table, *arguments, real=session.insert):
             written = real(self, table, *arguments)
@@ -281,7 +282,7 @@ def test_mysql_counts_a_copy_only_once_it_is_swapped_in(mariadb_server, mariadb_
     load(table, ONE)
     before = table.receipt()
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(mysql._Session, "swap", lambda session, *_: (session.run("COMMIT"), 1 / 0))
+        patch.setattr(MySQLSession, "swap", lambda session, *_: (session.run("COMMIT"), 1 / 0))
         load(table, "SELECT 'a' AS other")
     assert (table.receipt(), table.count()) == (before, 1)
     load(Table(table.warehouse, "others"), ONE)

@@ -21,7 +21,7 @@ from etl.core.registry import installed_pipelines
 from etl.demo import session
 from etl.demo.server import Request
 from etl.taxi import demo as taxi
-from etl.warehouse.duckdb import STORAGE_VERSION
+from etl.warehouse.duckdb.warehouse import STORAGE_VERSION
 from tests.support.running import command
 
 SMALL = {

@@ -9,7 +9,7 @@ from etl.core import duck
 from etl.core.digests import digest
 from etl.core.settings import data_dir
 from etl.warehouse.base import Chunks
-from etl.warehouse.duckdb import DuckDB
+from etl.warehouse.duckdb.warehouse import DuckDB
 from etl.warehouse.environments.overlay import Overlay, notes_folder
 from etl.warehouse.session import Session
 

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 
 from etl.warehouse.environments.server import ServerOverlay
-from etl.warehouse.mysql import MySQL
+from etl.warehouse.mysql.warehouse import MySQL
 
 
 class MySQLOverlay(ServerOverlay):

@@ -8,7 +8,7 @@ import functools
 
 from etl.core.errors import EtlError
 from etl.warehouse.environments.server import ServerOverlay
-from etl.warehouse.postgres import Postgres
+from etl.warehouse.postgres.warehouse import Postgres
 
 
 class PostgresOverlay(ServerOverlay):

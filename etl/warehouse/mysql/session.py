@@ -1,4 +1,4 @@
-"""MySQL and MariaDB: a streamed LOAD DATA, rolled back at any warning."""
+"""One connection to MySQL or MariaDB, with the SQL for locks, tables and LOAD DATA."""
 
 import contextlib
 import dataclasses
@@ -13,13 +13,11 @@ from pymysql.constants import ER
 from etl.core import duck
 from etl.core.digests import digest
 from etl.core.errors import EtlError
-from etl.sources.databases import mysql_connection
 from etl.sources.databases.address import STALLED, Address
-from etl.sources.databases.mysql_connection import connect, explained
+from etl.sources.databases.mysql_connection import connect
 from etl.warehouse.base import Chunks
-from etl.warehouse.database import Database
 from etl.warehouse.mark import Mark
-from etl.warehouse.mysql_catalog import (
+from etl.warehouse.mysql.catalog import (
     ROW_NUMBER,
     MySQLCatalog,
     adding_columns,
@@ -27,82 +25,24 @@ from etl.warehouse.mysql_catalog import (
     indexes,
     marked_row_number,
 )
-from etl.warehouse.mysql_values import batches, declared_kind, result_columns, spelling, stored_kind
+from etl.warehouse.mysql.dialect import MySQLDialect
+from etl.warehouse.mysql.values import batches, declared_kind, result_columns, spelling, stored_kind
 from etl.warehouse.portable import Portable
 from etl.warehouse.schema import Schema
 from etl.warehouse.server import LOOK_SECONDS, ServerSession
 from etl.warehouse.session import COPY_PREFIX, INDEX_PREFIX
-from etl.warehouse.statement import Dialect
 from etl.warehouse.timer import NOTICE_SECONDS
 
 _OLD_PREFIX = "_etl_old_"
-_OPTIONS = (*mysql_connection.OPTIONS, "local_infile")
 _SQL_MODE = (
     "STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION,ANSI_QUOTES,NO_BACKSLASH_ESCAPES,PIPES_AS_CONCAT"
 )
 # The server's remark that a replica would number the rows differently, which does no harm.
 _UNSAFE_FOR_STATEMENT_LOG = 1592
-_REMEDIES = {"unknown collation": "etl needs MySQL 8.0.23 or MariaDB 10.5, or later."}
 
 
-class _Dialect(Dialect):
-    family = "mysql"
-    own_schema = "database()"
-    casts = {
-        "INTEGER": "SIGNED",
-        "BIGINT": "SIGNED",
-        "VARCHAR": "CHAR",
-        "TIMESTAMP": "DATETIME(6)",
-    }
-    refused = ("#",)
-
-    def join_key(self, column: str) -> str:
-        # The server indexes a subquery's columns for a join, but not those of long text.
-        return f"md5({column})"
-
-    def row_hash(self, columns: Sequence[str]) -> str:
-        values = ", ".join(f"coalesce(md5({column}), '')" for column in columns)
-        return f"CAST(conv(left(md5(concat_ws(',', {values})), 15), 16, 10) AS UNSIGNED)"
-
-
-class MySQL(Database):
-    dialect = _Dialect()
-    catalog = MySQLCatalog
-
-    def __init__(self, url: str) -> None:
-        super().__init__(url)
-        self._address = Address.parse(url, _OPTIONS)
-
-    def __str__(self) -> str:
-        return str(self._address)
-
-    @contextlib.contextmanager
-    def _session(self, scratch: Path | None = None, *, write: bool = False) -> Iterator["_Session"]:
-        try:
-            connection = connect(self._address, write=write)
-        except (pymysql.Error, OSError) as error:
-            raise explained(self._address, error, _REMEDIES) from None
-        try:
-            with contextlib.closing(connection):
-                session = _Session(connection, self._address, scratch, write=write)
-                try:
-                    with session.watched():
-                        yield session
-                except pymysql.OperationalError as error:
-                    if write and error.args[0] == ER.LOCK_WAIT_TIMEOUT:
-                        raise session.gave_up() from None
-                    raise
-        except pymysql.Error as error:
-            raise explained(self._address, error, _REMEDIES) from None
-        except AttributeError as error:
-            # When the connection breaks during LOAD DATA, the driver writes to its closed socket.
-            if isinstance(error.__context__, pymysql.Error):
-                raise explained(self._address, error.__context__, _REMEDIES) from None
-            raise
-
-
-class _Session(ServerSession):
-    dialect = MySQL.dialect
+class MySQLSession(ServerSession):
+    dialect = MySQLDialect()
     defines_in_transactions = False
     differs = "NOT ({} <=> {})"
     types = {"VARCHAR": "LONGTEXT", "TIMESTAMP": "DATETIME(6)"}

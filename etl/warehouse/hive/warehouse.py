@@ -21,10 +21,11 @@ from etl.core.settings import data_dir
 from etl.sources.databases.address import Address
 from etl.stage.rows import Rows, new_file
 from etl.storage import disk
-from etl.warehouse import hiveserver, lake
 from etl.warehouse.base import Chunks, Receipts, Warehouse, parse_receipt
 from etl.warehouse.change import Load, PreparedLoad, partition_key
-from etl.warehouse.hiveserver import Session
+from etl.warehouse.hive import lake
+from etl.warehouse.hive import session as hiveserver
+from etl.warehouse.hive.session import Session
 from etl.warehouse.mark import Mark
 from etl.warehouse.schema import Schema, added_columns, spelled, union
 

@@ -13,7 +13,7 @@ OWN = "relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_sche
 # A check that always passes. Its comment is the table's mark.
 MARK = "_etl_mark"
 
-_ADDITIONS = resources.files(__package__).joinpath("postgres_additions.sql").read_text()
+_ADDITIONS = resources.files(__package__).joinpath("additions.sql").read_text()
 # The names of the columns of a table whose numbers are in an array, in the array's order.
 _NAMES = (
     "ARRAY(SELECT attname::text FROM unnest({numbers}) WITH ORDINALITY AS given (attnum, place) "

@@ -8,23 +8,19 @@ import re
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from etl.core import duck, observation
 from etl.core.errors import EtlError
 from etl.core.log import log
-from etl.core.parquet_types import WIDEST_INTEGER
 from etl.core.receipt import Receipt
 from etl.sources.databases.address import DEFAULT_TIMEOUT, seconds
 from etl.storage import disk
-from etl.warehouse.base import Chunks
 from etl.warehouse.database import Database
-from etl.warehouse.duckdb_catalog import IS_MARK, OWN, DuckDBCatalog, mark_constraint
-from etl.warehouse.duckdb_summary import Summary
-from etl.warehouse.mark import Mark
-from etl.warehouse.portable import Portable
+from etl.warehouse.duckdb.catalog import DuckDBCatalog
+from etl.warehouse.duckdb.session import DuckDBSession
+from etl.warehouse.duckdb.summary import Summary
 from etl.warehouse.receipt_table import ReceiptTable, StoredReceipt
 from etl.warehouse.schema import Schema
 from etl.warehouse.session import Session
@@ -35,14 +31,6 @@ OUTSIDER_SECONDS = 30.0
 # The oldest format that loads as fast as the newest. Shells and drivers of DuckDB 1.4 read it.
 STORAGE_VERSION = "v1.4.0"
 
-# Other types stay as a query gives them. These would lose digits in Parquet, or show another time.
-_STORED_AS = {
-    "HUGEINT": WIDEST_INTEGER,
-    "UHUGEINT": WIDEST_INTEGER,
-    "TIMESTAMP WITH TIME ZONE": "TIMESTAMP",
-    '"NULL"': "INTEGER",
-}
-_KEEPING_TABLES = ("SELECT", "DESCRIBE", "EXPLAIN", "INSERT", "DELETE", "UPDATE", "COPY", "COMMIT")
 _URL = re.compile(r"duckdb:///([^?]*[^/?])(?:\?timeout=(.*))?", re.IGNORECASE)
 
 
@@ -109,7 +97,9 @@ class DuckDB(Database):
         return super()._columns(table) if table in self._all_tables() else {}
 
     @contextlib.contextmanager
-    def _session(self, scratch: Path | None = None, *, write: bool = False) -> Iterator["_Session"]:
+    def _session(
+        self, scratch: Path | None = None, *, write: bool = False
+    ) -> Iterator[DuckDBSession]:
         if not (write or self.path.exists()):
             raise EtlError(f"There is no {self} yet. Run a pipeline that loads a table first.")
         if not write:
@@ -171,7 +161,7 @@ class DuckDB(Database):
     @contextlib.contextmanager
     def _opened(
         self, path: Path, spill: Path | None = None, *, read_only: bool = False
-    ) -> Iterator["_Session"]:
+    ) -> Iterator[DuckDBSession]:
         import duckdb
 
         began, has_said = time.monotonic(), False
@@ -197,7 +187,7 @@ class DuckDB(Database):
                     has_said = True
                 time.sleep(0.1)
             try:
-                yield _Session(connection)
+                yield DuckDBSession(connection)
             except duckdb.Error as error:
                 if re.search("No space left|File too large|quota exceeded", str(error)):
                     raise EtlError(
@@ -242,90 +232,3 @@ def _receipts_at(session: Session, places: set[tuple[str, str]]) -> list[StoredR
         keys = [key for name, key in places if name == table]
         found += ReceiptTable(session).current(table, keys[0] if len(keys) == 1 else None)
     return found
-
-
-class _Session(Session):
-    """It has the file to itself, and all that it writes is one transaction."""
-
-    dialect = DuckDB.dialect
-    for_update = ""
-    receipts_definition = (
-        "(id VARCHAR, table_name VARCHAR, table_id VARCHAR, partition_key VARCHAR, receipt VARCHAR)"
-    )
-
-    def __init__(self, connection: duck.Connection) -> None:
-        super().__init__()
-        self._connection = connection
-        # Listing them takes as long as a small load's statements, and only this session can write.
-        self._marks: dict[str, str] | None = None
-
-    def run(self, sql: str) -> Sequence[Any]:
-        if not sql.startswith(_KEEPING_TABLES):
-            self._marks = None
-        return self._connection.execute(sql).fetchall()
-
-    def change(self, sql: str) -> int:
-        # With a PIVOT in it, a statement becomes several, which give no count.
-        return sum(count for (count,) in self.run(sql))
-
-    def forbid_writes(self) -> None:
-        # A read-only connection could still write other files, and attach other databases.
-        self.run("SET enable_external_access = false; SET lock_configuration = true")
-
-    def select(self, statement: str) -> Chunks:
-        from etl.warehouse import results
-
-        yield from results.streamed(self._connection, statement)
-
-    def commit(self) -> None:
-        """Left to the end of the session."""
-
-    def lock(self, table: str, part: str) -> None:
-        """The whole file is locked."""
-
-    def lock_loads(self, table: str, *, shared: bool) -> None:
-        """The whole file is locked."""
-
-    def marks(self, *tables: str) -> dict[str, str]:
-        if self._marks is None:
-            self._marks = self._all_marks()
-        return {name: text for name, text in self._marks.items() if name in tables or not tables}
-
-    def _all_marks(self) -> dict[str, str]:
-        found = self.run(
-            f"SELECT lower(table_name), coalesce(comment, '') FROM duckdb_tables() WHERE {OWN} "
-            f"UNION ALL SELECT lower(view_name), '' FROM duckdb_views() WHERE {OWN}"
-        )
-        constraints = self.run(
-            "SELECT lower(table_name), expression FROM duckdb_constraints() "
-            f"WHERE {OWN} AND {IS_MARK}"
-        )
-        return dict([*found, *constraints])
-
-    def columns(self, table: str) -> Schema:
-        return {row[0]: row[1] for row in self.run(f"DESCRIBE {duck.name(table)}")}
-
-    def create(self, table: str, schema: Schema, mark: Mark) -> None:
-        parts = [*self.definitions(schema), mark_constraint(mark)]
-        self.run(f"CREATE TABLE {duck.name(table)} ({', '.join(parts)})")
-
-    def result_columns(self, select: str) -> list[tuple[str, str]]:
-        # Only the error of a statement quotes the line that it is about.
-        self.run(f"EXPLAIN {select}")
-        result = self._connection.sql(select)
-        kinds = (_STORED_AS.get(kind, kind) for kind in map(str, result.types))
-        return list(zip(result.columns, kinds, strict=True))
-
-    def index(self, table: str, mark: Mark, key: Schema) -> None:
-        """Scanning a key's columns is quicker than keeping an index of them."""
-
-    def send(self, table: str, rows: Portable, columns: Sequence[str]) -> int:
-        return self.copy_within(table, rows.sql, columns)
-
-    def create_temporary(self, name: str, schema: Schema, key: Schema) -> None:
-        self.run(
-            f"CREATE OR REPLACE TEMPORARY TABLE {name} ({', '.join(self.definitions(schema))})"
-        )
-
-    def copy_out(self, select: str, schema: Schema, path: Path) -> None:
-        self.run(f"COPY ({select}) TO {duck.literal(str(path))}")

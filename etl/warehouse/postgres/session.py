@@ -1,8 +1,7 @@
-"""PostgreSQL: a streamed COPY, into a native partition where the table has partitions."""
+"""One connection to PostgreSQL, with the SQL for locks, tables and native partitions."""
 
 import contextlib
 import dataclasses
-import functools
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,16 +10,14 @@ from typing import Any
 import psycopg2
 from psycopg2 import errors, extensions
 
-from etl.core import connections
 from etl.core.digests import digest
-from etl.sources.databases.address import CONNECT_SECONDS, STALLED, Address
+from etl.sources.databases.address import Address
 from etl.sources.databases.postgres_connection import cause_of, connected, hang_up
 from etl.warehouse.base import Chunks
-from etl.warehouse.database import Database
 from etl.warehouse.mark import Mark
 from etl.warehouse.portable import Encoder, Portable
-from etl.warehouse.postgres_catalog import MARK, OWN, PostgresCatalog, marking
-from etl.warehouse.postgres_dialect import PostgresDialect
+from etl.warehouse.postgres.catalog import MARK, OWN, marking
+from etl.warehouse.postgres.dialect import PostgresDialect
 from etl.warehouse.schema import DECIMAL, Schema, spelled
 from etl.warehouse.server import LOOK_SECONDS, ServerSession
 from etl.warehouse.session import INDEX_PREFIX
@@ -72,7 +69,7 @@ _CONNECTIONS = """
         concat_ws(', ', usename, nullif(application_name, ''), host(client_addr))), ' and ')
     FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND pid IN ({})
 """
-_REMEDIES = {
+REMEDIES = {
     "violates foreign key": "Nothing was changed. Correct those rows, or drop the foreign key.",
     "row-level security": "Nothing was changed. Give the warehouse's user BYPASSRLS, or turn off "
     "FORCE ROW LEVEL SECURITY.",
@@ -82,43 +79,10 @@ _REMEDIES = {
 }
 
 
-class Postgres(Database):
-    dialect = PostgresDialect()
-    catalog = PostgresCatalog
-    # An environment's schema, which goes before those of the search path.
-    schema = ""
-
-    def __init__(self, url: str) -> None:
-        super().__init__(url)
-        self._address = Address.parse(url)
-
-    def __str__(self) -> str:
-        return str(self._address)
-
-    @contextlib.contextmanager
-    def _session(self, scratch: Path | None = None, *, write: bool = False) -> Iterator["_Session"]:
-        address = self._address
-        connect = functools.partial(connected, address, CONNECT_SECONDS)
-        try:
-            with connections.reused(self._url, connect) as connection:
-                session = _Session(connection, address, scratch, write=write)
-                session.schema = self.schema
-                try:
-                    with session.watched():
-                        yield session
-                except errors.LockNotAvailable:
-                    raise session.gave_up() from None
-                session.roll_back()
-        except psycopg2.Error as error:
-            raise address.error(cause_of(error), _REMEDIES) from None
-        except TimeoutError:
-            raise address.error(STALLED, {}) from None
-
-
-class _Session(ServerSession):
+class PostgresSession(ServerSession):
     """Every statement is in a transaction, and nothing that it sets or locks outlasts that."""
 
-    dialect = Postgres.dialect
+    dialect = PostgresDialect()
     schema = ""
     # Each takes several locks, and by default the server has room for a few thousand.
     most_new_partitions = 200
@@ -266,7 +230,7 @@ class _Session(ServerSession):
             contextlib.suppress(psycopg2.Error, TimeoutError),
             connected(address, LOOK_SECONDS) as connection,
         ):
-            other = _Session(connection, address, None, write=False)
+            other = PostgresSession(connection, address, None, write=False)
             return other._execute(_CONNECTIONS.format(holders))[0][0] or ""
         return ""
 
@@ -310,7 +274,7 @@ class _Session(ServerSession):
         except psycopg2.ProgrammingError as error:
             line = sql[: int(error.diag.statement_position or 0)].count("\n") + 1
             cause = f"{cause_of(error)} (LINE {line})" if "\n" in select else cause_of(error)
-            raise self._address.error(cause, _REMEDIES) from None
+            raise self._address.error(cause, REMEDIES) from None
         codes = [column.type_code for column in self._cursor.description]
         return [
             (name, self.run(f"SELECT format_type({code}, -1)")[0][0] if kind == _OTHER else kind)
@@ -401,9 +365,9 @@ class _Session(ServerSession):
         form = "text"
         encode: Encoder = Portable.write_tab_separated
         if (rows.count or 0) >= FEWEST_BINARY_ROWS and self._has_types(name, names, rows.schema):
-            from etl.warehouse import postgres_binary
+            from etl.warehouse.postgres import binary
 
-            form, encode = "binary", postgres_binary.write
+            form, encode = "binary", binary.write
         # Frozen rows are seen from an older snapshot too, which would else find a new table empty.
         copy = f"COPY {name} ({names}) FROM STDIN (FORMAT {form}, FREEZE {table in self._created})"
         with rows.piped(self._scratch, encode) as pipe, self._deadline():
@@ -449,7 +413,7 @@ def _child(mark: Mark, values: list[object]) -> str:
 
 
 def _binary_type(kind: str) -> int | None:
-    """The id of the type that `postgres_binary` writes such values as, if it can."""
+    """The id of the type that `binary` writes such values as, if it can."""
     if decimal := DECIMAL.fullmatch(kind):
         return 1700 if int(decimal[1]) <= 18 else None
     return _OWN_TYPES.get(kind)

@@ -1,0 +1,111 @@
+"""One connection to a DuckDB file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from etl.core import duck
+from etl.core.parquet_types import WIDEST_INTEGER
+from etl.warehouse.base import Chunks
+from etl.warehouse.duckdb.catalog import IS_MARK, OWN, mark_constraint
+from etl.warehouse.mark import Mark
+from etl.warehouse.portable import Portable
+from etl.warehouse.schema import Schema
+from etl.warehouse.session import Session
+from etl.warehouse.statement import Dialect
+
+# Other types stay as a query gives them. These would lose digits in Parquet, or show another time.
+_STORED_AS = {
+    "HUGEINT": WIDEST_INTEGER,
+    "UHUGEINT": WIDEST_INTEGER,
+    "TIMESTAMP WITH TIME ZONE": "TIMESTAMP",
+    '"NULL"': "INTEGER",
+}
+_KEEPING_TABLES = ("SELECT", "DESCRIBE", "EXPLAIN", "INSERT", "DELETE", "UPDATE", "COPY", "COMMIT")
+
+
+class DuckDBSession(Session):
+    """It has the file to itself, and all that it writes is one transaction."""
+
+    dialect = Dialect()
+    for_update = ""
+    receipts_definition = (
+        "(id VARCHAR, table_name VARCHAR, table_id VARCHAR, partition_key VARCHAR, receipt VARCHAR)"
+    )
+
+    def __init__(self, connection: duck.Connection) -> None:
+        super().__init__()
+        self._connection = connection
+        # Listing them takes as long as a small load's statements, and only this session can write.
+        self._marks: dict[str, str] | None = None
+
+    def run(self, sql: str) -> Sequence[Any]:
+        if not sql.startswith(_KEEPING_TABLES):
+            self._marks = None
+        return self._connection.execute(sql).fetchall()
+
+    def change(self, sql: str) -> int:
+        # With a PIVOT in it, a statement becomes several, which give no count.
+        return sum(count for (count,) in self.run(sql))
+
+    def forbid_writes(self) -> None:
+        # A read-only connection could still write other files, and attach other databases.
+        self.run("SET enable_external_access = false; SET lock_configuration = true")
+
+    def select(self, statement: str) -> Chunks:
+        from etl.warehouse import results
+
+        yield from results.streamed(self._connection, statement)
+
+    def commit(self) -> None:
+        """Left to the end of the session."""
+
+    def lock(self, table: str, part: str) -> None:
+        """The whole file is locked."""
+
+    def lock_loads(self, table: str, *, shared: bool) -> None:
+        """The whole file is locked."""
+
+    def marks(self, *tables: str) -> dict[str, str]:
+        if self._marks is None:
+            self._marks = self._all_marks()
+        return {name: text for name, text in self._marks.items() if name in tables or not tables}
+
+    def _all_marks(self) -> dict[str, str]:
+        found = self.run(
+            f"SELECT lower(table_name), coalesce(comment, '') FROM duckdb_tables() WHERE {OWN} "
+            f"UNION ALL SELECT lower(view_name), '' FROM duckdb_views() WHERE {OWN}"
+        )
+        constraints = self.run(
+            "SELECT lower(table_name), expression FROM duckdb_constraints() "
+            f"WHERE {OWN} AND {IS_MARK}"
+        )
+        return dict([*found, *constraints])
+
+    def columns(self, table: str) -> Schema:
+        return {row[0]: row[1] for row in self.run(f"DESCRIBE {duck.name(table)}")}
+
+    def create(self, table: str, schema: Schema, mark: Mark) -> None:
+        parts = [*self.definitions(schema), mark_constraint(mark)]
+        self.run(f"CREATE TABLE {duck.name(table)} ({', '.join(parts)})")
+
+    def result_columns(self, select: str) -> list[tuple[str, str]]:
+        # Only the error of a statement quotes the line that it is about.
+        self.run(f"EXPLAIN {select}")
+        result = self._connection.sql(select)
+        kinds = (_STORED_AS.get(kind, kind) for kind in map(str, result.types))
+        return list(zip(result.columns, kinds, strict=True))
+
+    def index(self, table: str, mark: Mark, key: Schema) -> None:
+        """Scanning a key's columns is quicker than keeping an index of them."""
+
+    def send(self, table: str, rows: Portable, columns: Sequence[str]) -> int:
+        return self.copy_within(table, rows.sql, columns)
+
+    def create_temporary(self, name: str, schema: Schema, key: Schema) -> None:
+        self.run(
+            f"CREATE OR REPLACE TEMPORARY TABLE {name} ({', '.join(self.definitions(schema))})"
+        )
+
+    def copy_out(self, select: str, schema: Schema, path: Path) -> None:
+        self.run(f"COPY ({select}) TO {duck.literal(str(path))}")
