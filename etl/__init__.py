@@ -15,14 +15,23 @@ with collector_paused():
     from etl.core.run import is_offline, started
     from etl.core.settings import Many, Options, PipelineSettings, Settings, Url, data_dir
     from etl.core.version import VERSION as __version__
-    from etl.engine import command, journal, luigi_events, outcome, project_files, ranges, task_logs
+    from etl.engine import (
+        command,
+        journal,
+        luigi_events,
+        project_files,
+        ranges,
+        run_result,
+        task_logs,
+    )
     from etl.engine.definition import SourceParameter
     from etl.engine.fetch import Fetch
     from etl.engine.report import Report
     from etl.engine.task import Task
     from etl.sources.download import Download
     from etl.sources.http import Http
-    from etl.storage import disk, faults
+    from etl.storage import disk
+    from etl.storage import run_notes as faults
     from etl.storage.batches import Batch, Batches
     from etl.storage.files import File
     from etl.storage.outbox import Message, Outbox
@@ -115,7 +124,7 @@ project_files.watch()
 luigi_events.listen()
 events.subscribe(journal.record)
 events.subscribe(task_logs.record)
-events.subscribe(outcome.count)
+events.subscribe(run_result.count)
 if command.is_luigi_command(sys.argv):
     ranges.lift_limits(sys.argv)
     command.configure(sys.argv)

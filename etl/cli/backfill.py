@@ -16,7 +16,7 @@ from etl.cli.targets import parse
 from etl.core.errors import EtlError, printable
 from etl.core.log import log
 from etl.core.run import Run, RunOptions, pinned
-from etl.engine import command, journal, outcome
+from etl.engine import command, journal, run_result
 from etl.engine.console import exit_interrupted
 from etl.engine.definition import label
 from etl.operate import backfill as backfilling
@@ -72,7 +72,7 @@ def backfill(
                 luigi.build([root], workers=workers)
         except KeyboardInterrupt:
             exit_interrupted()
-        ended = outcome.conclude(this_run)
+        ended = run_result.conclude(this_run)
         succeeded = bool(ended and ended.status == "succeeded")
         past = runs.read(Path(this_run.journal)) if this_run.journal else None
         failed = [] if succeeded else list(backfilling.failures(root.tasks, past))

@@ -24,7 +24,7 @@ with collector_paused():
         upkeep,
     )
     from etl.cli.targets import TAKES_TASK_OPTIONS
-    from etl.engine import failures
+    from etl.engine import error_text
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -69,4 +69,4 @@ def main() -> None:
         sys.exit(printable(str(error)))
     # Python's own traceback would be unmasked, and bury the user's lines under ours.
     except Exception as error:
-        sys.exit(printable(failures.trace(error)))
+        sys.exit(printable(error_text.trace(error)))

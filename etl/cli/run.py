@@ -16,7 +16,7 @@ from etl.cli.targets import Force, Targets, known_tasks, parse
 from etl.core.errors import EtlError, printable
 from etl.core.log import log
 from etl.core.run import Run, RunOptions, pinned
-from etl.engine import command, failures, journal, outcome
+from etl.engine import command, error_text, journal, run_result
 from etl.engine.console import HELD_ELSEWHERE, counted, describe_error, exit_interrupted
 from etl.engine.walk import Walk
 from etl.operate import environments, runs
@@ -102,7 +102,7 @@ def _run_job(
         if this_run.options.env and not this_run.options.force:
             environments.drop_needless_copies()
         luigi.build([task], workers=workers or job.settings.workers)
-        ended = outcome.conclude(this_run)
+        ended = run_result.conclude(this_run)
         if succeeded := bool(ended and ended.status == "succeeded"):
             graph = Walk.of_run().graph(task)
         elif ended and ended.status == "unfinished":
@@ -111,14 +111,14 @@ def _run_job(
         exit_interrupted()
     # Whatever is wrong with one pipeline, even its syntax, the others still run.
     except Exception as error:
-        fault = failures.summary(error)
+        fault = error_text.summary(error)
         log.error("%s", describe_error(error))
         # A typing mistake on the command line says nothing about the pipeline's health.
         if not (options or this_run.options.offline) and is_whole_pipeline(job):
             with contextlib.suppress(OSError):
-                runs.record_failure(job.name, began, fault, failures.trace(error))
+                runs.record_failure(job.name, began, fault, error_text.trace(error))
         succeeded = False
-    journal.settle()
+    journal.wait_until_closed()
     mine = runs.read(Path(this_run.journal)) if this_run.journal else None
     tasks = mine.tasks if mine else []
     built, unchanged, skipped = (sum(t.status == s for t in tasks) for s in _OUTCOMES)

@@ -74,9 +74,9 @@ def graph(targets: Targets = None, port: Port = LUIGID_PORT) -> None:
         if shown and is_running:
             continue
         error = errors.get(label(task), "")
-        if shown in ("FAILED", "DISABLED") and (error or not verdict.settled):
+        if shown in ("FAILED", "DISABLED") and (error or not verdict.is_done):
             continue
-        status = "FAILED" if error else "DONE" if verdict.settled else "PENDING"
+        status = "FAILED" if error else "DONE" if verdict.is_done else "PENDING"
         deps = [needed.task_id for needed in verdict.inputs]
         luigid.set_status(scheduler, f"etl graph {os.getpid()}", task, status, error, deps=deps)
     for root in roots:

@@ -31,7 +31,7 @@ class TaskStarted(Event):
 
 
 @dataclass(frozen=True)
-class TaskJudged(Event):
+class TaskReasonChanged(Event):
     """Now that its inputs are built, it has another reason to run than it had, or none."""
 
     reason: str

@@ -17,7 +17,7 @@ from typing import Any, ClassVar, Self
 
 import luigi
 
-from etl.core import run, source
+from etl.core import run, source_code
 
 # The class of each kind, by the name that receipts store. It is imported only when one has it.
 _KINDS = {
@@ -203,8 +203,8 @@ def _remembering_statements(kind: str) -> Iterator[ast.stmt]:
         # What lies beyond is the program that started the run, or the module that imports this.
         if name.startswith(("luigi.worker", "etl.engine.walk", "importlib._bootstrap")):
             return
-        if source.is_users(name, file):
-            module, line = source.module_at(name, Path(file)), frame.f_lineno
+        if source_code.is_users(name, file):
+            module, line = source_code.module_at(name, Path(file)), frame.f_lineno
             statement = module.statement_at(line)
             # An object often serves one build, whose files are no input of the next.
             is_kept = module.is_memoising(line, in_objects=kind == "setting")
@@ -217,5 +217,5 @@ def _is_importing(frame: FrameType, statement: ast.stmt) -> bool:
     if frame.f_code.co_name != "<module>":
         return False
     # A script's top level also starts runs, and then looks at their results.
-    is_guard = source.is_main_guard(statement)
+    is_guard = source_code.is_main_guard(statement)
     return frame.f_globals["__name__"] != "__main__" or not (is_guard or run.latest())

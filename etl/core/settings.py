@@ -25,7 +25,7 @@ from pydantic import (
     model_validator,
 )
 
-from etl.core import observation, run, source
+from etl.core import observation, run, source_code
 from etl.core.digests import input_digest, is_secret
 from etl.core.errors import EtlError
 from etl.core.masking import remember_secret
@@ -107,7 +107,7 @@ class Section(Options):
         super().__init_subclass__(**kwargs)
         _declared.add(getattr(cls, "section", ""))
         _classes[_import_path(cls)] = cls
-        source.note_pipeline_module(cls.__module__)
+        source_code.note_pipeline_module(cls.__module__)
 
     @classmethod
     def load(cls) -> Self:
@@ -208,7 +208,7 @@ def _setting_read(name: str, value: object, section: type[Section]) -> SettingRe
 
 
 def _import_path(section: type) -> str:
-    return f"{source.importable_name(section.__module__)}:{section.__qualname__}"
+    return f"{source_code.importable_name(section.__module__)}:{section.__qualname__}"
 
 
 class PipelineSettings(Section):

@@ -11,28 +11,28 @@ import luigi
 from luigi.task import flatten
 
 from etl.core import connections, environment, events, memory, observation, run
-from etl.core.code import code_of
 from etl.core.errors import CheckFailed, EtlError
 from etl.core.log import log
 from etl.core.observation import BuildScope, Observation, Recording
 from etl.core.receipt import Receipt
 from etl.core.settings import Section
-from etl.core.source import importable_name
+from etl.core.source_code import importable_name
+from etl.core.task_code import code_of
 from etl.engine import (
     clock_checks,
-    isolation,
+    environment_guard,
     left_out,
     lineage,
-    mistakes,
     project_files,
     task_logs,
+    validation,
 )
 from etl.engine.definition import Build, BuildInstead, TaskDefinition, label, reader
-from etl.engine.failures import summary
+from etl.engine.error_text import summary
 from etl.engine.luigi_events import report_failure
 from etl.engine.verdict import State, Verdict
-from etl.engine.walk import Walk, one_look
-from etl.storage import disk, faults, retries
+from etl.engine.walk import Walk, caching_lookups
+from etl.storage import disk, retries, run_notes
 from etl.storage.files import File
 from etl.storage.raw import Raw
 from etl.storage.target import OnDisk, Target, building
@@ -50,11 +50,11 @@ def execute(task: TaskDefinition) -> None:
         with task_logs.capturing(task), connections.keeping():
             status, failures = memory.retrying(lambda: _bring_up_to_date(task), label(task))
     except Exception as error:
-        cause = mistakes.explain(task, error)
+        cause = validation.explain(task, error)
         report_failure(task, cause, time.perf_counter() - began)
         if not (task.isolated and run.current().collecting):
             raise cause from cause.__cause__
-        faults.record(task.task_id, [f"{label(task)}: {summary(cause)}"])
+        run_notes.record(task.task_id, [f"{label(task)}: {summary(cause)}"])
         if task.is_forced and not run.is_offline():
             retries.add(task.task_id, label(task))
         return
@@ -70,7 +70,7 @@ def execute(task: TaskDefinition) -> None:
     if stale := clock_checks.failures(task, Walk.of_run().verdicts.get(task)):
         raise CheckFailed("\n  ".join(["All is built, but some data is too old.", *stale]))
     if failures and task.isolated:
-        faults.record(task.task_id, failures)
+        run_notes.record(task.task_id, failures)
 
 
 def catch_up(root: luigi.Task) -> bool:
@@ -84,19 +84,19 @@ def catch_up(root: luigi.Task) -> bool:
     stack, tried = [root], set()
     while stack:
         task = stack[-1]
-        verdict = walk.judge(task)
+        verdict = walk.evaluate(task)
         is_ours = isinstance(task, TaskDefinition | luigi.WrapperTask)
-        if verdict.settled or task in tried or not is_ours or walk.error_of(task):
+        if verdict.is_done or task in tried or not is_ours or walk.error_of(task):
             tried.add(stack.pop())
             continue
-        waiting = [needed for needed in verdict.inputs if not walk.judge(needed).settled]
+        waiting = [needed for needed in verdict.inputs if not walk.evaluate(needed).is_done]
         if waiting and tried.isdisjoint(waiting):
             stack += waiting
             continue
         tried.add(stack.pop())
         if not waiting and isinstance(task, TaskDefinition):
             execute(task)
-    return walk.judge(root).settled
+    return walk.evaluate(root).is_done
 
 
 @contextlib.contextmanager
@@ -105,7 +105,7 @@ def computed(task: TaskDefinition) -> Iterator[Receipt]:
     walk, this_run = Walk.of_run(), run.current()
     # Twice, since `expand()` can be asked only once the required tasks are complete.
     for _ in range(2):
-        for needed in walk.judge(task).inputs:
+        for needed in walk.evaluate(task).inputs:
             catch_up(needed)
     task._facts, options = {}, this_run.options
     with _locked(targets := task._targets()):
@@ -128,7 +128,7 @@ def with_last_good_editions(task: TaskDefinition, attempt: Callable[[], T]) -> T
         is_final = isinstance(failure, memory.OutOfMemory) or not run.current().options.offline
         if is_final or not _fall_back(task, walk, failure):
             raise
-    for needed in walk.judge(task).inputs:
+    for needed in walk.evaluate(task).inputs:
         catch_up(needed)
     return attempt()
 
@@ -158,12 +158,12 @@ def _build_if_needed(task: TaskDefinition, walk: Walk) -> tuple[events.Status, l
         with _locked(targets):
             # Another process may have built it meanwhile, or its inputs came out the same.
             walk.forget(task)
-            walk.recheck_outputs(walk.judge(task).inputs)
+            walk.recheck_outputs(walk.evaluate(task).inputs)
             verdict = _runnable(walk, task)
             if (reason := _known_reason(task, walk)) != announced:
-                events.emit(events.TaskJudged(task, reason))
+                events.emit(events.TaskReasonChanged(task, reason))
             if verdict.state is not State.WILL_RUN or (verdict.failures and task.isolated):
-                for receipt in filter(None, verdict.receipts[:1] if verdict.settled else ()):
+                for receipt in filter(None, verdict.receipts[:1] if verdict.is_done else ()):
                     task._confirm(receipt)
                 return "skipped", verdict.failures
             if _drop_own_copy(task, walk):
@@ -207,16 +207,16 @@ def _locked(targets: list[Target]) -> contextlib.ExitStack:
     with contextlib.ExitStack() as stack:
         for target in sorted(targets, key=lambda target: target.key):
             stack.enter_context(disk.lock(target.key))
-            target.settle()
+            target.wait_for_writes()
         return stack.pop_all()
 
 
 def _runnable(walk: Walk, task: TaskDefinition) -> Verdict:
-    verdict = walk.judge(task)
+    verdict = walk.evaluate(task)
     if error := walk.error_of(task):
         raise error
     for needed in verdict.inputs:
-        if not (found := walk.judge(needed)).settled:
+        if not (found := walk.evaluate(needed)).is_done:
             raise walk.error_of(needed) or EtlError(
                 f"{label(needed)} went out of date during this run ({found.reason}), "
                 "by an edit or another run. Run again."
@@ -227,19 +227,19 @@ def _runnable(walk: Walk, task: TaskDefinition) -> Verdict:
 @contextlib.contextmanager
 def _built(task: TaskDefinition, targets: list[Target], walk: Walk) -> Iterator[Receipt]:
     """The drafts and the scratch folder last as long as the block, which publishes."""
-    verdict = walk.judge(task)
+    verdict = walk.evaluate(task)
     if _restore_pruned(walk, verdict.inputs):
-        verdict = walk.judge(task)
+        verdict = walk.evaluate(task)
     if environment.name():
         task._prepare_in_environment()
     drafts = [draft for target in targets for draft in target.drafts()]
     key = min(target.key for target in targets)
-    with disk.workspace(key, drafts) as scratch, isolation.guarding(task):
-        with one_look():
+    with disk.workspace(key, drafts) as scratch, environment_guard.guarding(task):
+        with caching_lookups():
             task._build = Build(task._recipe(walk.digests(verdict.inputs)), scratch)
         reads = _compute(task, targets, walk, verdict.inputs)
         walk.recheck_outputs(verdict.inputs)
-        with one_look():
+        with caching_lookups():
             recipe = task._recipe(walk.digests(verdict.inputs))
             if change := recipe.change_since(task._build.recipe):
                 raise EtlError(f"Its {change} while it was building. Run again.")
@@ -326,7 +326,7 @@ def _restore_pruned(walk: Walk, inputs: list[luigi.Task]) -> bool:
 
     found = False
     for needed in list(walk.producers(inputs)):
-        receipts = walk.judge(needed).receipts
+        receipts = walk.evaluate(needed).receipts
         if isinstance(needed, TaskDefinition) and any(r and "pruned" in r.stored for r in receipts):
             with _locked(targets := needed._targets()):
                 if is_pruned(needed):

@@ -6,9 +6,9 @@ import os
 import luigi
 
 from etl.core import run
-from etl.core.code import code_of, users_classes
 from etl.core.digests import input_digest, is_secret, is_secret_variable
 from etl.core.luigi_internals import CLASS_BOOKKEEPING
+from etl.core.task_code import code_of, users_classes
 
 # Python's, Luigi's and etl's own bookkeeping on every class.
 _BOOKKEEPING = ("__", "_abc_", *CLASS_BOOKKEEPING, "_has_chosen_pipeline", "pipeline")

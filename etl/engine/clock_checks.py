@@ -15,28 +15,30 @@ from etl.core.log import log
 from etl.engine.definition import TaskDefinition, label
 from etl.engine.verdict import Verdict
 from etl.engine.walk import Walk
-from etl.storage import faults
+from etl.storage import run_notes
 
 
 def leave_to_consumer(needed: Iterable[luigi.Task]) -> None:
     """Note that a task which requires these will have its turn."""
     walk = Walk.of_run()
     for task in needed if run.current().pid else ():
-        if (walk.verdicts.get(task) or walk.judge(task)).clock_checked:
-            faults.record(_key(task), ["left"])
+        if (walk.verdicts.get(task) or walk.evaluate(task)).clock_checked:
+            run_notes.record(_key(task), ["left"])
 
 
 def failures(task: TaskDefinition, verdict: Verdict | None) -> list[str]:
     """Those that the task has to fail with, here or upstream. It logs those that only warn."""
-    if not (verdict and verdict.clock_checked and run.current().pid) or faults.recall(_key(task)):
+    if not (verdict and verdict.clock_checked and run.current().pid) or run_notes.recall(
+        _key(task)
+    ):
         return []
     found = []
     for result in broken(verdict):
         line = f"{result['task']}: {result['check']}: {result['complaint']}"
         if result["action"] == "fail":
             found.append(line)
-        elif not faults.recall(line):
-            faults.record(line, ["said"])
+        elif not run_notes.recall(line):
+            run_notes.record(line, ["said"])
             log.warning("%s", line)
     return found
 
@@ -47,7 +49,11 @@ def broken(verdict: Verdict) -> list[dict[str, Any]]:
         return []
     latest = {_apart_from_dates(task): task for task in sorted(verdict.clock_checked, key=label)}
     tasks = sorted(latest.values(), key=label)
-    return [{"task": label(task), **result} for task in tasks for result in task._clock_checks()]
+    return [
+        {"task": label(task), **result}
+        for task in tasks
+        for result in task._failed_freshness_checks()
+    ]
 
 
 def _apart_from_dates(task: TaskDefinition) -> tuple[object, ...]:

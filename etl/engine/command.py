@@ -14,7 +14,7 @@ from luigi.configuration import get_config
 
 from etl.core import imports, run
 from etl.core.log import log
-from etl.engine import outcome
+from etl.engine import run_result
 from etl.engine.console import Console
 from etl.engine.request import program
 
@@ -73,8 +73,8 @@ def configure(argv: Sequence[str] = (), *, quiet: bool = False) -> None:
 def _conclude() -> None:
     """Luigi has no hook between the end of a run and the end of its command."""
     last = run.latest()
-    ended = outcome.conclude(last) if last and last.is_scheduling else None
-    if last and ended and ended.status == "succeeded" and outcome.shared_its_tasks(last):
+    ended = run_result.conclude(last) if last and last.is_scheduling else None
+    if last and ended and ended.status == "succeeded" and run_result.shared_its_tasks(last):
         # Luigi exits non-zero if another worker did some of the tasks, even when all are done.
         sys.stdout.flush()
         os._exit(0)

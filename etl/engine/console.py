@@ -15,7 +15,7 @@ from etl.core import events, luigi_internals
 from etl.core.errors import explained, printable
 from etl.core.log import log
 from etl.core.masking import hide_secrets
-from etl.engine import failures, journal
+from etl.engine import error_text, journal
 from etl.engine.capture.streams import print_unlogged
 from etl.engine.definition import TaskDefinition, label
 from etl.storage.files import File
@@ -132,14 +132,14 @@ class Console(logging.Handler):
 
 def exit_interrupted() -> NoReturn:
     """Leave at once: after Ctrl-C, Python may wait for ever for the thread of Luigi's queue."""
-    journal.settle(2)
+    journal.wait_until_closed(2)
     print("Interrupted. Finished tasks are kept: run again to go on.", file=sys.stderr, flush=True)
     os._exit(128 + signal.SIGINT)
 
 
 def describe_error(error: BaseException | str) -> str:
     """A sentence for a user's mistake or a source's fault; a traceback for a bug."""
-    if isinstance(error, str) or isinstance(error := explained(error), failures.EXPECTED):
+    if isinstance(error, str) or isinstance(error := explained(error), error_text.EXPECTED):
         return str(error)
     if luigi_internals.is_failed_check(error):
         # A requirement was not complete, or else the task itself.

@@ -15,15 +15,15 @@ import luigi
 from luigi.task import flatten
 
 from etl.core import events, observation, run
-from etl.core.code import code_of, users_classes
 from etl.core.digests import input_digest, is_secret
 from etl.core.errors import EtlError
 from etl.core.masking import hide_passwords
 from etl.core.receipt import Receipt, Recipe
 from etl.core.settings import Section
+from etl.core.task_code import code_of, users_classes
 from etl.engine import project_files
 from etl.engine.class_inputs import declared_inputs
-from etl.storage import disk, faults, retries
+from etl.storage import disk, retries, run_notes
 from etl.storage.files import File
 from etl.storage.target import OnDisk, Target
 
@@ -164,7 +164,7 @@ class TaskDefinition(luigi.Task):
 
     def failures(self) -> list[str]:
         """Why this isolated task has no new output in this run. Empty if all went well."""
-        return faults.recall(self.task_id) if run.current().collecting and self.isolated else []
+        return run_notes.recall(self.task_id) if run.current().collecting and self.isolated else []
 
     @property
     def identity(self) -> dict[str, str]:
@@ -175,8 +175,8 @@ class TaskDefinition(luigi.Task):
 
     # Whether what `build()` reads counts as its input.
     _is_observed: ClassVar[bool] = True
-    # Whether it is the task that requires this one which fails for `_left_out()`.
-    _hands_on_what_it_left_out: ClassVar[bool] = False
+    # Whether it is the task that requires this one which fails for `_rejected_inputs()`.
+    _defers_rejections: ClassVar[bool] = False
 
     @functools.cached_property
     def _identity(self) -> dict[str, str]:
@@ -247,15 +247,15 @@ class TaskDefinition(luigi.Task):
         """A reason to build again although no input has changed."""
         return None
 
-    def _left_out(self, receipt: Receipt) -> list[str]:
+    def _rejected_inputs(self, receipt: Receipt) -> list[str]:
         """What its output had to go without. The run fails with these messages."""
         return []
 
     @property
-    def _has_clock_checks(self) -> bool:
+    def _has_freshness_checks(self) -> bool:
         return False
 
-    def _clock_checks(self) -> list[dict[str, Any]]:
+    def _failed_freshness_checks(self) -> list[dict[str, Any]]:
         """The results of those that fail now, each with its `complaint`."""
         return []
 

@@ -10,7 +10,7 @@ from etl.core.errors import EtlError
 from etl.core.limits import within_limit
 from etl.core.receipt import Recipe
 from etl.core.settings import data_dir
-from etl.core.source import importable_name
+from etl.core.source_code import importable_name
 from etl.engine.definition import SourceParameter
 from etl.engine.task import Task
 from etl.storage.batches import Batches

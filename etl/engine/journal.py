@@ -20,7 +20,7 @@ import luigi
 from etl.core import events, run
 from etl.core.environment import own_dir
 from etl.core.settings import section_values
-from etl.engine import clock_checks, failures
+from etl.engine import clock_checks, error_text
 from etl.engine.definition import TaskDefinition, label, pipeline_of
 from etl.engine.fetch import Fetch
 from etl.engine.request import Request
@@ -93,7 +93,7 @@ def _line(**entry: Any) -> bytes:
     return json.dumps(entry, default=str).encode() + b"\n"
 
 
-def settle(seconds: float | None = None) -> None:
+def wait_until_closed(seconds: float | None = None) -> None:
     """Wait until the journals of this process's finished runs have their last line."""
     while _closers:
         _closers.pop().join(seconds)
@@ -101,7 +101,7 @@ def settle(seconds: float | None = None) -> None:
 
 def lines(path: Path) -> list[dict[str, Any]]:
     """The entries of a journal of this process, once its run is over."""
-    settle()
+    wait_until_closed()
     try:
         return list(entries(path.read_bytes()))
     except OSError:
@@ -153,10 +153,10 @@ def _failed_warnings(root: luigi.Task) -> list[dict[str, Any]]:
     if not isinstance(root, TaskDefinition | luigi.WrapperTask):
         return []
     walk = Walk.of_run()
-    return failed_warnings(clock_checks.broken(walk.judge(root))) + [
+    return failed_warnings(clock_checks.broken(walk.evaluate(root))) + [
         {"task": label(task), **check}
         for task in walk.graph(root)
-        for receipt in filter(None, walk.judge(task).receipts[:1])
+        for receipt in filter(None, walk.evaluate(task).receipts[:1])
         for check in failed_warnings(receipt.facts.get("checks"))
     ]
 
@@ -173,14 +173,14 @@ def _entry(event: events.Event) -> dict[str, Any] | None:
         case events.TaskStarted(_, reason):
             now = datetime.now(UTC).isoformat()
             return {"task": task, "status": "running", "started": now, "reason": reason}
-        case events.TaskJudged(_, reason):
+        case events.TaskReasonChanged(_, reason):
             return {"task": task, "reason": reason}
         case events.TaskFinished(_, status, seconds, facts):
             shown = {k: v for k, v in facts.items() if k.startswith("rows") or k == "checks"}
             return {"task": task, "status": status, "seconds": round(seconds, 3), **shown}
         case events.TaskFailed(_, error, seconds):
             took = {} if seconds is None else {"seconds": round(seconds, 3)}
-            return {"task": task, "status": "failed", "error": failures.summary(error), **took}
+            return {"task": task, "status": "failed", "error": error_text.summary(error), **took}
         case events.TaskCompleted():
             return {"done": task}
     return None

@@ -10,14 +10,14 @@ from etl.core.log import log
 from etl.engine.definition import TaskDefinition
 from etl.engine.luigi_events import report_failure
 from etl.engine.verdict import Verdict
-from etl.storage import faults
+from etl.storage import run_notes
 
 
 def expect(needed: Iterable[luigi.Task]) -> None:
     """Note that a task which requires these will have its turn, and can fail for them then."""
     for task in needed:
-        if isinstance(task, TaskDefinition) and task._hands_on_what_it_left_out:
-            faults.record(_key(task), ["expected"])
+        if isinstance(task, TaskDefinition) and task._defers_rejections:
+            run_notes.record(_key(task), ["expected"])
 
 
 def to_fail_with(task: TaskDefinition, verdict: Verdict | None) -> list[str]:
@@ -26,12 +26,12 @@ def to_fail_with(task: TaskDefinition, verdict: Verdict | None) -> list[str]:
         return []
     if task.collects_failures:
         return verdict.left_out
-    own = [text for r in filter(None, verdict.receipts[:1]) for text in task._left_out(r)]
+    own = [text for r in filter(None, verdict.receipts[:1]) for text in task._rejected_inputs(r)]
     if run.current().collecting:
         if own:
             report_failure(task, EtlError("\n".join(own)))
         return []
-    if faults.recall(_key(task)):
+    if run_notes.recall(_key(task)):
         for text in own:
             log.warning("%s", text)
         return []

@@ -8,9 +8,9 @@ import luigi
 from luigi.task import flatten
 
 from etl.core import observation, run
-from etl.core.code import code_of
 from etl.core.digests import digest
 from etl.core.receipt import Receipt
+from etl.core.task_code import code_of
 from etl.engine.definition import TaskDefinition, reader
 from etl.engine.walk import Walk
 from etl.storage.target import OnDisk, Target
@@ -22,7 +22,7 @@ Definition = dict[str, dict[str, Any]]
 def feeders(task: luigi.Task, walk: Walk) -> list[luigi.Task]:
     """The tasks whose files go into this one's output: up to a fetch, and not past a table."""
     found: dict[luigi.Task, None] = {}
-    stack = list(walk.judge(task).inputs)
+    stack = list(walk.evaluate(task).inputs)
     while stack:
         needed = stack.pop()
         is_table = any(
@@ -31,7 +31,7 @@ def feeders(task: luigi.Task, walk: Walk) -> list[luigi.Task]:
         )
         if needed not in found and not is_table:
             found[needed] = None
-            stack += [] if is_source(needed) else walk.judge(needed).inputs
+            stack += [] if is_source(needed) else walk.evaluate(needed).inputs
     return list(found)
 
 
@@ -54,8 +54,8 @@ def raw_targets(task: TaskDefinition, walk: Walk) -> list[OnDisk]:
 def definition(task: TaskDefinition, receipt: Receipt, walk: Walk) -> Definition:
     """All but the data that decided the output that has this receipt."""
     found = {}
-    for each in _one_of_each_class(task, lambda each: walk.judge(each).inputs):
-        for own in [receipt] if each is task else filter(None, walk.judge(each).receipts[:1]):
+    for each in _one_of_each_class(task, lambda each: walk.evaluate(each).inputs):
+        for own in [receipt] if each is task else filter(None, walk.evaluate(each).receipts[:1]):
             observed = [read for read in own.observed if read["kind"] in ("setting", "file")]
             recipe = own.recipe
             found[each.task_family] = {

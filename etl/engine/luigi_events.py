@@ -7,7 +7,7 @@ import luigi
 
 from etl.core import events, run
 from etl.core.errors import EtlError
-from etl.engine import isolation, mistakes, plain, task_logs
+from etl.engine import environment_guard, plain_tasks, task_logs, validation
 from etl.engine.definition import TaskDefinition, label
 from etl.storage import disk
 
@@ -18,7 +18,7 @@ def report_failure(task: luigi.Task, error: Any, seconds: float | None = None) -
     """Once, although the engine and then Luigi may each see the same error."""
     if (task, error) not in _last_reported:
         _last_reported[:] = [(task, error)]
-        cause = error if isinstance(error, str) else mistakes.explain(task, error)
+        cause = error if isinstance(error, str) else validation.explain(task, error)
         events.emit(events.TaskFailed(task, cause, seconds))
 
 
@@ -46,16 +46,16 @@ def _missing(task: luigi.Task) -> None:
 def _started(task: luigi.Task) -> None:
     _clear_abandoned(task)
     if not isinstance(task, TaskDefinition):
-        if isolation.is_barred(task):
-            isolation.bar(task)
+        if environment_guard.is_barred(task):
+            environment_guard.bar(task)
         events.emit(events.TaskStarted(task, "not complete"))
-        plain.note_run(task)
+        plain_tasks.note_run(task)
         task_logs.capture_next_run(task)
 
 
 def _timed(task: luigi.Task, seconds: float) -> None:
     if not isinstance(task, TaskDefinition):
-        plain.note_run(task)
+        plain_tasks.note_run(task)
         events.emit(events.TaskFinished(task, "built", seconds))
 
 

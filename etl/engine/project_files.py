@@ -16,12 +16,12 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, Self
 
-from etl.core import environment, observation, source
-from etl.core.code import Code
+from etl.core import environment, observation, source_code
 from etl.core.digests import digest, file_digest, file_version, is_secret_variable
 from etl.core.errors import EtlError
 from etl.core.observation import BuildScope, Observation, Reader
 from etl.core.settings import config_path, data_dir
+from etl.core.task_code import Code
 
 _MISSING = "missing"
 # A file up to this size is hashed in every run. A larger one only if its size or times differ.
@@ -153,9 +153,9 @@ def _may_be_input(path: Path, project: Path) -> bool:
     if text.endswith(_SECRETS) or (path.suffix != ".sql" and _names_a_secret(path)):
         return False
     homes = [home for home in (project, Path.cwd()) if home.name and path.is_relative_to(home)]
-    if homes and source.is_installed(text) == source.is_installed(f"{homes[0]}/"):
+    if homes and source_code.is_installed(text) == source_code.is_installed(f"{homes[0]}/"):
         path = path.relative_to(homes[0])
-    elif text.startswith(_SYSTEM) or source.is_installed(text):
+    elif text.startswith(_SYSTEM) or source_code.is_installed(text):
         return False
     return not any(part.startswith(".") for part in path.parts)
 
@@ -246,7 +246,7 @@ def _reads_of(text: str, folder: Path) -> list[Observation]:
 @functools.cache
 def watch() -> None:
     """From now on, hear of each file that this process opens."""
-    source.keep_imported()
+    source_code.keep_imported()
     sys.addaudithook(_hear)
 
 
@@ -265,7 +265,7 @@ def _is_import_machinery(frame: FrameType | None) -> bool:
         name = frame.f_globals.get("__name__") or ""
         if name.startswith(_IMPORTERS):
             return True
-        if name.startswith("etl.") or source.is_users(name, frame.f_code.co_filename):
+        if name.startswith("etl.") or source_code.is_users(name, frame.f_code.co_filename):
             return False
         frame = frame.f_back
     return False
@@ -291,9 +291,9 @@ def _changed(*paths: object) -> None:
 
 def _executed(code: Any) -> None:
     file = getattr(code, "co_filename", "")
-    if file.endswith(".py") and not source.is_installed(file):
+    if file.endswith(".py") and not source_code.is_installed(file):
         with observation.untracked():
-            source.keep(file)
+            source_code.keep(file)
 
 
 def _names(*paths: object) -> Iterator[str]:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from etl.core.errors import EtlError
 from etl.core.settings import Settings
 from etl.engine.task import Task
-from etl.storage.files import File, plain
+from etl.storage.files import File, json_safe
 
 _INVENTED = "INVENTED DATA: nothing in this report is real."
 
@@ -25,7 +25,7 @@ class Report(Task):
     @staticmethod
     def as_text(content: dict[str, Any], /) -> str:
         """That content, for people to read."""
-        return "\n".join(f"{name}: {value}" for name, value in plain(content).items())
+        return "\n".join(f"{name}: {value}" for name, value in json_safe(content).items())
 
     def output(self) -> dict[str, File]:
         name = self.file_name or self.task_family

@@ -13,7 +13,7 @@ from luigi.parameter import ParameterVisibility
 from etl.core.digests import is_secret
 from etl.core.masking import hide_secrets
 from etl.core.run import Run
-from etl.core.source import importable_name
+from etl.core.source_code import importable_name
 
 MASKED = "***"
 

@@ -8,17 +8,17 @@ from typing import Any
 import luigi
 from luigi.task import flatten
 
-from etl.core import events, luigi_internals, observation, run, source
+from etl.core import events, luigi_internals, observation, run, source_code
 from etl.core.digests import digest
 from etl.core.environment import own_dir
 from etl.core.errors import EtlError
 from etl.core.masking import hide_secrets
 from etl.core.settings import warehouse_url
-from etl.engine import build, clock_checks, left_out, mistakes, ranges
+from etl.engine import build, clock_checks, left_out, ranges, validation
 from etl.engine.definition import TaskDefinition, pipeline_of
 from etl.engine.luigi_events import report_failure
 from etl.engine.walk import Walk
-from etl.storage import faults
+from etl.storage import run_notes
 from etl.storage.files import File
 
 
@@ -36,11 +36,11 @@ class Task(TaskDefinition):
         cls._has_chosen_pipeline = "pipeline" in vars(cls) or cls._has_chosen_pipeline
         if not cls._has_chosen_pipeline:
             cls.pipeline = pipeline_of(cls.__module__)
-        source.note_pipeline_module(cls.__module__)
+        source_code.note_pipeline_module(cls.__module__)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        mistakes.require_no_secret_parameter(self)
+        validation.require_no_secret_parameter(self)
         self.task_id = f"{self.task_id}_{_place(self.pipeline)}"
 
     @classmethod
@@ -51,7 +51,7 @@ class Task(TaskDefinition):
 
     @classmethod
     def get_param_values(cls, params: Any, args: Any, kwargs: Any) -> Any:
-        mistakes.require_free_names(cls)
+        validation.require_free_names(cls)
         if cls.settings is not None and (names := cls.settings.model_fields.keys() & dict(params)):
             positional = [name for name, parameter in params if parameter.positional]
             if len(args) <= len(positional) and not kwargs.keys() & positional[: len(args)]:
@@ -80,12 +80,12 @@ class Task(TaskDefinition):
     def complete(self) -> bool:
         walk = Walk.of_run()
         if not (luigi_internals.is_checking_around_a_task() and build.catch_up(self)):
-            walk.judge(self)
+            walk.evaluate(self)
             if error := walk.error_of(self):
                 report_failure(self, error)
                 raise error
-        verdict = walk.judge(self)
-        return verdict.settled and not clock_checks.failures(self, verdict)
+        verdict = walk.evaluate(self)
+        return verdict.is_done and not clock_checks.failures(self, verdict)
 
     @classmethod
     def bulk_complete(cls, parameter_tuples: Any) -> list[Any]:
@@ -105,7 +105,7 @@ class Task(TaskDefinition):
     def process_resources(self) -> Any:
         if luigi_internals.is_collecting_a_result():
             # Workers that are forked from here on inherit the verdict, and need not work it out.
-            Walk.of_run().judge(self)
+            Walk.of_run().evaluate(self)
         return super().process_resources()
 
     def run(self) -> Generator[Any, Any, None]:
@@ -125,12 +125,15 @@ class Task(TaskDefinition):
         this_run, walk = run.current(), Walk.of_run()
         key = f"expansion of {self.task_id}"
         asked = [digest([this_run.started, [child.task_id for child in children]])]
-        if all(walk.judge(child).settled for child in children) or faults.recall(key) == asked:
+        if (
+            all(walk.evaluate(child).is_done for child in children)
+            or run_notes.recall(key) == asked
+        ):
             # Asking Luigi twice for the same tasks would go on for ever.
             for child in children:
                 build.catch_up(child)
             return True
-        faults.record(key, asked)
+        run_notes.record(key, asked)
         return False
 
     def on_failure(self, exception: BaseException) -> str:

@@ -13,7 +13,7 @@ import luigi
 
 from etl.core import events, masking, observation, run
 from etl.core.digests import digest
-from etl.engine import failures
+from etl.engine import error_text
 from etl.engine.capture import records, streams
 from etl.engine.capture.channel import Channel, start_relay
 from etl.engine.capture.log_file import Lines, LogFile
@@ -77,7 +77,7 @@ def capture_next_run(task: luigi.Task) -> None:
 def record(event: events.Event) -> None:
     """End a failed task's log with its traceback."""
     if isinstance(event, events.TaskFailed) and (journal := run.current().journal):
-        append(Path(journal), label(event.task), failures.trace(event.error))
+        append(Path(journal), label(event.task), error_text.trace(event.error))
 
 
 def _channel(journal: str) -> Channel | None:

@@ -8,8 +8,8 @@ from datetime import timedelta
 import luigi
 
 from etl.core import observation, run
-from etl.core.code import code_of
 from etl.core.receipt import Receipt
+from etl.core.task_code import code_of
 from etl.engine.definition import TaskDefinition, reader
 
 # Hosts that share a data folder disagree a little on the time. Beyond this, a clock was wrong.
@@ -50,7 +50,7 @@ class Verdict:
     upstream_readers: frozenset[str] = frozenset()
 
     @property
-    def settled(self) -> bool:
+    def is_done(self) -> bool:
         return self.state in (State.COMPLETE, State.FAILED)
 
 

@@ -13,7 +13,7 @@ from etl.core import environment, observation, run
 from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
-from etl.engine import isolation, mistakes, plain
+from etl.engine import environment_guard, plain_tasks, validation
 from etl.engine.definition import TaskDefinition, label, reader
 from etl.engine.verdict import State, Verdict, foreseen_reason, own_reason, production_receipts
 from etl.storage.target import Target
@@ -25,7 +25,7 @@ _look: ContextVar[run.Memo | None] = ContextVar("look", default=None)
 
 
 @contextlib.contextmanager
-def one_look() -> Iterator[None]:
+def caching_lookups() -> Iterator[None]:
     """A block in which nothing is built, so that what was looked up once still holds."""
     token = _look.set(_look.get() or run.Memo())
     try:
@@ -35,7 +35,7 @@ def one_look() -> Iterator[None]:
         _look.reset(token)
 
 
-def once_per_look(key: Hashable, compute: Callable[[], T]) -> T:
+def cached_lookup(key: Hashable, compute: Callable[[], T]) -> T:
     """Lets many targets share one look-up, such as of a warehouse's receipts."""
     memo = _look.get()
     return memo(key, compute) if memo else compute()
@@ -69,23 +69,23 @@ class Walk:
     def over(cls, *roots: luigi.Task) -> Self:
         """A new walk, with a verdict on every task below these. Raises if one cannot be judged."""
         walk = cls(explain=True)
-        with one_look():
+        with caching_lookups():
             for root in roots:
-                walk.judge(root)
+                walk.evaluate(root)
         for error in filter(None, map(walk.error_of, walk.verdicts)):
             raise error
         return walk
 
-    def judge(self, task: luigi.Task) -> Verdict:
+    def evaluate(self, task: luigi.Task) -> Verdict:
         """The verdict. That of an incomplete task is renewed if what it waited for has run."""
         verdict = self.verdicts.get(task)
-        if verdict and verdict.settled:
+        if verdict and verdict.is_done:
             return verdict
-        with one_look():
+        with caching_lookups():
             judged_now = set() if verdict else self._descend(task)
             verdict = self.verdicts[task]
             blocker = verdict.blocker or task
-            if not verdict.settled and blocker not in judged_now and self._has_moved(blocker):
+            if not verdict.is_done and blocker not in judged_now and self._has_moved(blocker):
                 self.forget(*self._unsettled)
                 self._descend(task)
         return self.verdicts[task]
@@ -99,7 +99,9 @@ class Walk:
                 ordered[stack.pop()] = None
             else:
                 seen.add(task)
-                stack += [needed for needed in self.judge(task).inputs[::-1] if needed not in seen]
+                stack += [
+                    needed for needed in self.evaluate(task).inputs[::-1] if needed not in seen
+                ]
         return list(ordered)
 
     def error_of(self, task: luigi.Task) -> BaseException | None:
@@ -107,7 +109,7 @@ class Walk:
         return self.verdicts[task].error or self._conflicts.get(task)
 
     def digests(self, tasks: Iterable[luigi.Task]) -> dict[str, str]:
-        return {label(task): self.judge(task).digest for task in tasks}
+        return {label(task): self.evaluate(task).digest for task in tasks}
 
     def producers(self, tasks: Iterable[luigi.Task]) -> Iterator[luigi.Task]:
         """These tasks, with each that only groups others followed by those."""
@@ -131,7 +133,7 @@ class Walk:
     def recheck_outputs(self, tasks: Iterable[luigi.Task]) -> None:
         """Forget those of these tasks whose outputs someone else has changed."""
         if known := [task for task in self.producers(tasks) if task in self.verdicts]:
-            with one_look():
+            with caching_lookups():
                 self.forget(*filter(self._has_moved, known))
 
     def recheck_tables(self, task: luigi.Task) -> None:
@@ -141,8 +143,8 @@ class Walk:
             reads = _table_reads(self.verdicts[candidate].receipts)
             return bool(observation.first_change(reads, reader(candidate)))
 
-        if readers := self.judge(task).table_readers:
-            with one_look():
+        if readers := self.evaluate(task).table_readers:
+            with caching_lookups():
                 self.forget(*filter(is_outdated, readers & self.verdicts.keys()))
 
     def accept(self, task: TaskDefinition) -> Verdict:
@@ -150,22 +152,22 @@ class Walk:
         self.forget(task)
         self._just_built = task
         try:
-            return self.judge(task)
+            return self.evaluate(task)
         finally:
             self._just_built = None
 
     def needs_no_own_copy(self, task: TaskDefinition) -> bool:
         """Whether an environment has outputs of this task that production's can stand in for."""
-        with one_look():
+        with caching_lookups():
             if not (environment.name() and any(target.is_own for target in task._targets())):
                 return False
-            verdict = self.judge(task)
-            if verdict.error or not all(self.judge(needed).settled for needed in verdict.inputs):
+            verdict = self.evaluate(task)
+            if verdict.error or not all(self.evaluate(needed).is_done for needed in verdict.inputs):
                 return False
             receipts = production_receipts(task, self.digests(verdict.inputs))
         # A sound copy may differ for a cause that cannot be observed, as when it was forced.
         is_same = [r.digest for r in receipts] == [r and r.digest for r in verdict.receipts]
-        return bool(receipts) and (is_same or not verdict.settled)
+        return bool(receipts) and (is_same or not verdict.is_done)
 
     def _has_moved(self, task: luigi.Task) -> bool:
         """Whether the task has run, or its outputs have changed, since it was judged."""
@@ -174,7 +176,9 @@ class Walk:
             return False
         try:
             if not isinstance(task, TaskDefinition):
-                return (plain.outputs_digest(task) if task.complete() else "") != verdict.digest
+                return (
+                    plain_tasks.outputs_digest(task) if task.complete() else ""
+                ) != verdict.digest
             if task.failures():
                 return verdict.state is not State.FAILED
             return [target.receipt() for target in task._targets()] != verdict.receipts
@@ -185,7 +189,7 @@ class Walk:
     def _descend(self, root: luigi.Task) -> set[luigi.Task]:
         """Judge the root and all below it that has no verdict, and return those tasks."""
         # An explicit stack, because a chain of tasks may be deeper than Python's recursion limit.
-        stack, judged = {root: self._judge(root)}, set()
+        stack, judged = {root: self._evaluate(root)}, set()
         answer: Verdict | None = None
         while stack:
             task, judging = next(reversed(stack.items()))
@@ -197,38 +201,40 @@ class Walk:
                 answer = finished.value
             # The error is this task's alone. Other branches of the graph can still run.
             except Exception as error:
-                answer = Verdict(State.WILL_RUN, error=mistakes.explain(task, error))
+                answer = Verdict(State.WILL_RUN, error=validation.explain(task, error))
             else:
                 self._consumers[needed].add(task)
                 if not (answer := self.verdicts.get(needed)):
-                    stack[needed] = self._judge(needed)
+                    stack[needed] = self._evaluate(needed)
                 continue
             assert answer
             self.verdicts[task] = answer
-            if not answer.settled:
+            if not answer.is_done:
                 self._unsettled.add(task)
             judged.add(task)
             del stack[task]
         return judged
 
-    def _judge(self, task: luigi.Task) -> _Judging:
+    def _evaluate(self, task: luigi.Task) -> _Judging:
         if isinstance(task, TaskDefinition):
-            return (yield from self._judge_ours(task))
+            return (yield from self._evaluate_ours(task))
         if isinstance(task, luigi.WrapperTask):
-            verdict = yield from self._judge_inputs(task)
-            verdict.digest = digest(self.digests(verdict.inputs)) if verdict.settled else ""
+            verdict = yield from self._evaluate_inputs(task)
+            verdict.digest = digest(self.digests(verdict.inputs)) if verdict.is_done else ""
             return verdict
         if task.complete():
-            return Verdict(State.COMPLETE, digest=plain.outputs_digest(task))
-        inputs = (yield from self._judge_inputs(task)).inputs
+            return Verdict(State.COMPLETE, digest=plain_tasks.outputs_digest(task))
+        inputs = (yield from self._evaluate_inputs(task)).inputs
         barred = (
-            ", and an environment runs no plain Luigi task" if isolation.is_barred(task) else ""
+            ", and an environment runs no plain Luigi task"
+            if environment_guard.is_barred(task)
+            else ""
         )
         return Verdict(State.WILL_RUN, f"missing{barred}", inputs=inputs)
 
-    def _judge_ours(self, task: TaskDefinition) -> _Judging:
+    def _evaluate_ours(self, task: TaskDefinition) -> _Judging:
         targets = task._targets()
-        mistakes.require_sound(task, targets)
+        validation.require_sound(task, targets)
         self._claim(task, targets)
         if failures := task.failures():
             return Verdict(State.FAILED, failures[0], "failed", failures=failures)
@@ -240,13 +246,13 @@ class Walk:
         elif receipts and not is_trusted:
             reason = own_reason(task, receipts)
 
-        verdict = yield from self._judge_inputs(task)
+        verdict = yield from self._evaluate_inputs(task)
         verdict.receipts = found
-        verdict.clock_checked |= frozenset([task] if task._has_clock_checks else ())
-        verdict.left_out += task._left_out(receipts[0]) if receipts and not reason else []
-        inputs = {label(t): v.digest for t in verdict.inputs if (v := self.verdicts[t]).settled}
+        verdict.clock_checked |= frozenset([task] if task._has_freshness_checks else ())
+        verdict.left_out += task._rejected_inputs(receipts[0]) if receipts and not reason else []
+        inputs = {label(t): v.digest for t in verdict.inputs if (v := self.verdicts[t]).is_done}
         if receipts and not (reason or is_trusted):
-            if verdict.settled:
+            if verdict.is_done:
                 reason = task._recipe(inputs).change_since(receipts[0].recipe)
             elif self._explain:
                 reason = foreseen_reason(task, receipts[0], inputs)
@@ -254,14 +260,14 @@ class Walk:
             verdict.state, verdict.reason = State.WILL_RUN, reason
         elif verdict.failures and (task.isolated or task.collects_failures):
             verdict.state, verdict.reason = State.MAY_RUN, "an input failed"
-        elif verdict.settled:
+        elif verdict.is_done:
             outputs = receipts[: len(flatten(task.output()))]
             verdict.digest = digest([receipt.digest for receipt in outputs] or inputs)
             verdict.upstream_readers |= frozenset(receipts[0].upstream_readers if receipts else ())
             verdict.table_readers |= frozenset([task] if _table_reads(found) else ())
         return verdict
 
-    def _judge_inputs(self, task: luigi.Task) -> _Judging:
+    def _evaluate_inputs(self, task: luigi.Task) -> _Judging:
         """Complete if all that the task requires is settled, and then all that it expands to."""
         verdict, answers = Verdict(State.COMPLETE), []
         implied: Callable[[], object] = list
@@ -274,10 +280,10 @@ class Walk:
                     raise EtlError(f"{label(task)} requires {needed!r}, which is not a task.")
                 answers.append(answer := (yield needed))
                 verdict.inputs.append(needed)
-                if verdict.settled and not answer.settled:
+                if verdict.is_done and not answer.is_done:
                     verdict.state, verdict.reason = State.MAY_RUN, f"after {label(needed)}"
                     verdict.blocker = answer.blocker or needed
-            if not verdict.settled:
+            if not verdict.is_done:
                 break
         verdict.failures = list(dict.fromkeys(f for answer in answers for f in answer.failures))
         verdict.left_out = list(dict.fromkeys(t for answer in answers for t in answer.left_out))

@@ -88,7 +88,7 @@ def failures(tasks: Sequence[luigi.Task], past: PastRun | None) -> Iterator[tupl
     errors = {each.task: each.error for each in past.tasks if each.error} if past else {}
     walk = Walk()
     for task in tasks:
-        if not walk.judge(task).settled:
+        if not walk.evaluate(task).is_done:
             causes = (errors.get(label(needed)) for needed in walk.graph(task))
             yield label(task), next(filter(None, causes), "It did not get its turn.")
 

@@ -141,7 +141,7 @@ def run_ids(pipeline: str) -> list[str]:
 
 def journals(pipeline: str) -> Iterator[Path]:
     """A pipeline's journal files, newest first."""
-    journal.settle()
+    journal.wait_until_closed()
     return _newest_first(pipeline)
 
 
@@ -162,7 +162,7 @@ def _future_limit() -> str:
 
 def summaries(pipeline: str) -> Iterator[RunSummary]:
     """Newest first. This process reads a run that is over only once."""
-    journal.settle()
+    journal.wait_until_closed()
     folder = journal.folder(pipeline)
     for run_id in run_ids(pipeline):
         # Plain text, since making a year of paths would take longer than the look-ups.

@@ -11,7 +11,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from etl.core import source
+from etl.core import source_code
 from etl.core.errors import EtlError
 from etl.core.settings import config_path
 from etl.warehouse import catalog, partitions
@@ -63,7 +63,9 @@ def _answer(pipeline: str, name: str) -> dict[str, object]:
     }
     files = {key: str(getattr(each, "__file__", "")) for key, each in sys.modules.copy().items()}
     del files["__main__"]
-    folders = {str(Path(file).parent) for key, file in files.items() if source.is_users(key, file)}
+    folders = {
+        str(Path(file).parent) for key, file in files.items() if source_code.is_users(key, file)
+    }
     return {"stale": stale, "folders": sorted(folders)}
 
 

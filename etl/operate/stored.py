@@ -8,7 +8,7 @@ from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
 from etl.core.registry import installed_pipelines
 from etl.core.settings import data_dir
-from etl.core.source import importable_name
+from etl.core.source_code import importable_name
 from etl.engine.definition import pipeline_of
 from etl.operate.status import known_pipelines
 from etl.storage.batches import Batches

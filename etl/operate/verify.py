@@ -167,7 +167,7 @@ def catch_up(tasks: list[luigi.Task]) -> None:
 def is_repaired(finding: Finding) -> bool:
     if finding.problem == STALE and finding.entry:
         with run.from_raw_layer():
-            return Walk().judge(finding.entry.task()).settled
+            return Walk().evaluate(finding.entry.task()).is_done
     return finding.target.exists()
 
 
@@ -219,7 +219,7 @@ def _reads(receipt: Receipt, tables: Mapping[str, str]) -> bool:
     except (EtlError, ValueError):
         return False
     walk = Walk.of_run()
-    return any(label(needed) in tables for needed in walk.producers(walk.judge(task).inputs))
+    return any(label(needed) in tables for needed in walk.producers(walk.evaluate(task).inputs))
 
 
 def _builder(finding: Finding) -> luigi.Task | None:

@@ -32,7 +32,7 @@ class FolderFetch(Source):
 
     # Each batch ends in the name of its file.
     _batch_suffix = ""
-    _hands_on_what_it_left_out = True
+    _defers_rejections = True
 
     def login(self) -> folders.Login:
         """By default, the settings under [ssh] or [s3]."""
@@ -172,7 +172,7 @@ class FolderFetch(Source):
                 f"{_listed(sorted(found.names))}. Correct the pattern of {self.task_family}."
             )
 
-    def _left_out(self, receipt: Receipt) -> list[str]:
+    def _rejected_inputs(self, receipt: Receipt) -> list[str]:
         return receipt.facts.get("left_out", []) if receipt.built_at >= run.started() else []
 
     def _unfinished(self, receipt: Receipt) -> str | None:

@@ -35,7 +35,7 @@ from etl.sources.http_replies import (
 from etl.sources.http_session import Session
 from etl.sources.rate_limit import RateLimiter
 from etl.sources.urls import without_secrets
-from etl.storage import faults
+from etl.storage import run_notes
 
 __all__ = [
     "MIB",
@@ -217,17 +217,17 @@ class Http:
     def _note_answer(self, url: str) -> None:
         self._answered.add(host := urls.host(url))
         key = f"answered {host}"
-        run.current().once(key, lambda: faults.record(key, [host]))
+        run.current().once(key, lambda: run_notes.record(key, [host]))
 
     def _has_answered(self, url: str) -> bool:
         """Whether the host has answered this client, or any other in any process of the run."""
         host = urls.host(url)
-        return host in self._answered or bool(faults.recall(f"answered {host}"))
+        return host in self._answered or bool(run_notes.recall(f"answered {host}"))
 
     def _retrying(self, url: str, attempt: Callable[[], T]) -> T:
         # A backfill of 120 months should not wait 120 times for a host that is down.
         down = f"unreachable {urls.host(url)}"
-        if (earlier := faults.recall(down)) and not self._has_answered(url):
+        if (earlier := run_notes.recall(down)) and not self._has_answered(url):
             raise Unreachable(earlier[0])
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(Transient),
@@ -239,7 +239,7 @@ class Http:
             return retrying(attempt)
         except Unreachable as error:
             message = f"{error}. Check the address and the network; `make demo` works offline."
-            faults.record(down, [message])
+            run_notes.record(down, [message])
             raise Unreachable(message) from None
         except Transient as error:
             when = f"in {error.wait:.0f} s, as it asks" if error.wait else "later"

@@ -130,19 +130,19 @@ class File(OnDisk, Tabular):
         self.draft.write_bytes(data)
 
     def write_json(self, value: object) -> None:
-        self.write_text(json.dumps(plain(value), indent=2, ensure_ascii=False) + "\n")
+        self.write_text(json.dumps(json_safe(value), indent=2, ensure_ascii=False) + "\n")
 
     def __fspath__(self) -> str:
         return os.fspath(self.path)
 
 
-def plain(value: object) -> Any:
+def json_safe(value: object) -> Any:
     """In JSON's own types: dates and decimals as text, and NaN as None."""
     match value:
         case Mapping():
-            return {str(key): plain(member) for key, member in value.items()}
+            return {str(key): json_safe(member) for key, member in value.items()}
         case list() | tuple():
-            return list(map(plain, value))
+            return list(map(json_safe, value))
         case float():
             return value if math.isfinite(value) else None
     return value if isinstance(value, str | int | None) else str(value)

@@ -13,7 +13,7 @@ from etl.core import run
 from etl.core.digests import digest, file_digest
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
-from etl.storage import disk, faults
+from etl.storage import disk, run_notes
 from etl.storage.files import File, describe, is_intact
 
 _LARGE_BYTES = 10_000_000
@@ -56,7 +56,7 @@ class Raw(File):
         return receipt if receipt and is_intact(self._edition(receipt), receipt.stored) else None
 
     def stored_receipt(self) -> Receipt | None:
-        if run.is_offline() and (chosen := faults.recall(self._fallback_key)):
+        if run.is_offline() and (chosen := run_notes.recall(self._fallback_key)):
             return Receipt.from_json(chosen[0], self.key)
         return super().stored_receipt()
 
@@ -77,9 +77,9 @@ class Raw(File):
     def use_last_loaded(self) -> bool:
         """Make the last good edition current for this offline run. False if it is already."""
         earlier = [receipt for path, receipt in self.last_loaded().items() if path != self.path]
-        if not earlier or faults.recall(self._fallback_key):
+        if not earlier or run_notes.recall(self._fallback_key):
             return False
-        faults.record(self._fallback_key, [earlier[-1].to_json()])
+        run_notes.record(self._fallback_key, [earlier[-1].to_json()])
         return True
 
     @property

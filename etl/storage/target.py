@@ -38,7 +38,7 @@ class Target(luigi.Target):
         """Equal for two targets if writing one would overwrite the other."""
         return self.key
 
-    def settle(self) -> None:
+    def wait_for_writes(self) -> None:
         """Wait for a write that a killed run left under way. Called with the lock held."""
 
     def discard(self) -> None:

@@ -26,7 +26,7 @@ from etl.sources.tables.columns import DELETED, Declaration, declared
 from etl.stage.rows import Rows
 from etl.storage import disk
 from etl.storage.batches import Batches
-from etl.storage.files import plain
+from etl.storage.files import json_safe
 from etl.storage.target import OnDisk
 from etl.warehouse.change import Load
 from etl.warehouse.table import Table
@@ -196,4 +196,4 @@ def _text(value: object) -> str | None:
 
 
 def _json(value: object) -> str:
-    return json.dumps(plain(value), ensure_ascii=False)
+    return json.dumps(json_safe(value), ensure_ascii=False)

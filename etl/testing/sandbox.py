@@ -16,7 +16,7 @@ from etl.core import run
 from etl.core.errors import EtlError
 from etl.core.settings import data_dir
 from etl.sources.databases.address import Address
-from etl.storage.files import plain
+from etl.storage.files import json_safe
 from etl.storage.target import OnDisk
 from etl.warehouse.base import Warehouse
 from etl.warehouse.database import Database
@@ -34,7 +34,7 @@ def sandbox(
     """Yields a temporary folder. The run is offline, and sees no settings but these."""
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="etl-test-")))
-        (folder / "settings.toml").write_text(tomli_w.dumps(plain(settings)), encoding="utf-8")
+        (folder / "settings.toml").write_text(tomli_w.dumps(json_safe(settings)), encoding="utf-8")
         variables = {k: v for k, v in os.environ.items() if not k.startswith(("ETL_", "_ETL_"))}
         variables["ETL_CONFIG"] = str(folder / "settings.toml")
         variables["ETL_DATA_DIR"] = str(folder / "data")

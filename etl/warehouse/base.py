@@ -103,7 +103,7 @@ class Warehouse(abc.ABC):
     def _commit(self, loads: Sequence[PreparedLoad]) -> int: ...
 
     @abc.abstractmethod
-    def settle(self, table: str, partition: Mapping[str, object]) -> None:
+    def wait_for_writes(self, table: str, partition: Mapping[str, object]) -> None:
         """Wait until the server has finished with any load of a client that was killed."""
 
     @abc.abstractmethod

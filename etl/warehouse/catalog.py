@@ -23,7 +23,7 @@ from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
 from etl.core.settings import data_dir
-from etl.core.source import importable_name
+from etl.core.source_code import importable_name
 from etl.engine import lineage
 from etl.engine.definition import TaskDefinition
 from etl.engine.lineage import Definition

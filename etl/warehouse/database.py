@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from etl.core import duck
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
-from etl.engine.walk import once_per_look
+from etl.engine.walk import cached_lookup
 from etl.stage.rows import Rows, new_file, scan
 from etl.warehouse.base import Chunks, Receipts, Warehouse, parse_receipt
 from etl.warehouse.change import PreparedLoad, partition_key
@@ -68,7 +68,7 @@ class Database(Warehouse):
                 raise EtlError(f"{self} has a table {name} already. Rename or drop it.")
             session.keep_copy(table, name)
 
-    def settle(self, table: str, partition: Mapping[str, object]) -> None:
+    def wait_for_writes(self, table: str, partition: Mapping[str, object]) -> None:
         with self._session(write=True) as session:
             for locked in (DEFINITION, partition_key(partition)):
                 with session.transaction():
@@ -79,7 +79,7 @@ class Database(Warehouse):
         return {place: receipt for place, receipt in parsed.items() if receipt}
 
     def receipt(self, table: str, partition: Mapping[str, object]) -> Receipt | None:
-        finder = once_per_look((self, _ReceiptFinder), lambda: _ReceiptFinder(self._stored))
+        finder = cached_lookup((self, _ReceiptFinder), lambda: _ReceiptFinder(self._stored))
         text = finder.find(table, partition_key(partition))
         return parse_receipt(text, table) if text else None
 

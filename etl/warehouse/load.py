@@ -276,11 +276,11 @@ class LoadTask(RowsTask):
         sources = self._sources()
         return not (sources and all(map(new_rows.is_staged, sources)))
 
-    def _left_out(self, receipt: Receipt) -> list[str]:
+    def _rejected_inputs(self, receipt: Receipt) -> list[str]:
         return file_selection.left_out(receipt.facts.get("refused", []))
 
     def _unfinished(self, receipt: Receipt) -> str | None:
-        is_due = receipt.built_at < run.started() and self._left_out(receipt)
+        is_due = receipt.built_at < run.started() and self._rejected_inputs(receipt)
         return "a bad file was left out" if is_due else None
 
     def _require_all_loaded(self) -> None:

@@ -13,7 +13,7 @@ from etl.core.log import log
 from etl.core.receipt import Receipt
 from etl.engine import build, lineage
 from etl.engine.definition import TaskDefinition, label
-from etl.engine.walk import Walk, once_per_look, one_look
+from etl.engine.walk import Walk, cached_lookup, caching_lookups
 from etl.warehouse import catalog, origin
 from etl.warehouse.base import Receipts, Warehouse
 from etl.warehouse.change import partition_key
@@ -32,7 +32,7 @@ class Stale:
 
 
 def receipts_of(warehouse: Warehouse, name: str) -> Receipts:
-    return once_per_look((warehouse, "receipts", name), lambda: warehouse.receipts(name))
+    return cached_lookup((warehouse, "receipts", name), lambda: warehouse.receipts(name))
 
 
 def receipts_digest(warehouse: Warehouse, name: str) -> str | None:
@@ -52,7 +52,7 @@ def stale(pipeline: str, name: str) -> list[Stale]:
     if (pipeline, name) in _under_way:
         return []
     with _looking_at(pipeline, name), run.pinned(), observation.untracked():
-        return once_per_look(("stale", pipeline, name), lambda: list(_stale(pipeline, name)))
+        return cached_lookup(("stale", pipeline, name), lambda: list(_stale(pipeline, name)))
 
 
 def orphaned(pipeline: str, name: str) -> list[catalog.Entry]:
@@ -88,12 +88,12 @@ def _stale(pipeline: str, name: str) -> Iterator[Stale]:
             if not is_as_listed or verdicts[kind]:
                 suspects.append((entry, task, receipt))
     if suspects:
-        with run.from_raw_layer(), one_look():
+        with run.from_raw_layer(), caching_lookups():
             walk = Walk()
             found = [
                 Stale(entry, task, receipt, is_buildable(task, receipt, walk))
                 for entry, task, receipt in suspects
-                if not walk.judge(task).settled
+                if not walk.evaluate(task).is_done
             ]
         yield from found
 
@@ -101,7 +101,8 @@ def _stale(pipeline: str, name: str) -> Iterator[Stale]:
 def is_buildable(task: luigi.Task, receipt: Receipt, walk: Walk) -> bool:
     """Whether the raw layer has all that the task needs, and all that its rows were made from."""
     return not origin.lacking_from_raw(receipt) and all(
-        not walk.error_of(needed) and (walk.judge(needed).settled or not lineage.is_source(needed))
+        not walk.error_of(needed)
+        and (walk.evaluate(needed).is_done or not lineage.is_source(needed))
         for needed in walk.graph(task)
     )
 

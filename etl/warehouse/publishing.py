@@ -149,7 +149,10 @@ class Publisher:
         )
         if not (self._sources or reads_data or any(map(lineage.is_source, feeders))):
             return
-        receipts = [self._receipt, *(r for t in feeders for r in self._walk.judge(t).receipts[:1])]
+        receipts = [
+            self._receipt,
+            *(r for t in feeders for r in self._walk.evaluate(t).receipts[:1]),
+        ]
         results = (result for r in receipts if r for result in r.facts.get("checks", []))
         before = Contents.current_in(stored) or Contents(stored["rows"])
         after = prepared.load.current or prepared.contents

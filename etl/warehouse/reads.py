@@ -11,7 +11,7 @@ import luigi
 from etl.core import observation, run
 from etl.core.errors import EtlError
 from etl.core.observation import BuildScope, Observation, Reader
-from etl.engine.walk import once_per_look
+from etl.engine.walk import cached_lookup
 from etl.warehouse import partitions
 from etl.warehouse.base import Warehouse
 from etl.warehouse.statement import TableName
@@ -56,7 +56,7 @@ class TableRead(Observation):
                 partitions.stale_for(reader.label, self.pipeline, self.name)
             )
         if not self.spelled:
-            tables = once_per_look((warehouse, "tables"), warehouse.tables)
+            tables = cached_lookup((warehouse, "tables"), warehouse.tables)
             return self.digest != _MISSING or self.name in tables
         # One scan is enough for as long as this process has loaded nothing.
         return run.current().once(

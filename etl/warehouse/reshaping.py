@@ -55,7 +55,7 @@ def rebuild(task: TaskDefinition, tables: Sequence[Table], clear: Clear) -> None
     names = sorted(table.name for table in tables)
     with disk.lock(key := f"columns of {', '.join(names)}"), disk.workspace(key, []) as scratch:
         # Another worker may have done it while this one waited.
-        if Walk().judge(task).settled:
+        if Walk().evaluate(task).is_done:
             return
         scratch.mkdir(parents=True, exist_ok=True)
         starts_over = lineage.is_named_by("start_over", task, Walk.of_run())
@@ -101,7 +101,7 @@ def _builders(table: Table, asking: TaskDefinition, starts_over: bool) -> list[T
         try:
             task = entry.task()
             # An environment goes on reading those of production's that are up to date.
-            if not held.is_own and walk.judge(task).settled:
+            if not held.is_own and walk.evaluate(task).is_done:
                 continue
             if not partitions.is_buildable(task, receipt, walk):
                 raise EtlError("This data folder does not hold what it was made from.")

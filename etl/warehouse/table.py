@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self
 from etl.core import duck, frames, observation
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
-from etl.engine.walk import once_per_look
+from etl.engine.walk import cached_lookup
 from etl.stage.rows import Rows
 from etl.storage.target import Target, describe_fact, fact_digest
 from etl.warehouse.base import Warehouse
@@ -94,7 +94,7 @@ class Table(Target):
         return self.receipt() or self.warehouse.last_receipt(self.name, self.values)
 
     def absence(self) -> str:
-        tables = once_per_look((self.warehouse, "tables"), self.warehouse.tables)
+        tables = cached_lookup((self.warehouse, "tables"), self.warehouse.tables)
         return "not loaded" if self.name in tables else "table is missing or was dropped"
 
     def columns(self) -> dict[str, str]:
@@ -104,8 +104,8 @@ class Table(Target):
         """The rows that it holds now. Its receipt has the number that it should hold."""
         return self.warehouse.count(self.name, self.values)
 
-    def settle(self) -> None:
-        self.warehouse.settle(self.name, self.values)
+    def wait_for_writes(self) -> None:
+        self.warehouse.wait_for_writes(self.name, self.values)
 
     def to_arrow(self) -> "pyarrow.Table":
         """All its rows, in the table's own types."""

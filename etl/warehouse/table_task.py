@@ -130,10 +130,10 @@ class TableTask(producers.BuildsTables):
         return table_checks.with_parents_keys(check, self._tables()[0], self.scratch)
 
     @property
-    def _has_clock_checks(self) -> bool:
+    def _has_freshness_checks(self) -> bool:
         return any(check.max_age for check in self.checks)
 
-    def _clock_checks(self) -> list[dict[str, Any]]:
+    def _failed_freshness_checks(self) -> list[dict[str, Any]]:
         return [
             {"check": c.name, "action": c.action, "failed": 1, "passed": False, "complaint": found}
             for c in self.checks

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from etl.core import code, source
+from etl.core import source_code, task_code
 
 FILES = {
     "shop/__init__.py": "",
@@ -62,14 +62,14 @@ ShopMade = make(37)
 
 def fingerprints():
     # As in a new process.
-    source._sources.clear()
+    source_code._sources.clear()
     importlib.invalidate_caches()
     try:
         tasks = importlib.import_module("shop.tasks")
         made = {"stage": tasks.ShopStage, "report": tasks.ShopReport, "made": tasks.ShopMade}
         for task in made.values():
             task._visible_in_registry = False
-        return {name: code.code_of(task).digest for name, task in made.items()}
+        return {name: task_code.code_of(task).digest for name, task in made.items()}
     finally:
         for name in [name for name in sys.modules if name.partition(".")[0] in ("shop", "common")]:
             del sys.modules[name]
@@ -107,6 +107,6 @@ def test_a_class_with_no_source_file_is_known_by_its_bytecode():
     def typed_in(result):
         scope = {"__name__": "notebook"}
         exec(f"class Cell:\n    def build(self):\n        return {result}", scope)
-        return code.code_of(scope["Cell"]).digest
+        return task_code.code_of(scope["Cell"]).digest
 
     assert typed_in(1) == typed_in(1) != typed_in(2)

@@ -108,7 +108,7 @@ def test_only_needed_work_runs_and_the_plan_foretells_it(seed, monkeypatch):
             needed = {n for n in model.reachable(root) if built_from.get(n) != model.made_from(n)}
 
             plan = Walk(explain=True)
-            plan.judge(task_of(root))
+            plan.evaluate(task_of(root))
             built = [task.node for task in build(task_of(root)).tasks]
 
             assert sorted(built) == sorted(needed)

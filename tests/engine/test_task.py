@@ -274,7 +274,7 @@ class Rung(etl.Task):
 
 def test_a_deep_ladder_is_walked_once_per_task():
     walk = Walk()
-    assert walk.judge(Rung(1200)).settled
+    assert walk.evaluate(Rung(1200)).is_done
     assert len(walk.verdicts) == 2401
 
 

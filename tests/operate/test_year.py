@@ -97,7 +97,7 @@ def test_a_year_with_outages_clock_changes_and_downtime(sent, monkeypatch):
         launched.append(now)
         with run.pinned(run.RunOptions(pipeline="daily")):
             result = attempt(StageToday())
-        runs.journal.settle()
+        runs.journal.wait_until_closed()
         return None if result.ok else "It failed."
 
     with time_machine.travel(START) as clock:

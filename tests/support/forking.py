@@ -15,7 +15,7 @@ import sqlglot.dialects.duckdb  # noqa: F401
 
 import etl.cli.main
 import etl.warehouse.load
-from etl.core import source
+from etl.core import source_code
 
 _WRITES = ("os.rename", "os.remove", "os.mkdir", "fcntl.flock")
 # Its first validator makes pydantic search every installed package for plugins.
@@ -56,7 +56,7 @@ def _child(arguments, env, kill_at, output):
         sys.argv, sys.dont_write_bytecode = ["etl", *map(str, arguments)], True
         os.environ.update({name: str(value) for name, value in env.items()})
         sys.modules.pop("shop", None)
-        source._sources.clear()
+        source_code._sources.clear()
         sys.path_importer_cache.clear()
         if kill_at:
             sys.addaudithook(count)

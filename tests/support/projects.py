@@ -8,7 +8,7 @@ from pathlib import Path
 import luigi
 import pytest
 
-from etl.core import source
+from etl.core import source_code
 from etl.engine.walk import Walk
 
 HEADER = """
@@ -33,7 +33,7 @@ def shop(tmp_path, monkeypatch):
         for name, module in list(sys.modules.items()):
             if str(getattr(module, "__dict__", {}).get("__file__")).startswith(f"{tmp_path}/"):
                 del sys.modules[name]
-                source._sources.pop(module.__file__, None)
+                source_code._sources.pop(module.__file__, None)
                 # Luigi finds a task by its name, and would see two classes.
                 for task in luigi.task_register.Register._reg:
                     if task.__module__ == name:
@@ -52,4 +52,4 @@ def shop(tmp_path, monkeypatch):
 
 def reason(task):
     """What `etl plan` says of a task. Empty if it is complete."""
-    return Walk.over(task).judge(task).reason
+    return Walk.over(task).evaluate(task).reason

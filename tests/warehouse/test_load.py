@@ -205,7 +205,7 @@ def test_kills_leave_the_old_table_or_the_new(warehouse_url, monkeypatch, kills)
             rows = 100_000 + turn
             killer.kill(*LUIGI, "FillNumbers", env={"ROWS": rows})
             monkeypatch.setenv("ROWS", str(rows))
-            table.settle()
+            table.wait_for_writes()
             assert table.count() == table.receipt().stored["rows"]
     assert seen <= set(range(100_000, rows + 1))
     build(FillNumbers())

@@ -133,7 +133,7 @@ def test_settling_waits_for_a_commit_that_is_under_way(server, monkeypatch):
     with ThreadPoolExecutor(1) as pool:
         pool.submit(load, table, ONE, "append")
         assert is_open.wait(60)
-        table.settle()
+        table.wait_for_writes()
         assert table.exists()
 
 

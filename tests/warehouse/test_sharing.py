@@ -131,7 +131,7 @@ def test_all_works_through_a_pooler_and_leaves_no_state(postgres_server, tmp_pat
 
         with ThreadPoolExecutor(3) as pool:
             list(pool.map(fill, range(3)))
-        table.partition(p=1).settle()
+        table.partition(p=1).wait_for_writes()
         table.partition(p=1).discard()
         assert (len(table.warehouse.receipts()), table.count()) == (2, 3)
         rebuild(table, {1: TWO})

@@ -83,7 +83,7 @@ class DuckDB(Database):
                 marks += [stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
         return str(marks)
 
-    def settle(self, table: str, partition: Mapping[str, object]) -> None:
+    def wait_for_writes(self, table: str, partition: Mapping[str, object]) -> None:
         """There is no server to outlive a killed client."""
 
     def is_own_schema(self, qualifier: str) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 from etl.core import environment
 from etl.core.digests import digest
 from etl.core.receipt import Receipt
-from etl.engine.walk import once_per_look, one_look
+from etl.engine.walk import cached_lookup, caching_lookups
 from etl.stage.rows import Rows
 from etl.storage import disk
 from etl.storage.state import StateFile
@@ -106,7 +106,7 @@ class Overlay(Database):
         return self.production.is_own_schema(qualifier)
 
     def own_tables(self) -> list[str]:
-        return once_per_look((self, "own"), lambda: self.own.tables() if self._exists() else [])
+        return cached_lookup((self, "own"), lambda: self.own.tables() if self._exists() else [])
 
     def split(self, table: str) -> Split:
         def find() -> Split:
@@ -114,7 +114,7 @@ class Overlay(Database):
             production = self.production._stored(table) if own else []
             return Split.of([key for _, key, _ in own], [key for _, key, _ in production])
 
-        return once_per_look((self, "split", table), find)
+        return cached_lookup((self, "split", table), find)
 
     def is_own(self, table: str, partition: Mapping[str, object]) -> bool:
         split = self.split(table)
@@ -164,18 +164,18 @@ class Overlay(Database):
     def _production_source(
         self, qualifier: tuple[str, ...], table: str, spelled: str
     ) -> str | None:
-        tables = once_per_look((self.production, "tables"), self.production.tables)
+        tables = cached_lookup((self.production, "tables"), self.production.tables)
         is_there = not qualifier and table in map(str.lower, tables)
         return f"{self.production_schema}.{spelled}" if is_there else None
 
     def located(self, statement: str) -> str:
-        with one_look():
+        with caching_lookups():
             return redirected(
                 statement, lambda *name: self._own_source(*name) or self._production_source(*name)
             )
 
     def _select(self, statement: str) -> Chunks:
-        with one_look():
+        with caching_lookups():
             across = redirected(statement, self._own_source)
         return (
             self.production._select(across) if across == statement else self.select_across(across)
@@ -245,9 +245,9 @@ class Overlay(Database):
             with disk.lock(f"note of {place}"):
                 note.write(pipeline=self.pipeline, warehouse=place, is_server=self.is_on_server)
 
-    def settle(self, table: str, partition: Mapping[str, object]) -> None:
+    def wait_for_writes(self, table: str, partition: Mapping[str, object]) -> None:
         if self._exists():
-            self.own.settle(table, partition)
+            self.own.wait_for_writes(table, partition)
 
     def drop_own(self, table: str, partition: Mapping[str, object]) -> None:
         """Remove the environment's rows of a table or a partition, so that production's show."""

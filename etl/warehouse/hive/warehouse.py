@@ -138,7 +138,7 @@ class Hive(Warehouse):
         values = partition_key({column: str(value) for column, value in partition.items()})
         return data_dir() / "state/hive" / digest([str(self), table, values])
 
-    def settle(self, table: str, partition: Partition) -> None:
+    def wait_for_writes(self, table: str, partition: Partition) -> None:
         """A killed client's switch may land at any time, but rows and receipt land together."""
         disk.write_atomically(self._stamp(table, partition), uuid.uuid4().hex, durable=False)
 
@@ -146,7 +146,7 @@ class Hive(Warehouse):
         with hiveserver.connect(self._address) as session, self._folders() as folders:
             if version := _version(session, table, partition):
                 folders(table).void_receipt(version)
-        self.settle(table, partition)
+        self.wait_for_writes(table, partition)
 
     # Reading
 
@@ -270,7 +270,7 @@ class Hive(Warehouse):
             else:
                 self._create(session, table, upload, schema)
         session.switch(table, load.partition, upload.location)
-        self.settle(table, load.partition)
+        self.wait_for_writes(table, load.partition)
 
     def _create(self, session: Session, name: str, upload: _Upload, schema: Schema) -> None:
         load = upload.load
@@ -292,7 +292,7 @@ class Hive(Warehouse):
             _schedule_removal(session, folders, table, _partitions(session, table))
             session.rename(table, _OLD + table)
         session.rename(_NEW + table, table)
-        self.settle(table, {})
+        self.wait_for_writes(table, {})
         session.drop(_OLD + table)
 
     def _finish_swap(self, session: Session, table: str) -> None:
@@ -300,7 +300,7 @@ class Hive(Warehouse):
         if session.describe(_OLD + table, {}):
             if session.describe(_NEW + table, {}) and not session.describe(table, {}):
                 session.rename(_NEW + table, table)
-                self.settle(table, {})
+                self.wait_for_writes(table, {})
             session.drop(_OLD + table)
 
     def _clean_up(self, session: Session, folders: Folders, uploads: Sequence[_Upload]) -> None:

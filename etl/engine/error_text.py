@@ -8,7 +8,7 @@ from typing import TypeGuard
 import luigi
 from luigi.task_register import TaskClassException
 
-from etl.core import luigi_internals, source
+from etl.core import luigi_internals, source_code
 from etl.core.errors import DiskError, EtlError, explained
 from etl.core.masking import hide_secrets
 from etl.storage import disk
@@ -61,7 +61,7 @@ def _users_frames(error: BaseException) -> list[TracebackType]:
     found, place = [], error.__traceback__
     while place:
         frame = place.tb_frame
-        if source.is_users(frame.f_globals.get("__name__") or "", frame.f_code.co_filename):
+        if source_code.is_users(frame.f_globals.get("__name__") or "", frame.f_code.co_filename):
             found.append(place)
         place = place.tb_next
     return found

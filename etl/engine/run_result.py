@@ -71,7 +71,7 @@ def shared_its_tasks(ended_run: run.Run) -> bool:
 
 def _was_done_elsewhere(ended_run: run.Run, root: luigi.Task) -> bool:
     with run.resumed(ended_run), contextlib.suppress(OSError):
-        if Walk().judge(root).settled:
+        if Walk().evaluate(root).is_done:
             events.emit(events.TaskCompleted(root))
             return True
     return False

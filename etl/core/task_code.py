@@ -20,10 +20,10 @@ from types import CodeType
 
 import luigi
 
-from etl.core import observation, receipt, source
+from etl.core import observation, receipt, source_code
 from etl.core.digests import digest, input_digest, is_secret_variable
 from etl.core.settings import Options, Section
-from etl.core.source import Module
+from etl.core.source_code import Module
 
 # These say where data is. Their text names outputs and other tasks' sources, not files to read.
 _WIRING_METHODS = ("requires", "expand", "output", "byproducts", "reads")
@@ -63,7 +63,10 @@ def users_classes(task_class: type) -> list[type]:
     def is_theirs(cls: type) -> bool:
         # A class that `type()` makes may carry the name of the module of Luigi's metaclass.
         is_defined_there = getattr(sys.modules.get(cls.__module__), cls.__name__, None) is cls
-        is_library = source.is_framework(cls.__module__) or cls.__module__ in ("builtins", "typing")
+        is_library = source_code.is_framework(cls.__module__) or cls.__module__ in (
+            "builtins",
+            "typing",
+        )
         return not (is_library and is_defined_there)
 
     return list(filter(is_theirs, task_class.__mro__))
@@ -73,7 +76,7 @@ def _read(task_class: type) -> Code:
     reaches: list[_Reach] = []
     shapes: list[str] = []
     for cls in users_classes(task_class):
-        module = source.loaded(cls.__module__)
+        module = source_code.loaded(cls.__module__)
         named = module and module.statements.get(cls.__qualname__.partition(".")[0])
         if module:
             reaches.append(reach := _Reach(module))
@@ -179,7 +182,7 @@ class _Reach:
         self._todo: list[tuple[Module, ast.stmt]] = []
         parts = home.name.split(".")
         # A user's own folder counts whole; of an installed package, only the pipeline.
-        installed = parts[0] == "etl" or source.is_installed(str(home.path))
+        installed = parts[0] == "etl" or source_code.is_installed(str(home.path))
         self._prefix = parts[: 2 if parts[0] == "etl" else 1] if installed else []
 
     def follow(self, statements: list[ast.stmt]) -> None:
@@ -216,7 +219,7 @@ class _Reach:
                     yield module, statement
 
     def _keeps(self, module: Module, decorator: ast.expr) -> bool:
-        first, *rest = source.dotted_name(decorator)
+        first, *rest = source_code.dotted_name(decorator)
         for dotted in module.imports.get(first, []):
             home, names = self._resolve([*dotted.split("."), *rest])
             if home and names and (own := home.statements.get(names[0])):
@@ -248,7 +251,7 @@ class _Reach:
             self.settings.add(getattr(sys.modules[module.name], name))
         if _is_wiring(module, name) and attributes in ([], ["load"]):
             home = getattr(sys.modules[module.name], name).__module__
-            if not source.is_framework(home) and (defining := source.loaded(home)):
+            if not source_code.is_framework(home) and (defining := source_code.loaded(home)):
                 self._modules.add(defining)
             return
         self._todo += [(module, statement) for statement in module.statements.get(name, [])]
@@ -277,7 +280,7 @@ def _root_of(package: str) -> Path | None:
     """The folder that holds a package of the user's, as on PYTHONPATH or installed editable."""
     spec = None if package in sys.stdlib_module_names else _spec(package, tuple(sys.path))
     place = next(iter(spec.submodule_search_locations or []), spec.origin or "") if spec else ""
-    return Path(place).parent if "/" in place and not source.is_installed(place) else None
+    return Path(place).parent if "/" in place and not source_code.is_installed(place) else None
 
 
 @functools.cache
@@ -292,7 +295,7 @@ def _find(root: Path, parts: tuple[str, ...]) -> Module | None:
     base = root.joinpath(*parts)
     for path in (base / "__init__.py", base.with_suffix(".py")):
         if path.is_file():
-            return source.module_at(".".join(parts), path)
+            return source_code.module_at(".".join(parts), path)
     return None
 
 

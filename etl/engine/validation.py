@@ -6,9 +6,9 @@ import inspect
 import luigi
 from luigi.parameter import ParameterVisibility
 
-from etl.core.code import users_classes
 from etl.core.errors import EtlError, explained
 from etl.core.masking import hide_passwords
+from etl.core.task_code import users_classes
 from etl.engine.definition import TaskDefinition
 from etl.storage.target import Target
 

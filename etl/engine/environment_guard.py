@@ -11,7 +11,7 @@ from typing import Any
 
 import luigi
 
-from etl.core import environment, source
+from etl.core import environment, source_code
 from etl.core.errors import EtlError
 from etl.core.settings import data_dir
 from etl.engine.definition import TaskDefinition, label
@@ -99,5 +99,5 @@ def _is_productions(path: Path) -> bool:
     if place == data_dir():
         return True
     is_cache = any(part.startswith(".") for part in path.relative_to(place).parts[:-1])
-    is_system = str(path).startswith(("/dev/", "/proc/")) or source.is_installed(str(path))
+    is_system = str(path).startswith(("/dev/", "/proc/")) or source_code.is_installed(str(path))
     return not (place == temporary or is_cache or is_system)
