@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from etl.export import Export
     from etl.sources.api.fetch import ApiFetch
     from etl.sources.databases.fetch import DatabaseFetch
-    from etl.sources.folder_fetch import FolderFetch
+    from etl.sources.folders.fetch import FolderFetch
     from etl.sources.tables import Column, Spelling
     from etl.stage import (
         SqlTask,
@@ -94,7 +94,7 @@ _IMPORTED_ON_USE = {
     "Column": "etl.sources.tables",
     "DatabaseFetch": "etl.sources.databases.fetch",
     "Export": "etl.export",
-    "FolderFetch": "etl.sources.folder_fetch",
+    "FolderFetch": "etl.sources.folders.fetch",
     "LoadTask": "etl.warehouse.load",
     "Model": "etl.warehouse.models.task",
     "Rows": "etl.stage.rows",

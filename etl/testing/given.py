@@ -20,7 +20,7 @@ from etl.core.errors import EtlError
 from etl.core.receipt import Receipt, Recipe
 from etl.sources import records, tables
 from etl.sources.api.fetch import ApiFetch
-from etl.sources.folder_fetch import FolderFetch
+from etl.sources.folders.fetch import FolderFetch
 from etl.sources.source import Source
 from etl.sources.tables.columns import DELETED, Declaration, declared
 from etl.stage.rows import Rows

@@ -65,7 +65,7 @@ def test_a_broken_download_resumes(folder, relay, monkeypatch, stalls):
 
 def test_short_replies_and_a_file_that_ends_early(folder, ssh, monkeypatch):
     # OpenSSH answers a request this large only in part.
-    monkeypatch.setattr("etl.sources.sftp_prefetch._LARGE_READ", 300_000)
+    monkeypatch.setattr("etl.sources.sftp.prefetch._LARGE_READ", 300_000)
     append(folder / "app.log", data := megabyte("a"))
     with sftp.connect(sftp.Address.parse(ssh.url()), ssh.options) as client:
         with client.open(f"{folder}/app.log") as file:

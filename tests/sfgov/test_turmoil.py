@@ -147,7 +147,7 @@ def test_pages_that_a_kill_left_half_cleared_are_not_taken_for_all(site, monkeyp
     site.set(page_rows=10, compare_hours=0)
     site.add(*range(1, 101))
     load()
-    monkeypatch.setattr("etl.sources.api.own_reads.shutil", SimpleNamespace(rmtree=clear_one))
+    monkeypatch.setattr("etl.sources.api.custom_fetch.shutil", SimpleNamespace(rmtree=clear_one))
     for _ in range(2):
         load()
         assert [file for read in unfinished_reads() for file in read.iterdir()]

@@ -13,7 +13,7 @@ import time_machine
 
 from etl.core import run
 from etl.sources import folders
-from etl.sources.folders.over_sftp import Sftp
+from etl.sources.folders.sftp import Sftp
 from tests.support.forking import fails, forked, succeeds
 from tests.support.places import place_of
 from tests.support.running import attempt, build, command, free_port

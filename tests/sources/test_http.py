@@ -108,7 +108,7 @@ def stalling(*turns):
 @pytest.fixture
 def impatient(monkeypatch):
     monkeypatch.setenv("ETL_HTTP__TIMEOUT_SECONDS", "0.4")
-    monkeypatch.setattr("etl.sources.http._UNREACHABLE_SECONDS", 0)
+    monkeypatch.setattr("etl.sources.http.client._UNREACHABLE_SECONDS", 0)
 
 
 def test_a_first_reply_that_stalls_is_asked_for_again(impatient):

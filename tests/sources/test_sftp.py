@@ -251,7 +251,7 @@ def test_a_known_host_without_its_port_counts_unless_there_is_one_with_it(sshd, 
 
 
 def test_each_byte_crosses_the_network_once(sshd, monkeypatch):
-    monkeypatch.setattr("etl.sources.sftp_prefetch._LARGE_READ", 4096)
+    monkeypatch.setattr("etl.sources.sftp.prefetch._LARGE_READ", 4096)
     Path("file").write_bytes(data := random.Random(0).randbytes(2_000_000))
     with (
         SshRelay(sshd) as relay,

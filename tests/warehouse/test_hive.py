@@ -13,7 +13,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 from etl import EtlError, Table, Warehouse
 from etl.core import run
 from etl.demo.server import Server
-from etl.sources.folders.over_fsspec import Fsspec
+from etl.sources.folders.fsspec import Fsspec
 from etl.taxi import LoadTrips, TaxiReport
 from etl.taxi.demo import Host, write_trips
 from etl.warehouse.hive import lake

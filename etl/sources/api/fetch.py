@@ -8,14 +8,14 @@ from etl.core import duck
 from etl.core.digests import input_digest
 from etl.core.errors import EtlError
 from etl.sources import records, urls
-from etl.sources.api import own_reads, parents
+from etl.sources.api import custom_fetch, parents
 from etl.sources.api.auth import Auth
+from etl.sources.api.change_capture import Plan, sync
 from etl.sources.api.client import MAX_REPLY_BYTES, Client, Listing, explained
 from etl.sources.api.cursor import Since
+from etl.sources.api.page_reader import Reader
 from etl.sources.api.paging import Paging, Undeclared
-from etl.sources.api.reading import Reader
 from etl.sources.api.replies import Page, Path, as_lines
-from etl.sources.api.sync import Plan, sync
 from etl.sources.http import Query, Refused, Reply
 from etl.sources.rate_limit import Limit, RateLimiter
 from etl.sources.source import Source
@@ -127,16 +127,18 @@ class ApiFetch(Source):
         After a failure, the next run goes on from the last page if it names the same `version` of
         the source. `check` sees each page as `check_reply()` does.
         """
-        spool = own_reads.spool(self.output(), self._address(), version, [self.body(), parameters])
+        spool = custom_fetch.spool(
+            self.output(), self._address(), version, [self.body(), parameters]
+        )
         client, key = self._client(self._limiter(), check), self._declared_key()
         reader = Reader(client, spool, self.paging, key, self.total, self.max_pages, self.progress)
         reader.read([Listing(self._address(), self.body(), parameters)])
-        own_reads.require_whole(spool, self._address())
-        return own_reads.as_text(spool, fields, self.scratch)
+        custom_fetch.require_whole(spool, self._address())
+        return custom_fetch.as_text(spool, fields, self.scratch)
 
     def build(self) -> None:
         super().build()
-        own_reads.discard(self.output())
+        custom_fetch.discard(self.output())
 
     def _first_page(self) -> Page | None:
         listing = Listing(self._address(), self.body())

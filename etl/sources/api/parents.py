@@ -11,7 +11,7 @@ from etl.core import duck
 from etl.core.errors import EtlError
 from etl.sources import records, urls
 from etl.sources.api.client import Listing
-from etl.sources.api.reading import name_of
+from etl.sources.api.page_reader import name_of
 from etl.sources.api.replies import value
 from etl.sources.tables.columns import DELETED
 from etl.storage.batches import Batches

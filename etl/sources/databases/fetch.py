@@ -10,9 +10,9 @@ from typing import Any, ClassVar, cast
 from etl.core import duck, run
 from etl.core.digests import digest
 from etl.core.errors import EtlError
+from etl.sources.databases.change_capture import Sync
 from etl.sources.databases.cursor import Cursor
 from etl.sources.databases.snapshot import Selection, Snapshot
-from etl.sources.databases.sync import Sync
 from etl.sources.source import Source
 
 # The module for each scheme. Each has an `address()` and a `snapshot()`.

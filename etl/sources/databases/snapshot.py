@@ -50,7 +50,7 @@ class Snapshot(abc.ABC):
 
     @abc.abstractmethod
     def export(self, columns: Sequence[SourceColumn], condition: str, to: BinaryIO) -> int:
-        """Write the rows in the format that `etl.sources.databases.text` reads, and count them."""
+        """Write the rows in the format that `copy_text` reads, and return their number."""
 
     @abc.abstractmethod
     def end(self) -> None:

@@ -1,9 +1,9 @@
 """One interface to local, SFTP and S3 folders."""
 
+from etl.sources.folders.addresses import Login, identity, opened, unescaped
 from etl.sources.folders.base import BLOCK, Folder, OpenFile, Status
 from etl.sources.folders.local import Local
-from etl.sources.folders.matching import Matches, matching
-from etl.sources.folders.opening import Login, identity, opened, unescaped
+from etl.sources.folders.patterns import Matches, matching
 from etl.sources.folders.s3 import S3Options
 from etl.sources.sftp import SshOptions
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from etl.core import duck
 from etl.core.errors import EtlError
 from etl.sources import folders, sftp
-from etl.sources.folders.over_fsspec import Fsspec
+from etl.sources.folders.fsspec import Fsspec
 from etl.warehouse.portable import Portable
 from etl.warehouse.schema import Schema
 

@@ -14,8 +14,8 @@ from etl.core.settings import Section
 from etl.sources import sftp, urls
 from etl.sources.folders.base import Folder
 from etl.sources.folders.local import Local
-from etl.sources.folders.over_sftp import Sftp
 from etl.sources.folders.s3 import S3, S3Options, endpoint_of
+from etl.sources.folders.sftp import Sftp
 from etl.sources.sftp import SshOptions
 
 # None stands for the settings under [ssh] or [s3].

@@ -18,8 +18,7 @@ from etl.core import run
 from etl.core.errors import EtlError
 from etl.core.settings import Section
 from etl.sources import urls
-from etl.sources.http_download import Transfer
-from etl.sources.http_replies import (
+from etl.sources.http.replies import (
     MIB,
     Progress,
     Refused,
@@ -32,22 +31,10 @@ from etl.sources.http_replies import (
     start_of_body,
     summary,
 )
-from etl.sources.http_session import Session
+from etl.sources.http.session import Session
+from etl.sources.http.transfer import Transfer
 from etl.sources.rate_limit import RateLimiter
-from etl.sources.urls import without_secrets
 from etl.storage import run_notes
-
-__all__ = [
-    "MIB",
-    "Http",
-    "Progress",
-    "Refused",
-    "Reply",
-    "Stale",
-    "Transient",
-    "Unreachable",
-    "without_secrets",
-]
 
 T = TypeVar("T")
 Query = Mapping[str, str | int | float]

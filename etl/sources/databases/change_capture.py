@@ -11,8 +11,8 @@ from etl.core import duck
 from etl.core.errors import EtlError, one_line
 from etl.core.log import log
 from etl.sources.changes import Changes, row_hash
+from etl.sources.databases.copy_text import Exported
 from etl.sources.databases.snapshot import Snapshot
-from etl.sources.databases.text import Exported
 from etl.sources.tables.columns import snake_names
 from etl.storage.batches import Batch, Batches
 

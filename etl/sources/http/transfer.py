@@ -9,8 +9,9 @@ from typing import Any
 import requests
 
 from etl.core.digests import digest
-from etl.sources import http_validators, urls
-from etl.sources.http_replies import Progress, Transient, copy_body, reply_of, summary
+from etl.sources import urls
+from etl.sources.http import validators
+from etl.sources.http.replies import Progress, Transient, copy_body, reply_of, summary
 
 
 class Transfer:
@@ -31,7 +32,7 @@ class Transfer:
         last = {key: str(value) for key, value in known.items()}
         # Offsets count the bytes as stored, so the server must not compress them.
         headers = {"Accept-Encoding": "identity", **self._resuming()}
-        response = ask(headers | http_validators.conditions(last))
+        response = ask(headers | validators.conditions(last))
         if response.status_code == 304:
             response.close()
             if "etag" in last:
@@ -39,13 +40,13 @@ class Transfer:
             # By date, 304 means only "not newer", which is also true of a file that was
             # rolled back. The headers of a plain request show its date and size.
             response = ask(headers)
-            if last and http_validators.of(response.headers) == last:
+            if last and validators.of(response.headers) == last:
                 response.close()
                 return last
         with response:
             self._receive(response)
         self._part.replace(path)
-        return http_validators.of(response.headers)
+        return validators.of(response.headers)
 
     @contextlib.contextmanager
     def cleaning_up(self, *, keep_unfinished: bool) -> Iterator[None]:
@@ -69,7 +70,7 @@ class Transfer:
     def _receive(self, response: requests.Response) -> None:
         """Add the body to the part, or start it afresh if the server sent the whole file."""
         part = self._part
-        stamp = f"{self._origin}\n{http_validators.for_resuming(response.headers)}"
+        stamp = f"{self._origin}\n{validators.for_resuming(response.headers)}"
         span = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
         if response.status_code == 200:
             part.unlink(missing_ok=True)

@@ -8,7 +8,7 @@ from etl.core import duck
 from etl.core.errors import EtlError
 from etl.sources import records
 from etl.sources.api.cursor import Since
-from etl.sources.api.spool import MAX_RECORD_BYTES, Spool
+from etl.sources.api.page_store import MAX_RECORD_BYTES, Spool
 from etl.sources.records import RECORD
 from etl.sources.tables.columns import DELETED
 from etl.sources.tables.text import row_group

@@ -12,9 +12,9 @@ from etl.core.digests import digest
 from etl.core.errors import EtlError, one_line
 from etl.sources import urls
 from etl.sources.api.client import Client, Listing, explained
+from etl.sources.api.page_store import Extent, Spool
 from etl.sources.api.paging import PageNumber, Paging, Position, Shifted, identify
 from etl.sources.api.replies import Page, Path, as_lines, value
-from etl.sources.api.spool import Extent, Spool
 from etl.sources.http import Refused, Transient
 from etl.sources.rate_limit import LimitReached
 

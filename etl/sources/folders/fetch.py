@@ -14,7 +14,7 @@ from etl.core.limits import MAX_LOCAL_BYTES
 from etl.core.log import log
 from etl.core.receipt import Receipt
 from etl.sources import folders
-from etl.sources.file_index import FileIndex, Known
+from etl.sources.folders.file_index import FileIndex, Known
 from etl.sources.source import Source
 
 # A file system's clock is coarse, so a file this new could change again and keep its version.

@@ -14,11 +14,11 @@ from etl.core.settings import data_dir
 from etl.sources import records, urls
 from etl.sources.api.client import Client, Listing
 from etl.sources.api.cursor import Since
+from etl.sources.api.fetched_records import Received
+from etl.sources.api.page_reader import Reader
+from etl.sources.api.page_store import Progress, Spool
 from etl.sources.api.paging import Keyset, Paging
-from etl.sources.api.reading import Reader
-from etl.sources.api.received import Received
 from etl.sources.api.replies import Path
-from etl.sources.api.spool import Progress, Spool
 from etl.sources.changes import Changes
 from etl.sources.source import Source
 from etl.sources.tables.columns import DELETED

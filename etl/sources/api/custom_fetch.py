@@ -11,7 +11,7 @@ from etl.core.digests import digest, input_digest
 from etl.core.errors import EtlError
 from etl.core.settings import data_dir
 from etl.sources import urls
-from etl.sources.api.spool import MAX_RECORD_BYTES, Progress, Spool
+from etl.sources.api.page_store import MAX_RECORD_BYTES, Progress, Spool
 from etl.sources.tables.text import row_group
 from etl.storage.batches import Batches
 
