@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from etl.sources.api.fetch import ApiFetch
     from etl.sources.databases.fetch import DatabaseFetch
     from etl.sources.folders.fetch import FolderFetch
+    from etl.sources.rows import Rows
     from etl.sources.tables import Column, Spelling
     from etl.stage import (
         SqlTask,
@@ -58,7 +59,6 @@ if TYPE_CHECKING:
         shrinks_at_most,
         unique,
     )
-    from etl.stage.rows import Rows
     from etl.warehouse.base import Warehouse
     from etl.warehouse.load import Child, LoadTask
     from etl.warehouse.models.task import Model
@@ -97,7 +97,7 @@ _IMPORTED_ON_USE = {
     "FolderFetch": "etl.sources.folders.fetch",
     "LoadTask": "etl.warehouse.load",
     "Model": "etl.warehouse.models.task",
-    "Rows": "etl.stage.rows",
+    "Rows": "etl.sources.rows",
     "Spelling": "etl.sources.tables",
     "Table": "etl.warehouse.table",
     "Warehouse": "etl.warehouse.base",

@@ -9,8 +9,8 @@ from etl.core import duck, parquet_types
 from etl.core.digests import file_digest
 from etl.core.errors import EtlError
 from etl.sources import tables
+from etl.sources.rows import new_file
 from etl.stage.export import write_csv
-from etl.stage.rows import new_file
 from etl.warehouse.table import Table
 
 
@@ -32,7 +32,7 @@ def rows_of_files(paths: Sequence[Path], order: Sequence[str], scratch: Path) ->
         own = [f"list_position({duck.literal([tables.label(p) for p in paths])}, _file)", "_row"]
         by = [*_sorted_by(order, list(table.columns)), *own]
         picks = ", ".join(map(duck.name, table.columns))
-        return _stored(db, table.sql, by, scratch, picks)
+        return _stored(db, table.traced, by, scratch, picks)
 
 
 def _sorted_by(order: Sequence[str], columns: Sequence[str]) -> list[str]:

@@ -14,7 +14,7 @@ from etl.sfgov.columns import VALUE, Column, Plan, column_name
 from etl.sfgov.portal import ROW_ID, UPDATED_AT
 from etl.sfgov.settings import Dataset
 from etl.sfgov.state import State
-from etl.sources.tables import DELETED, Spelling, Table, label
+from etl.sources.tables import DELETED, FileRows, Spelling, label
 
 # A row's batch, from the name of its file.
 _NUMBER = r"regexp_extract(_file, '(\d{8})-[^/]*$', 1)::INTEGER"
@@ -58,7 +58,7 @@ class TextRows:
     def field(self, name: str) -> str:
         return duck.name(name) if name in self.state.fields else "NULL::VARCHAR"
 
-    def for_load(self, plan: Plan, dataset: Dataset) -> Table:
+    def for_load(self, plan: Plan, dataset: Dataset) -> FileRows:
         """The rows and the deletions, in all the table's columns."""
         table = self.typed(plan, dataset)
         added = {g.as_of: duck.name(plan.updated or "") for g in plan.optional_groups if g.as_of}
@@ -73,7 +73,7 @@ class TextRows:
 
     def typed(
         self, plan: Plan, dataset: Dataset, only: Collection[str] = (), *, deleted: bool = False
-    ) -> Table:
+    ) -> FileRows:
         """The rows, or the deletions, in the columns of the plan."""
         parts = {name: part for name, part in plan.columns.items() if name in only or not only}
         texts = "".join(
@@ -85,10 +85,10 @@ class TextRows:
             # Typing takes several passes, and each would parse the files and their JSON again.
             with duck.connect(self.scratch, shared=True) as db:
                 rows = rows.stored(db, self.scratch)
-        table = Table(
+        table = FileRows(
             name=self.name,
             columns=dict.fromkeys(parts, "VARCHAR"),
-            rows=self.rows,
+            count=self.rows,
             relation=rows.sql,
             source=self.sql,
             source_columns=tuple(self.state.fields),

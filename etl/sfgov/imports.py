@@ -42,7 +42,7 @@ def import_file(task: etl.Task, name: str, path: Path) -> dict[str, Any]:
         headers = _headers([name for name in table.columns if name not in index], labels)
         _require_same_dataset(table, headers, labels, name, key)
         state.fields = [field for field in headers if not field.startswith(":")]
-        state.imported, state.rows = path.name, table.rows
+        state.imported, state.rows = path.name, table.count
         state.from_json, state.has_native_numbers = table.is_json, table.has_native_numbers
         if sorted(state.fields) not in state.shape.layouts:
             state.shape.layouts.append(sorted(state.fields))
@@ -63,7 +63,7 @@ def import_file(task: etl.Task, name: str, path: Path) -> dict[str, Any]:
     return {**facts, "rows_read": state.rows, "imported": path.name}
 
 
-def _as_text(db: duck.Connection, table: tables.Table, headers: dict[str, str]) -> str:
+def _as_text(db: duck.Connection, table: tables.FileRows, headers: dict[str, str]) -> str:
     """A SELECT of the file's values under their field names, with nested ones as JSON."""
     nested, values = pandas_csv.nested_columns(db, table), ""
     for field, header in headers.items():
@@ -122,9 +122,13 @@ def _headers(in_file: list[str], labels: dict[str, str]) -> dict[str, str]:
 
 
 def _require_same_dataset(
-    table: tables.Table, headers: dict[str, str], labels: dict[str, str], name: str, key: list[str]
+    table: tables.FileRows,
+    headers: dict[str, str],
+    labels: dict[str, str],
+    name: str,
+    key: list[str],
 ) -> None:
-    if not table.rows:
+    if not table.count:
         raise etl.EtlError(f"{table.name} has no rows, so nothing was imported.")
     has = f"Its columns are: {', '.join(table.columns)[:600]}."
     for field in key:
@@ -135,5 +139,5 @@ def _require_same_dataset(
             )
     is_error_reply = "message" in headers and bool({"error", "error_code"} & headers.keys())
     is_unrelated = labels and 2 * len(labels.keys() & headers) < min(len(labels), len(headers))
-    if not key and (is_unrelated or (is_error_reply and table.rows == 1)):
+    if not key and (is_unrelated or (is_error_reply and table.count == 1)):
         raise etl.EtlError(f"{table.name} does not look like {name}, which it would replace. {has}")

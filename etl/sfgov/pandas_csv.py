@@ -16,7 +16,7 @@ _CHARACTERS = r"""\\x..|\\U.{8}|\\.|"|[^\\"]+"""
 _INDEX_NAMES = ("column_1", "Unnamed: 0")
 
 
-def nested_columns(db: duck.Connection, table: tables.Table) -> list[str]:
+def nested_columns(db: duck.Connection, table: tables.FileRows) -> list[str]:
     """The columns that hold nested values in Python's notation."""
     texts = [name for name, kind in table.columns.items() if kind == "VARCHAR"]
     if table.is_json or not texts:
@@ -48,7 +48,7 @@ def as_json(value: str) -> str:
     return f"CASE WHEN {_is_nested(value)} THEN coalesce({converted}, {value}) ELSE {value} END"
 
 
-def index_columns(db: duck.Connection, table: tables.Table) -> Sequence[str]:
+def index_columns(db: duck.Connection, table: tables.FileRows) -> Sequence[str]:
     """The leading columns that have no name of their own, and only number the rows from 0."""
     found = []
     for name in list(table.columns)[: len(_INDEX_NAMES)]:

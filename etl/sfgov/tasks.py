@@ -120,7 +120,7 @@ class LoadDataset(_DatasetTask, etl.LoadTask):
         spelling = dataset.spelling.model_dump(exclude=set(READING_OPTIONS))
         return {"columns": asdict(self.plan()), "checks": dataset.checks, "spelling": spelling}
 
-    def read_batches(self, new: Sequence[etl.Batch]) -> list[tables.Table]:
+    def read_batches(self, new: Sequence[etl.Batch]) -> list[tables.FileRows]:
         raw, dataset = self.reads(), self.options()
         shape = inference.with_digits(Shape.latest(raw), raw, self.scratch)
         plan = columns.plan(self.dataset, dataset, shape)

@@ -9,13 +9,13 @@ from etl.core.errors import CheckFailed, EtlError, one_line
 from etl.core.log import log
 from etl.engine.definition import label
 from etl.engine.task import Task
-from etl.sources.tables import Table
-from etl.sources.tables.table import as_json
+from etl.sources.rows import new_file
+from etl.sources.tables import FileRows
+from etl.sources.tables.file_rows import as_json
 from etl.sources.tables.text import row_group
 from etl.stage import quarantine
 from etl.stage.checked import CheckedTask
 from etl.stage.checks import QUARANTINED_SHARE, Check, Counts, quarantined_at_most
-from etl.stage.rows import new_file
 
 SAMPLES = 3
 # A batch of at least this many rows is refused if most of them are bad.
@@ -26,7 +26,7 @@ class Checker:
     """Its methods take and give rows as SELECTs with the columns `_file` and `_row`."""
 
     def __init__(
-        self, db: duck.Connection, task: Task, tables: Iterable[Table], checks: Sequence[Check]
+        self, db: duck.Connection, task: Task, tables: Iterable[FileRows], checks: Sequence[Check]
     ) -> None:
         if isinstance(task, CheckedTask):
             checks = list(map(task._runnable, checks))
@@ -42,7 +42,7 @@ class Checker:
     def set_aside_faults(self) -> bool:
         """Set aside the rows that could not be read or typed. False if there is none."""
         faulty = " UNION ALL ".join(
-            f"SELECT _file, _row, _fault AS reason FROM ({table.sql}) WHERE _fault IS NOT NULL"
+            f"SELECT _file, _row, _fault AS reason FROM ({table.traced}) WHERE _fault IS NOT NULL"
             for table in self._tables
         )
         [(count,)] = self._rows(f"CREATE TABLE faults AS {faulty}")
@@ -55,8 +55,8 @@ class Checker:
 
     def write(self, rows: str, to: Path) -> str:
         """Write the rows as Parquet, and return a SELECT of that file."""
-        longest = max(self._tables, key=lambda table: table.size / max(table.rows, 1))
-        options = f"FORMAT parquet, USE_TMP_FILE false, {row_group(longest.size, longest.rows)}"
+        longest = max(self._tables, key=lambda table: table.size / max(table.count, 1))
+        options = f"FORMAT parquet, USE_TMP_FILE false, {row_group(longest.size, longest.count)}"
         rows = parquet_types.exact(self._db, rows)
         # Threads would shuffle groups, reorder sums and move the bounds of row groups, and equal
         # inputs must give equal files.

@@ -5,6 +5,7 @@ import re
 from typing import TYPE_CHECKING
 
 from etl.core import duck
+from etl.sources.rows import Rows
 
 if TYPE_CHECKING:
     import pyarrow
@@ -14,11 +15,13 @@ _FORMULA = "^([\t\r\n]|[\\s\xa0]*[=+\\-@\uff1d\uff0b\uff0d\uff20])"
 _NUMBER = r"[-+]?\d+(\.\d+)?"
 
 
-def write_csv(rows: "str | pyarrow.Table", path: str | os.PathLike[str]) -> int:
-    """Write a SELECT's result or an Arrow table, and return the number of rows.
+def write_csv(rows: "Rows | str | pyarrow.Table", path: str | os.PathLike[str]) -> int:
+    """Write `Rows`, a SELECT's result or an Arrow table, and return the number of rows.
 
     Text that a spreadsheet would run as a formula gets a leading apostrophe.
     """
+    if isinstance(rows, Rows):
+        rows = rows.sql
     with duck.connect(shared=True) as db:
         result = db.sql(rows) if isinstance(rows, str) else db.from_arrow(rows)
         result.create_view("result")

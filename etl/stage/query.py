@@ -7,7 +7,7 @@ from typing import Any
 
 from etl.core import duck
 from etl.core.errors import EtlError
-from etl.sources.tables import Table
+from etl.sources.tables import FileRows
 
 PLACE = {"_file": "VARCHAR", "_row": "BIGINT"}
 
@@ -21,7 +21,7 @@ class Query:
     def __init__(
         self,
         db: duck.Connection,
-        views: Mapping[str, Sequence[Table]],
+        views: Mapping[str, Sequence[FileRows]],
         text: str | None,
         parameters: Mapping[str, object],
         *,
@@ -89,11 +89,11 @@ class Query:
         sql = duck.over(f"SELECT *{lacking} FROM (\n{text}\n)", views)
         return sql, [name for name in names if name.lower() not in PLACE]
 
-    def _rows(self, table: Table, placed: bool) -> str:
+    def _rows(self, table: FileRows, placed: bool) -> str:
         if not table.columns:
             raise EtlError(f"{table.name} has no rows with names, and so no columns. Declare them.")
         names = ", ".join(map(duck.name, [*table.columns, *(PLACE if placed else ())]))
-        return f"SELECT {names} FROM ({table.good if self._has_faults else table.sql})"
+        return f"SELECT {names} FROM ({table.good if self._has_faults else table.traced})"
 
     def _checksum(self, sql: str) -> Any:
         row = ", ".join(map(duck.name, self.columns))

@@ -16,17 +16,16 @@ from etl.core.errors import EtlError
 from etl.engine.project_files import note_files_in_query
 from etl.engine.task import Task
 from etl.sources import tables
-from etl.sources.tables import Table
+from etl.sources.rows import Rows, as_rows
 from etl.stage import quarantine
 from etl.stage.checked import CheckedTask
 from etl.stage.checker import Checker
 from etl.stage.checks import Check, Counts
 from etl.stage.query import PLACE, Query
-from etl.stage.rows import Rows
 from etl.storage.files import File
 from etl.storage.target import OnDisk
 
-Tables = Table | Sequence[Table]
+Tables = Rows | Sequence[Rows]
 
 
 class StageTask(CheckedTask):
@@ -119,7 +118,12 @@ def _check(
 ) -> tuple[Rows, str, dict[str, Any]]:
     """The good rows, a SELECT of the bad ones, and the facts for the receipt."""
     named = source if isinstance(source, Mapping) else {"source": source}
-    views = {name: [t] if isinstance(t, Table) else list(t) for name, t in named.items()}
+    views = {
+        name: [
+            tables.numbered(as_rows(rows, task.scratch), task.scratch) for rows in _listed(given)
+        ]
+        for name, given in named.items()
+    }
     if not views or not all(views.values()):
         raise EtlError(f"{task.task_family} has no input to stage.")
     checker = Checker(db, task, flatten(list(views.values())), checks)
@@ -150,6 +154,10 @@ def _check(
     results = checker.judge(counts, failed, lambda: sifted or numbered())
     facts = {"rows_read": count + bad, "rows_quarantined": bad, "checks": results}
     return Rows(good, count=count), checker.quarantined, facts
+
+
+def _listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given]
 
 
 def _last_count(task: Task) -> int | None:

@@ -65,7 +65,7 @@ class SqlTask(StageTask):
         named = named_digests("query parameter", self._parameters)
         return replace(recipe, settings=recipe.settings | named)
 
-    def _read(self, view: str, targets: list[Any]) -> list[tables.Table]:
+    def _read(self, view: str, targets: list[Any]) -> list[tables.FileRows]:
         columns, spelling, found = self.columns_of(view), self.spelling_of(view), []
         for target in targets:
             if isinstance(target, Batches):

@@ -111,7 +111,7 @@ class TripFile:
     month: date
 
     @cached_property
-    def table(self) -> tables.Table:
+    def table(self) -> tables.FileRows:
         return tables.read(self.path, self.scratch, expect=tables.names(_TRIPS))
 
     @property
@@ -126,13 +126,13 @@ class TripFile:
     def find(self, name: str) -> str | None:
         return self.table.find(name, *{**_TRIPS, **_OCCASIONAL}[name].aliases)
 
-    def trips(self) -> tables.Table:
+    def trips(self) -> tables.FileRows:
         return self.table.typed(_columns(self), _SPELLING, others=False)
 
 
-def zones(path: Path, scratch: Path) -> tables.Table:
+def zones(path: Path, scratch: Path) -> tables.FileRows:
     table = tables.read(path, scratch, expect=tables.names(_ZONES)).typed(_ZONES, others=False)
-    if not table.rows:
+    if not table.count:
         raise etl.EtlError("The zone lookup has a header and no zones.")
     return table
 
@@ -146,31 +146,31 @@ def require_trips_of(file: TripFile, color: str) -> None:
         raise etl.EtlError(
             f"The file has the columns of {found} trips, not {color}. Load it with --color {found}."
         )
-    if not table.rows:
+    if not table.count:
         raise etl.EtlError("The file has a header and no trips.")
     with duck.connect(file.scratch, shared=True) as db:
         # A range is much cheaper than a grouping, which only the message needs.
         first = duck.literal(month)
         [(inside,)] = db.execute(
-            f"SELECT count(*) FROM ({typed.sql}) "
+            f"SELECT count(*) FROM ({typed.traced}) "
             f"WHERE pickup_at >= {first} AND pickup_at < {first} + INTERVAL 1 MONTH"
         ).fetchall()
-        if 2 * inside > table.rows:
+        if 2 * inside > table.count:
             return
         [(usual, count, fault)] = db.execute(
             "SELECT strftime(pickup_at, '%Y-%m'), count(*), "
-            f"arg_min('In row ' || _row || ', ' || _fault, _row) FROM ({typed.sql}) "
+            f"arg_min('In row ' || _row || ', ' || _fault, _row) FROM ({typed.traced}) "
             "GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 1"
         ).fetchall()
     if usual is None:
         advice = f"{count:,} have no pickup time that can be read: write it as 2020-12-31 23:59."
         advice += f" {fault}." if fault else ""
-    elif 2 * count > table.rows:
+    elif 2 * count > table.count:
         advice = f"Most are from {usual}: load it with --month {usual}."
     else:
         advice = "Split it into one file for each month."
     raise etl.EtlError(
-        f"{inside:,} of the file's {table.rows:,} trips are from {month:%Y-%m}. {advice}"
+        f"{inside:,} of the file's {table.count:,} trips are from {month:%Y-%m}. {advice}"
     )
 
 
@@ -230,7 +230,7 @@ def _has_words(file: TripFile, column: str) -> bool:
     pickup = duck.name(file.find("pickup_at") or column)
     with duck.connect(file.scratch, shared=True) as db:
         found = db.execute(rf"""
-            FROM (SELECT {duck.name(column)} AS value, {pickup} AS pickup FROM ({file.table.sql}))
+            FROM (SELECT {duck.name(column)} AS value, {pickup} AS pickup FROM ({file.table.traced}))
             WHERE {_IS_WORD} AND value NOT IN {duck.literal(_NULLS if file.is_text else [""])}
                 AND regexp_matches(pickup::VARCHAR, '\d')
             LIMIT 1

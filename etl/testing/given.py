@@ -21,9 +21,9 @@ from etl.core.receipt import Receipt, Recipe
 from etl.sources import records, tables
 from etl.sources.api.fetch import ApiFetch
 from etl.sources.folders.fetch import FolderFetch
+from etl.sources.rows import Rows
 from etl.sources.source import Source
 from etl.sources.tables.columns import DELETED, Declaration, declared
-from etl.stage.rows import Rows
 from etl.storage import disk
 from etl.storage.batches import Batches
 from etl.storage.files import json_safe

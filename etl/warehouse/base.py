@@ -12,7 +12,7 @@ from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
 from etl.core.settings import warehouse_url
-from etl.stage.rows import Rows
+from etl.sources.rows import Rows
 from etl.warehouse.change import Mode, PreparedLoad
 from etl.warehouse.schema import Schema
 from etl.warehouse.statement import Dialect, TableName, tables_named

@@ -11,9 +11,9 @@ from etl.core.errors import EtlError
 from etl.core.log import log
 from etl.core.receipt import Receipt
 from etl.sources import tables
+from etl.sources.rows import Rows, new_file
 from etl.sources.tables.columns import Declaration, unused
 from etl.stage.checked import CheckedTask
-from etl.stage.rows import Rows, new_file
 from etl.storage.batches import Batch, Batches
 from etl.warehouse import declared
 from etl.warehouse.file_selection import BadFiles, Selection
@@ -35,7 +35,7 @@ class Reading:
 
     columns: Declaration
     spelling: tables.Spelling | None
-    own_rows: Callable[[Sequence[Batch]], list[tables.Table] | None]
+    own_rows: Callable[[Sequence[Batch]], list[tables.FileRows] | None]
     combine_versions: Callable[..., Rows | None]
     keep_history: bool
 
@@ -85,7 +85,7 @@ def work_out(
 
 def _read(
     batches: Mapping[str, Batch], reading: Reading, key: Collection[str], scratch: Path
-) -> list[tables.Table]:
+) -> list[tables.FileRows]:
     """Each file as it would be typed by itself, with its name in a column. Raises BadFiles."""
     columns = {name: column for name, column in reading.columns.items() if name != COLUMN}
     spelling = reading.spelling
@@ -96,13 +96,13 @@ def _read(
             raise error
         reasons[tables.label(path)] = str(error)
 
-    def typed(table: tables.Table) -> tables.Table:
+    def typed(table: tables.FileRows) -> tables.FileRows:
         deletions = {tables.DELETED: "BOOLEAN"} if key and tables.DELETED in table.columns else {}
         table = table.typed({**columns, **deletions}, spelling)
         table.require([name for name in key if name != COLUMN and not table.find(name)])
         with duck.connect(scratch, shared=True) as db:
             # Some types, and some values of these two, fit no warehouse.
-            converted = portable(Rows(table.sql), db, guard=False)
+            converted = portable(Rows(table.traced), db, guard=False)
             if any(kind.endswith(("_NS", "HUGEINT")) for kind in table.columns.values()):
                 db.execute(f"SELECT count(COLUMNS(*)) FROM {converted.subquery}")
         return table
@@ -123,11 +123,11 @@ def _read(
     return [_named(table, names) for table in _fewer(found, scratch)]
 
 
-def _fewer(found: list[tables.Table], scratch: Path) -> list[tables.Table]:
+def _fewer(found: list[tables.FileRows], scratch: Path) -> list[tables.FileRows]:
     """Files whose spelling was inferred are typed apart, and no query can hold a thousand."""
     if len(found) <= _MOST_TABLES:
         return found
-    layouts: dict[object, list[tables.Table]] = defaultdict(list)
+    layouts: dict[object, list[tables.FileRows]] = defaultdict(list)
     for table in found:
         layouts[table.source_columns, *table.columns.items()].append(table)
     with duck.connect(scratch, shared=True) as db:
@@ -144,16 +144,16 @@ def _fewer(found: list[tables.Table], scratch: Path) -> list[tables.Table]:
         return [
             replace(
                 alike[0],
-                rows=sum(table.rows for table in alike),
+                count=sum(table.count for table in alike),
                 size=sum(table.size for table in alike),
-                relation=one_scan(table.sql for table in alike),
+                relation=one_scan(table.traced for table in alike),
                 source=one_scan(table.source for table in alike),
             )
             for alike in layouts.values()
         ]
 
 
-def _no_rows(columns: Declaration, more: Collection[str], scratch: Path) -> tables.Table:
+def _no_rows(columns: Declaration, more: Collection[str], scratch: Path) -> tables.FileRows:
     """Until a file comes, the table has the declared columns, and `more` as text."""
     text = {name: "VARCHAR" for name in (*more, COLUMN) if name not in columns}
     return tables.read([], scratch).typed({**columns, **text})
@@ -167,7 +167,7 @@ def _names(batches: Mapping[str, Batch], scratch: Path) -> Rows:
     return Rows.arrow(pyarrow.table([list(batches), names], schema=schema), scratch)
 
 
-def _named(table: tables.Table, names: Rows) -> tables.Table:
+def _named(table: tables.FileRows, names: Rows) -> tables.FileRows:
     """A file's own column of that name stays, under another."""
     own = {name: unused(name, [*table.columns, COLUMN]) for name in table.columns if name == COLUMN}
     rename = "".join(f" RENAME ({COLUMN} AS {new})" for new in own.values())

@@ -10,10 +10,10 @@ from etl.core import duck
 from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
-from etl.stage.rows import Rows
+from etl.sources.rows import Rows
+from etl.warehouse.built_rows import BuiltRows
 from etl.warehouse.contents import Contents
-from etl.warehouse.portable import Portable, portable
-from etl.warehouse.resident import Resident
+from etl.warehouse.portable import only, portable, require_key
 from etl.warehouse.schema import Schema, added_columns
 
 Mode = Literal["replace", "append", "merge"]
@@ -70,19 +70,19 @@ class Load:
 
     def prepared(self, receipt: Receipt, holder: Holder) -> "PreparedLoad":
         """Raises unless the key is one."""
-        if isinstance(self.rows, Resident):
-            prepared = self._with(receipt, self.rows, None, self.rows.schema, self.rows.contents)
+        if isinstance(self.rows, BuiltRows):
+            prepared = self._with(receipt, self.rows, None, self.rows.columns, self.rows.contents)
             return prepared.with_stored(is_resident=True)
         if self.mode == "merge" and not self.key:
             raise EtlError(f"A merge into {self.table} needs a key.")
         with duck.connect(self.scratch, shared=True) as engine:
             rows, gone = portable(self.rows, engine, self.partition), None
             if self.key:
-                rows.require_key(engine, self.key)
+                require_key(rows, engine, self.key)
             if self.mode == "merge":
-                keys: Rows = rows.only(self.key)
+                keys: Rows = only(rows, self.key)
                 if self.deletions:
-                    deleted = portable(self.deletions, engine, self.partition).only(self.key)
+                    deleted = only(portable(self.deletions, engine, self.partition), self.key)
                     keys = Rows(f"{keys.subquery} UNION {deleted.subquery}")
                 gone = portable(keys, engine)
             columns, contents = self._afterwards(engine, rows, gone, holder)
@@ -91,8 +91,8 @@ class Load:
     def _with(
         self,
         receipt: Receipt,
-        rows: Portable,
-        gone: Portable | None,
+        rows: Rows,
+        gone: Rows | None,
         columns: Schema,
         contents: Contents,
     ) -> "PreparedLoad":
@@ -103,7 +103,7 @@ class Load:
         return prepared.with_stored(columns=columns, contents=vars(contents))
 
     def _afterwards(
-        self, engine: duck.Connection, rows: Portable, gone: Portable | None, holder: Holder
+        self, engine: duck.Connection, rows: Rows, gone: Rows | None, holder: Holder
     ) -> tuple[Schema, Contents]:
         """The columns that etl will have written, and what they will hold."""
         held: Schema = {}
@@ -111,7 +111,7 @@ class Load:
             held = self.follows.stored["columns"]
         elif self.mode != "replace":
             held = holder.loaded_columns(self.table, self.partition)
-        columns = held | added_columns(self.table, held, rows.schema)
+        columns = held | added_columns(self.table, held, rows.columns)
         own = {name: kind for name, kind in columns.items() if name not in self.partition}
         added = Contents.of(engine, rows.subquery, own)
         if not held:
@@ -143,9 +143,9 @@ class PreparedLoad:
     """A load that is ready to commit, with its receipt."""
 
     load: Load
-    rows: Portable
+    rows: Rows
     # For a merge: the keys to take out first.
-    gone: Portable | None
+    gone: Rows | None
     receipt: Receipt
     # Of the table or partition afterwards.
     contents: Contents

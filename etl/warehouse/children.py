@@ -8,11 +8,11 @@ from etl.core import duck
 from etl.core.log import log
 from etl.core.receipt import Receipt
 from etl.sources import records, tables
+from etl.sources.rows import Rows
 from etl.sources.tables import json_numbers
 from etl.sources.tables.columns import DELETED, Declaration
 from etl.stage.checked import CheckedTask
 from etl.stage.checks import Check
-from etl.stage.rows import Rows
 from etl.storage.batches import Batch
 from etl.warehouse import declared, json_records
 from etl.warehouse.declared import Change, NewRows, Rules
@@ -103,7 +103,7 @@ class ChildLoad:
             log.warning("No record has anything in %s, so %s is empty.", self.path, self.table)
         return json_records.require_same_types(flat, known)
 
-    def _deletions(self, parents: Rows, key: Mapping[str, str], flat: Flat) -> tables.Table:
+    def _deletions(self, parents: Rows, key: Mapping[str, str], flat: Flat) -> tables.FileRows:
         """Of the children that these parents have in the table. They come before any new row."""
         table = self.table
         held = table.warehouse.matching(table.name, parents, flat.scratch, table.values)
@@ -115,7 +115,9 @@ class ChildLoad:
                 0::BIGINT AS _row, NULL::TEXT AS _fault, NULL::TEXT AS _text
             FROM {held.subquery}"""
         columns = {**key, DELETED: "BOOLEAN"}
-        return tables.Table(flat.name, columns, 0, sql, sql, tuple(key), flat.scratch)
+        return replace(
+            tables.FileRows.as_read(flat.name, key, 0, sql, flat.scratch), columns=columns
+        )
 
 
 def declared_children(children: Mapping[str, Any]) -> dict[str, Child]:

@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
+from etl.warehouse.built_rows import BuiltRows
 from etl.warehouse.change import Load, PreparedLoad, partition_key
 from etl.warehouse.mark import Mark
 from etl.warehouse.receipt_table import RECEIPTS, ReceiptTable
-from etl.warehouse.resident import Resident
 from etl.warehouse.row_change import RowChange, is_filled, part
 from etl.warehouse.schema import Schema, added_columns, union
 from etl.warehouse.session import COPY_PREFIX, Session
@@ -65,7 +65,7 @@ class TableChange:
         self._first = loads[0].load
         self.table = self._first.table
         self.partition: Mapping[str, object] = self._first.partition
-        self._incoming = union(self.table, (each.rows.schema for each in loads))
+        self._incoming = union(self.table, (each.rows.columns for each in loads))
         self.blocks_readers = False
         self.written = 0
 
@@ -119,7 +119,7 @@ class TableChange:
 
     def clean_up(self) -> None:
         for each in self._loads:
-            if isinstance(each.rows, Resident):
+            if isinstance(each.rows, BuiltRows):
                 self._session.drop(each.rows.table)
 
     def _claim(self) -> Mark | None:
@@ -183,7 +183,7 @@ class TableChange:
         """`ours` are the columns that remain etl's although the new rows may lack them."""
         texts = {}
         for each, count in zip(self._loads, counts, strict=True):
-            own = {*ours, *map(str.lower, each.rows.schema)}
+            own = {*ours, *map(str.lower, each.rows.columns)}
             is_listed = own == columns_of([each.receipt])
             noted = each if is_listed else each.with_stored(own_columns=sorted(own))
             texts[partition_key(each.load.partition)] = noted.receipt_json(count)
@@ -311,7 +311,7 @@ class WholeTableChange(TableChange):
     def _fill_copy(self) -> None:
         """The receipts name the copy's id, so they count from the very moment of the swap."""
         session, mark, rows = self._session, self._new_mark, self._loads[0].rows
-        if isinstance(rows, Resident) and rows.mark:
+        if isinstance(rows, BuiltRows) and rows.mark:
             self._copy, self._new_mark, counts = rows.table, rows.mark, [rows.contents.rows]
         else:
             # Under its own name where nobody sees it yet, since replication passes the name on.

@@ -13,11 +13,11 @@ from etl.core import duck
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
 from etl.sources import tables
+from etl.sources.rows import Rows
 from etl.stage import quarantine
 from etl.stage.checked import CheckedTask
 from etl.stage.checker import Checker
 from etl.stage.checks import Check, Counts, not_null, satisfies
-from etl.stage.rows import Rows
 from etl.warehouse import history, table_checks, versions
 from etl.warehouse.contents import Contents
 from etl.warehouse.history import History
@@ -35,7 +35,7 @@ class MustRebuild(Exception):
 
 @dataclass(frozen=True)
 class NewRows:
-    tables: Sequence[tables.Table]
+    tables: Sequence[tables.FileRows]
     # Their `_file`s, oldest first.
     files: Sequence[str]
     # Those of them that hold the whole source.
@@ -194,7 +194,7 @@ class _Load:
         """The table's columns, then any that are new."""
         held = self._held_schema()
         _require_comparable([held, *(table.columns for table in self._new.tables)], self._table)
-        found = portable(Rows(self._all(lambda table: table.sql, held)), self._db).schema
+        found = portable(Rows(self._all(lambda table: table.traced, held)), self._db).columns
         if any(found.get(name) != kind for name, kind in held.items()):
             raise MustRebuild
         apart = {"_file", "_row", "_fault", DELETED, *self._table.values}
@@ -204,7 +204,7 @@ class _Load:
             )
         return schema
 
-    def _all(self, select: Callable[[tables.Table], str], schema: Schema) -> str:
+    def _all(self, select: Callable[[tables.FileRows], str], schema: Schema) -> str:
         """What `select` gives of each table, in the types that a warehouse stores."""
         blank = "".join(f"NULL::{kind} AS {duck.name(name)}, " for name, kind in schema.items())
         parts = (portable(Rows(select(t)), self._db, guard=False) for t in self._new.tables)
@@ -213,7 +213,7 @@ class _Load:
 
     # Deletions
 
-    def _is_deletion(self, table: tables.Table) -> str:
+    def _is_deletion(self, table: tables.FileRows) -> str:
         if DELETED not in table.columns:
             return "false"
         if not self._key:
@@ -228,13 +228,13 @@ class _Load:
 
     def _deletions(self) -> int:
         counts = (
-            f"SELECT count(*) FROM ({table.sql}) WHERE {self._is_deletion(table)}"
+            f"SELECT count(*) FROM ({table.traced}) WHERE {self._is_deletion(table)}"
             for table in self._new.tables
             if DELETED in table.columns
         )
         return sum(self._db.execute(count).fetchall()[0][0] for count in counts)
 
-    def _without_deletions(self, table: tables.Table) -> tables.Table:
+    def _without_deletions(self, table: tables.FileRows) -> tables.FileRows:
         rows = f"SELECT * FROM (\n{table.relation}\n) WHERE NOT ({self._is_deletion(table)})"
         return replace(table, relation=rows)
 
@@ -263,8 +263,8 @@ class _Load:
         """The table's rows whose keys the new rows may change, and the deletions."""
         keys, files = versions.listed(self._key), self._new.files
 
-        def marked(table: tables.Table) -> str:
-            return f"SELECT *, {self._is_deletion(table)} AS _is_deletion FROM ({table.sql})"
+        def marked(table: tables.FileRows) -> str:
+            return f"SELECT *, {self._is_deletion(table)} AS _is_deletion FROM ({table.traced})"
 
         # A complete batch can only end versions that came before it.
         complete = [

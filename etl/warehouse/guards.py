@@ -10,9 +10,9 @@ from etl.core.receipt import Receipt
 from etl.core.settings import data_dir
 from etl.storage.batches import Batches
 from etl.warehouse import origin
+from etl.warehouse.built_rows import BuiltRows
 from etl.warehouse.change import PreparedLoad
 from etl.warehouse.contents import Contents
-from etl.warehouse.resident import Resident
 from etl.warehouse.table import Table
 
 _FEWEST_TO_MISS_ALL = 10
@@ -58,13 +58,13 @@ def require_same_batches(
 
 def rows_lost(held: Table, prepared: PreparedLoad) -> int:
     """How many of the rows that it holds are not among the new ones."""
-    if isinstance(prepared.rows, Resident):
+    if isinstance(prepared.rows, BuiltRows):
         # A model has taken the place of a load, and is no copy of that load's source.
         return held.count()
     scratch = prepared.load.scratch
     present = held.copy(scratch)
     with duck.connect(scratch, shared=True) as engine:
-        names = [name for name in engine.sql(present.sql).columns if name in prepared.rows.schema]
+        names = [name for name in engine.sql(present.sql).columns if name in prepared.rows.columns]
         # As text, since a column may have changed its type.
         picks = ", ".join(f"{duck.name(name)}::VARCHAR" for name in names)
         old, new = (f"SELECT {picks} FROM {rows.subquery}" for rows in (present, prepared.rows))

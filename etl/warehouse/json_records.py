@@ -10,10 +10,10 @@ from etl.core import duck
 from etl.core.errors import EtlError
 from etl.core.log import log
 from etl.sources import records, tables
+from etl.sources.rows import Rows
 from etl.sources.tables import columns as column_names
 from etl.sources.tables import json_numbers
 from etl.sources.tables.columns import DELETED, MAX_COLUMNS, Declaration, declared
-from etl.stage.rows import Rows
 from etl.storage.batches import Batch
 from etl.warehouse import json_types
 from etl.warehouse.declared import MustRebuild
@@ -117,7 +117,7 @@ def typed(
     columns: Declaration,
     spelling: tables.Spelling | None,
     left_out: Collection[str] = (),
-) -> list[tables.Table]:
+) -> list[tables.FileRows]:
     """The declared columns in their types, and the other fields in their own."""
     wanted = declared(columns)
     names = _column_names(flat, wanted, left_out)
@@ -135,9 +135,13 @@ def typed(
             )
     sql = f"SELECT {', '.join([*picks, *column_names.OWN])} FROM ({flat.sql})"
 
-    def table(rows: str) -> tables.Table:
-        read = tables.Table(
-            *(flat.name, types, flat.rows, rows, rows, tuple(names.values()), flat.scratch),
+    def table(rows: str) -> tables.FileRows:
+        read = tables.FileRows.as_read(
+            flat.name,
+            types,
+            flat.rows,
+            rows,
+            flat.scratch,
             is_json=True,
             size=flat.size,
         )

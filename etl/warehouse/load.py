@@ -14,8 +14,8 @@ from etl.core.errors import EtlError
 from etl.core.log import log
 from etl.core.receipt import Receipt
 from etl.sources import records, tables
+from etl.sources.rows import Rows
 from etl.stage.checks import Check
-from etl.stage.rows import Rows
 from etl.storage.batches import Batch, Batches
 from etl.storage.target import Target
 from etl.warehouse import (
@@ -62,7 +62,7 @@ class LoadTask(RowsTask):
                     self.record(**{count: sum(file.facts[count] for file in sources)})
             self.replace(Rows.parquet(*sources))
 
-    def read_batches(self, batches: Sequence[Batch]) -> Rows | list[tables.Table] | None:
+    def read_batches(self, batches: Sequence[Batch]) -> Rows | list[tables.FileRows] | None:
         """The rows of batches that are not CSV, JSON or Parquet tables as they stand.
 
         Give each row's batch as its path in `_file`, and optionally its place as `_row`.
@@ -152,7 +152,7 @@ class LoadTask(RowsTask):
         change = by_file.work_out(self, table, sources, reading, rules, self._follows)
         self._queue_change(table, change, self._follows)
 
-    def _own_rows(self, batches: Sequence[Batch]) -> list[tables.Table] | None:
+    def _own_rows(self, batches: Sequence[Batch]) -> list[tables.FileRows] | None:
         """What `read_batches()` gives, typed."""
         own = self.read_batches(batches)
         if own is None or isinstance(own, list):

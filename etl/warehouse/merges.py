@@ -10,8 +10,8 @@ from pathlib import Path
 from etl.core import duck
 from etl.core.digests import digest
 from etl.core.receipt import Receipt
+from etl.sources.rows import Rows
 from etl.sources.tables import DELETED
-from etl.stage.rows import Rows
 from etl.storage import disk
 from etl.storage.batches import Batches
 from etl.warehouse import origin
@@ -44,7 +44,7 @@ class MergeLog:
         new = _as_batch(load)
         with duck.connect(load.scratch, shared=True) as engine:
             rows = portable(new, engine)
-            content = digest([rows.schema, vars(Contents.of(engine, rows.subquery, rows.schema))])
+            content = digest([rows.columns, vars(Contents.of(engine, rows.subquery, rows.columns))])
         last = self.batches.last()
         is_known = last and (last.cursor["content"], last.complete) == (content, is_complete)
         self._pending = None if is_known else (new, content, is_complete)

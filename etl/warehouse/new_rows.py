@@ -5,20 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from etl.core import duck, parquet_types
+from etl.core import duck
 from etl.core.errors import EtlError
 from etl.sources import records, tables
-from etl.sources.tables import parquet
+from etl.sources.rows import Rows
+from etl.sources.tables import given
 from etl.sources.tables.columns import OWN, Declaration, declared, key
-from etl.stage.rows import Rows, new_file
 from etl.storage.batches import Batch, Batches
 from etl.storage.files import File
 from etl.storage.raw import Raw
 from etl.warehouse.declared import NewRows
 from etl.warehouse.schema import check_names
 from etl.warehouse.table import Table
-
-_HANDED_OVER = "the new rows"
 
 
 def is_staged(target: Any) -> bool:
@@ -78,12 +76,12 @@ def of_batches(
     *,
     are_the_first: bool,
     columns_may_change: bool = False,
-) -> list[tables.Table]:
+) -> list[tables.FileRows]:
     """Each batch is typed as it would be by itself, so it does not matter which come together."""
     optional = {name: replace(column, required=False) for name, column in declared(columns).items()}
-    untyped: list[tables.Table] = []
+    untyped: list[tables.FileRows] = []
 
-    def typed(table: tables.Table) -> tables.Table:
+    def typed(table: tables.FileRows) -> tables.FileRows:
         untyped.append(table)
         deletions = {tables.DELETED: "BOOLEAN"} if tables.DELETED in table.columns else {}
         # JSON leaves out what it has no value for, and a deletion has only its key.
@@ -92,7 +90,7 @@ def of_batches(
 
     paths = [batch.path for batch in batches]
     found = tables.read_each(paths, scratch, tables.names(columns), typed, spelling)
-    if are_the_first and (filled := [table for table in untyped if table.rows]):
+    if are_the_first and (filled := [table for table in untyped if table.count]):
         # A name that no batch has is more likely a typing mistake than a field that is always NULL.
         everything = {name: kind for table in filled for name, kind in table.columns.items()}
         for name, column in declared(columns).items():
@@ -101,7 +99,7 @@ def of_batches(
     return found or [tables.read([], scratch).typed(columns, spelling)]
 
 
-def of_batch_rows(rows: Rows, batches: Sequence[Batch], scratch: Path) -> tables.Table:
+def of_batch_rows(rows: Rows, batches: Sequence[Batch], scratch: Path) -> tables.FileRows:
     """Rows whose `_file` is the path or the name of their batch, and `_row` their place in it."""
     names = duck.literal([batch.path.name for batch in batches])
     labels = duck.literal([tables.label(batch.path) for batch in batches])
@@ -116,29 +114,27 @@ def of_batch_rows(rows: Rows, batches: Sequence[Batch], scratch: Path) -> tables
         placed = f"""
             SELECT r.* REPLACE ({label} AS _file) FROM (SELECT *{numbered} FROM {rows.subquery}) r
             LEFT JOIN ({known}) f ON f.name = parse_filename(r._file)"""
-        return _table(db, Rows(placed), "", scratch)
+        check_names(has)
+        return given.copied(db, Rows(placed), scratch)
 
 
 def of_rows(
     rows: Rows, columns: Declaration, spelling: tables.Spelling | None, scratch: Path
 ) -> NewRows:
-    """Rows that `build()` has handed over, which come from no one file."""
-    with duck.connect(scratch, shared=True) as db:
-        if taken := sorted(set(OWN) & set(db.sql(rows.sql).columns)):
-            raise EtlError(f"Rows that are checked cannot have a column {taken[0]}. Rename it.")
-        places = f", {duck.literal(_HANDED_OVER)} AS _file, file_row_number + 1 AS _row"
-        table = _table(db, rows, places, scratch)
-    return NewRows([table.typed(columns, spelling) if columns else table], [_HANDED_OVER])
+    """Rows that `build()` has handed over, to be checked."""
+    if not isinstance(rows, tables.FileRows):
+        with duck.connect(scratch, shared=True) as db:
+            check_names([name for name in db.sql(rows.sql).columns if name not in OWN])
+    numbered = tables.numbered(rows, scratch)
+    typed = numbered.typed(columns, spelling) if columns else numbered
+    return NewRows([typed], _file_names(numbered))
 
 
-def _table(db: duck.Connection, rows: Rows, places: str, scratch: Path) -> tables.Table:
-    check_names(db.sql(rows.sql).columns)
-    path, exact = new_file(scratch), parquet_types.exact(db, rows.subquery)
-    copy = f"COPY (\n{exact}\n) TO {duck.literal(str(path))} (ROW_GROUP_SIZE 30000)"
-    [(count,)] = db.execute(copy).fetchall()
-    types, _ = parquet.describe(db, path, _HANDED_OVER)
-    blank = "".join(f", NULL::TEXT AS {n}" for n in ("_fault", "_text") if n not in types)
-    sql = f"SELECT *{places}{blank} FROM {duck.parquet(path)}"
-    columns = {name: kind for name, kind in types.items() if name not in OWN}
-    size = 3 * path.stat().st_size
-    return tables.Table(_HANDED_OVER, columns, count, sql, sql, tuple(columns), scratch, size=size)
+def _file_names(rows: tables.FileRows) -> list[str]:
+    """In the order in which the files were read, so that a later file's row wins."""
+    if rows.name == given.NEW_ROWS:
+        return [rows.name]
+    with duck.connect(rows.scratch, shared=True) as db:
+        numbered = f"SELECT _file, row_number() OVER () AS n FROM ({rows.traced})"
+        found = db.execute(f"SELECT _file FROM ({numbered}) GROUP BY _file ORDER BY min(n)")
+        return [name for (name,) in found.fetchall()]

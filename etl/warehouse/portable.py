@@ -1,26 +1,18 @@
 """Rows in the types that every warehouse holds unchanged."""
 
-import contextlib
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import BinaryIO
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from etl.core import duck, parquet_types
 from etl.core.errors import EtlError
+from etl.sources.rows import Rows
 from etl.sources.tables.parquet import has_wide_decimals
 from etl.stage.checks import Check
-from etl.stage.rows import Rows
 from etl.warehouse.schema import Schema, check_names, portable_type, spelled
 
 # PostgreSQL cannot index much more.
 MAX_KEY_BYTES = 2000
 
-# Writes rows to a file, in a format that a server reads.
-Encoder = Callable[["Portable", duck.Connection, BinaryIO], None]
-
-_ESCAPES = {"\\": r"\\", "\t": r"\t", "\n": r"\n", "\r": r"\r"}
 _IN_YEARS = "{0} NOT BETWEEN '0001-01-01' AND '9999-12-31 23:59:59.999999'"
 # Values that some warehouse would refuse or alter are refused by all: a test, a name, a remedy.
 _UNFIT = {
@@ -31,85 +23,13 @@ _UNFIT = {
 }
 
 
-@dataclass(frozen=True)
-class Portable(Rows):
-    """Rows that any warehouse holds unchanged. Reading them raises at a value that is not so."""
-
-    schema: Schema
-
-    def only(self, columns: Sequence[str]) -> "Portable":
-        columns = spelled(columns, self.schema, "the rows")
-        sql = f"SELECT {', '.join(map(duck.name, columns))} FROM {self.subquery} AS whole"
-        return Portable(sql, {column: self.schema[column] for column in columns}, count=self.count)
-
-    def distinct(self) -> "Portable":
-        return Portable(f"SELECT DISTINCT * FROM {self.subquery}", self.schema)
-
-    def require_key(self, engine: duck.Connection, key: Sequence[str]) -> None:
-        names = [duck.name(column) for column in key]
-        has_text = "VARCHAR" in self.only(key).schema.values()
-        fault = engine.execute(
-            f"""
-            SELECT CASE
-                WHEN {" OR ".join(f"{name} IS NULL" for name in names)} THEN 'is NULL'
-                WHEN {has_text} AND strlen(concat({", ".join(names)})) > {MAX_KEY_BYTES}
-                    THEN 'is longer than {MAX_KEY_BYTES} bytes'
-                WHEN count(*) > 1 THEN 'repeats'
-            END AS _etl_fault, left(concat_ws(', ', {", ".join(names)}), 80)
-            FROM {self.only(key).subquery} GROUP BY {", ".join(names)}
-            HAVING _etl_fault IS NOT NULL ORDER BY ALL LIMIT 1
-            """
-        ).fetchone()
-        if fault:
-            raise EtlError(
-                f"The key ({', '.join(key)}) {fault[0]} in the new rows, at ({fault[1]}). "
-                "Nothing was loaded. Quarantine such rows, or choose another key."
-            )
-
-    def write_tab_separated(self, engine: duck.Connection, file: BinaryIO) -> None:
-        """The text that PostgreSQL's COPY and MySQL's LOAD DATA parse quickest."""
-        values = ", ".join(_as_field(column, kind) for column, kind in self.schema.items())
-        engine.execute(
-            f"COPY (SELECT {values} FROM {self.subquery}) TO '/dev/fd/{file.fileno()}' "
-            "(FORMAT csv, HEADER false, DELIMITER '\t', QUOTE '', ESCAPE '', "
-            "NULLSTR '\\N', USE_TMP_FILE false)"
-        ).fetchall()
-
-    @contextlib.contextmanager
-    def piped(
-        self,
-        scratch: Path | None,
-        encode: Encoder = write_tab_separated,
-    ) -> Iterator[BinaryIO]:
-        """A pipe that is filled while it is read. Leaving raises if the rows ended in an error."""
-        from concurrent.futures import ThreadPoolExecutor
-
-        def write(descriptor: int) -> None:
-            with os.fdopen(descriptor, "wb") as file, duck.connect(scratch, shared=True) as engine:
-                # One thread outruns any server. More would pile their rows up in memory.
-                engine.execute("SET threads = 1").fetchall()
-                encode(self, engine, file)
-
-        reading, writing = os.pipe()
-        with ThreadPoolExecutor(1) as thread, os.fdopen(reading, "rb") as pipe:
-            written = thread.submit(write, writing)
-            try:
-                yield pipe
-            except Exception:
-                # A server may object to a stream that broke off, which hides why it did.
-                if written.done():
-                    written.result()
-                raise
-        written.result()
-
-
 def portable(
     rows: Rows,
     engine: duck.Connection,
     constants: Mapping[str, object] | None = None,
     *,
     guard: bool = True,
-) -> Portable:
+) -> Rows:
     """The rows in types that every warehouse has, led by a partition's `constants`.
 
     Without the `guard`, values such as NaN pass, for rows that have yet to be checked.
@@ -135,7 +55,38 @@ def portable(
         f"{fixed.get(name) or _converted(name, kind, schema[name], guard)} AS {duck.name(name)}"
         for name, kind in found
     )
-    return Portable(f"SELECT {values} FROM {rows.subquery} AS given", schema, count=rows.count)
+    sql = f"SELECT {values} FROM {rows.subquery} AS given"
+    return Rows(sql, columns=schema, count=rows.count, is_stored=rows.is_stored)
+
+
+def only(rows: Rows, columns: Sequence[str]) -> Rows:
+    """Some columns of rows whose `columns` are known."""
+    types = {name: rows.columns[name] for name in spelled(columns, rows.columns, "the rows")}
+    sql = f"SELECT {', '.join(map(duck.name, types))} FROM {rows.subquery} AS whole"
+    return replace(rows, sql=sql, columns=types, files=())
+
+
+def require_key(rows: Rows, db: duck.Connection, key: Sequence[str]) -> None:
+    """Raise if the key is NULL in a row, repeats, or is too long for an index."""
+    keys, names = only(rows, key), [duck.name(column) for column in key]
+    has_text = "VARCHAR" in keys.columns.values()
+    fault = db.execute(
+        f"""
+        SELECT CASE
+            WHEN {" OR ".join(f"{name} IS NULL" for name in names)} THEN 'is NULL'
+            WHEN {has_text} AND strlen(concat({", ".join(names)})) > {MAX_KEY_BYTES}
+                THEN 'is longer than {MAX_KEY_BYTES} bytes'
+            WHEN count(*) > 1 THEN 'repeats'
+        END AS _etl_fault, left(concat_ws(', ', {", ".join(names)}), 80)
+        FROM {keys.subquery} GROUP BY {", ".join(names)}
+        HAVING _etl_fault IS NOT NULL ORDER BY ALL LIMIT 1
+        """
+    ).fetchone()
+    if fault:
+        raise EtlError(
+            f"The key ({', '.join(key)}) {fault[0]} in the new rows, at ({fault[1]}). "
+            "Nothing was loaded. Quarantine such rows, or choose another key."
+        )
 
 
 def storable(schema: Schema) -> list[Check]:
@@ -150,13 +101,6 @@ def storable(schema: Schema) -> list[Check]:
         for column, kind in schema.items()
         if kind in _UNFIT
     ]
-
-
-def _as_field(column: str, kind: str) -> str:
-    value = duck.name(column) + "::TINYINT" * (kind == "BOOLEAN")
-    for character, escape in _ESCAPES.items() if kind == "VARCHAR" else ():
-        value = f"replace({value}, chr({ord(character)}), '{escape}')"
-    return f"{value} AS {duck.name(column)}"
 
 
 def _describe(engine: duck.Connection, sql: str) -> list[tuple[str, str]]:

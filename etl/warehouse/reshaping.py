@@ -13,12 +13,12 @@ from etl.core.receipt import Receipt
 from etl.engine import build, lineage
 from etl.engine.definition import TaskDefinition
 from etl.engine.walk import Walk
+from etl.sources.rows import Rows
 from etl.storage import disk
 from etl.warehouse import catalog, origin, partitions
+from etl.warehouse.built_rows import BuiltRows
 from etl.warehouse.change import partition_key
-from etl.warehouse.portable import Portable
 from etl.warehouse.publishing import Cleared, commit, keep_copy
-from etl.warehouse.resident import Resident
 from etl.warehouse.table import Table
 
 # Runs a task's build and its guards, publishes its files, and gives its loads uncommitted.
@@ -30,7 +30,7 @@ def has_other_columns(cleared: Cleared) -> bool:
 
     With unchanged code, a column that one file lacks just stays NULL.
     """
-    table, new = cleared.table, cleared.prepared.rows.schema
+    table, new = cleared.table, cleared.prepared.rows.columns
     if not table.values or cleared.prepared.load.mode != "replace":
         return False
     present = [*table.columns().items(), *table.warehouse.own_columns(table.name).items()]
@@ -124,11 +124,11 @@ def _builders(table: Table, asking: TaskDefinition, starts_over: bool) -> list[T
 def _moved(cleared: Cleared, scratch: Path) -> Cleared:
     """With its rows in a folder that outlasts its task's own."""
     prepared = cleared.prepared
-    if isinstance(prepared.rows, Resident):
+    if isinstance(prepared.rows, BuiltRows):
         load = replace(prepared.load, scratch=scratch, is_unchanged=False, follows=None)
         return replace(cleared, prepared=replace(prepared, load=load))
     with duck.connect(scratch, shared=True) as engine:
         stored = prepared.rows.stored(engine, scratch)
     load = replace(prepared.load, rows=stored, scratch=scratch)
-    rows = Portable(stored.sql, prepared.rows.schema)
+    rows = Rows(stored.sql, columns=prepared.rows.columns, is_stored=True)
     return replace(cleared, prepared=replace(prepared, load=load, rows=rows))

@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 
 from etl.core import duck
 from etl.core.errors import EtlError
+from etl.warehouse.built_rows import BuiltRows
 from etl.warehouse.change import PreparedLoad
 from etl.warehouse.mark import Mark
-from etl.warehouse.resident import Resident
+from etl.warehouse.portable import require_key
 from etl.warehouse.schema import Schema, added_columns, spelled, widest
 from etl.warehouse.session import KEYS, Session
 from etl.warehouse.system_catalog import ColumnChange, Reference, SystemCatalog
@@ -55,7 +56,7 @@ class RowChange:
         session, table, first = self._session, self._mark.table, self._loads[0]
         if first.gone:
             self._merged_by = part(self._columns.after, first.load.key, table)
-            added_columns(table, self._merged_by, first.gone.schema)
+            added_columns(table, self._merged_by, first.gone.columns)
             self._keys = f"{KEYS}_{number}"
             session.hold_keys(first.gone, list(self._merged_by), self._keys)
         references, theirs = [], []
@@ -107,9 +108,9 @@ class RowChange:
         names = self._session.names(key)
         has_null = " OR ".join(f"{name} IS NULL" for name in map(duck.name, key))
         for each in self._loads:
-            if not isinstance(each.rows, Resident):
+            if not isinstance(each.rows, BuiltRows):
                 with duck.connect(each.load.scratch, shared=True) as engine:
-                    each.rows.require_key(engine, key)
+                    require_key(each.rows, engine, key)
             elif self._session.run(
                 f"SELECT {names} FROM {each.rows.subquery} r GROUP BY {names} "
                 f"HAVING count(*) > 1 OR {has_null} LIMIT 1"
@@ -164,7 +165,7 @@ class RowChange:
         session, table = self._session, self._mark.table
         session.create_temporary(name, self._written, part(self._written, self.key, table))
         self.counts = [
-            session.insert(name, each.rows, spelled(list(each.rows.schema), self._written, table))
+            session.insert(name, each.rows, spelled(list(each.rows.columns), self._written, table))
             for each in self._loads
         ]
         session.analyze(name)

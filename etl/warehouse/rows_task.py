@@ -8,8 +8,8 @@ from etl.core import duck, observation
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
 from etl.sources import tables
+from etl.sources.rows import Rows
 from etl.sources.tables.columns import Declaration
-from etl.stage.rows import Rows
 from etl.stage.staging import stage
 from etl.storage.batches import Batch, Batches, current
 from etl.warehouse import (
@@ -177,7 +177,8 @@ class RowsTask(TableTask):
         if table.key in self._loads:
             raise EtlError(f"{self.task_family} loads {table} twice. Use one load, with UNION ALL.")
         # A query's files may be gone by the time of the commit, and a key takes several passes.
-        if not (rows.is_stored or (rows.count is not None and not key)):
+        is_checked = rows.count is not None and not isinstance(rows, tables.FileRows)
+        if not (rows.is_stored or (is_checked and not key)):
             rows = self._stored(rows)
         self._loads[table.key] = Load(
             mode,

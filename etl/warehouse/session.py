@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from etl.core.errors import EtlError
+from etl.sources.rows import Rows
 from etl.warehouse.base import Chunks
+from etl.warehouse.built_rows import BuiltRows
 from etl.warehouse.mark import Mark
-from etl.warehouse.portable import Portable
-from etl.warehouse.resident import Resident
 from etl.warehouse.schema import DECIMAL, Schema, is_unbounded, spelled
 from etl.warehouse.statement import Dialect
 
@@ -169,15 +169,15 @@ class Session(abc.ABC):
 
     # Rows
 
-    def insert(self, table: str, rows: Portable, columns: Sequence[str]) -> int:
-        if not isinstance(rows, Resident):
+    def insert(self, table: str, rows: Rows, columns: Sequence[str]) -> int:
+        if not isinstance(rows, BuiltRows):
             return self.send(table, rows, columns)
         if (count := self.copy_within(table, rows.sql, columns)) != rows.contents.rows:
             raise EtlError("The new rows were altered before they were published. Run again.")
         return count
 
     @abc.abstractmethod
-    def send(self, table: str, rows: Portable, columns: Sequence[str]) -> int:
+    def send(self, table: str, rows: Rows, columns: Sequence[str]) -> int:
         """Insert rows from files."""
 
     def copy_within(self, table: str, select: str, columns: Sequence[str]) -> int:
@@ -193,9 +193,9 @@ class Session(abc.ABC):
     def analyze(self, table: str) -> None:  # noqa: B027
         """Tell the planner about a temporary table's new rows."""
 
-    def hold_keys(self, keys: Portable, columns: Sequence[str], into: str = KEYS) -> None:
+    def hold_keys(self, keys: Rows, columns: Sequence[str], into: str = KEYS) -> None:
         """Put `keys` in a temporary table, under these names."""
-        schema = dict(zip(columns, keys.schema.values(), strict=True))
+        schema = dict(zip(columns, keys.columns.values(), strict=True))
         self.create_temporary(into, schema, schema)
         self.insert(into, keys, columns)
         self.analyze(into)
@@ -205,11 +205,11 @@ class Session(abc.ABC):
         table: str,
         mark: Mark,
         partition: Mapping[str, object],
-        rows: Portable,
+        rows: Rows,
         schema: Schema,
     ) -> int:
         """Insert a partition's rows into a table whose columns are `schema`."""
-        return self.insert(table, rows, spelled(list(rows.schema), schema, mark.table))
+        return self.insert(table, rows, spelled(list(rows.columns), schema, mark.table))
 
     def delete(self, mark: Mark, condition: str, key: Schema, held_in: str) -> int:
         """With a `key`, the condition also names the table that it is `held_in`, as `k`."""

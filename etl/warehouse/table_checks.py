@@ -10,8 +10,8 @@ from etl.core import duck, observation, run
 from etl.core.digests import digest
 from etl.core.environment import own_dir
 from etl.core.errors import EtlError
+from etl.sources.rows import Rows
 from etl.stage.checks import Check
-from etl.stage.rows import Rows
 from etl.storage import disk
 from etl.storage.state import StateFile
 from etl.warehouse import partitions

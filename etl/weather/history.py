@@ -55,7 +55,7 @@ class Coverage:
         )
 
 
-def unpack(batches: etl.Batches, query: str, scratch: Path) -> tables.Table:
+def unpack(batches: etl.Batches, query: str, scratch: Path) -> tables.FileRows:
     """A row for each day of each reply that counts."""
     since = Coverage.from_cursor(batches[batches.count()].cursor).since
     files = duck.patterns(*(batch.path for batch in batches.after(since - 1)))

@@ -17,12 +17,12 @@ def read(content, expect=(), **spelling):
 
 
 def rows(table, columns="* EXCLUDE (_file, _row, _fault)"):
-    found = duckdb.sql(f"SELECT {columns} FROM ({table.sql})").fetchall()
-    assert len(found) == table.rows
+    found = duckdb.sql(f"SELECT {columns} FROM ({table.traced})").fetchall()
+    assert len(found) == table.count
     return found
 
 
 def originals(table):
-    places = f"(FROM ({table.sql}) WHERE _fault IS NOT NULL)"
+    places = f"(FROM ({table.traced}) WHERE _fault IS NOT NULL)"
     found = duckdb.sql(f"SELECT _row, original FROM ({table.originals(places)})").fetchall()
     return {row: json.loads(original) for row, original in found}

@@ -94,7 +94,7 @@ def test_numbers_stay_right_across_blocks():
     lines = [f"{n},{'x' * 40}" if n % 9973 else str(n) for n in range(2, 150_000)]
     table = read("n,pad\n" + "\n".join(lines))
     wrong = "count(*) FILTER (n::INT <> _row), list(_row) FILTER (_fault IS NOT NULL), count(*)"
-    assert duckdb.sql(f"SELECT {wrong} FROM ({table.sql})").fetchall() == [
+    assert duckdb.sql(f"SELECT {wrong} FROM ({table.traced})").fetchall() == [
         (0, list(range(9973, 150_000, 9973)), len(lines))
     ]
 
@@ -230,7 +230,7 @@ def test_recorded_files_have_the_rows_that_other_readers_find(recordings, patter
     for path in paths:
         table = tables.read(path, tmp_path)
         found = duckdb.sql(f"SELECT count(*) FROM ({table.good})").fetchall()
-        assert found == duckdb.sql(f"SELECT count(*) FROM '{path}'").fetchall() == [(table.rows,)]
+        assert found == duckdb.sql(f"SELECT count(*) FROM '{path}'").fetchall() == [(table.count,)]
 
 
 @pytest.mark.parametrize(
@@ -315,6 +315,6 @@ def test_a_clean_csv_is_read_without_importing_pandas():
     Path("a.csv").write_text('id,100%_sure\n1,"a, b"\nid,100%_sure\nid,100 xsure\n')
     script = (
         "import sys, pathlib; from etl.sources import tables; "
-        "print(tables.read('a.csv', pathlib.Path.cwd()).rows, 'pandas' in sys.modules)"
+        "print(tables.read('a.csv', pathlib.Path.cwd()).count, 'pandas' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "2 False\n"

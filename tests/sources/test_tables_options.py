@@ -102,7 +102,7 @@ def test_a_refusal_names_the_option_that_reads_the_file(case):
         read(content)
     table = read(content, **option)
     assert tuple(table.columns) == names
-    assert (rows(table) if names else [()] * table.rows) == expected
+    assert (rows(table) if names else [()] * table.count) == expected
 
 
 def test_a_misplaced_quote_is_a_fault_of_its_row():
@@ -261,7 +261,7 @@ def test_one_object_is_a_row_if_its_names_or_its_files_name_say_so(tmp_path):
 def test_every_document_must_have_its_list():
     page = '{"data": [{"id": 1}, 2.50]}\n'
     table = read(page * 2, records="data")
-    assert (table.rows, originals(table)[4]) == (4, {"_text": " 2.50"})
+    assert (table.count, originals(table)[4]) == (4, {"_text": " 2.50"})
     with pytest.raises(EtlError, match='no list at records="data"'):
         read(page + '{"error": "busy"}', records="data")
     with pytest.raises(EtlError, match="cut short"):
@@ -294,5 +294,5 @@ def test_a_decimal_of_more_than_38_digits_keeps_them(tmp_path):
     column = pyarrow.array([value], pyarrow.decimal256(76, 38))
     pyarrow.parquet.write_table(pyarrow.table({"x": column}), "f")
     table = tables.read("f", tmp_path)
-    assert Decimal(duckdb.sql(table.sql).fetchall()[0][0]) == value
+    assert Decimal(duckdb.sql(table.traced).fetchall()[0][0]) == value
     assert rows(table.typed({"x": "DECIMAL(38,9)"})) == [(value,)]

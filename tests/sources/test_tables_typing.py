@@ -28,7 +28,7 @@ def table_of(**columns):
 def outcome(table, column="x"):
     """Each row's value, or "bad"."""
     with duck.connect() as db:
-        rows = db.execute(f"SELECT {column}, _fault FROM ({table.sql})").fetchall()
+        rows = db.execute(f"SELECT {column}, _fault FROM ({table.traced})").fetchall()
     return ["bad" if fault else value for value, fault in rows]
 
 
@@ -200,7 +200,7 @@ def test_a_wide_table():
 
 def test_the_reason_names_the_column_and_the_value():
     table = table_of(Fare=["free"]).typed({"fare": "DECIMAL(6,2)"})
-    assert duckdb.sql(f"SELECT _fault FROM ({table.sql})").fetchall() == [
+    assert duckdb.sql(f"SELECT _fault FROM ({table.traced})").fetchall() == [
         ("Fare is 'free', which is not a valid DECIMAL(6,2)",)
     ]
 
@@ -268,7 +268,7 @@ def test_a_column_may_ask_for_rounding_and_the_reason_says_so():
     rounded = Column("DECIMAL(10,2)", round=True)
     assert typed(rounded, ["0.004", "0.126", "$0.005"]) == [0, Decimal("0.13"), Decimal("0.01")]
     table = table_of(x=["0.004"]).typed({"x": "DECIMAL(10,2)"})
-    [(reason,)] = duckdb.sql(f"SELECT _fault FROM ({table.sql})").fetchall()
+    [(reason,)] = duckdb.sql(f"SELECT _fault FROM ({table.traced})").fetchall()
     assert reason.endswith('etl.Column("DECIMAL(10,2)", round=True)')
 
 
@@ -323,4 +323,6 @@ def test_a_file_that_was_checked_is_typed_alike_with_no_search_for_faults(tmp_pa
     before = list(map(outcome, each()))
     parquet_pages.require_sound(Path("f"))
     assert list(map(outcome, after := each())) == before
-    assert ["not a valid" in table.sql for table in after] == ["bad" in found for found in before]
+    assert ["not a valid" in table.traced for table in after] == [
+        "bad" in found for found in before
+    ]

@@ -58,7 +58,7 @@ def test_matching_copies_rows_in_their_own_types(table, tmp_path):
     def matching(keys):
         rows = table.warehouse.matching("things", Rows(keys), tmp_path, {"p": 1})
         with duck.connect() as engine:
-            assert portable(rows, engine).schema == table.columns()
+            assert portable(rows, engine).columns == table.columns()
             return engine.execute(rows.sql).fetchall()
 
     first = tuple(values[0].as_py() for values in VALUES.values())

@@ -2,18 +2,20 @@
 
 from etl.sources.tables.arrow import require_no_fault, to_arrow
 from etl.sources.tables.columns import DELETED, Column, names, snake_case
+from etl.sources.tables.file_rows import FileRows
+from etl.sources.tables.given import numbered
 from etl.sources.tables.reading import header, label, read, read_each
 from etl.sources.tables.spelling import Spelling
-from etl.sources.tables.table import Table
 
 __all__ = [
     "DELETED",
     "Column",
+    "FileRows",
     "Spelling",
-    "Table",
     "header",
     "label",
     "names",
+    "numbered",
     "read",
     "read_each",
     "require_no_fault",

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from etl.core import duck
 from etl.core.errors import EtlError, one_line
 from etl.sources.tables.columns import Declaration, names
+from etl.sources.tables.file_rows import FileRows
 from etl.sources.tables.reading import read
 from etl.sources.tables.spelling import Spelling
-from etl.sources.tables.table import Table
 
 if TYPE_CHECKING:
     import pyarrow
@@ -30,11 +30,11 @@ def to_arrow(
             return pyarrow.table({})
         require_no_fault(db, table)
         picks = ", ".join(map(duck.name, table.columns))
-        return db.sql(f"SELECT {picks} FROM ({table.sql})").to_arrow_table()
+        return db.sql(f"SELECT {picks} FROM ({table.traced})").to_arrow_table()
 
 
-def require_no_fault(db: duck.Connection, table: Table) -> None:
-    faulty = f"SELECT _file, _row, _fault FROM ({table.sql}) WHERE _fault IS NOT NULL"
+def require_no_fault(db: duck.Connection, table: FileRows) -> None:
+    faulty = f"SELECT _file, _row, _fault FROM ({table.traced}) WHERE _fault IS NOT NULL"
     for file, row, fault in db.execute(f"{faulty} ORDER BY ALL LIMIT 1").fetchall():
         raise EtlError(
             f"In {file}, row {row:,}: {one_line(fault)}. To set such rows aside, read the "

@@ -15,8 +15,8 @@ from etl.core.errors import EtlError
 from etl.core.limits import within_limit
 from etl.core.settings import data_dir
 from etl.sources.tables import columns, layout, objects, parquet, text, wrapped
+from etl.sources.tables.file_rows import FileRows
 from etl.sources.tables.spelling import Spelling
-from etl.sources.tables.table import Table
 
 Location = str | os.PathLike[str]
 
@@ -39,7 +39,7 @@ def read(
     scratch: Path,
     expect: Sequence[str] = (),
     spelling: Spelling | None = None,
-) -> Table:
+) -> FileRows:
     """One table of these files, matched by column name. It lasts as long as `scratch`.
 
     `expect` has names that the header may hold, by which it is found below any title. With no
@@ -57,10 +57,10 @@ def read_each(
     paths: Sequence[Path],
     scratch: Path,
     expect: Sequence[str],
-    typed: Callable[[Table], Table],
+    typed: Callable[[FileRows], FileRows],
     spelling: Spelling | None = None,
     refuse: Callable[[Path, EtlError], None] | None = None,
-) -> list[Table]:
+) -> list[FileRows]:
     """The files, each `typed` as it would be by itself, in as few tables as that allows.
 
     If given, `refuse` is told of each file that cannot be read or typed, and the rest go on.
@@ -87,7 +87,7 @@ def read_each(
                 if part.columns or part.rows:
                     layouts[part.format, *part.columns.items()].append(part)
 
-        def together(parts: list[_Part]) -> list[Table]:
+        def together(parts: list[_Part]) -> list[FileRows]:
             if parts[1:]:
                 with contextlib.suppress(EtlError):
                     if not (
@@ -103,17 +103,17 @@ def read_each(
         return [table for parts in layouts.values() for table in together(parts)]
 
 
-def _table(db: duck.Connection, parts: list[_Part], scratch: Path, stated: Spelling) -> Table:
+def _table(db: duck.Connection, parts: list[_Part], scratch: Path, stated: Spelling) -> FileRows:
     if not parts:
-        return Table("The empty list of files", {}, 0, _NO_ROWS, _NO_ROWS, (), scratch)
+        return FileRows.as_read("The empty list of files", {}, 0, _NO_ROWS, scratch)
     names = _shared_names(parts)
     runs = itertools.groupby(parts, lambda part: (part.format, *part.columns.items()))
     sql = "\nUNION ALL BY NAME\n".join(_select(list(run), names) for _, run in runs)
     found = parts[0].columns if len(parts) == 1 else _described(db, sql)
-    return Table(
+    return FileRows(
         name=parts[0].file + (f" and {len(parts) - 1:,} more" if parts[1:] else ""),
         columns={name: kind for name, kind in found.items() if name not in columns.OWN},
-        rows=sum(part.rows for part in parts),
+        count=sum(part.rows for part in parts),
         relation=sql,
         source=sql,
         source_columns=tuple(name for name in found if name not in columns.OWN),

@@ -11,7 +11,7 @@ from etl.core import duck
 from etl.core.errors import EtlError
 from etl.sources import folders, sftp
 from etl.sources.folders.fsspec import Fsspec
-from etl.warehouse.portable import Portable
+from etl.sources.rows import Rows
 from etl.warehouse.schema import Schema
 
 # Readers of Parquet pass over names that start with an underscore.
@@ -94,7 +94,7 @@ class Lake:
                 self._folder.remove(self._folder.at(name))
 
 
-def write_parquet(rows: Portable, schema: Schema, path: Path) -> int:
+def write_parquet(rows: Rows, schema: Schema, path: Path) -> int:
     """Write these columns of the rows, as both Hive and Spark read them. Returns their number."""
     import pyarrow.parquet
 

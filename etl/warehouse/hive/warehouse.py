@@ -19,7 +19,7 @@ from etl.core.masking import hide_passwords
 from etl.core.receipt import Receipt
 from etl.core.settings import data_dir
 from etl.sources.databases.address import Address
-from etl.stage.rows import Rows, new_file
+from etl.sources.rows import Rows, new_file
 from etl.storage import disk
 from etl.warehouse.base import Chunks, Receipts, Warehouse, parse_receipt
 from etl.warehouse.change import Load, PreparedLoad, partition_key
@@ -197,7 +197,7 @@ class Hive(Warehouse):
         for prepared in loads:
             self._require_possible(prepared.load)
         table = loads[0].load.table
-        schema = union(table, (prepared.rows.schema for prepared in loads))
+        schema = union(table, (prepared.rows.columns for prepared in loads))
         with self._folders() as folders:
             uploads = [
                 self._upload(folders, prepared, _typed_as(schema, prepared)) for prepared in loads
@@ -365,12 +365,12 @@ def _fitted(session: Session, loads: Sequence[PreparedLoad]) -> list[Schema]:
         if mark and not load.is_whole:
             mark.require_partitioning(load.partition)
         columns = {} if load.is_whole else tables.get(load.table, columns)
-        tables[load.table] = columns | added_columns(load.table, columns, prepared.rows.schema)
+        tables[load.table] = columns | added_columns(load.table, columns, prepared.rows.columns)
         schemas.append(_typed_as(tables[load.table], prepared))
     return schemas
 
 
 def _typed_as(table: Schema, prepared: PreparedLoad) -> Schema:
     """The rows' columns as the table has them, since Hive reads no narrower type from a file."""
-    names = spelled(list(prepared.rows.schema), table, prepared.load.table)
+    names = spelled(list(prepared.rows.columns), table, prepared.load.table)
     return {column: table[column] for column in names}

@@ -9,11 +9,11 @@ from typing import Any
 from etl.core import duck
 from etl.core.digests import digest
 from etl.core.errors import EtlError
-from etl.stage.rows import Rows, new_file, scan
+from etl.sources.rows import Rows, new_file, scan
+from etl.warehouse.built_rows import BuiltRows
 from etl.warehouse.contents import Contents
 from etl.warehouse.database import Database
 from etl.warehouse.mark import Mark
-from etl.warehouse.resident import Resident
 from etl.warehouse.schema import Schema, check_names, spelled
 from etl.warehouse.session import Session
 from etl.warehouse.table import Table
@@ -64,7 +64,7 @@ class Aside:
         self._session.copy_out(self._spelled(select), types, path := new_file(self._scratch))
         return scan(path)
 
-    def rows(self) -> Resident:
+    def rows(self) -> BuiltRows:
         """All of them, to be published. A partition's columns lead, as in a load."""
         constants = {
             name: f"{self.dialect.literal(value)} AS {duck.name(name)}"
@@ -75,7 +75,14 @@ class Aside:
         contents = Contents.in_warehouse(self.row, self.dialect, self.table, own)
         schema = partition_types(self._target) | own
         select = f"SELECT {picks} FROM {self.table}"
-        return Resident(select, schema, self.table, contents, self._mark, is_stored=True)
+        return BuiltRows(
+            select,
+            columns=schema,
+            is_stored=True,
+            table=self.table,
+            contents=contents,
+            mark=self._mark,
+        )
 
     def _spelled(self, select: str) -> str:
         return self.dialect.read_only(select, {})

@@ -6,7 +6,7 @@ from typing import Any
 from etl.core import duck
 from etl.core.errors import one_line
 from etl.engine.definition import label
-from etl.sources.tables.table import as_json
+from etl.sources.tables.file_rows import as_json
 from etl.stage import checker, quarantine
 from etl.stage.checked import CheckedTask
 from etl.stage.checks import Check, Counts

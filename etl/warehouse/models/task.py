@@ -15,10 +15,10 @@ from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt, Recipe
 from etl.engine.definition import label, named_digests, query_text, read_query
+from etl.sources.rows import Rows
 from etl.sources.tables import snake_case
 from etl.stage.checks import Check, not_null, unique
 from etl.stage.query_file import query_file
-from etl.stage.rows import Rows
 from etl.stage.staging import stage
 from etl.storage.target import Target
 from etl.warehouse import new_rows, producers, publishing

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.core import duck
+from etl.sources.rows import Rows
 from etl.warehouse import results
-from etl.warehouse.portable import Portable
 from etl.warehouse.schema import DECIMAL
 
 # The signature, no flags and no extension.
@@ -36,9 +36,9 @@ _FIXED = {
 _NEGATIVE = 0x4000
 
 
-def write(rows: Portable, engine: duck.Connection, file: BinaryIO) -> None:
+def write(rows: Rows, engine: duck.Connection, file: BinaryIO) -> None:
     """A decimal may have up to 18 digits."""
-    kinds = list(rows.schema.values())
+    kinds = list(rows.columns.values())
     file.write(_HEADER)
     for chunk in results.streamed(engine, rows.sql, _CHUNK_ROWS):
         for batch in chunk.to_batches():

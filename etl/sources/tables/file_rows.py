@@ -1,24 +1,26 @@
-"""A user's table as SQL, in which every row knows its place and its fault."""
+"""Rows that were read from files. Each knows its file, its row number and its fault, if any."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from etl.core import duck
 from etl.core.errors import EtlError
+from etl.sources.rows import Rows
 from etl.sources.tables import casts
 from etl.sources.tables.columns import Declaration, declared, key, snake_names
 from etl.sources.tables.spelling import READING_OPTIONS, Spelling
 
 
-@dataclass(frozen=True)
-class Table:
+@dataclass(frozen=True, kw_only=True)
+class FileRows(Rows):
+    """What `tables.read()` gives. Used as plain rows, they raise at the first row with a fault."""
+
+    sql: str = field(init=False)
     # The file, for messages.
     name: str
-    # Names and DuckDB types.
-    columns: Mapping[str, str]
-    rows: int
+    count: int
     # SELECTs of the rows as they are now and as they were read, with the reader's own columns.
     relation: str
     source: str
@@ -36,8 +38,38 @@ class Table:
     # Two values, as text, between which all of a column's lie, where those happen to be known.
     bounds: Mapping[str, tuple[str | None, str | None]] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        fault = "'In ' || _file || ', row ' || _row || ': ' || _fault"
+        names = self._names.removesuffix(", ") or "NULL"
+        sql = f"""
+            SELECT {names} FROM (\n{self.relation}\n)
+            WHERE CASE WHEN _fault IS NULL THEN true ELSE error({fault}) END"""
+        object.__setattr__(self, "sql", sql)
+
+    @classmethod
+    def as_read(
+        cls,
+        name: str,
+        columns: Mapping[str, str],
+        count: int,
+        sql: str,
+        scratch: Path,
+        **more: Any,
+    ) -> Self:
+        """Rows that are not typed yet. `sql` gives the columns and the reader's own."""
+        return cls(
+            name=name,
+            columns=dict(columns),
+            count=count,
+            relation=sql,
+            source=sql,
+            source_columns=tuple(columns),
+            scratch=scratch,
+            **more,
+        )
+
     @property
-    def sql(self) -> str:
+    def traced(self) -> str:
         """A SELECT of the columns, `_file`, `_row` and `_fault`. It reads only files."""
         return f"SELECT {self._names}_file, _row, _fault FROM (\n{self.relation}\n)"
 
@@ -90,7 +122,7 @@ class Table:
 
     def require(self, missing: list[str]) -> None:
         # JSON with no rows has no names either.
-        if missing and (self.columns or self.rows):
+        if missing and (self.columns or self.count):
             has = ", ".join(list(self.columns)[:40]) or "none"
             found = f"Its columns are: {has[:800]}."
             if len(self.columns) == 1 and "," in has:

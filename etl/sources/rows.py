@@ -1,4 +1,4 @@
-"""A set of rows, as a query that any connection can run."""
+"""`Rows`, the one type for a set of rows: a query that any DuckDB connection can run."""
 
 import os
 import uuid
@@ -14,18 +14,21 @@ from etl.storage.files import File
 
 @dataclass(frozen=True)
 class Rows:
-    """A DuckDB SELECT that reads only files, so that any connection can stream it."""
+    """A set of rows, as a DuckDB SELECT over files. Nothing is read until the rows are used."""
 
     sql: str
-    # Whether it only scans Parquet files that stay as they are until the task has published.
-    is_stored: bool = field(default=False, kw_only=True)
-    # How many there are, if they have been checked.
+    # The names and DuckDB types of the columns. Empty if they have not been looked up.
+    columns: dict[str, str] = field(default_factory=dict, kw_only=True, compare=False)
+    # The number of rows, if they have been counted.
     count: int | None = field(default=None, kw_only=True)
-    # The Parquet files that it scans, if that is all that it does.
+    # True if the query only scans Parquet files that will not change before the task publishes.
+    is_stored: bool = field(default=False, kw_only=True)
+    # The Parquet files that the query scans, if it does nothing else.
     files: tuple[Path, ...] = field(default=(), kw_only=True, compare=False)
 
     def __post_init__(self) -> None:
-        if type(self) is Rows and not self.is_stored:
+        # DuckDB opens files out of Python's sight, so the engine looks for their names.
+        if not self.is_stored:
             note_files_in_query(self.sql)
 
     @staticmethod
@@ -36,6 +39,7 @@ class Rows:
 
     @staticmethod
     def parquet(*paths: str | os.PathLike[str]) -> "Rows":
+        """The rows of these Parquet files."""
         for path in paths:
             note_file(path)
         files = tuple(map(Path, paths))
@@ -44,22 +48,30 @@ class Rows:
 
     @staticmethod
     def arrow(table: Any, scratch: Path) -> "Rows":
-        """An Arrow table, such as a query's result, or a pandas DataFrame."""
+        """The rows of an Arrow table or a pandas DataFrame, through a file in `scratch`."""
         import pyarrow.parquet
 
-        pyarrow.parquet.write_table(frames.to_arrow(table), path := new_file(scratch))
+        path = new_file(scratch)
+        pyarrow.parquet.write_table(frames.to_arrow(table), path)
         return scan(path)
 
     @property
     def subquery(self) -> str:
+        """The query in parentheses, to follow FROM."""
         return f"(\n{self.sql.rstrip().removesuffix(';')}\n)"
 
-    def stored(self, engine: duck.Connection, scratch: Path) -> "Rows":
+    def stored(self, db: duck.Connection, scratch: Path) -> "Rows":
         """A copy in a file, for rows that are read several times, or later."""
-        path, rows = new_file(scratch), parquet_types.exact(engine, self.subquery)
+        path, rows = new_file(scratch), parquet_types.exact(db, self.subquery)
         # Larger row groups of long rows would take much memory.
-        engine.execute(f"COPY (\n{rows}\n) TO {duck.literal(str(path))} (ROW_GROUP_SIZE 30000)")
+        copy = f"COPY (\n{rows}\n) TO {duck.literal(str(path))} (ROW_GROUP_SIZE 30000)"
+        db.execute(copy)
         return scan(path)
+
+
+def as_rows(rows: Any, scratch: Path) -> Rows:
+    """`Rows` as they are, and a DataFrame or an Arrow table as `Rows`."""
+    return rows if isinstance(rows, Rows) else Rows.arrow(rows, scratch)
 
 
 def scan(path: Path) -> Rows:
@@ -68,4 +80,5 @@ def scan(path: Path) -> Rows:
 
 
 def new_file(scratch: Path) -> Path:
+    """A path for a Parquet file that does not exist yet."""
     return scratch / f"{uuid.uuid4().hex}.parquet"
