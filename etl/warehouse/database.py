@@ -10,7 +10,7 @@ from etl.core import duck
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
 from etl.engine.walk import cached_lookup
-from etl.stage.rows import Rows, new_file, scan
+from etl.sources.rows import Rows, new_file, scan
 from etl.warehouse.base import Chunks, Receipts, Warehouse, parse_receipt
 from etl.warehouse.change import PreparedLoad, partition_key
 from etl.warehouse.commit import DEFINITION, WholeTableChange, change_for, columns_of, commit
@@ -144,13 +144,15 @@ class Database(Warehouse):
         self, table: str, keys: Rows | None, scratch: Path, partition: Mapping[str, object]
     ) -> Rows:
         with duck.connect(scratch, shared=True) as engine:
-            wanted = portable(keys, engine).distinct() if keys else None
+            wanted = (
+                portable(Rows(f"SELECT DISTINCT * FROM {keys.subquery}"), engine) if keys else None
+            )
         with self._session(scratch) as session:
             schema, key = _loaded_columns(session, table, partition), {}
             source = f"{self.dialect.name(table)} t"
             if wanted:
-                key = part(schema, list(wanted.schema), table)
-                added_columns(table, key, wanted.schema)
+                key = part(schema, list(wanted.columns), table)
+                added_columns(table, key, wanted.columns)
                 session.hold_keys(wanted, list(key))
                 source += f", {KEYS} k"
             columns = ", ".join(f"t.{self.dialect.name(column)}" for column in schema) or "t.*"

@@ -11,7 +11,7 @@ from etl.core import duck, frames, observation
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
 from etl.engine.walk import cached_lookup
-from etl.stage.rows import Rows
+from etl.sources.rows import Rows
 from etl.storage.target import Target, describe_fact, fact_digest
 from etl.warehouse.base import Warehouse
 from etl.warehouse.change import as_stored

@@ -14,6 +14,7 @@ import pytest
 
 import etl
 from etl.core import events
+from etl.engine import journal
 from tests.support import fork_server
 
 BIN = Path(sys.executable).parent
@@ -68,6 +69,8 @@ def attempt(*tasks, **options):
     finally:
         for event, handler in handlers.items():
             luigi.Task.remove_event_handler(event, handler)
+        # A thread ends the journal just after the run, and a test may compare the data folder.
+        journal.wait_until_closed()
     result.ok = summary.status is luigi.LuigiStatusCode.SUCCESS
     return result
 

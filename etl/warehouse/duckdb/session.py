@@ -6,10 +6,10 @@ from typing import Any
 
 from etl.core import duck
 from etl.core.parquet_types import WIDEST_INTEGER
+from etl.sources.rows import Rows
 from etl.warehouse.base import Chunks
 from etl.warehouse.duckdb.catalog import IS_MARK, OWN, mark_constraint
 from etl.warehouse.mark import Mark
-from etl.warehouse.portable import Portable
 from etl.warehouse.schema import Schema
 from etl.warehouse.session import Session
 from etl.warehouse.statement import Dialect
@@ -99,7 +99,7 @@ class DuckDBSession(Session):
     def index(self, table: str, mark: Mark, key: Schema) -> None:
         """Scanning a key's columns is quicker than keeping an index of them."""
 
-    def send(self, table: str, rows: Portable, columns: Sequence[str]) -> int:
+    def send(self, table: str, rows: Rows, columns: Sequence[str]) -> int:
         return self.copy_within(table, rows.sql, columns)
 
     def create_temporary(self, name: str, schema: Schema, key: Schema) -> None:

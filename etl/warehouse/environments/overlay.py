@@ -11,7 +11,7 @@ from etl.core import environment
 from etl.core.digests import digest
 from etl.core.receipt import Receipt
 from etl.engine.walk import cached_lookup, caching_lookups
-from etl.stage.rows import Rows
+from etl.sources.rows import Rows
 from etl.storage import disk
 from etl.storage.state import StateFile
 from etl.warehouse.base import Chunks, parse_receipt

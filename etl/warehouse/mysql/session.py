@@ -15,6 +15,8 @@ from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.sources.databases.address import STALLED, Address
 from etl.sources.databases.mysql_connection import connect
+from etl.sources.rows import Rows
+from etl.warehouse import streaming
 from etl.warehouse.base import Chunks
 from etl.warehouse.mark import Mark
 from etl.warehouse.mysql.catalog import (
@@ -27,7 +29,6 @@ from etl.warehouse.mysql.catalog import (
 )
 from etl.warehouse.mysql.dialect import MySQLDialect
 from etl.warehouse.mysql.values import batches, declared_kind, result_columns, spelling, stored_kind
-from etl.warehouse.portable import Portable
 from etl.warehouse.schema import Schema
 from etl.warehouse.server import LOOK_SECONDS, ServerSession
 from etl.warehouse.session import COPY_PREFIX, INDEX_PREFIX
@@ -273,12 +274,12 @@ class MySQLSession(ServerSession):
         self.run(f"DROP TEMPORARY TABLE IF EXISTS {name}")
         self.run(f"CREATE TEMPORARY TABLE {name} ({', '.join(parts)}) {self._storage}")
 
-    def send(self, table: str, rows: Portable, columns: Sequence[str]) -> int:
+    def send(self, table: str, rows: Rows, columns: Sequence[str]) -> int:
         name = self.dialect.name(table)
         may_send_files = self._write and self._address.switch("local_infile", default=True)
         if not (may_send_files and self.run("SELECT @@local_infile")[0][0]):
             return self._insert_in_batches(f"{name} ({self.names(columns)})", rows)
-        with rows.piped(self._scratch) as pipe:
+        with streaming.piped(rows, self._scratch) as pipe:
             written = self.change(
                 f"LOAD DATA LOCAL INFILE '/dev/fd/{pipe.fileno()}' INTO TABLE {name} "
                 "CHARACTER SET utf8mb4 FIELDS TERMINATED BY x'09' ESCAPED BY x'5c' "
@@ -287,9 +288,9 @@ class MySQLSession(ServerSession):
         self._refuse_warnings()
         return written
 
-    def _insert_in_batches(self, target: str, rows: Portable) -> int:
+    def _insert_in_batches(self, target: str, rows: Rows) -> int:
         """For a server with local_infile off. DuckDB spells the rows, and Python joins them."""
-        values = ", ".join(spelling(column, kind) for column, kind in rows.schema.items())
+        values = ", ".join(spelling(column, kind) for column, kind in rows.columns.items())
         written = 0
         with duck.connect(self._scratch, shared=True) as engine:
             engine.execute(f"SELECT concat_ws(',', {values}) FROM {rows.subquery}")

@@ -13,9 +13,11 @@ from psycopg2 import errors, extensions
 from etl.core.digests import digest
 from etl.sources.databases.address import Address
 from etl.sources.databases.postgres_connection import cause_of, connected, hang_up
+from etl.sources.rows import Rows
+from etl.warehouse import streaming
 from etl.warehouse.base import Chunks
 from etl.warehouse.mark import Mark
-from etl.warehouse.portable import Encoder, Portable
+from etl.warehouse.portable import only
 from etl.warehouse.postgres.catalog import MARK, OWN, marking
 from etl.warehouse.postgres.dialect import PostgresDialect
 from etl.warehouse.schema import DECIMAL, Schema, spelled
@@ -332,7 +334,7 @@ class PostgresSession(ServerSession):
         table: str,
         mark: Mark,
         partition: Mapping[str, object],
-        rows: Portable,
+        rows: Rows,
         schema: Schema,
     ) -> int:
         """Straight into the partition, whose defaults spare parsing and routing each row by it."""
@@ -341,11 +343,11 @@ class PostgresSession(ServerSession):
         child = _child(mark, [partition[column] for column in mark.partitioned_by])
         # Only the table itself knows all the defaults of users' columns, and all their triggers.
         if child not in self._created and (
-            len(schema) > len(rows.schema) or self._has_triggers(table)
+            len(schema) > len(rows.columns) or self._has_triggers(table)
         ):
             return super().fill(table, mark, partition, rows, schema)
-        own = [column for column in rows.schema if column not in partition] or list(partition)
-        return self.insert(child, rows.only(own), spelled(own, schema, mark.table))
+        own = [column for column in rows.columns if column not in partition] or list(partition)
+        return self.insert(child, only(rows, own), spelled(own, schema, mark.table))
 
     def _has_triggers(self, table: str) -> bool:
         text = self.dialect.literal(table)
@@ -360,17 +362,17 @@ class PostgresSession(ServerSession):
             self.run(f"CREATE INDEX {name} ON {target}")
             self.run(f"ANALYZE {target}")
 
-    def send(self, table: str, rows: Portable, columns: Sequence[str]) -> int:
+    def send(self, table: str, rows: Rows, columns: Sequence[str]) -> int:
         name, names = self.dialect.name(table), self.names(columns)
         form = "text"
-        encode: Encoder = Portable.write_tab_separated
-        if (rows.count or 0) >= FEWEST_BINARY_ROWS and self._has_types(name, names, rows.schema):
+        encode: streaming.Encoder = streaming.write_tab_separated
+        if (rows.count or 0) >= FEWEST_BINARY_ROWS and self._has_types(name, names, rows.columns):
             from etl.warehouse.postgres import binary
 
             form, encode = "binary", binary.write
         # Frozen rows are seen from an older snapshot too, which would else find a new table empty.
         copy = f"COPY {name} ({names}) FROM STDIN (FORMAT {form}, FREEZE {table in self._created})"
-        with rows.piped(self._scratch, encode) as pipe, self._deadline():
+        with streaming.piped(rows, self._scratch, encode) as pipe, self._deadline():
             self._cursor.copy_expert(copy, pipe, size=1 << 16)
         return int(self._cursor.rowcount)
 
