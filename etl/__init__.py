@@ -60,7 +60,7 @@ if TYPE_CHECKING:
         unique,
     )
     from etl.warehouse.base import Warehouse
-    from etl.warehouse.load import Child, LoadTask
+    from etl.warehouse.loads.task import Child, LoadTask
     from etl.warehouse.models.task import Model
     from etl.warehouse.table import Table
 
@@ -90,12 +90,12 @@ __all__ = [  # noqa: RUF022
 # A pipeline with no tables should not pay for these at start-up.
 _IMPORTED_ON_USE = {
     "ApiFetch": "etl.sources.api.fetch",
-    "Child": "etl.warehouse.load",
+    "Child": "etl.warehouse.loads.task",
     "Column": "etl.sources.tables",
     "DatabaseFetch": "etl.sources.databases.fetch",
     "Export": "etl.export",
     "FolderFetch": "etl.sources.folders.fetch",
-    "LoadTask": "etl.warehouse.load",
+    "LoadTask": "etl.warehouse.loads.task",
     "Model": "etl.warehouse.models.task",
     "Rows": "etl.sources.rows",
     "Spelling": "etl.sources.tables",

@@ -25,7 +25,7 @@ _KINDS = {
     "file": "etl.engine.project_files:FileRead",
     "folder": "etl.engine.project_files:FolderRead",
     "facts": "etl.storage.target:FactsRead",
-    "table": "etl.warehouse.reads:TableRead",
+    "table": "etl.warehouse.observed_tables:TableRead",
     "table facts": "etl.warehouse.table:TableFactsRead",
 }
 

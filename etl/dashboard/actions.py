@@ -12,7 +12,7 @@ from etl.dashboard import choices, layout, starting
 from etl.engine.definition import pipeline_of
 from etl.operate import actions, backfill
 from etl.operate.pipelines import Job
-from etl.warehouse.load import LoadTask
+from etl.warehouse.loads.task import LoadTask
 
 _STARTED = time.time()
 

@@ -19,9 +19,10 @@ from etl.sources.tables.columns import Declaration
 from etl.storage.target import OnDisk
 from etl.testing.given import store_file, store_table
 from etl.testing.sandbox import require_inside
-from etl.warehouse import history, producers
+from etl.warehouse import producers
 from etl.warehouse.base import Warehouse
-from etl.warehouse.children import declared_children
+from etl.warehouse.loads import history
+from etl.warehouse.loads.children import declared_children
 from etl.warehouse.models.inputs import UnknownTable
 from etl.warehouse.models.task import Model
 from etl.warehouse.table import Table

@@ -8,7 +8,7 @@ from etl.engine.task import Task
 from etl.stage.checked import CheckedTask
 from etl.storage.files import File
 from etl.storage.target import Target
-from etl.warehouse.history import VALID_FROM
+from etl.warehouse.loads.history import VALID_FROM
 from etl.warehouse.table import Table
 from etl.warehouse.table_task import TableTask
 

@@ -14,16 +14,10 @@ from etl.core.receipt import Receipt, Recipe
 from etl.engine.definition import BuildInstead, TaskDefinition, label
 from etl.stage.checks import Check
 from etl.storage.target import Target
-from etl.warehouse import (
-    catalog,
-    partitions,
-    producers,
-    publishing,
-    reshaping,
-    table_checks,
-)
+from etl.warehouse import catalog, partitions, producers, table_checks
 from etl.warehouse.base import Warehouse
 from etl.warehouse.change import Load
+from etl.warehouse.publishing import publisher, reshaping
 from etl.warehouse.table import Table
 
 
@@ -66,21 +60,21 @@ class TableTask(producers.BuildsTables):
         cleared = self._cleared(receipt)
         if reshaped := [each.table for each in cleared if reshaping.has_other_columns(each)]:
             raise BuildInstead(lambda: reshaping.rebuild(self, reshaped, _for_reshaping))
-        written = publishing.commit(cleared)
+        written = publisher.commit(cleared)
         self._publish_files(receipt)
         self.record(rows_loaded=written)
 
-    def _cleared(self, receipt: Receipt) -> list[publishing.Cleared]:
-        publisher = publishing.Publisher(self, receipt)
-        return [publisher.clear(table, self._loads[table.key]) for table in self._tables()]
+    def _cleared(self, receipt: Receipt) -> list[publisher.Cleared]:
+        guard = publisher.Publisher(self, receipt)
+        return [guard.clear(table, self._loads[table.key]) for table in self._tables()]
 
     def _publish_files(self, receipt: Receipt) -> None:
         super()._publish([t for t in self._targets() if not isinstance(t, Table)], receipt)
 
     def _confirm(self, receipt: Receipt) -> None:
-        publisher = publishing.Publisher(self, receipt)
+        guard = publisher.Publisher(self, receipt)
         for table in self._tables():
-            publisher.confirm(table)
+            guard.confirm(table)
 
     def _drop_from_environment(self) -> None:
         super()._drop_from_environment()
@@ -141,7 +135,7 @@ class TableTask(producers.BuildsTables):
         ]
 
 
-def _for_reshaping(task: TaskDefinition, receipt: Receipt) -> list[publishing.Cleared]:
+def _for_reshaping(task: TaskDefinition, receipt: Receipt) -> list[publisher.Cleared]:
     assert isinstance(task, TableTask)
     cleared = task._cleared(receipt)
     task._publish_files(receipt)

@@ -11,7 +11,7 @@ from etl.core.duck import literal
 from etl.sfgov.columns import Column, Group, Plan
 from etl.sfgov.partial_rows import combined
 from etl.sfgov.state import State
-from etl.warehouse import versions
+from etl.warehouse.loads import versions
 
 VERSIONS = st.sampled_from([None, datetime(1960, 1, 1), datetime(2020, 1, 1), datetime(2021, 1, 1)])
 KEYS, VALUES = st.integers(1, 2), st.none() | st.integers(0, 99)

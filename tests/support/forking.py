@@ -14,7 +14,7 @@ import pydantic
 import sqlglot.dialects.duckdb  # noqa: F401
 
 import etl.cli.main
-import etl.warehouse.load
+import etl.warehouse.loads.task
 from etl.core import source_code
 
 _WRITES = ("os.rename", "os.remove", "os.mkdir", "fcntl.flock")

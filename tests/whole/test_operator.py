@@ -24,7 +24,8 @@ from hypothesis.stateful import (
 )
 
 import etl
-from etl.warehouse import catalog, guards, partitions, reshaping
+from etl.warehouse import catalog, partitions
+from etl.warehouse.publishing import guards, reshaping
 from tests.support.forking import forked
 
 DAYS = range(1, 7)

@@ -10,7 +10,7 @@ from etl.sources.tables.file_rows import as_json
 from etl.stage import checker, quarantine
 from etl.stage.checked import CheckedTask
 from etl.stage.checks import Check, Counts
-from etl.warehouse.models.aside import Aside
+from etl.warehouse.models.draft_table import Aside
 from etl.warehouse.schema import spelled
 
 # For each row, the number of the first check that it breaks, or NULL.

@@ -11,7 +11,7 @@ from etl.core.errors import EtlError
 from etl.engine.definition import TaskDefinition
 from etl.warehouse import partitions, producers
 from etl.warehouse.base import Warehouse
-from etl.warehouse.models import definitions, query
+from etl.warehouse.models import query, views_and_functions
 from etl.warehouse.models.query import NamedTable
 from etl.warehouse.statement import tables_named
 from etl.warehouse.table import Table
@@ -79,7 +79,7 @@ def _behind_views(warehouse: Warehouse, tables: list[NamedTable]) -> Iterator[st
     """The tables of etl's own schema that these read, if they are views."""
     seen = list(tables)
     for table in seen:
-        if not (sql := definitions.view(warehouse, table)):
+        if not (sql := views_and_functions.view(warehouse, table)):
             continue
         cache_name = f"_views/{digest([str(warehouse), table.spelled])}"
         # Where sqlglot cannot parse it, the words after FROM and JOIN have to do.

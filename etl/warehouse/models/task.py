@@ -21,11 +21,13 @@ from etl.stage.checks import Check, not_null, unique
 from etl.stage.query_file import query_file
 from etl.stage.staging import stage
 from etl.storage.target import Target
-from etl.warehouse import new_rows, producers, publishing
+from etl.warehouse import producers
 from etl.warehouse.change import Load
 from etl.warehouse.database import Database
-from etl.warehouse.models import aside, definitions, inputs, query
+from etl.warehouse.loads import reading
+from etl.warehouse.models import draft_table, inputs, query, views_and_functions
 from etl.warehouse.models.checking import Checking
+from etl.warehouse.publishing import publisher
 from etl.warehouse.statement import TableName, value_names
 from etl.warehouse.table import Table
 from etl.warehouse.table_task import TableTask
@@ -116,7 +118,7 @@ class Model(TableTask):
             )
         statement = warehouse.located(statement)
         parents = {name: warehouse.relation(name) for name in self._parents()}
-        with _naming(doing), aside.opened(table, self.scratch) as new:
+        with _naming(doing), draft_table.opened(table, self.scratch) as new:
             new.fill(statement, self.columns)
             doing[0] = "Its checks"
             checks = self._all_checks(list(new.schema))
@@ -134,13 +136,15 @@ class Model(TableTask):
         result = " UNION ALL ".join(chunk.subquery for chunk in chunks)
         replacing = f"REPLACE ({', '.join(casts)})" if casts else ""
         rows = Rows(f"SELECT * {replacing} FROM ({result})")
-        [read] = new_rows.of_rows(rows, {}, None, self.scratch).tables
+        [read] = reading.of_rows(rows, {}, None, self.scratch).tables
         good = stage(self, read, self._all_checks(list(read.columns)), before=before)
         self._loads[table.key] = Load("replace", table.name, good, self.scratch, table.values)
 
     def _record_functions(self, statement: str) -> None:
-        called = definitions.functions_called(self._only_table().warehouse, statement)
-        reading = [name for name, text in called.items() if definitions.may_read_tables(text)]
+        called = views_and_functions.functions_called(self._only_table().warehouse, statement)
+        reading = [
+            name for name, text in called.items() if views_and_functions.may_read_tables(text)
+        ]
         if reading and self.also_reads is None:
             raise self._unseen(self._plan().file, f"{reading[0]}(), a function of your own")
         if called:
@@ -273,7 +277,7 @@ class Model(TableTask):
 
     def _unfinished(self, receipt: Receipt) -> str | None:
         for name, version in receipt.facts.get("functions", {}).items():
-            now = definitions.functions_called(self._only_table().warehouse, f"{name}()")
+            now = views_and_functions.functions_called(self._only_table().warehouse, f"{name}()")
             if _version_of(now.get(name, "")) != version:
                 return f"function {name} changed"
         return None
@@ -294,7 +298,7 @@ class Model(TableTask):
         is_aside = isinstance(self._only_table().warehouse, Database)
         return not is_aside or any(check.action == "quarantine" for check in self.checks)
 
-    def _cleared(self, receipt: Receipt) -> list[publishing.Cleared]:
+    def _cleared(self, receipt: Receipt) -> list[publisher.Cleared]:
         [cleared] = super()._cleared(receipt)
         held = cleared.table.receipt() if cleared.table.is_own and not self.is_forced else None
         if not (held and held.digest == cleared.prepared.receipt.digest):
@@ -306,7 +310,7 @@ class Model(TableTask):
         try:
             super()._publish(targets, receipt)
         except EtlError:
-            aside.discard(self._only_table(), self.scratch)
+            draft_table.discard(self._only_table(), self.scratch)
             raise
 
 

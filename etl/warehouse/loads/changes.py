@@ -18,9 +18,10 @@ from etl.stage import quarantine
 from etl.stage.checked import CheckedTask
 from etl.stage.checker import Checker
 from etl.stage.checks import Check, Counts, not_null, satisfies
-from etl.warehouse import history, table_checks, versions
+from etl.warehouse import table_checks
 from etl.warehouse.contents import Contents
-from etl.warehouse.history import History
+from etl.warehouse.loads import history, versions
+from etl.warehouse.loads.history import History
 from etl.warehouse.portable import MAX_KEY_BYTES, portable, storable
 from etl.warehouse.schema import Schema, spelled
 from etl.warehouse.table import Table

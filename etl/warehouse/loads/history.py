@@ -14,8 +14,8 @@ from datetime import datetime
 from etl.core import duck
 from etl.core.errors import EtlError
 from etl.sources.changes import row_hash
+from etl.warehouse.loads.versions import listed
 from etl.warehouse.schema import Schema
-from etl.warehouse.versions import listed
 
 VALID_FROM = "valid_from"
 COLUMNS: Schema = {VALID_FROM: "TIMESTAMP", "valid_to": "TIMESTAMP"}

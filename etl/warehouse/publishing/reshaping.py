@@ -18,7 +18,7 @@ from etl.storage import disk
 from etl.warehouse import catalog, origin, partitions
 from etl.warehouse.built_rows import BuiltRows
 from etl.warehouse.change import partition_key
-from etl.warehouse.publishing import Cleared, commit, keep_copy
+from etl.warehouse.publishing.publisher import Cleared, commit, keep_copy
 from etl.warehouse.table import Table
 
 # Runs a task's build and its guards, publishes its files, and gives its loads uncommitted.

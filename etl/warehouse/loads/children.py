@@ -14,9 +14,9 @@ from etl.sources.tables.columns import DELETED, Declaration
 from etl.stage.checked import CheckedTask
 from etl.stage.checks import Check
 from etl.storage.batches import Batch
-from etl.warehouse import declared, json_records
-from etl.warehouse.declared import Change, NewRows, Rules
-from etl.warehouse.json_records import Flat
+from etl.warehouse.loads import changes, json_records
+from etl.warehouse.loads.changes import Change, NewRows, Rules
+from etl.warehouse.loads.json_records import Flat
 from etl.warehouse.table import Table
 
 POSITION = "_position"
@@ -69,7 +69,7 @@ class ChildLoad:
             new.append(self._deletions(losers, own_key, flat))
         rules = Rules(self.child.checks, list(own_key))
         rows = NewRows(new, flat.files, are_batches=True)
-        change = declared.work_out(self.task, self.table, rows, rules, self.follows)
+        change = changes.work_out(self.task, self.table, rows, rules, self.follows)
         facts = change.facts | {"json_fields": flat.stored_fields()}
         return replace(change, facts=facts)
 

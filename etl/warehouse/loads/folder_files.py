@@ -15,9 +15,9 @@ from etl.sources.rows import Rows, new_file
 from etl.sources.tables.columns import Declaration, unused
 from etl.stage.checked import CheckedTask
 from etl.storage.batches import Batch, Batches
-from etl.warehouse import declared
-from etl.warehouse.file_selection import BadFiles, Selection
-from etl.warehouse.history import History
+from etl.warehouse.loads import changes
+from etl.warehouse.loads.file_selection import BadFiles, Selection
+from etl.warehouse.loads.history import History
 from etl.warehouse.portable import portable
 from etl.warehouse.table import Table
 
@@ -44,33 +44,33 @@ def work_out(
     task: CheckedTask,
     table: Table,
     sources: Sequence[Batches],
-    reading: Reading,
-    rules: declared.Rules,
+    declared: Reading,
+    rules: changes.Rules,
     follows: Receipt | None,
-) -> declared.Change:
-    """As `declared.work_out()`. Its facts have the bad files, under `refused`."""
+) -> changes.Change:
+    """As `changes.work_out()`. Its facts have the bad files, under `refused`."""
     if follows and not follows.stored["rows"]:
         # Its columns may have been made up, for want of a file.
-        raise declared.MustRebuild
+        raise changes.MustRebuild
     selection = Selection(sources, table.last_receipt(), is_whole=not follows)
     key = [name for name in rules.key if name not in table.values]
     # A row that comes again in another file is no new version.
-    history = History(selection.first_received(), [COLUMN]) if reading.keep_history else None
+    history = History(selection.first_received(), [COLUMN]) if declared.keep_history else None
 
-    def attempt() -> declared.Change:
+    def attempt() -> changes.Change:
         chosen, checks = selection.chosen(), rules.checks
-        typed = _read(chosen, reading, key, task.scratch)
+        typed = _read(chosen, declared, key, task.scratch)
         if not typed and follows:
             typed = [_no_rows({}, (), task.scratch)]
         elif not typed:
             named = [*key, *filter(None, [rules.newest_by])]
-            typed = [_no_rows(reading.columns, named, task.scratch)]
+            typed = [_no_rows(declared.columns, named, task.scratch)]
             checks = [check for check in checks if check.judge]
-        combine = functools.partial(reading.combine_versions, batches=list(chosen.values()))
-        new = declared.NewRows(
+        combine = functools.partial(declared.combine_versions, batches=list(chosen.values()))
+        new = changes.NewRows(
             typed, list(chosen), combine_versions=combine, screen=selection.screen, history=history
         )
-        return declared.work_out(task, table, new, replace(rules, checks=checks), follows)
+        return changes.work_out(task, table, new, replace(rules, checks=checks), follows)
 
     with selection.naming_bad_files():
         while True:
@@ -84,11 +84,11 @@ def work_out(
 
 
 def _read(
-    batches: Mapping[str, Batch], reading: Reading, key: Collection[str], scratch: Path
+    batches: Mapping[str, Batch], declared: Reading, key: Collection[str], scratch: Path
 ) -> list[tables.FileRows]:
     """Each file as it would be typed by itself, with its name in a column. Raises BadFiles."""
-    columns = {name: column for name, column in reading.columns.items() if name != COLUMN}
-    spelling = reading.spelling
+    columns = {name: column for name, column in declared.columns.items() if name != COLUMN}
+    spelling = declared.spelling
     reasons: dict[str, str] = {}
 
     def refuse(path: Path, error: EtlError) -> None:
@@ -110,7 +110,7 @@ def _read(
     found, paths = [], []
     for batch in batches.values():
         try:
-            own = reading.own_rows([batch])
+            own = declared.own_rows([batch])
         except EtlError as error:
             refuse(batch.path, error)
         else:

@@ -13,10 +13,11 @@ from etl.engine.walk import Walk
 from etl.storage import disk
 from etl.storage.batches import Batches
 from etl.storage.raw import Raw
-from etl.warehouse import catalog, guards, origin
+from etl.warehouse import catalog, origin
 from etl.warehouse.change import Load, PreparedLoad, as_stored
 from etl.warehouse.contents import Contents
-from etl.warehouse.merges import MergeLog
+from etl.warehouse.publishing import guards
+from etl.warehouse.publishing.merge_log import MergeLog
 from etl.warehouse.table import Table
 
 

@@ -18,20 +18,20 @@ from etl.sources.rows import Rows
 from etl.stage.checks import Check
 from etl.storage.batches import Batch, Batches
 from etl.storage.target import Target
-from etl.warehouse import (
-    by_file,
-    declared,
-    file_selection,
-    json_records,
-    new_rows,
-    progress,
-)
 from etl.warehouse.change import Mode
-from etl.warehouse.children import Child as Child
-from etl.warehouse.children import ChildLoad, declared_children
-from etl.warehouse.declared import Change, NewRows
-from etl.warehouse.history import History
-from etl.warehouse.rows_task import RowsTask
+from etl.warehouse.loads import (
+    changes,
+    file_selection,
+    folder_files,
+    json_records,
+    progress,
+    reading,
+)
+from etl.warehouse.loads.changes import Change, NewRows
+from etl.warehouse.loads.children import Child as Child
+from etl.warehouse.loads.children import ChildLoad, declared_children
+from etl.warehouse.loads.history import History
+from etl.warehouse.loads.rows_task import RowsTask
 from etl.warehouse.table import Table
 
 
@@ -54,7 +54,7 @@ class LoadTask(RowsTask):
             with progress.offering_to_skip(lambda: (b for s in sources for b in s.after())):
                 self._apply_batches(sources)
         elif self._checks_rows():
-            new = new_rows.of_files(sources, self.columns, self.spelling, self.scratch)
+            new = reading.of_files(sources, self.columns, self.spelling, self.scratch)
             self._apply(self._only_table(), new)
         else:
             for count in ("rows_read", "rows_quarantined"):
@@ -98,12 +98,12 @@ class LoadTask(RowsTask):
     def _apply_batches(self, sources: list[Batches]) -> None:
         pending = self._pending(sources)
         table, follows = self._only_table(), self._follows
-        if not self.primary_key and (key := new_rows.source_key(sources, self.columns)):
+        if not self.primary_key and (key := reading.source_key(sources, self.columns)):
             self._source_key = key
             self.record(source_key=key)
         if self.primary_key and type(self).read_batches is LoadTask.read_batches:
             own = self._primary_key()
-            new_rows.require_sources_key(self.task_family, own, sources, self.columns, table)
+            reading.require_sources_key(self.task_family, own, sources, self.columns, table)
         if self.keep_history and not self._primary_key():
             raise EtlError(f"{self.task_family} has keep_history, and so needs a primary_key.")
         has_same_key = follows and follows.facts.get("source_key", []) == self._source_key
@@ -111,7 +111,7 @@ class LoadTask(RowsTask):
         apply = self._apply_in_order
         if any(source.are_files() for source in sources):
             apply = functools.partial(self._apply_files, sources)
-        with contextlib.suppress(declared.MustRebuild):
+        with contextlib.suppress(changes.MustRebuild):
             if follows and can_merge and self._come_last(pending, follows):
                 return apply(table, pending)
         # It may be a child table that has to be rebuilt, after its parents were handed over.
@@ -145,11 +145,11 @@ class LoadTask(RowsTask):
 
     def _apply_files(self, sources: list[Batches], table: Table, new: list[list[Batch]]) -> None:
         self._in_order(new)
-        rules = declared.Rules(self.checks, self._primary_key(), self.newest_by)
-        reading = by_file.Reading(
+        rules = changes.Rules(self.checks, self._primary_key(), self.newest_by)
+        given = folder_files.Reading(
             self.columns, self.spelling, self._own_rows, self.combine_versions, self.keep_history
         )
-        change = by_file.work_out(self, table, sources, reading, rules, self._follows)
+        change = folder_files.work_out(self, table, sources, given, rules, self._follows)
         self._queue_change(table, change, self._follows)
 
     def _own_rows(self, batches: Sequence[Batch]) -> list[tables.FileRows] | None:
@@ -157,7 +157,7 @@ class LoadTask(RowsTask):
         own = self.read_batches(batches)
         if own is None or isinstance(own, list):
             return own
-        read = new_rows.of_batch_rows(self._rows(own), batches, self.scratch)
+        read = reading.of_batch_rows(self._rows(own), batches, self.scratch)
         return [read.typed(self.columns, self.spelling) if self.columns else read]
 
     def _apply_in_order(self, table: Table, pending: list[list[Batch]]) -> None:
@@ -182,7 +182,7 @@ class LoadTask(RowsTask):
             self.record(json_fields=flat.stored_fields())
         elif typed is None:
             is_empty = not earlier.get("totals", {}).get("rows_read")
-            typed = new_rows.of_batches(
+            typed = reading.of_batches(
                 batches,
                 self.columns,
                 self.spelling,
@@ -274,7 +274,7 @@ class LoadTask(RowsTask):
         if type(self).expand is not LoadTask.expand:
             return True
         sources = self._sources()
-        return not (sources and all(map(new_rows.is_staged, sources)))
+        return not (sources and all(map(reading.is_staged, sources)))
 
     def _rejected_inputs(self, receipt: Receipt) -> list[str]:
         return file_selection.left_out(receipt.facts.get("refused", []))

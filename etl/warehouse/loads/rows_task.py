@@ -12,14 +12,9 @@ from etl.sources.rows import Rows
 from etl.sources.tables.columns import Declaration
 from etl.stage.staging import stage
 from etl.storage.batches import Batch, Batches, current
-from etl.warehouse import (
-    declared,
-    history,
-    new_rows,
-    progress,
-)
 from etl.warehouse.change import Load, Mode
-from etl.warehouse.declared import Change, NewRows
+from etl.warehouse.loads import changes, history, progress, reading
+from etl.warehouse.loads.changes import Change, NewRows
 from etl.warehouse.portable import portable
 from etl.warehouse.table import Table
 from etl.warehouse.table_task import TableTask
@@ -128,10 +123,10 @@ class RowsTask(TableTask):
         if not self._declares_rules() or self._build.has_staged:
             self._queue(mode, table, rows, key, gone)
         elif mode == "replace":
-            self._apply(table, new_rows.of_rows(rows, self.columns, self.spelling, self.scratch))
+            self._apply(table, reading.of_rows(rows, self.columns, self.spelling, self.scratch))
         else:
             # Only the declared load knows the whole table. These checks see the new rows alone.
-            new = new_rows.of_rows(rows, self.columns, self.spelling, self.scratch)
+            new = reading.of_rows(rows, self.columns, self.spelling, self.scratch)
             good = stage(self, new.tables, self.checks, accumulate=self._follows is not None)
             self._queue(mode, table, good, key, gone)
         is_accumulating = not applies_batches and "merge" in (mode, *self.modes)
@@ -146,8 +141,8 @@ class RowsTask(TableTask):
             before = published.stored["rows"] if published else None
             self._queue("replace", table, stage(self, new.tables, self.checks, before=before))
             return None
-        rules = declared.Rules(self.checks, key, self.newest_by)
-        change = declared.work_out(self, table, new, rules, follows)
+        rules = changes.Rules(self.checks, key, self.newest_by)
+        change = changes.work_out(self, table, new, rules, follows)
         is_snapshot = not key and bool(new.files) and new.files[-1] in new.complete
         self._queue_change(table, change, follows, is_snapshot=is_snapshot)
         return change

@@ -14,7 +14,7 @@ from etl.sources.tables.columns import OWN, Declaration, declared, key
 from etl.storage.batches import Batch, Batches
 from etl.storage.files import File
 from etl.storage.raw import Raw
-from etl.warehouse.declared import NewRows
+from etl.warehouse.loads.changes import NewRows
 from etl.warehouse.schema import check_names
 from etl.warehouse.table import Table
 

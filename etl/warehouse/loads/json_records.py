@@ -15,9 +15,9 @@ from etl.sources.tables import columns as column_names
 from etl.sources.tables import json_numbers
 from etl.sources.tables.columns import DELETED, MAX_COLUMNS, Declaration, declared
 from etl.storage.batches import Batch
-from etl.warehouse import json_types
-from etl.warehouse.declared import MustRebuild
-from etl.warehouse.json_types import Seen
+from etl.warehouse.loads import json_types
+from etl.warehouse.loads.changes import MustRebuild
+from etl.warehouse.loads.json_types import Seen
 
 # For each field, in order of appearance, the values of its `Seen`. It is kept in the receipt.
 Fields = Mapping[str, Sequence[Any]]

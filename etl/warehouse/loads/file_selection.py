@@ -16,7 +16,7 @@ from etl.sources import tables
 from etl.stage.checker import Checker
 from etl.storage.batches import Batch, Batches
 from etl.warehouse import origin
-from etl.warehouse.declared import MustRebuild
+from etl.warehouse.loads.changes import MustRebuild
 from etl.warehouse.portable import storable
 from etl.warehouse.schema import Schema
 

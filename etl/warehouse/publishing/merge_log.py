@@ -17,9 +17,9 @@ from etl.storage.batches import Batches
 from etl.warehouse import origin
 from etl.warehouse.change import Load, partition_key
 from etl.warehouse.contents import Contents
+from etl.warehouse.loads.versions import listed
 from etl.warehouse.portable import portable
 from etl.warehouse.table import Table
-from etl.warehouse.versions import listed
 
 
 class MergeLog:

@@ -1,0 +1,1 @@
+"""Loads: tables whose rows come from files, from batches or from a task's own `build()`."""

@@ -1,0 +1,1 @@
+"""Publishing a task's new rows: the guards against loss, and then the commit."""
