@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import time
 from datetime import date
 from pathlib import Path
@@ -13,6 +14,7 @@ import time_machine
 
 from etl.core import run
 from etl.sources import folders
+from etl.sources.folders.file_index import is_named_as_copy
 from etl.sources.folders.sftp import Sftp
 from tests.support.forking import fails, forked, succeeds
 from tests.support.places import place_of
@@ -36,6 +38,13 @@ class Count(etl.Report):
 
     def compose(self):
         return {"rows": self.input().count()}
+
+class Send(etl.Export):
+    def requires(self):
+        return Load()
+
+    def address(self):
+        return "sent.csv"
 
 class Load(etl.LoadTask):
     def requires(self):
@@ -118,26 +127,86 @@ def test_many_files_each_keep_their_own_spelling(local, declare):
     assert bad["source_file"].endswith("stock_3.csv") and json.loads(bad["original"])["id"] == "x"
 
 
-def test_a_renamed_file_is_not_loaded_twice_but_an_equal_one_is(local, declare):
+def test_renamed_and_rotated_files_are_loaded_once(local, declare):
     task = declare(local, COLUMNS)
     local.put("stock_1.csv", csv((1, 1)))
     build(task)
     (local.path / "stock_1.csv").rename(local.path / "stock_2.csv")
     build(task)
     assert stock(task) == [("stock_2.csv", 1, 1)]
-    local.delete("stock_2.csv")
+
+    (local.path / "stock_2.csv").rename(local.path / "stock_3.csv")
+    local.put("stock_2.csv", csv((2, 2)))
+    build(task)
+    assert stock(task) == [("stock_2.csv", 2, 2), ("stock_3.csv", 1, 1)]
+
+
+@pytest.mark.parametrize(
+    "copy", ["stock (1).csv", "stock(2).csv", "stock - Copy (2).csv", "stock copy.csv"]
+)
+def test_names_that_mark_a_copy(copy):
+    assert is_named_as_copy(copy, "stock.csv") and is_named_as_copy("stock.csv", copy)
+    assert is_named_as_copy("in/Copy of stock.csv.gz", "in/stock.csv.gz")
+    for other in ["stock (3).csv", "stock_1.csv", "old/stock.csv"]:
+        assert not is_named_as_copy(copy, other)
+    assert not is_named_as_copy("stock (2026).csv", "stock.csv")
+
+
+def test_a_copy_is_skipped_even_after_its_original_is_corrected(local, declare):
+    task = declare(local, COLUMNS)
+    local.put("stock.csv", csv((1, 1)))
+    shutil.copy2(local.path / "stock.csv", local.path / "stock (1).csv")
+    assert "stock (1).csv, which is a copy of stock.csv" in succeeds("run", "shop:Load")
+    assert stock(task) == [("stock.csv", 1, 1)]
+
+    local.put("stock.csv", csv((1, 2)))
+    build(task)
+    task.input().file_index.path.unlink()
+    assert build(task).built == ["Get"] and stock(task) == [("stock.csv", 1, 2)]
+
+
+@pytest.mark.parametrize(("choice", "files"), [("skip", [1]), ("load", [1, 2])])
+def test_an_identical_file_is_held_back_until_the_fetch_says_what_it_is(
+    local, declare, monkeypatch, choice, files
+):
+    task = declare(local, COLUMNS)
+    local.put("stock_1.json", '[{"id": 1, "qty": 1}]')
+    build(task)
+    # Either a move that lost the file's time, as on S3, or the next day's file.
+    local.delete("stock_1.json")
+    local.put("stock_2.json", '[{"id": 1, "qty": 1}]')
+    local.put("stock_3.csv", csv((3, 3)))
+    for _ in range(2):
+        error = attempt(task).error
+        assert "stock_2.json in" in error and "same content as stock_1.json" in error
+        assert stock(task) == [("stock_1.json", 1, 1), ("stock_3.csv", 3, 3)]
+
+    monkeypatch.setattr(type(task.requires()), "identical_files", choice)
+    local.put("stock_3 (1).csv", csv((3, 3)))
+    build(task)
+    assert stock(task) == [*((f"stock_{n}.json", 1, 1) for n in files), ("stock_3.csv", 3, 3)]
+
+
+def test_an_identical_file_is_loaded_in_the_run_that_corrects_the_other(local, declare):
+    task = declare(local, COLUMNS)
+    local.put("stock_1.csv", csv((2, 2)))
+    local.put("stock_2.csv", csv((2, 2)))
+    assert "same content" in attempt(task).error
     local.put("stock_1.csv", csv((1, 1)))
     build(task)
-    assert stock(task) == [("stock_1.csv", 1, 1), ("stock_2.csv", 1, 1)]
+    assert stock(task) == [("stock_1.csv", 1, 1), ("stock_2.csv", 2, 2)]
 
 
-def test_a_copy_is_named_and_its_rows_can_be_taken_out(local, declare):
+def test_a_correction_is_never_skipped_and_a_header_takes_rows_out(local, declare, monkeypatch):
     task = declare(local, COLUMNS)
-    for name, content in [("1", csv((1, 1))), ("1 (1)", csv((1, 1))), ("2", csv())]:
-        local.put(f"stock_{name}.csv", content)
-    assert "stock_1 (1).csv has the same content as stock_1.csv" in succeeds("run", "shop:Load")
-    local.put("stock_1 (1).csv", csv())
-    assert "same content" not in succeeds("run", "shop:Load")
+    monkeypatch.setattr(type(task.requires()), "identical_files", "skip")
+    for number, content in enumerate([csv(), csv((1, 1)), csv((2, 2))]):
+        local.put(f"stock_{number}.csv", content)
+    build(task)
+    local.put("stock_2.csv", csv((1, 1)))
+    assert "Its earlier rows stay" in attempt(task).error
+    local.put("stock_2.csv", csv())
+    build(task)
     assert stock(task) == [("stock_1.csv", 1, 1)]
 
 
@@ -187,11 +256,26 @@ def test_a_new_file_waits_a_minute_even_if_its_clock_is_ahead(local, declare, ah
     task = declare(local, 'primary_key = "id"', 'checks = [etl.not_null("qty")]')
     (local.path / "stock.csv").write_text(csv((1, 5)))
     os.utime(local.path / "stock.csv", (time.time() + ahead,) * 2)
-    assert "upload may be going on: stock.csv" in succeeds("run", "shop:Load")
-    assert task.output().count() == 0
+    assert "upload may be going on: stock.csv" in attempt(task).error
+    assert not task.output().exists()
     with time_machine.travel(time.time() + 61):
         build(task)
     assert stock(task) == [("stock.csv", "1", "5")]
+
+
+@pytest.mark.parametrize("has_old_header", [False, True])
+def test_nothing_empty_is_delivered_while_the_first_rows_wait(local, declare, shop, has_old_header):
+    task, export = declare(local, COLUMNS), shop().Send()
+    if has_old_header:
+        local.put("stock_0.csv", csv())
+    (local.path / "stock_1.csv").write_text(csv((1, 5)))
+    for _ in range(2):
+        assert "nothing to load yet" in attempt(export).error
+        assert not task.output().exists() and not Path("sent.csv").exists()
+
+    local.put("stock_2.csv", csv((2, 5)))
+    assert "upload may be going on: stock_1.csv" in succeeds("run", "shop:Send")
+    assert Path("sent.csv").read_text().split()[1:] == ["2,5,stock_2.csv"]
 
 
 def test_a_file_that_changes_while_it_is_read_waits(local, declare, monkeypatch):
@@ -205,8 +289,8 @@ def test_a_file_that_changes_while_it_is_read_waits(local, declare, monkeypatch)
 
     with monkeypatch.context() as patch:
         patch.setattr(folders.Local, "open", open_and_change)
-        build(task)
-    assert stock(task) == []
+        assert "upload may be going on" in attempt(task).error
+    assert not task.output().exists()
     build(task)
     assert stock(task) == [("stock.csv", 2, 2), ("stock.csv", 3, 3)]
 

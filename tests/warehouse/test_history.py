@@ -359,6 +359,7 @@ def test_a_folders_files_are_versions_and_a_correction_corrects_the_past(shop, m
     monkeypatch.setattr(log, "warning", lambda text, *values: warnings.append(text % values))
     task = shop("""
         class Get(etl.FolderFetch):
+            identical_files = "load"
             def address(self): return "inbox"
 
         class Load(etl.LoadTask):
