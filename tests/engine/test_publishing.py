@@ -207,8 +207,8 @@ def test_the_times_that_a_task_is_judged_do_not_grow_with_the_graph(monkeypatch,
             file.write("x")
         return judge(self, task)
 
-    judge = Walk._judge
-    monkeypatch.setattr(Walk, "_judge", counted)
+    judge = Walk._evaluate
+    monkeypatch.setattr(Walk, "_evaluate", counted)
     build(Link(59), workers=workers)
     assert len(Path("judged").read_text()) <= 5 * 60
 
