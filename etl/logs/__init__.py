@@ -4,7 +4,7 @@ import functools
 import textwrap
 from collections.abc import Callable
 
-from etl.logs import folders
+from etl.logs.collect import discovery
 from etl.logs.fetches import FetchLog, ListLogs
 from etl.logs.settings import LogSettings
 from etl.logs.tasks import (
@@ -36,7 +36,7 @@ def probes() -> dict[str, Callable[[], str]]:
 
 def _probe(source: str) -> str:
     settings = LogSettings.load()
-    with folders.reach(source, settings.ssh) as machine:
+    with discovery.reach(source, settings.ssh) as machine:
         listing = machine.listing(settings.files, settings.exclude, lambda *_: False)
     for place, log in listing.logs():
         listing.files_of(place, log)

@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 
-from etl.logs import DayErrors, reports
+from etl.logs import DayErrors
+from etl.logs.report import daily
 
 ORDER = 4
 
@@ -41,7 +42,7 @@ def serve(folder: Path) -> Iterator[dict[str, object]]:
 
 
 def results() -> str:
-    day = date.fromisoformat(max(reports.reported_days()))
+    day = date.fromisoformat(max(daily.reported_days()))
     report = DayErrors(day).output()["stats"]
     with report.open() as file:
         rows = list(csv.DictReader(file))

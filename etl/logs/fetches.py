@@ -1,14 +1,38 @@
 """What is asked of each source of logs."""
 
 import json
-from datetime import timedelta
+from datetime import date, timedelta
+from typing import Any
 
 import luigi
 
 import etl
-from etl.logs import folders, moves, recognition, rotation, streams
-from etl.logs.parameters import Origin, Source
-from etl.logs.settings import LogSettings
+from etl.logs.collect import discovery, moved_files, raw_layer, rotation
+from etl.logs.parse import layout_check
+from etl.logs.settings import LogSettings, checked_source
+
+
+def _checked(source: object) -> Any:
+    """Parameters call this, before Luigi can put a password into a task id."""
+    try:
+        return checked_source(str(source)) if source else None
+    except ValueError as error:
+        raise etl.EtlError(f"--source {error}.") from None
+
+
+class Origin(luigi.Parameter[str]):
+    normalize = staticmethod(_checked)
+
+
+class Source(etl.SourceParameter):
+    normalize = staticmethod(_checked)
+
+    def __init__(self) -> None:
+        super().__init__("A folder, file or pattern: local, or sftp://user@host:port/folder.")
+
+
+class OptionalDay(luigi.parameter.OptionalParameterMixin[date], luigi.DateParameter):  # type: ignore[misc]
+    expected_type = date
 
 
 class _SourceFetch(etl.Fetch):
@@ -31,7 +55,7 @@ class ListLogs(_SourceFetch):
 
     def fetch(self) -> None:
         settings = LogSettings.load()
-        with folders.reach(self.origin, settings.ssh) as machine:
+        with discovery.reach(self.origin, settings.ssh) as machine:
             listing = machine.listing(settings.files, settings.exclude, self._was_fetched)
         # In ASCII, which can also spell a local name that is not UTF-8.
         self.output().write_text(json.dumps(vars(listing)))
@@ -56,7 +80,7 @@ class FetchLog(_SourceFetch):
         return ListLogs(self.source or self.place)
 
     def output(self) -> etl.Batches:
-        return self.batches("bytes.zst", streams.FORMAT)
+        return self.batches("bytes.zst", raw_layer.FORMAT)
 
     def request(self) -> object:
         return self.identity
@@ -67,11 +91,11 @@ class FetchLog(_SourceFetch):
 
     def fetch(self) -> None:
         settings = LogSettings.load()
-        listing = folders.Listing(**self.requires().output().read_json())
+        listing = discovery.Listing(**self.requires().output().read_json())
         files = listing.files_of(self.place, self.name)
-        with folders.reach(self.requires().origin, settings.ssh) as machine:
+        with discovery.reach(self.requires().origin, settings.ssh) as machine:
             is_new = not self.output().count()
-            relatives = moves.Relatives(machine, self.place, self.name, is_new, self.scratch)
+            relatives = moved_files.Relatives(machine, self.place, self.name, is_new, self.scratch)
             follower = rotation.Follower(
                 self.output(),
                 self.place,
@@ -82,7 +106,7 @@ class FetchLog(_SourceFetch):
             )
             with follower.remembering():
                 faults = follower.follow(files, machine.opener(self.place))
-                faults += recognition.unknown_layouts(follower, self.output(), settings)
+                faults += layout_check.unknown_layouts(follower, self.output(), settings)
         if faults:
             raise etl.EtlError("\n  ".join(faults))
         self.record(bytes_fetched=follower.new_bytes)

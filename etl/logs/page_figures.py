@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from etl.dashboard import Frames, Tables
-from etl.logs.reports import ERRORS
+from etl.logs.report.daily import ERRORS
 
 MOST_TRACE_CHARS = 20_000
 _MOST_NAME_CHARS = 160

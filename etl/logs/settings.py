@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator, Field
 
 import etl
-from etl.logs.levels import ERROR_LEVELS, LEVELS
+from etl.logs.formats.levels import ERROR_LEVELS, LEVELS
 from etl.sources.sftp import Address, SshOptions
 
 _ASCII = "10:00:05 ERROR [main]\n"

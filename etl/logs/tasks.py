@@ -12,10 +12,11 @@ from zoneinfo import ZoneInfo
 import luigi
 
 import etl
-from etl.logs import alerting, parsing, regrouping, reports, streams, unread
-from etl.logs.fetches import FetchLog, ListLogs
-from etl.logs.parameters import OptionalDay, Source
-from etl.logs.parser import Parser
+from etl.logs.collect import raw_layer
+from etl.logs.fetches import FetchLog, ListLogs, OptionalDay, Source
+from etl.logs.parse import table_rows
+from etl.logs.parse.line_parser import Parser
+from etl.logs.report import alerting, daily, unread_lines
 from etl.logs.settings import LogSettings
 from etl.stage import write_csv
 
@@ -33,7 +34,7 @@ class LoadErrors(etl.LoadTask):
 
     def requires(self) -> list[ListLogs]:
         sources = [self.source] if self.source else LogSettings.load().source
-        if not sources and not streams.every_log():
+        if not sources and not raw_layer.every_log():
             raise etl.EtlError(_NO_SOURCE)
         return [] if etl.is_offline() else [ListLogs(source) for source in sources]
 
@@ -43,22 +44,22 @@ class LoadErrors(etl.LoadTask):
         return list(fetches.values())
 
     def output(self) -> etl.Table:
-        return self.table(reports.ERRORS)
+        return self.table(daily.ERRORS)
 
     def reads(self) -> list[etl.Batches]:
         # Also the logs whose fetch failed halfway, and those that are gone.
-        return streams.every_log()
+        return raw_layer.every_log()
 
     def build(self) -> None:
         with etl.untracked():
             earlier, keys = self.output().facts.get("unread", {}), {log.key for log in self.reads()}
-        self._tally = unread.Tally({key: earlier[key] for key in earlier.keys() & keys})
+        self._tally = unread_lines.Tally({key: earlier[key] for key in earlier.keys() & keys})
         super().build()
         self.record(unread=self._tally.logs)
 
     def read_batches(self, batches: Sequence[etl.Batch]) -> etl.Rows:
         parser = Parser(LogSettings.load())
-        return parsing.changes(batches, parser, self._tally, self.scratch, self.progress)
+        return table_rows.changes(batches, parser, self._tally, self.scratch, self.progress)
 
 
 class UnreadLines(etl.Task):
@@ -74,15 +75,15 @@ class UnreadLines(etl.Task):
 
     def build(self) -> None:
         logs = self.input().facts.get("unread", {})
-        samples = list(unread.samples(logs, LogSettings.load().exclude))
-        unread.write_report(samples, self.output().draft)
-        self.record(checks=unread.checks(samples, self.output().key))
+        samples = list(unread_lines.samples(logs, LogSettings.load().exclude))
+        unread_lines.write_report(samples, self.output().draft)
+        self.record(checks=unread_lines.checks(samples, self.output().key))
 
 
 class LoadErrorGroups(etl.Model):
     """Each group's count on each day."""
 
-    table_name = reports.GROUPS
+    table_name = daily.GROUPS
     source = Source()
     # Each warehouse has types of its own for truth values and sums.
     columns = {"is_new": "BOOLEAN", "checksum": "BIGINT"}
@@ -123,9 +124,9 @@ class DayErrors(etl.Task):
 
     def build(self) -> None:
         with etl.untracked():
-            views = reports.of_days([self.day], self.scratch)
-        write_csv(reports.select(self.sql("error_logs.sql"), views), self.output()["logs"].draft)
-        write_csv(reports.select(self.sql("error_stats.sql"), views), self.output()["stats"].draft)
+            views = daily.of_days([self.day], self.scratch)
+        write_csv(daily.select(self.sql("error_logs.sql"), views), self.output()["logs"].draft)
+        write_csv(daily.select(self.sql("error_stats.sql"), views), self.output()["stats"].draft)
 
 
 class _Reporting(etl.Task):
@@ -139,7 +140,7 @@ class SendErrorAlert(_Reporting):
 
     def expand(self) -> list[DayErrors]:
         versions = self.input()["days"].read_json()
-        days = [str(self.date)] if self.date else sorted({*versions, *reports.reported_days()})
+        days = [str(self.date)] if self.date else sorted({*versions, *daily.reported_days()})
         return [
             DayErrors(date.fromisoformat(day), bool(self.date), version=versions.get(day))
             for day in days
@@ -172,7 +173,7 @@ class SendErrorAlert(_Reporting):
             judged = last and (
                 last.facts["judged"]
                 if "judged" in last.facts
-                else regrouping.fetched_by(last.built_at)
+                else alerting.fetched_by(last.built_at)
             )
         if last and last.facts.get("parser") != parser:
             today = etl.started().astimezone(ZoneInfo(settings.timezone)).date()

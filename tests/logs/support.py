@@ -7,9 +7,9 @@ from pathlib import Path
 
 import etl
 from etl.logs import ErrorReport, LoadErrors
-from etl.logs.context import FileDates
-from etl.logs.events import Scanner
-from etl.logs.parser import Parser
+from etl.logs.parse.line_parser import Parser
+from etl.logs.parse.look_back import FileDates
+from etl.logs.parse.scanner import Scanner
 from etl.logs.settings import LogSettings
 from tests.support.running import build
 

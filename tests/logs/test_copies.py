@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from etl.logs import rotation
+from etl.logs.collect import rotation
 from tests.logs.support import TRACE, append, compress, line, lines, load, rows
 
 

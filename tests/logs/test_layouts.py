@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from etl.logs import events, skimming
-from etl.logs.envelopes import ENVELOPES
-from etl.logs.layouts import ENVELOPED, TEXT_LAYOUTS, UNDATED
-from etl.logs.records import RECORDS
-from etl.logs.times import read_time
+from etl.logs.formats.envelopes import ENVELOPES
+from etl.logs.formats.json_and_logfmt import RECORDS
+from etl.logs.formats.text_layouts import ENVELOPED, TEXT_LAYOUTS, UNDATED
+from etl.logs.formats.times import read_time
+from etl.logs.parse import prefilter, scanner
 from tests.logs.support import TRACE, line, parse, scan
 
 AT = datetime(2026, 3, 1, 10, 0, 5)
@@ -310,7 +310,7 @@ def test_what_is_understood_raises_no_doubt(text):
 
 
 def test_an_error_that_no_date_is_near_is_counted(monkeypatch):
-    monkeypatch.setattr(events, "MAX_EVENT_BYTES", 100)
+    monkeypatch.setattr(scanner, "MAX_EVENT_BYTES", 100)
     found, unread = scan(line("Up", "INFO") + "ERROR:a:near\n" + "\n" * 100 + "ERROR:a:far\n")
     assert ([e.error for e in found], [u.reason for u in unread]) == (["near"], ["undated"])
 
@@ -366,8 +366,8 @@ def test_neither_skimming_nor_blocks_change_the_result(pieces, cuts, reach):
     data = "".join(wrapped(*piece) for piece in pieces).encode()
     blocks = [data[start:end] for start, end in itertools.pairwise([0, *sorted(cuts), None])]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(events, "MAX_EVENT_BYTES", reach)
+        patch.setattr(scanner, "MAX_EVENT_BYTES", reach)
         skimmed = scan(*blocks)
-        patch.setattr(skimming, "_hints", lambda *_: "")
-        patch.setattr(skimming, "_BEFORE_LEVEL", "never")
+        patch.setattr(prefilter, "_hints", lambda *_: "")
+        patch.setattr(prefilter, "_BEFORE_LEVEL", "never")
         assert skimmed == scan(data)

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from etl.logs import events
+from etl.logs.parse import scanner
 from tests.logs.support import TRACE, line, parse
 from tests.support.running import REPOSITORY
 
@@ -181,7 +181,7 @@ def test_the_cuts_between_blocks_do_not_matter(pieces, cuts):
     data = "".join(pieces).encode()
     blocks = [data[start:end] for start, end in itertools.pairwise([0, *sorted(cuts), None])]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(events, "MAX_EVENT_BYTES", 100)
+        patch.setattr(scanner, "MAX_EVENT_BYTES", 100)
         assert parse(*blocks) == parse(data)
 
 

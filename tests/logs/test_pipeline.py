@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 
 from etl import EtlError
-from etl.logs import ErrorReport, alerting, probes, streams
+from etl.logs import ErrorReport, probes
+from etl.logs.collect import raw_layer
+from etl.logs.report import alerting
 from tests.logs.support import (
     TRACE,
     append,
@@ -381,7 +383,7 @@ def test_a_newer_format_is_refused(folder, tmp_path):
     load(folder)
     [manifest] = tmp_path.glob("data/raw/logs/*/bytes/*.batch")
     content = json.loads(manifest.read_text())
-    content["cursor"]["format"] = streams.FORMAT + 1
+    content["cursor"]["format"] = raw_layer.FORMAT + 1
     manifest.write_text(json.dumps(content))
     manifest.with_name(".index").unlink()
     assert "Upgrade etl" in failure(folder)

@@ -8,7 +8,9 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from etl.logs import LoadErrors, events, parsing, rotation
+from etl.logs import LoadErrors
+from etl.logs.collect import rotation
+from etl.logs.parse import scanner, table_rows
 from tests.logs.support import TRACE, append, line, load, read_report, rows
 from tests.support.kills import KILLS, Killer
 from tests.support.running import build, command
@@ -95,7 +97,7 @@ def assert_each_once(applications):
 )
 def test_rotations(folder, ssh, seed, monkeypatch):
     monkeypatch.setattr(rotation, "BATCH_BYTES", 3000)
-    monkeypatch.setattr(parsing, "_LOOK_BACK", (100, 2 * events.MAX_EVENT_BYTES))
+    monkeypatch.setattr(table_rows, "_LOOK_BACK", (100, 2 * scanner.MAX_EVENT_BYTES))
     dice = random.Random(seed)
     source = ssh.url(folder) if seed % 2 else folder
     application = Application(folder / "app.log", dice)

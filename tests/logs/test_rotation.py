@@ -10,7 +10,7 @@ import pyarrow
 import pytest
 
 from etl import EtlError
-from etl.logs import content, names, rotation
+from etl.logs.collect import discovery, rotation, unpacking
 from etl.sources.folders import Local
 from tests.logs.support import TRACE, append, compress, line, lines, load, rows
 
@@ -49,13 +49,13 @@ def log(folder):
     ],
 )
 def test_rotated_names(name):
-    assert list(names.by_log(["app.log", name], lambda log: False)) == ["app.log"]
+    assert list(discovery.by_log(["app.log", name], lambda log: False)) == ["app.log"]
 
 
 def test_numbered_logs_are_logs_of_their_own():
     files = ["worker-1.log", "worker-2.log", "worker-2.log.1"]
-    assert list(names.by_log(files, lambda log: False)) == files[:2]
-    assert "worker-1.log" in names.by_log([*files, "worker.log"], lambda log: log in files)
+    assert list(discovery.by_log(files, lambda log: False)) == files[:2]
+    assert "worker-1.log" in discovery.by_log([*files, "worker.log"], lambda log: log in files)
 
 
 def test_rename_with_a_late_writer_then_compression(folder, log):
@@ -172,7 +172,7 @@ def test_an_archive_that_stays_broken_is_an_error(folder):
 
 
 def test_a_damaged_or_explosive_archive_is_an_error_at_once(folder, monkeypatch):
-    monkeypatch.setattr(content, "_ALWAYS_UNPACKED", 0)
+    monkeypatch.setattr(unpacking, "_ALWAYS_UNPACKED", 0)
     (folder / "app.log.1.gz").write_text(line("Not compressed"))
     (folder / "app.log.2.bz2").write_bytes(bz2.compress(b"\n" * 1_000_000))
     with pytest.raises(
@@ -184,7 +184,7 @@ def test_a_damaged_or_explosive_archive_is_an_error_at_once(folder, monkeypatch)
 def test_a_truncation_during_the_read_mixes_nothing(folder, log, monkeypatch):
     append(log, lines(*"abcd"))
     monkeypatch.setattr(rotation, "BATCH_BYTES", 2 * len(line("a")))
-    compress_batch, calls = rotation.streams.compress, []
+    compress_batch, calls = rotation.raw_layer.compress, []
 
     def rotating(blocks, path):
         calls.append(path)
@@ -193,7 +193,7 @@ def test_a_truncation_during_the_read_mixes_nothing(folder, log, monkeypatch):
             log.write_text(lines(*"wxyz"))
         return compress_batch(blocks, path)
 
-    monkeypatch.setattr(rotation.streams, "compress", rotating)
+    monkeypatch.setattr(rotation.raw_layer, "compress", rotating)
     assert load(folder) == [*"abwxyz"]
     assert load(folder) == [*"abcdwxyz"]
 
@@ -211,7 +211,7 @@ def test_settled_files_are_not_opened_and_the_index_can_be_lost(folder, log, mon
 
 
 def test_a_large_log_that_grows_within_a_huge_line(folder, log, monkeypatch):
-    monkeypatch.setattr(rotation.streams, "_READ_BYTES", 1 << 20)
+    monkeypatch.setattr(rotation.raw_layer, "_READ_BYTES", 1 << 20)
     filler = line("x" * 1000, "INFO") * 4000
     append(log, (filler + line("a")) * 3 + line("b" * 3_000_000).rstrip())
     load(folder)
@@ -254,7 +254,7 @@ def test_a_log_in_utf16_grows_and_rotates(folder, log, encoding):
 
 
 def test_a_trace_in_an_envelope_is_completed_by_a_later_run(folder, log, monkeypatch):
-    monkeypatch.setattr("etl.logs.parsing._LOOK_BACK", (60, 1 << 21))
+    monkeypatch.setattr("etl.logs.parse.table_rows._LOOK_BACK", (60, 1 << 21))
     texts = (line("a") + TRACE).split("\n")
     wrapped = [f"2026-03-01T10:00:00.000000000Z stderr F {text}\n" for text in texts]
     for part in (wrapped[:3], wrapped[3:]):

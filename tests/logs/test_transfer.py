@@ -6,7 +6,7 @@ import random
 import pytest
 
 from etl import EtlError
-from etl.logs import rotation
+from etl.logs.collect import rotation
 from etl.logs.demo_sftp import serving
 from etl.sources import sftp
 from tests.logs.support import append, line, load

@@ -9,13 +9,13 @@ import re
 from dataclasses import replace
 from typing import NamedTuple
 
-from etl.logs import envelopes, traces
-from etl.logs.context import MOST_LINES_BETWEEN, Context, Line
-from etl.logs.drafts import Draft, Event
-from etl.logs.envelopes import Entry
-from etl.logs.headers import Header
-from etl.logs.levels import ERROR_LEVELS
-from etl.logs.parser import Parser
+from etl.logs.formats import envelopes, stack_traces
+from etl.logs.formats.envelopes import Entry
+from etl.logs.formats.first_line import Header
+from etl.logs.formats.levels import ERROR_LEVELS
+from etl.logs.parse.events import Draft, Event
+from etl.logs.parse.line_parser import Parser
+from etl.logs.parse.look_back import MOST_LINES_BETWEEN, Context, Line
 
 _INDENTS = (b"\t", b"    ")
 _FRAMES = re.compile(rb"(?:\t[^\n]*+\n)++")
@@ -127,7 +127,7 @@ class Assembler:
         """A writer that was killed may have left a line unfinished, with the next written on."""
         text, found = line.entry.text, self._parser.headers_in(line.entry)
         header = found[0] if found else None
-        glued = 0 if traces.goes_on(text) else self._parser.error_within(text, header)
+        glued = 0 if stack_traces.goes_on(text) else self._parser.error_within(text, header)
         if glued and (text[0] == "{" or text[glued - 1] not in " \t\"'=:([<>"):
             for start, part in [(0, text[:glued]), (glued, text[glued:])]:
                 entry = line.entry._replace(text=part)
@@ -181,32 +181,36 @@ class Assembler:
             self._open(line, header)
         elif header.level or _is_first_of_two(header):
             return
-        elif header.has_unknown_level or traces.mentions_error(entry.text):
+        elif header.has_unknown_level or stack_traces.mentions_error(entry.text):
             self._note(line.offset, line.number, "layout", entry.text)
 
     def _continues(self, draft: Draft, entry: Entry) -> bool:
         """Whether a line that begins no event belongs to the error before it."""
         text = entry.text
-        if traces.begins_traceback(text):
+        if stack_traces.begins_traceback(text):
             before = next((line for line in reversed(draft.rest) if line.strip()), "")
-            return not draft.has_trace or traces.links_tracebacks(before)
-        if traces.begins_crash(text):
+            return not draft.has_trace or stack_traces.links_tracebacks(before)
+        if stack_traces.begins_crash(text):
             return bool(draft.header and not draft.header.message and not draft.is_crash) or (
-                traces.is_trace(f"\n{text}") and bool(draft.rest or draft.is_crash)
+                stack_traces.is_trace(f"\n{text}") and bool(draft.rest or draft.is_crash)
             )
         if not entry.time or draft.has_trace or draft.is_crash:
             return True
         # In syslog most lines are events of their own, with no layout.
         is_bare = bool(draft.header and not draft.header.time and draft.header.message)
-        return not is_bare or traces.goes_on(text) or traces.names_exception(text)
+        return not is_bare or stack_traces.goes_on(text) or stack_traces.names_exception(text)
 
     def _extend(self, draft: Draft, line: Line) -> None:
         text = line.entry.text
-        if traces.begins_traceback(text):
+        if stack_traces.begins_traceback(text):
             draft.has_trace = True
-        elif not traces.goes_on(text) and not draft.first.startswith("{"):
-            is_unlikely = draft.may_be_logged or traces.looks_like_an_event(text)
-            if is_unlikely and traces.has_error_level(text) and not traces.names_exception(text):
+        elif not stack_traces.goes_on(text) and not draft.first.startswith("{"):
+            is_unlikely = draft.may_be_logged or stack_traces.looks_like_an_event(text)
+            if (
+                is_unlikely
+                and stack_traces.has_error_level(text)
+                and not stack_traces.names_exception(text)
+            ):
                 self._note(line.offset, line.number, "layout", text)
         draft.rest.append(text)
         draft.last_line, self._last = line.number, draft
@@ -215,18 +219,20 @@ class Assembler:
     def _judge(self, line: Line) -> None:
         """A line that neither begins an event nor belongs to an error."""
         entry, text = line.entry, line.entry.text
-        is_traceback = traces.begins_traceback(text)
-        if traces.begins_crash(text) or traces.is_rails_exception(text):
+        is_traceback = stack_traces.begins_traceback(text)
+        if stack_traces.begins_crash(text) or stack_traces.is_rails_exception(text):
             self._open(line, _CRASH)
         elif entry.level in self._parser.wanted and not is_traceback and text.strip():
             self._open(line, Header("", entry.level, text.strip()))
-        elif is_traceback or traces.mentions_error(text) or traces.has_error_level(text):
+        elif (
+            is_traceback or stack_traces.mentions_error(text) or stack_traces.has_error_level(text)
+        ):
             above = self._drafts.get(entry.writer) or self._keep(
                 line, self.context.event_above(line)
             )
             above.last_line = line.number
             header = above.header
-            is_logged = bool(header and traces.may_have_trace(header.level, header.message))
+            is_logged = bool(header and stack_traces.may_have_trace(header.level, header.message))
             if not is_traceback:
                 if _is_unexplained(text, above, may_have_trace=is_logged):
                     self._note(line.offset, line.number, "layout", text)
@@ -255,7 +261,7 @@ class Assembler:
             header = header._replace(app=entry.app)
         draft = Draft(line.offset, line.number, header, True, time, first=entry.text)
         draft.is_crash, draft.may_be_logged, draft.is_echo = is_crash, may_be_logged, is_echo
-        draft.has_trace = is_crash and traces.begins_traceback(entry.text)
+        draft.has_trace = is_crash and stack_traces.begins_traceback(entry.text)
         draft.has_bad_bytes = line.has_bad_bytes
         self._last = self._keep(line, draft)
         if header.is_whole:
@@ -319,12 +325,12 @@ def _echoes(header: Header, dated: Header | None) -> bool:
 
 def _is_unexplained(text: str, above: Draft, *, may_have_trace: bool) -> bool:
     """Whether a line that mentions an error is no plain part of the lesser event above it."""
-    if traces.names_exception(text):
+    if stack_traces.names_exception(text):
         is_first, above.has_trace = not above.has_trace, True
         return not may_have_trace and (is_first or not above.header)
-    if traces.goes_on(text):
+    if stack_traces.goes_on(text):
         # JSON that is laid out over several lines.
-        return not above.header and traces.has_level_field(text)
-    if above.has_trace and above.header and not traces.looks_like_an_event(text):
+        return not above.header and stack_traces.has_level_field(text)
+    if above.has_trace and above.header and not stack_traces.looks_like_an_event(text):
         return False
-    return not above.header or traces.has_error_level(text)
+    return not above.header or stack_traces.has_error_level(text)

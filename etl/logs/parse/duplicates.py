@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from datetime import datetime
 
 import etl
-from etl.logs import rotation, streams
-from etl.logs.streams import PROBE, Stream
+from etl.logs.collect import raw_layer, rotation
+from etl.logs.collect.raw_layer import PROBE, Stream
 
 # Two programs may write a few equal lines in the same instant, but not this many.
 LINES_OF_A_COPY = 10
@@ -48,7 +48,7 @@ class Part:
             yield (part := Part(self.log, self.log[part.stream.previous]))
 
     def before(self, offset: int) -> bytes:
-        return streams.stored(self.log, self.stream, offset - PROBE, offset)
+        return raw_layer.stored(self.log, self.stream, offset - PROBE, offset)
 
 
 class Copies:

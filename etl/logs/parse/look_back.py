@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from etl.logs import envelopes
-from etl.logs.drafts import Draft
-from etl.logs.envelopes import Entry
-from etl.logs.headers import Header
-from etl.logs.levels import ERROR_LEVELS
-from etl.logs.parser import Parser
-from etl.logs.times import LEEWAY
+from etl.logs.formats import envelopes
+from etl.logs.formats.envelopes import Entry
+from etl.logs.formats.first_line import Header
+from etl.logs.formats.levels import ERROR_LEVELS
+from etl.logs.formats.times import LEEWAY
+from etl.logs.parse.events import Draft
+from etl.logs.parse.line_parser import Parser
 
 # An event ends when this many lines of other writers have gone by, or its envelopes' time has.
 MOST_LINES_BETWEEN = 50

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from etl.logs import grouping, traces
-from etl.logs.headers import Header
-from etl.logs.levels import ERROR_LEVELS
+from etl.logs.formats import stack_traces
+from etl.logs.formats.first_line import Header
+from etl.logs.formats.levels import ERROR_LEVELS
+from etl.logs.parse import fingerprints
 
 MAX_ERROR_CHARS = 4000
 _MAX_FIELD_CHARS = 250
@@ -56,24 +57,24 @@ class Draft:
         rest = "\n".join(self.rest).rstrip().lstrip("\n") if self.rest else ""
         if self.is_crash:
             message, trace = "", "\n".join([self.first, *self.rest]).rstrip()
-            if self.may_be_logged and not traces.is_uncaught(trace):
+            if self.may_be_logged and not stack_traces.is_uncaught(trace):
                 return None
         elif rest and not self.first.startswith("{"):
             message, trace = _message_and_trace(message, rest, trace)
-        message = (message.strip() or traces.summary(trace or ""))[:MAX_ERROR_CHARS]
+        message = (message.strip() or stack_traces.summary(trace or ""))[:MAX_ERROR_CHARS]
         # An accent is one character or two, depending on where the text came from.
         message = unicodedata.normalize("NFC", message)
         first_line = message.partition("\n")[0]
         # Monolog writes the name as JSON does.
         exception = header.exception and header.exception.replace("\\\\", "\\")
-        exception = exception or traces.exception_type(first_line, trace)
+        exception = exception or stack_traces.exception_type(first_line, trace)
         if not header.level or (header.level not in ERROR_LEVELS and not (trace or exception)):
             return None
         app, module, session_id, exception = [
             text[:_MAX_FIELD_CHARS] if text else None
             for text in (header.app, header.module, header.session_id, exception)
         ]
-        group = grouping.fingerprint(
+        group = fingerprints.fingerprint(
             exception, first_line.replace(session_id, "0") if session_id else first_line
         )
         return Event(
@@ -85,6 +86,6 @@ class Draft:
 def _message_and_trace(message: str, rest: str, trace: str | None) -> tuple[str, str | None]:
     first, _, others = rest.strip().partition("\n")
     # .NET writes the message on the line after the level.
-    if not message and not traces.is_trace(first):
+    if not message and not stack_traces.is_trace(first):
         message, rest = first, others
-    return (message, rest) if traces.is_trace(rest) else (f"{message}\n{rest}", trace)
+    return (message, rest) if stack_traces.is_trace(rest) else (f"{message}\n{rest}", trace)

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import etl
-from etl.logs import content, names, rotation, streams, trimming
-from etl.logs.content import Content
-from etl.logs.folders import Folders
-from etl.logs.streams import Stream
+from etl.logs.collect import discovery, matching, raw_layer, rotation, unpacking
+from etl.logs.collect.discovery import Folders
+from etl.logs.collect.raw_layer import Stream
+from etl.logs.collect.unpacking import Content
 
 # A search for a trimmed copy reads a whole stream, so it keeps to those that grew last.
 _MOST_SEARCHED = 5
@@ -31,11 +31,11 @@ class Relatives:
     def origin_of(self, text: Content) -> tuple[str, Content]:
         """The identity of the stream that `text` comes from or "", and `text` with its start."""
         for batches, stream in self._streams:
-            if trimming.agrees(batches, stream, text) and self._is_no_twin(stream):
+            if matching.agrees(batches, stream, text) and self._is_no_twin(stream):
                 return stream.identity(batches), text
         for batches, stream in self._streams[:_MOST_SEARCHED] if self.is_new else ():
-            if cut := trimming.find_cut(batches, stream, text, least_lines=2):
-                return stream.identity(batches), trimming.restored(batches, stream, cut, text)
+            if cut := matching.find_cut(batches, stream, text, least_lines=2):
+                return stream.identity(batches), matching.restored(batches, stream, cut, text)
         return "", text
 
     def _is_no_twin(self, stream: Stream) -> bool:
@@ -47,7 +47,7 @@ class Relatives:
         """Those that grew last come first."""
         found = [
             (batches, stream)
-            for batches in streams.every_log()
+            for batches in raw_layer.every_log()
             if (last := batches.last()) and self._is_relative(batches, Stream.after(last))
             for stream in rotation.streams_of(batches)
         ]
@@ -64,10 +64,10 @@ class Relatives:
             for name in self.machine.files_of(stream.place, stream.log):
                 with contextlib.ExitStack() as stack:
                     file = stack.enter_context(self.machine.opener(stream.place)(name))
-                    if names.COMPRESSED.search(name):
-                        file, _ = stack.enter_context(content.unpacked(file, name, scratch))
-                    file = stack.enter_context(content.in_utf8(file, scratch))
-                    if trimming.continues(content.past_hole(file, ()), stream):
+                    if discovery.COMPRESSED.search(name):
+                        file, _ = stack.enter_context(unpacking.unpacked(file, name, scratch))
+                    file = stack.enter_context(unpacking.in_utf8(file, scratch))
+                    if matching.continues(unpacking.past_hole(file, ()), stream):
                         return True
         except (FileNotFoundError, NotADirectoryError):
             return False

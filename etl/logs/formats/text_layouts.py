@@ -9,8 +9,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from etl.logs.levels import JAVA_LEVELS, LEVELS, spelled
-from etl.logs.times import CLOCK, MONTH
+from etl.logs.formats.levels import JAVA_LEVELS, LEVELS, spelled
+from etl.logs.formats.times import CLOCK, MONTH
 
 
 @dataclass(frozen=True)

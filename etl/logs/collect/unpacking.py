@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from etl.logs.streams import PROBE
+from etl.logs.collect.raw_layer import PROBE
 from etl.sources.folders import BLOCK, Local, OpenFile
 
 # Logs shrink 10 to 300 times. An archive far past that would only fill the disk.

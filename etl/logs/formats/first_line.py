@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from etl.logs import layouts
-from etl.logs.layouts import Layout
-from etl.logs.levels import LEVELS, level_of
-from etl.logs.times import CLOCK, STAMP
+from etl.logs.formats import text_layouts
+from etl.logs.formats.levels import LEVELS, level_of
+from etl.logs.formats.text_layouts import Layout
+from etl.logs.formats.times import CLOCK, STAMP
 
 # The time and the level lie within this many characters.
 _HEADER_CHARS = 1000
@@ -60,11 +60,13 @@ def read_text(line: str, own: Mapping[str, str], *, is_enveloped: bool = False) 
         return _with_origin(line, usual.end(), usual[1], own.get(usual[2]) or LEVELS[usual[2]])
     # With an empty message, the spaces that a layout ends in may have been dropped.
     line += "  "
-    if header := _by_layout(layouts.FIXED, line, own):
+    if header := _by_layout(text_layouts.FIXED, line, own):
         return header
     if timed := _pattern(f"{_LEAD}(?P<time>{STAMP})").match(line):
         return _common(line, timed.end(), timed["time"], own, timed["level"])
-    undated = [*layouts.UNDATED, *layouts.ENVELOPED] if is_enveloped else layouts.UNDATED
+    undated = (
+        [*text_layouts.UNDATED, *text_layouts.ENVELOPED] if is_enveloped else text_layouts.UNDATED
+    )
     if header := _by_layout(undated, line, own):
         return header
     has_clock = _CLOCK.search(line, 0, _PREFIXED_CLOCK_CHARS)
@@ -109,7 +111,7 @@ def _with_origin(
     line: str, start: int, time: str, level: str | None, module: str | None = None
 ) -> Header:
     """A line of the common form whose level ends at `start`."""
-    for layout in layouts.COMMON:
+    for layout in text_layouts.COMMON:
         if origin := layout.regex.match(line, start, _HEADER_CHARS):
             break
     assert origin

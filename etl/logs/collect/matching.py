@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 
 import etl
-from etl.logs import streams
-from etl.logs.content import Content
-from etl.logs.streams import PROBE, Stream, mark
+from etl.logs.collect import raw_layer
+from etl.logs.collect.raw_layer import PROBE, Stream, mark
+from etl.logs.collect.unpacking import Content
 from etl.sources.folders import OpenFile
 
 _MOST_PLACES = 20
@@ -33,7 +33,7 @@ def agrees(batches: etl.Batches, stream: Stream, text: Content) -> bool:
     # A copy that was made before the stream's last bytes were read, or is still being made.
     if text.size < PROBE and not head.startswith(stream.opening.encode("latin-1")[: text.size]):
         return False
-    return text.before(text.size) == streams.stored(batches, stream, text.size - PROBE, text.size)
+    return text.before(text.size) == raw_layer.stored(batches, stream, text.size - PROBE, text.size)
 
 
 def restored(batches: etl.Batches, stream: Stream, cut: int, text: Content) -> Content:
@@ -41,7 +41,7 @@ def restored(batches: etl.Batches, stream: Stream, cut: int, text: Content) -> C
 
     def blocks(start: int, end: int) -> Iterator[bytes]:
         if start < cut:
-            yield streams.stored(batches, stream, start, min(end, cut))
+            yield raw_layer.stored(batches, stream, start, min(end, cut))
         if end > cut:
             yield from text.blocks(max(start - cut, 0), end - cut)
 
@@ -68,7 +68,7 @@ def _places(batches: etl.Batches, stream: Stream, opening: bytes) -> Iterator[in
     while number:
         part = Stream.after(batch := batches[number])
         window, offset, first = b"", part.start, b""
-        for block in itertools.chain(streams.blocks_of(batch), [after]):
+        for block in itertools.chain(raw_layer.blocks_of(batch), [after]):
             kept = window[max(len(window) - len(opening) + 1, 0) :]
             offset += len(window) - len(kept)
             window, first, at = kept + block, (first + block[:PROBE])[:PROBE], -1
@@ -76,7 +76,7 @@ def _places(batches: etl.Batches, stream: Stream, opening: bytes) -> Iterator[in
                 if 0 < offset + at < part.length:
                     yield offset + at
         after, number = first, part.previous
-    ending = streams.stored(batches, stream, stream.length - len(opening) + 1, stream.length)
+    ending = raw_layer.stored(batches, stream, stream.length - len(opening) + 1, stream.length)
     for at in range(len(ending)):
         if opening.startswith(ending[at:]) and (cut := stream.length - len(ending) + at):
             yield cut

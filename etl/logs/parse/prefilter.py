@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from etl.logs import envelopes, layouts, records, traces
-from etl.logs.levels import ERROR_LEVELS, FIELD_LEVELS, LEVELS
-from etl.logs.parser import Parser
+from etl.logs.formats import envelopes, json_and_logfmt, stack_traces, text_layouts
+from etl.logs.formats.levels import ERROR_LEVELS, FIELD_LEVELS, LEVELS
+from etl.logs.parse.line_parser import Parser
 
 _TIME = r"[\d/-]{8,10}[T ]\d\d:\d\d:\d\d(?:[.,]\d{1,6})?(?:Z|[+-]\d\d:?\d\d)?"
 _MARKED_TIME = r"\[\[\]\] \d\d [A-Z][a-z]{2} \d{4}/\d\d:\d\d:\d\d,\d{3}"
@@ -31,8 +31,8 @@ class Skimmer:
         # Lower levels have too many spellings to look for.
         self._hints = _hints(parser, encoding) if parser.wanted == {*ERROR_LEVELS} else ""
         # A line whose level is a word that nobody has named may be an error too.
-        self._level_field = r"^\S" if parser.patterns else records.LEVEL_KEY
-        before = r"(?:^|\W)" if parser.patterns else records.LEVEL_KEY
+        self._level_field = r"^\S" if parser.patterns else json_and_logfmt.LEVEL_KEY
+        before = r"(?:^|\W)" if parser.patterns else json_and_logfmt.LEVEL_KEY
         words = known if parser.patterns else {**FIELD_LEVELS, **known}
         named = "|".join(filter(None, (_spelled(word, encoding) for word in words)))
         self._named_level = rf"{before}(?:{named})(?:[^\w.]|$)"
@@ -63,12 +63,12 @@ class Skimmer:
 
 def _hints(parser: Parser, encoding: str) -> str:
     """A pattern for at least every line that is an error or looks like one."""
-    tables = [FIELD_LEVELS, layouts.POSTGRES_LEVELS, parser.own_levels]
+    tables = [FIELD_LEVELS, text_layouts.POSTGRES_LEVELS, parser.own_levels]
     words = {word for table in tables for word, level in table.items() if level in ERROR_LEVELS}
     # Letters and numbers are everywhere, so the built-in layouts say where they are levels.
     short = {word for word in words if word.isascii() and len(word) < 3}
-    hints = [envelopes.HINT, records.HINT, traces.HINT]
-    hints += [layout.hint for layout in layouts.FIXED if layout.hint]
+    hints = [envelopes.HINT, json_and_logfmt.HINT, stack_traces.HINT]
+    hints += [layout.hint for layout in text_layouts.FIXED if layout.hint]
     hints += [_spelled(word, encoding) for word in sorted(words - short)]
     own = short if parser.patterns else short & parser.own_levels.keys()
     hints += [rf"(?:^|\W){_spelled(word, encoding)}(?:\W|$)" for word in sorted(own)]

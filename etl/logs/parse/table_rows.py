@@ -11,13 +11,13 @@ from pathlib import Path
 
 import etl
 from etl import duck
-from etl.logs import streams
-from etl.logs.context import FileDates
-from etl.logs.copies import Copies, Part
-from etl.logs.drafts import Event
-from etl.logs.events import MAX_EVENT_BYTES, Scanner
-from etl.logs.parser import Parser
-from etl.logs.unread import Tally
+from etl.logs.collect import raw_layer
+from etl.logs.parse.duplicates import Copies, Part
+from etl.logs.parse.events import Event
+from etl.logs.parse.line_parser import Parser
+from etl.logs.parse.look_back import FileDates
+from etl.logs.parse.scanner import MAX_EVENT_BYTES, Scanner
+from etl.logs.report.unread_lines import Tally
 
 # How far back to read for the events that were open: nearly always enough, then certainly.
 _LOOK_BACK = (1 << 16, 2 * MAX_EVENT_BYTES + 2)
@@ -38,7 +38,7 @@ def changes(
     progress: Callable[[float, float], None],
 ) -> etl.Rows:
     """The errors in these batches, after a deletion of each open one that they may change."""
-    logs = {log.location.resolve(): log for log in streams.every_log()}
+    logs = {log.location.resolve(): log for log in raw_layer.every_log()}
     parts = [Part(logs[batch.path.parent], batch) for batch in batches]
     for part in parts:
         if part.batch.number == 1:
@@ -75,7 +75,7 @@ def _scan(
 ) -> Iterator[Event]:
     for part in run:
         scanner.dates, shared = _dates(part), copies.shared(part)
-        for events in streams.in_background(scanner.feed, streams.blocks_of(part.batch)):
+        for events in raw_layer.in_background(scanner.feed, raw_layer.blocks_of(part.batch)):
             yield from events
             own = (line for line in scanner.take_unread() if line.offset >= shared)
             tally.add(part.log.key, part.stream, own)
@@ -95,7 +95,7 @@ def _resume(parser: Parser, part: Part) -> Scanner:
     stream = part.stream
     for reach in _LOOK_BACK:
         start = max(stream.start - reach, 0)
-        earlier = streams.stored(part.log, stream, start, stream.start) if stream.start else b""
+        earlier = raw_layer.stored(part.log, stream, start, stream.start) if stream.start else b""
         line = stream.start_line - earlier.count(b"\n") + 1
         scanner = Scanner(parser, start, line, mid_line=start > 0, encoding=stream.encoding)
         scanner.dates = _dates(part)

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 import etl
-from etl.logs import envelopes, grouping, streams, traces
-from etl.logs.levels import ERROR_LEVELS, LEVELS
-from etl.logs.parser import Parser
-from etl.logs.rotation import Follower
+from etl.logs.collect import raw_layer
+from etl.logs.collect.raw_layer import Stream
+from etl.logs.collect.rotation import Follower
+from etl.logs.formats import envelopes, stack_traces
+from etl.logs.formats.levels import ERROR_LEVELS, LEVELS
+from etl.logs.parse import fingerprints
+from etl.logs.parse.line_parser import Parser
 from etl.logs.settings import LogSettings
-from etl.logs.streams import Stream
 
 _SAMPLE, _LARGE_SAMPLE = 1 << 16, 1 << 24
 _LINES_TRIED = 10_000
@@ -46,7 +48,7 @@ def _unread_text(parser: Parser, batches: etl.Batches, stream: Stream) -> str:
     """Empty if the file can be read. Single lines that cannot are the load's to count."""
 
     def sample(start: int, end: int) -> str:
-        return streams.stored(batches, stream, start, end).decode(
+        return raw_layer.stored(batches, stream, start, end).decode(
             stream.encoding or parser.encoding, "replace"
         )
 
@@ -70,7 +72,11 @@ def _unread_text(parser: Parser, batches: etl.Batches, stream: Stream) -> str:
         return ""
     # A program that dies as it starts writes nothing else.
     first = opening.lstrip().partition("\n")[0]
-    return "" if traces.begins_traceback(first) or traces.begins_crash(first) else opening.lstrip()
+    return (
+        ""
+        if stack_traces.begins_traceback(first) or stack_traces.begins_crash(first)
+        else opening.lstrip()
+    )
 
 
 def _lines(text: str) -> Iterator[str]:
@@ -100,7 +106,7 @@ def _explained(parser: Parser, name: str, text: str) -> str:
             f"The lines of {name} end in CR alone. Convert them to LF, or add it to logs.exclude."
         )
     first = text.partition("\n")[0]
-    line = grouping.without_sessions(first[:200])
+    line = fingerprints.without_sessions(first[:200])
     found = parser.headers(parser.unwrap(first).text)
     if _UNDATED.match(line) or (found and not found[0].time):
         return (

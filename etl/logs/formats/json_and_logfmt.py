@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from etl.logs.envelopes import storable
-from etl.logs.headers import Header
-from etl.logs.layouts import POSTGRES_LEVELS
-from etl.logs.levels import SYSLOG_LEVELS, level_of, spelled
-from etl.logs.times import STAMP
+from etl.logs.formats.envelopes import storable
+from etl.logs.formats.first_line import Header
+from etl.logs.formats.levels import SYSLOG_LEVELS, level_of, spelled
+from etl.logs.formats.text_layouts import POSTGRES_LEVELS
+from etl.logs.formats.times import STAMP
 
 
 @dataclass(frozen=True)

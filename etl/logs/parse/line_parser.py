@@ -7,10 +7,10 @@ from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from etl.logs import envelopes, headers, records, times
-from etl.logs.envelopes import Entry
-from etl.logs.headers import Header
-from etl.logs.levels import ERROR_LEVELS, level_of
+from etl.logs.formats import envelopes, first_line, json_and_logfmt, times
+from etl.logs.formats.envelopes import Entry
+from etl.logs.formats.first_line import Header
+from etl.logs.formats.levels import ERROR_LEVELS, level_of
 from etl.logs.settings import LogSettings
 
 _MOST_GLUE_TRIES = 8
@@ -28,7 +28,7 @@ class Parser:
         self._formats, self._zone = settings.time_formats, ZoneInfo(settings.timezone)
 
     def unwrap(self, line: str) -> Entry:
-        if headers.USUAL_START.match(line):
+        if first_line.USUAL_START.match(line):
             return Entry(line)
         entry = envelopes.unwrap(line)
         # A user's pattern may describe the envelope too.
@@ -46,11 +46,13 @@ class Parser:
             message = fields.get("message", text).strip()
             return [Header(fields["time"], level, message, has_unknown_level=not level, **origin)]
         if text[0] == "{":
-            return records.read_json(text, self.own_levels)
+            return json_and_logfmt.read_json(text, self.own_levels)
         header = (
-            records.read_logfmt(text, self.own_levels) if records.FIRST_KEY.match(text) else None
+            json_and_logfmt.read_logfmt(text, self.own_levels)
+            if json_and_logfmt.FIRST_KEY.match(text)
+            else None
         )
-        header = header or headers.read_text(text, self.own_levels, is_enveloped=is_enveloped)
+        header = header or first_line.read_text(text, self.own_levels, is_enveloped=is_enveloped)
         return [header] if header else []
 
     def headers_in(self, entry: Entry) -> list[Header]:
@@ -70,7 +72,7 @@ class Parser:
         if line.startswith("{"):
             start, pattern = 1, r'\{"'
             is_possible = not (header and header.is_whole)
-        elif key := records.FIRST_KEY.match(line):
+        elif key := json_and_logfmt.FIRST_KEY.match(line):
             start, pattern, is_possible = key.end(), re.escape(key[0]), True
         else:
             start, pattern = max(line.rfind(header.message), 1) if header else 1, _RECORD_OR_TIME

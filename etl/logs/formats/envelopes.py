@@ -6,8 +6,8 @@ import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from etl.logs.levels import LEVELS, SYSLOG_LEVELS
-from etl.logs.times import MONTH
+from etl.logs.formats.levels import LEVELS, SYSLOG_LEVELS
+from etl.logs.formats.times import MONTH
 
 
 class Entry(NamedTuple):

@@ -7,10 +7,12 @@ from typing import Any
 
 import etl
 from etl import duck
-from etl.logs import grouping, names, reports
-from etl.logs.assembly import Unread
-from etl.logs.envelopes import storable
-from etl.logs.streams import Stream
+from etl.logs.collect import discovery
+from etl.logs.collect.raw_layer import Stream
+from etl.logs.formats.envelopes import storable
+from etl.logs.parse import fingerprints
+from etl.logs.parse.multiline import Unread
+from etl.logs.report import daily
 from etl.stage import write_csv
 
 # For each reason, what the lines are and what to do about them.
@@ -52,7 +54,7 @@ class Tally:
             found = counts.setdefault(line.reason, {"count": 0, "samples": []})
             found["count"] += 1
             if len(found["samples"]) < _SAMPLES_PER_LOG:
-                text = etl.printable(grouping.without_sessions(line.text))
+                text = etl.printable(fingerprints.without_sessions(line.text))
                 found["samples"].append([stream.filename, line.line, text])
 
     def set_open_end(self, log: str, stream: Stream, lines: Iterable[Unread]) -> None:
@@ -63,7 +65,7 @@ class Tally:
 def samples(logs: Mapping[str, Any], exclude: Sequence[str]) -> Iterator[dict[str, Any]]:
     """The rows of the report. Each has the number of such lines in its log."""
     for _, log in sorted(logs.items()):
-        if names.matches(log["log"], [pattern.rpartition("/")[2] for pattern in exclude]):
+        if discovery.matches(log["log"], [pattern.rpartition("/")[2] for pattern in exclude]):
             continue
         for reason in REASONS:
             found = [part[reason] for part in log["parts"].values() if reason in part]
@@ -99,4 +101,4 @@ def write_report(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
     columns = ["source", "log", "reason", "lines_in_log", "filename", "line", "text"]
     cells = {name: [storable(str(row[name])) for row in rows] for name in columns}
     lists = (f"unnest({duck.literal(texts)}::VARCHAR[]) AS {name}" for name, texts in cells.items())
-    write_csv(reports.labelled(f"SELECT {', '.join(lists)}"), path)
+    write_csv(daily.labelled(f"SELECT {', '.join(lists)}"), path)

@@ -13,10 +13,10 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import etl
-from etl.logs import content, names, streams, trimming
-from etl.logs.content import Content
-from etl.logs.folders import Stamp
-from etl.logs.streams import FORMAT, PROBE, Stream, mark
+from etl.logs.collect import discovery, matching, raw_layer, unpacking
+from etl.logs.collect.discovery import Stamp
+from etl.logs.collect.raw_layer import FORMAT, PROBE, Stream, mark
+from etl.logs.collect.unpacking import Content
 from etl.sources.folders import OpenFile
 
 # A kill costs at most one batch's download.
@@ -99,7 +99,7 @@ class Follower:
         faults += [
             f"{name} {seen.fault}. Replace it, or add it to logs.exclude."
             for name, seen in self.seen.items()
-            if seen.fault and not (seen.fault == content.CUT_OFF and seen.is_fresh)
+            if seen.fault and not (seen.fault == unpacking.CUT_OFF and seen.is_fresh)
         ]
         return faults
 
@@ -119,7 +119,7 @@ class Follower:
                     stamp = Stamp.of(file.status)
                     since = before.since if before and before.stamp == stamp else now
                     look = Seen(stamp, since, settled=now - since > _TICK_SECONDS)
-                    read = self._read_archive if names.COMPRESSED.search(name) else self._read
+                    read = self._read_archive if discovery.COMPRESSED.search(name) else self._read
                     self.seen[name] = read(name, file, look)
                     return
             except _Rewritten:
@@ -131,17 +131,17 @@ class Follower:
         for known in self._before.values():
             if known.signature == signature:
                 return replace(known, stamp=look.stamp, since=look.since, settled=look.settled)
-        with content.unpacked(file, name, self._scratch) as (text, fault):
+        with unpacking.unpacked(file, name, self._scratch) as (text, fault):
             return self._read(name, text, replace(look, signature=signature, fault=fault))
 
     def _read(self, name: str, file: OpenFile, look: Seen) -> Seen:
-        with content.in_utf8(file, self._scratch) as text:
+        with unpacking.in_utf8(file, self._scratch) as text:
             is_utf8 = text is not file or file.read(0, 3) == codecs.BOM_UTF8
             return self._store(name, text, look, "utf-8" if is_utf8 else "")
 
     def _store(self, name: str, file: OpenFile, look: Seen, encoding: str) -> Seen:
         ends = (end for old in self._before.values() for end in (old.hole, old.hole + old.size))
-        text = content.past_hole(file, ends)
+        text = unpacking.past_hole(file, ends)
         look = replace(look, size=text.size, hole=text.hole)
         if not text.opening:
             return look
@@ -168,7 +168,7 @@ class Follower:
 
         for stream in sorted(self.streams.values(), key=likelihood, reverse=True):
             moved_on = name == self._log and self._was_rotated(stream, text)
-            if not moved_on and trimming.agrees(self._batches, stream, text):
+            if not moved_on and matching.agrees(self._batches, stream, text):
                 return stream
         return None
 
@@ -176,8 +176,8 @@ class Follower:
         """A stream that the file holds the end of, and the file with its start put back."""
         for number, cut in {(seen.stream, seen.cut) for seen in self._before.values() if seen.cut}:
             if stream := self.streams.get(number):
-                whole = trimming.restored(self._batches, stream, cut, text)
-                if trimming.agrees(self._batches, stream, whole):
+                whole = matching.restored(self._batches, stream, cut, text)
+                if matching.agrees(self._batches, stream, whole):
                     return stream, whole
         # A search reads a whole stream, so it keeps to those that were being written.
         likely = [self._before[file].stream for file in (name, self._log) if file in self._before]
@@ -186,8 +186,8 @@ class Follower:
         for stream in filter(None, map(self.streams.get, dict.fromkeys(likely))):
             # In a flood of one error, a rotation may fall between two equal lines.
             least_lines = 2 if stream.number in taken else 1
-            if cut := trimming.find_cut(self._batches, stream, text, least_lines):
-                return stream, trimming.restored(self._batches, stream, cut, text)
+            if cut := matching.find_cut(self._batches, stream, text, least_lines):
+                return stream, matching.restored(self._batches, stream, cut, text)
         return None, text
 
     def _was_rotated(self, stream: Stream, live: Content) -> bool:
@@ -207,7 +207,7 @@ class Follower:
     def _extend(self, stream: Stream, text: Content) -> Stream | None:
         """Add the next batch. None if the file has less than its size says."""
         blocks = text.blocks(stream.length, min(stream.length + BATCH_BYTES, text.size))
-        length, lines, tail = streams.compress(blocks, self._batches.draft)
+        length, lines, tail = raw_layer.compress(blocks, self._batches.draft)
         end, head = stream.length + length, text.opening
         # After a truncation, these bytes would belong to another stream.
         last = text.before(end)

@@ -6,11 +6,11 @@ The result does not depend on where the stream was cut into blocks.
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from etl.logs.assembly import Assembler, Unread
-from etl.logs.context import FileDates
-from etl.logs.drafts import Event
-from etl.logs.parser import Parser
-from etl.logs.skimming import Skimmed, Skimmer
+from etl.logs.parse.events import Event
+from etl.logs.parse.line_parser import Parser
+from etl.logs.parse.look_back import FileDates
+from etl.logs.parse.multiline import Assembler, Unread
+from etl.logs.parse.prefilter import Skimmed, Skimmer
 
 # The rest of a longer line or event is only in the raw layer.
 MAX_EVENT_BYTES = 1 << 20

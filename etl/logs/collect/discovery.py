@@ -3,14 +3,33 @@
 import contextlib
 import functools
 import posixpath
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 import etl
-from etl.logs import names
 from etl.sources.folders import Folder, Local, OpenFile, SshOptions, Status, opened
+
+COMPRESSED = re.compile(r"\.(gz|bz2|xz|zip|zst)$", re.IGNORECASE)
+
+_DATE = (
+    r"(?:(?:19|20)\d\d[-_.]?[01]\d(?:[-_.]?[0-3]\d)?|[0-3]\d[-_.]?[0-3]\d[-_.]?20\d\d)"
+    r"(?:[-_.T ]?\d++)*+"
+)
+_OLD = r"[-_.](?:old|bak|backup|prev|previous)"
+_EXTENSION = r"\.[A-Za-z]+"
+# app.log.1, app.log-20250430, app.log.2025-04-30.0, app.log.old, app.log-1
+_AFTER = re.compile(rf"(?:[-_.]{_DATE}|\.\d++|{_OLD})++$|(?<=\.log|\.out)[-_]\d++$", re.IGNORECASE)
+# app-2025-04-30.log, app.2025-04-30.0.log, app.old.log, app - Copy.log, 2025-04-30-app.log
+_BEFORE = re.compile(
+    rf"(?:[-_.]?(?<!\d){_DATE}|{_OLD}|(?: - Copy| copy| \(\d++\))++)(?={_EXTENSION}$)"
+    rf"|^{_DATE}[-_.](?=.+{_EXTENSION}$)"
+)
+# app.1.log, app-1.log
+_NUMBER_BEFORE = re.compile(rf"[-_.]\d+(?={_EXTENSION}$)")
 
 
 class Stamp(NamedTuple):
@@ -55,7 +74,7 @@ class Folders:
         if self._source.real(path := place.removeprefix(self.host)) != path:
             return []
         entries = self._source.entries(path)
-        files = {name: entries[name] for name in names.by_log(entries, log.__eq__).get(log, [])}
+        files = {name: entries[name] for name in by_log(entries, log.__eq__).get(log, [])}
         return [
             name for name, stamp in self._stamps(path, {log: files}).get(log, {}).items() if stamp
         ]
@@ -68,7 +87,7 @@ class Folders:
         try:
             if not self._is_folder(path):
                 path, pattern = posixpath.split(path.rstrip("/"))
-                while names.is_pattern(path) and not self._is_folder(path):
+                while is_pattern(path) and not self._is_folder(path):
                     path, above = posixpath.split(path)
                     pattern = f"{above}/{pattern}"
                 patterns = [pattern]
@@ -93,18 +112,18 @@ class Folders:
             return self.host + real(folder), name
 
         logs: dict[str, dict[str, Status]] = {}
-        for log, files in names.by_log(entries, lambda log: is_known(*located(log))).items():
+        for log, files in by_log(entries, lambda log: is_known(*located(log))).items():
             for name in files:
-                spellings = (log, name, names.COMPRESSED.sub("", name))
-                if any(names.matches(spelling, patterns) for spelling in spellings) and not any(
-                    names.matches(spelling, exclude) for spelling in spellings
+                spellings = (log, name, COMPRESSED.sub("", name))
+                if any(matches(spelling, patterns) for spelling in spellings) and not any(
+                    matches(spelling, exclude) for spelling in spellings
                 ):
                     logs.setdefault(log, {})[name] = entries[name]
         found = [*logs, *(name for files in logs.values() for name in files)]
         missing = [
             pattern
             for pattern in patterns
-            if not names.is_pattern(pattern) and not any(names.matches(n, [pattern]) for n in found)
+            if not is_pattern(pattern) and not any(matches(n, [pattern]) for n in found)
         ]
         if not (stamps := self._stamps(path, logs)):
             raise etl.EtlError(
@@ -132,7 +151,7 @@ class Folders:
                 continue
             if not folders:
                 yield name, entry
-            elif names.matches(name, folders[:1]) and self._is_folder(f"{path}/{name}"):
+            elif matches(name, folders[:1]) and self._is_folder(f"{path}/{name}"):
                 for inner, status in self._walk(f"{path}/{name}", folders[1:]):
                     yield f"{name}/{inner}", status
 
@@ -166,3 +185,35 @@ def reach(source: str, options: SshOptions) -> Iterator[Folders]:
         else contextlib.nullcontext(Local(source)) as folder
     ):
         yield Folders(folder)
+
+
+def by_log(names: Iterable[str], is_known: Callable[[str], bool]) -> dict[str, list[str]]:
+    """Files under the name of their log. `is_known` says if a log was fetched before."""
+    plain = {name: _without_rotation(name) for name in sorted(names)}
+    present = set(plain.values())
+    logs = defaultdict(list)
+    for name, log in plain.items():
+        # `worker-1.log` is a log of its own, unless there is a `worker.log` that rotates to it.
+        base = _NUMBER_BEFORE.sub("", log)
+        rotated = base != log and (base in present or is_known(base)) and not is_known(log)
+        logs[base if rotated else log].append(name)
+    return dict(logs)
+
+
+def _without_rotation(name: str) -> str:
+    folder, slash, file = name.rpartition("/")
+    bare = _BEFORE.sub("", _AFTER.sub("", COMPRESSED.sub("", file)))
+    return folder + slash + (bare or file)
+
+
+def matches(name: str, patterns: Collection[str]) -> bool:
+    """As in a shell, where `*` stops at a slash, but in any letter case."""
+    return any(
+        name.count("/") == pattern.count("/")
+        and (name == pattern or fnmatchcase(name.lower(), pattern.lower()))
+        for pattern in patterns
+    )
+
+
+def is_pattern(text: str) -> bool:
+    return bool(re.search(r"[*?]|\[.+\]", text))

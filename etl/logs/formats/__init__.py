@@ -1,0 +1,1 @@
+"""The log formats that are built in. To add one, add an entry with a sample."""

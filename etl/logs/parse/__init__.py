@@ -1,0 +1,1 @@
+"""Turns the stored bytes into rows of `log_errors`."""

@@ -1,0 +1,1 @@
+"""The daily reports, the report of unread lines, and the alert."""
