@@ -14,7 +14,7 @@ from etl.core.receipt import Receipt
 from etl.dashboard.pages import all_pages
 from etl.engine.journal import journal_name
 from etl.warehouse import catalog
-from etl.warehouse.change import Load
+from etl.warehouse.prepared_load import Load
 from tests.dashboard.viewing import FAULT, dashboard, drawn, origin
 from tests.support.browser import chromium
 

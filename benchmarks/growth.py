@@ -8,7 +8,7 @@ from pathlib import Path
 import etl
 from benchmarks.measure import Bench, Job, luigi
 from etl.warehouse import catalog
-from etl.warehouse.change import Load
+from etl.warehouse.prepared_load import Load
 
 RIVALS = Path(__file__).with_name("rivals")
 

@@ -16,7 +16,7 @@ from etl.operate.pipelines import last_tasks
 from etl.operate.runs import recorded_pipelines, summaries
 from etl.operate.tables import StoredTable
 from etl.warehouse import catalog
-from etl.warehouse.change import partition_key
+from etl.warehouse.prepared_load import partition_key
 
 State = Literal["present", "stale", "failed", "missing"]
 

@@ -15,7 +15,7 @@ from etl.core import source_code
 from etl.core.errors import EtlError
 from etl.core.settings import config_path
 from etl.warehouse import catalog, partitions
-from etl.warehouse.change import partition_key
+from etl.warehouse.prepared_load import partition_key
 
 _TIME_LIMIT_SECONDS = 600
 

@@ -25,7 +25,7 @@ from etl.storage.files import File
 from etl.storage.raw import Raw
 from etl.storage.target import Target
 from etl.warehouse import catalog, partitions
-from etl.warehouse.contents import Contents
+from etl.warehouse.content_summary import ContentSummary
 from etl.warehouse.table import Table
 
 DROPPED = "Its table was dropped or emptied."
@@ -82,7 +82,7 @@ def _gone() -> list[Finding]:
         for entry in partitions.missing(pipeline, name):
             found[entry.table.place] = Finding(entry.table, MISSING, entry=entry)
     for warehouse in stored.warehouses().values():
-        for name, receipt in warehouse.dropped():
+        for name, receipt in warehouse.lost_receipts():
             table = Table.of(warehouse, name, receipt)
             listed = found[table.place].entry if table.place in found else None
             found[table.place] = Finding(table, DROPPED, receipt, listed)
@@ -141,7 +141,7 @@ def _table(table: Table, receipt: Receipt) -> Finding:
     found, loaded = table.count(), receipt.stored["rows"]
     if found != loaded:
         return Finding(table, f"It has {found:,} rows, and {loaded:,} were loaded.", receipt)
-    if not (expected := Contents.stored_in(receipt.stored)):
+    if not (expected := ContentSummary.stored_in(receipt.stored)):
         return Finding(table, None, receipt)
     try:
         now = table.contents(receipt)
@@ -178,7 +178,7 @@ def forget_dropped() -> list[Table]:
         assert isinstance(finding.target, Table)
         given_up.append(table := finding.target)
         if finding.receipt:
-            table.warehouse.give_up(table.name, table.values)
+            table.warehouse.remove_lost_receipt(table.name, table.values)
         if finding.entry:
             finding.entry.remove()
     return given_up

@@ -28,7 +28,7 @@ from etl.storage import disk
 from etl.storage.batches import Batches
 from etl.storage.files import json_safe
 from etl.storage.target import OnDisk
-from etl.warehouse.change import Load
+from etl.warehouse.prepared_load import Load
 from etl.warehouse.table import Table
 
 

@@ -13,9 +13,10 @@ from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
 from etl.core.settings import warehouse_url
 from etl.sources.rows import Rows
-from etl.warehouse.change import Mode, PreparedLoad
+from etl.warehouse.dialect import Dialect
+from etl.warehouse.prepared_load import Mode, PreparedLoad
 from etl.warehouse.schema import Schema
-from etl.warehouse.statement import Dialect, TableName, tables_named
+from etl.warehouse.sql_tokens import TableName, tables_named
 
 if TYPE_CHECKING:
     import pyarrow
@@ -114,7 +115,7 @@ class Warehouse(abc.ABC):
     def receipt(self, table: str, partition: Mapping[str, object]) -> Receipt | None: ...
 
     @abc.abstractmethod
-    def forget(self, table: str, partition: Mapping[str, object]) -> None:
+    def void_receipt(self, table: str, partition: Mapping[str, object]) -> None:
         """Void a receipt, so that the next run builds the table or partition again."""
 
     @abc.abstractmethod
@@ -188,11 +189,11 @@ class Warehouse(abc.ABC):
         """What to read a table from in this run: its name, or a subquery that needs an alias."""
         return self.dialect.name(table)
 
-    def located(self, statement: str) -> str:
+    def redirect_tables(self, statement: str) -> str:
         """A statement for `writing()`, with each table's `relation()` in the place of its name."""
         return statement
 
-    def own_columns(self, table: str) -> Schema:
+    def environment_columns(self, table: str) -> Schema:
         """In an environment, those of its own table, which may hold only some partitions."""
         return {}
 
@@ -203,12 +204,12 @@ class Warehouse(abc.ABC):
     def drop_own(self, table: str, partition: Mapping[str, object]) -> None:
         raise EtlError(f"{table} is production's.")
 
-    def dropped(self) -> list[tuple[str, Receipt]]:
+    def lost_receipts(self) -> list[tuple[str, Receipt]]:
         """The receipts of rows that went with a dropped or emptied table, with its name."""
         return []
 
-    def give_up(self, table: str, partition: Mapping[str, object]) -> None:  # noqa: B027
-        """Remove one of the receipts that `dropped()` lists."""
+    def remove_lost_receipt(self, table: str, partition: Mapping[str, object]) -> None:  # noqa: B027
+        """Remove one of the receipts that `lost_receipts()` lists."""
 
     def cannot(self, mode: Mode, table: str) -> EtlError:
         return EtlError(
@@ -227,7 +228,7 @@ class Warehouse(abc.ABC):
 
     def stream(self, sql: str, values: Mapping[str, Any] | None = None) -> Chunks:
         """As `query`, in one or more chunks, for a result that may not fit in memory."""
-        from etl.warehouse.results import uniform
+        from etl.warehouse.arrow_results import uniform
 
         statement = self.dialect.read_only(sql, values or {})
         for table in tables_named(sql):

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from etl.sources.rows import Rows
-from etl.warehouse.contents import Contents
-from etl.warehouse.mark import Mark
+from etl.warehouse.content_summary import ContentSummary
+from etl.warehouse.table_mark import TableMark
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,6 +12,6 @@ class BuiltRows(Rows):
     """Unlike that of other rows, its `sql` runs in the warehouse, and has the warehouse's types."""
 
     table: str
-    contents: Contents
+    contents: ContentSummary
     # Set if the table is fit to be renamed into the place of the model's own table.
-    mark: Mark | None = None
+    mark: TableMark | None = None

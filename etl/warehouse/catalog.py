@@ -30,8 +30,8 @@ from etl.engine.lineage import Definition
 from etl.storage import disk
 from etl.storage.state import StateFile
 from etl.warehouse.base import Warehouse
-from etl.warehouse.change import partition_key
 from etl.warehouse.origin import lacking_from_raw
+from etl.warehouse.prepared_load import partition_key
 from etl.warehouse.table import Table
 
 FORMAT = 1

@@ -12,15 +12,15 @@ from etl.core.receipt import Receipt
 from etl.engine.walk import cached_lookup
 from etl.sources.rows import Rows, new_file, scan
 from etl.warehouse.base import Chunks, Receipts, Warehouse, parse_receipt
-from etl.warehouse.change import PreparedLoad, partition_key
-from etl.warehouse.commit import DEFINITION, WholeTableChange, change_for, columns_of, commit
-from etl.warehouse.mark import Mark
 from etl.warehouse.portable import portable
+from etl.warehouse.prepared_load import PreparedLoad, partition_key
 from etl.warehouse.receipt_table import RECEIPTS, ReceiptTable, StoredReceipt
 from etl.warehouse.row_change import part
 from etl.warehouse.schema import Schema, added_columns
 from etl.warehouse.session import KEYS, Session
 from etl.warehouse.system_catalog import SystemCatalog
+from etl.warehouse.table_change import DEFINITION, WholeTableChange, change_for, columns_of, commit
+from etl.warehouse.table_mark import TableMark
 
 # After this many, one query for all the receipts is quicker than a query for each.
 _MOST_SINGLE_LOOKUPS = 5
@@ -42,7 +42,7 @@ class Database(Warehouse):
             session.forbid_writes()
             yield from session.select(statement)
 
-    def look_up(self, sql: str, values: Mapping[str, object]) -> list[tuple[Any, ...]]:
+    def fetch_rows(self, sql: str, values: Mapping[str, object]) -> list[tuple[Any, ...]]:
         """The few rows of a query of etl's own. Unlike `query()`, it does not import Arrow."""
         with self._session() as session:
             return list(session.run(self.dialect.read_only(sql, values)))
@@ -100,25 +100,25 @@ class Database(Warehouse):
             rows = ReceiptTable(session).current(table, with_void=True)
         return [receipt for _, _, text in sorted(rows) if (receipt := parse_receipt(text, table))]
 
-    def dropped(self) -> list[tuple[str, Receipt]]:
+    def lost_receipts(self) -> list[tuple[str, Receipt]]:
         with self._session() as session:
             rows = ReceiptTable(session).lost()
         lost = [(name, parse_receipt(text, name)) for name, _, text in rows]
         return [(name, receipt) for name, receipt in lost if receipt]
 
-    def give_up(self, table: str, partition: Mapping[str, object]) -> None:
+    def remove_lost_receipt(self, table: str, partition: Mapping[str, object]) -> None:
         with self._session(write=True) as session, session.transaction():
             session.lock(table, DEFINITION)
             receipts = ReceiptTable(session)
             if mark := _mark_of(session, table):
                 receipts.note_if_emptied(mark)
-            receipts.erase_lost(mark or Mark(table, []), [partition])
+            receipts.erase_lost(mark or TableMark(table, []), [partition])
 
     def _stored(self, table: str | None = None, key: str | None = None) -> list[StoredReceipt]:
         with self._session() as session:
             return ReceiptTable(session).current(table, key)
 
-    def forget(self, table: str, partition: Mapping[str, object]) -> None:
+    def void_receipt(self, table: str, partition: Mapping[str, object]) -> None:
         key = partition_key(partition)
         with self._session(write=True) as session, session.transaction():
             session.lock_loads(table, shared=True)
@@ -187,10 +187,10 @@ class _ReceiptFinder:
         return self._texts.get((table, key))
 
 
-def _mark_of(session: Session, table: str) -> Mark | None:
+def _mark_of(session: Session, table: str) -> TableMark | None:
     """None unless the table can have receipts."""
     texts = session.marks(table, RECEIPTS)
-    return Mark.read(table, texts.get(table, "")) if RECEIPTS in texts else None
+    return TableMark.read(table, texts.get(table, "")) if RECEIPTS in texts else None
 
 
 def _loaded_columns(session: Session, table: str, partition: Mapping[str, object]) -> Schema:

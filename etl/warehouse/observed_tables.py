@@ -14,7 +14,7 @@ from etl.core.observation import BuildScope, Observation, Reader
 from etl.engine.walk import cached_lookup
 from etl.warehouse import partitions
 from etl.warehouse.base import Warehouse
-from etl.warehouse.statement import TableName
+from etl.warehouse.sql_tokens import TableName
 from etl.warehouse.table import Table
 
 _MISSING = "missing"

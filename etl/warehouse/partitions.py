@@ -16,7 +16,7 @@ from etl.engine.definition import TaskDefinition, label
 from etl.engine.walk import Walk, cached_lookup, caching_lookups
 from etl.warehouse import catalog, origin
 from etl.warehouse.base import Receipts, Warehouse
-from etl.warehouse.change import partition_key
+from etl.warehouse.prepared_load import partition_key
 
 # The tables being looked at. One of their tasks may read a table that leads back to them.
 _under_way: set[tuple[str, str]] = set()

@@ -8,7 +8,7 @@ from etl.core.errors import EtlError
 from etl.sources.rows import Rows
 from etl.sources.tables.parquet import has_wide_decimals
 from etl.stage.checks import Check
-from etl.warehouse.schema import Schema, check_names, portable_type, spelled
+from etl.warehouse.schema import Schema, check_names, match_columns, portable_type
 
 # PostgreSQL cannot index much more.
 MAX_KEY_BYTES = 2000
@@ -61,7 +61,7 @@ def portable(
 
 def only(rows: Rows, columns: Sequence[str]) -> Rows:
     """Some columns of rows whose `columns` are known."""
-    types = {name: rows.columns[name] for name in spelled(columns, rows.columns, "the rows")}
+    types = {name: rows.columns[name] for name in match_columns(columns, rows.columns, "the rows")}
     sql = f"SELECT {', '.join(map(duck.name, types))} FROM {rows.subquery} AS whole"
     return replace(rows, sql=sql, columns=types, files=())
 

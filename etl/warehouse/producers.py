@@ -22,7 +22,7 @@ from etl.engine.definition import TaskDefinition
 from etl.stage.checked import CheckedTask
 from etl.warehouse import catalog, partitions
 from etl.warehouse.base import Warehouse
-from etl.warehouse.change import partition_key
+from etl.warehouse.prepared_load import partition_key
 from etl.warehouse.table import Table
 
 TaskClass = type[TaskDefinition]

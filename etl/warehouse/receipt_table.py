@@ -14,9 +14,9 @@ from collections.abc import Mapping, Sequence
 from etl.core.digests import digest
 from etl.core.receipt import Receipt
 from etl.warehouse.base import parse_receipt
-from etl.warehouse.change import partition_key
-from etl.warehouse.mark import Mark
+from etl.warehouse.prepared_load import partition_key
 from etl.warehouse.session import Session
+from etl.warehouse.table_mark import TableMark
 
 RECEIPTS = "_etl_loads"
 _VOID = "void:"
@@ -42,7 +42,7 @@ class ReceiptTable:
     ) -> list[StoredReceipt]:
         """Those that count: all, a table's, or the one of a partition `key` of it."""
         texts = self._session.marks(*([table, RECEIPTS] if table else []))
-        marks = (Mark.read(name, text) for name, text in texts.items())
+        marks = (TableMark.read(name, text) for name, text in texts.items())
         if not (ours := [mark for mark in marks if mark]) or RECEIPTS not in texts:
             return []
         by_table: dict[str, list[StoredReceipt]] = {}
@@ -63,13 +63,15 @@ class ReceiptTable:
         lost = {(name, key): text for name, key, text in rows if (name, key) not in held}
         return [(name, key, lost[name, key]) for name, key in sorted(lost)]
 
-    def of(self, mark: Mark, key: str | None = None, *, any_state: bool = False) -> list[Receipt]:
+    def of(
+        self, mark: TableMark, key: str | None = None, *, any_state: bool = False
+    ) -> list[Receipt]:
         """A table's or a partition's, without a look at the table itself."""
         rows = self._select([mark], key, _ANY_STATE if any_state else _COUNTING)
         return [receipt for _, _, text in rows if (receipt := parse_receipt(text, mark.table))]
 
     def _select(
-        self, marks: Sequence[Mark], key: str | None, states: Sequence[str], limit: str = ""
+        self, marks: Sequence[TableMark], key: str | None, states: Sequence[str], limit: str = ""
     ) -> list[StoredReceipt]:
         ids = [state + mark.id for mark in marks for state in states]
         wanted = f"table_id IN {self._literal(ids)}"
@@ -91,7 +93,7 @@ class ReceiptTable:
 
     # Writing
 
-    def record(self, mark: Mark, texts: Mapping[str, str]) -> None:
+    def record(self, mark: TableMark, texts: Mapping[str, str]) -> None:
         """Store the receipt of each partition key."""
         # Deleting a row that is not there can lock its neighbours in MySQL.
         ids = self._literal([_id(mark, key) for key in texts])
@@ -102,11 +104,11 @@ class ReceiptTable:
             self._session.run(f"INSERT INTO {RECEIPTS} VALUES {values}")
             self._session.changed_receipts.add((mark.table, key))
 
-    def void(self, mark: Mark, key: str) -> None:
+    def void(self, mark: TableMark, key: str) -> None:
         if self._select([mark], key, _COUNTING):
             self._change(mark, [key], f"UPDATE {RECEIPTS} SET table_id = '{_VOID}{mark.id}'")
 
-    def note_if_emptied(self, mark: Mark) -> None:
+    def note_if_emptied(self, mark: TableMark) -> None:
         """Call this before a load, whose rows would hide that the table had been emptied."""
         sample = self._select([mark], None, _PRESENT, limit="LIMIT 1")
         if not (sample and self._is_empty(sample[0])):
@@ -117,13 +119,13 @@ class ReceiptTable:
             keys = [row[1] for row in rows if _promises_rows(row)]
             self._change(mark, keys, f"UPDATE {RECEIPTS} SET table_id = '{_EMPTIED}{mark.id}'")
 
-    def erase(self, mark: Mark, keeping: Sequence[Mapping[str, object]]) -> None:
+    def erase(self, mark: TableMark, keeping: Sequence[Mapping[str, object]]) -> None:
         """Those of the rows that a table held until now, apart from these partitions'."""
         keys = {key for _, key, _ in self._select([mark], None, _PRESENT)}
         gone = sorted(keys.difference(map(partition_key, keeping)))
         self._change(mark, gone, f"DELETE FROM {RECEIPTS}")
 
-    def erase_lost(self, mark: Mark, partitions: Sequence[Mapping[str, object]]) -> None:
+    def erase_lost(self, mark: TableMark, partitions: Sequence[Mapping[str, object]]) -> None:
         """Those of these partitions. The others stay, to tell what is still missing."""
         keys, columns = set(map(partition_key, partitions)), set(partitions[0])
         lost = self._session.run(
@@ -134,14 +136,14 @@ class ReceiptTable:
         if ids:
             self._session.run(f"DELETE FROM {RECEIPTS} WHERE id IN {self._literal(ids)}")
 
-    def _change(self, mark: Mark, keys: Sequence[str], statement: str) -> None:
+    def _change(self, mark: TableMark, keys: Sequence[str], statement: str) -> None:
         # By id, so that MySQL locks no row of another table's load.
         if ids := [_id(mark, key) for key in keys]:
             self._session.run(f"{statement} WHERE id IN {self._literal(ids)}")
             self._session.changed_receipts.update((mark.table, key) for key in keys)
 
 
-def _id(mark: Mark, key: str) -> str:
+def _id(mark: TableMark, key: str) -> str:
     return digest([mark.id, key])
 
 

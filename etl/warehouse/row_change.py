@@ -9,12 +9,12 @@ from collections.abc import Mapping, Sequence
 from etl.core import duck
 from etl.core.errors import EtlError
 from etl.warehouse.built_rows import BuiltRows
-from etl.warehouse.change import PreparedLoad
-from etl.warehouse.mark import Mark
 from etl.warehouse.portable import require_key
-from etl.warehouse.schema import Schema, added_columns, spelled, widest
+from etl.warehouse.prepared_load import PreparedLoad
+from etl.warehouse.schema import Schema, added_columns, match_columns, widest
 from etl.warehouse.session import KEYS, Session
 from etl.warehouse.system_catalog import ColumnChange, Reference, SystemCatalog
+from etl.warehouse.table_mark import TableMark
 
 _STAGED_PREFIX = "_etl_rows_"
 
@@ -24,7 +24,7 @@ class RowChange:
         self,
         session: Session,
         catalog: SystemCatalog,
-        mark: Mark,
+        mark: TableMark,
         loads: Sequence[PreparedLoad],
         partition: Mapping[str, object],
         columns: ColumnChange,
@@ -54,11 +54,11 @@ class RowChange:
     def check(self, number: int, *, stage: bool = False) -> None:
         """Raise if the load would do harm. `number` sets it apart from the commit's other loads."""
         session, table, first = self._session, self._mark.table, self._loads[0]
-        if first.gone:
+        if first.deleted_keys:
             self._merged_by = part(self._columns.after, first.load.key, table)
-            added_columns(table, self._merged_by, first.gone.columns)
+            added_columns(table, self._merged_by, first.deleted_keys.columns)
             self._keys = f"{KEYS}_{number}"
-            session.hold_keys(first.gone, list(self._merged_by), self._keys)
+            session.hold_keys(first.deleted_keys, list(self._merged_by), self._keys)
         references, theirs = [], []
         if self._mode != "append" and not session.is_empty(table, self._partition):
             references = self._catalog.references(table)
@@ -91,10 +91,10 @@ class RowChange:
     def _find_key(self) -> list[str]:
         """The load's own key, or else one that a user has put on the table."""
         first, before, incoming = self._loads[0].load, self._columns.before, self._columns.incoming
-        own = spelled(first.key, incoming, "the rows")
+        own = match_columns(first.key, incoming, "the rows")
         for key in [own, *self._catalog.unique_keys(self._mark.table)]:
             whole = list(
-                dict.fromkeys([*spelled(list(first.partition), incoming, "the rows"), *key])
+                dict.fromkeys([*match_columns(list(first.partition), incoming, "the rows"), *key])
             )
             if key and all(
                 c in before and c in incoming and widest(before[c], incoming[c]) for c in whole
@@ -165,7 +165,9 @@ class RowChange:
         session, table = self._session, self._mark.table
         session.create_temporary(name, self._written, part(self._written, self.key, table))
         self.counts = [
-            session.insert(name, each.rows, spelled(list(each.rows.columns), self._written, table))
+            session.insert(
+                name, each.rows, match_columns(list(each.rows.columns), self._written, table)
+            )
             for each in self._loads
         ]
         session.analyze(name)
@@ -207,4 +209,4 @@ def is_filled(session: Session, table: str, column: str, partition: Mapping[str,
 
 
 def part(schema: Schema, columns: Sequence[str], table: str) -> Schema:
-    return {column: schema[column] for column in spelled(columns, schema, table)}
+    return {column: schema[column] for column in match_columns(columns, schema, table)}

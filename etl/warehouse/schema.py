@@ -51,7 +51,7 @@ def check_names(columns: Sequence[str]) -> None:
         seen.add(column.lower())
 
 
-def spelled(columns: Sequence[str], schema: Schema, holder: str) -> list[str]:
+def match_columns(columns: Sequence[str], schema: Schema, holder: str) -> list[str]:
     """These columns in the letter case that `schema` gives them."""
     known = {column.lower(): column for column in schema}
     for column in columns:

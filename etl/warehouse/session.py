@@ -11,9 +11,9 @@ from etl.core.errors import EtlError
 from etl.sources.rows import Rows
 from etl.warehouse.base import Chunks
 from etl.warehouse.built_rows import BuiltRows
-from etl.warehouse.mark import Mark
-from etl.warehouse.schema import DECIMAL, Schema, is_unbounded, spelled
-from etl.warehouse.statement import Dialect
+from etl.warehouse.dialect import Dialect
+from etl.warehouse.schema import DECIMAL, Schema, is_unbounded, match_columns
+from etl.warehouse.table_mark import TableMark
 
 # A temporary table of keys to look up or to delete.
 KEYS = "_etl_keys"
@@ -61,7 +61,7 @@ class Session(abc.ABC):
         """Write a query's rows as Parquet."""
         import pyarrow.parquet
 
-        from etl.warehouse.results import arrow_schema
+        from etl.warehouse.arrow_results import arrow_schema
 
         types = arrow_schema(schema)
         with pyarrow.parquet.ParquetWriter(path, types) as writer:
@@ -112,13 +112,13 @@ class Session(abc.ABC):
     def columns(self, table: str) -> Schema: ...
 
     @abc.abstractmethod
-    def create(self, table: str, schema: Schema, mark: Mark) -> None: ...
+    def create(self, table: str, schema: Schema, mark: TableMark) -> None: ...
 
     @abc.abstractmethod
     def result_columns(self, select: str) -> list[tuple[str, str]]:
         """The names in a query's result, with the types in which a table would hold them."""
 
-    def create_as(self, table: str, select: str, schema: Schema, mark: Mark) -> bool:
+    def create_as(self, table: str, select: str, schema: Schema, mark: TableMark) -> bool:
         """Make a table of a query's rows. True if it is fit to be renamed to `mark.table`."""
         self.create(table, schema, mark)
         self.copy_within(table, select, list(schema))
@@ -142,11 +142,11 @@ class Session(abc.ABC):
         return types
 
     @abc.abstractmethod
-    def index(self, table: str, mark: Mark, key: Schema) -> None:
+    def index(self, table: str, mark: TableMark, key: Schema) -> None:
         """Make look-ups by these columns quick, unless they are."""
 
     def add_partition(  # noqa: B027
-        self, table: str, mark: Mark, partition: Mapping[str, object]
+        self, table: str, mark: TableMark, partition: Mapping[str, object]
     ) -> None:
         """Make room for a partition, in a database that stores each apart."""
 
@@ -203,15 +203,15 @@ class Session(abc.ABC):
     def fill(
         self,
         table: str,
-        mark: Mark,
+        mark: TableMark,
         partition: Mapping[str, object],
         rows: Rows,
         schema: Schema,
     ) -> int:
         """Insert a partition's rows into a table whose columns are `schema`."""
-        return self.insert(table, rows, spelled(list(rows.columns), schema, mark.table))
+        return self.insert(table, rows, match_columns(list(rows.columns), schema, mark.table))
 
-    def delete(self, mark: Mark, condition: str, key: Schema, held_in: str) -> int:
+    def delete(self, mark: TableMark, condition: str, key: Schema, held_in: str) -> int:
         """With a `key`, the condition also names the table that it is `held_in`, as `k`."""
         using = f"USING {held_in} k" if key else ""
         return self.change(

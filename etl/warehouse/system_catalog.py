@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Self
 
 from etl.core.errors import EtlError
-from etl.warehouse.mark import Mark
 from etl.warehouse.schema import Schema
 from etl.warehouse.session import Session
+from etl.warehouse.table_mark import TableMark
 
 
 @dataclass(frozen=True)
@@ -116,19 +116,19 @@ class SystemCatalog(abc.ABC):
         """Those whose values the database works out from the others."""
 
     @abc.abstractmethod
-    def upgrade(self, mark: Mark) -> None:
+    def upgrade(self, mark: TableMark) -> None:
         """Move the mark out of the table's comment, where release 0.1.0 put it, if that can be."""
 
     @abc.abstractmethod
     def altering(
-        self, mark: Mark, change: ColumnChange, key: Sequence[str]
+        self, mark: TableMark, change: ColumnChange, key: Sequence[str]
     ) -> contextlib.AbstractContextManager[None]:
         """Change the columns around a block that replaces all rows, in one step for readers.
 
         With a `key`, the block finds the old rows by it. Afterwards the table has this `mark`.
         """
 
-    def prefers_copy(self, mark: Mark, change: ColumnChange, partitions: int) -> bool:
+    def prefers_copy(self, mark: TableMark, change: ColumnChange, partitions: int) -> bool:
         """Whether to swap a filled copy in for a table to which users have added nothing."""
         # Readers go on while a copy is filled, and wait while columns change in place.
         return list(change.before.items()) != list(change.incoming.items())

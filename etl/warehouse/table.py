@@ -14,8 +14,8 @@ from etl.engine.walk import cached_lookup
 from etl.sources.rows import Rows
 from etl.storage.target import Target, describe_fact, fact_digest
 from etl.warehouse.base import Warehouse
-from etl.warehouse.change import as_stored
-from etl.warehouse.contents import Contents
+from etl.warehouse.content_summary import ContentSummary
+from etl.warehouse.prepared_load import as_stored
 from etl.warehouse.schema import is_unbounded
 
 if TYPE_CHECKING:
@@ -109,7 +109,7 @@ class Table(Target):
 
     def to_arrow(self) -> "pyarrow.Table":
         """All its rows, in the table's own types."""
-        from etl.warehouse.results import arrow_schema
+        from etl.warehouse.arrow_results import arrow_schema
 
         rows = self.warehouse.query(self._select("*"), self.values)
         # A query's result has the widest type of each kind.
@@ -130,19 +130,19 @@ class Table(Target):
             return self.warehouse.matching(self.name, None, scratch, self.values)
         return Rows.arrow(self.to_arrow(), scratch)
 
-    def contents(self, loaded: Receipt) -> Contents:
+    def contents(self, loaded: Receipt) -> ContentSummary:
         """Of the rows that it holds now, measured as they were for that receipt. It reads all."""
         columns, dialect = loaded.stored["columns"], self.warehouse.dialect
         own = {name: kind for name, kind in columns.items() if name not in self.values}
         if loaded.stored.get("is_resident"):
             rows = f"{dialect.name(self.name)} t WHERE {dialect.within(self.values)}"
-            return Contents.in_warehouse(self.warehouse.row, dialect, rows, own)
-        total = Contents()
+            return ContentSummary.in_warehouse(self.warehouse.row, dialect, rows, own)
+        total = ContentSummary()
         with duck.connect(shared=True) as engine:
             select = self._select(", ".join(map(duck.name, columns)))
             for chunk in self.warehouse.stream(select, self.values):
                 engine.register("chunk", chunk)
-                total = total.plus(Contents.of(engine, "chunk", own))
+                total = total.plus(ContentSummary.of(engine, "chunk", own))
         return total
 
     def _select(self, columns: str) -> str:
@@ -156,7 +156,7 @@ class Table(Target):
             observation.note(read.kind, f"{pipeline}:{read}", lambda: read)
 
     def discard(self) -> None:
-        self.warehouse.forget(self.name, self.values)
+        self.warehouse.void_receipt(self.name, self.values)
 
     def __str__(self) -> str:
         values = ", ".join(f"{column}={value}" for column, value in self.values.items())

@@ -15,8 +15,8 @@ from etl.stage.checks import Check
 from etl.storage import disk
 from etl.storage.state import StateFile
 from etl.warehouse import partitions
-from etl.warehouse.schema import spelled
-from etl.warehouse.statement import Dialect
+from etl.warehouse.dialect import Dialect
+from etl.warehouse.schema import match_columns
 from etl.warehouse.table import Table
 
 FORMAT = 1
@@ -32,7 +32,7 @@ def with_parents_keys(check: Check, table: Table, scratch: Path) -> Check:
         raise EtlError(f"{check.name} refers to the load's own table. Put it on a model of that.")
     if not (columns := table.warehouse.columns(name)):
         raise EtlError(f"{check.name} needs the table {name}, which {table.warehouse} lacks.")
-    key = duck.name(spelled([column], columns, name)[0])
+    key = duck.name(match_columns([column], columns, name)[0])
     select = f"SELECT DISTINCT {key} FROM {duck.name(name)} WHERE {key} IS NOT NULL"
     chunks = (Rows.arrow(chunk, scratch).subquery for chunk in table.warehouse.stream(select))
     own = duck.name(check.columns[0])
@@ -44,7 +44,7 @@ def with_parents_keys(check: Check, table: Table, scratch: Path) -> Check:
 def orphans(check: Check, table: Table, db: duck.Connection, scratch: Path, where: str) -> int:
     """How many of the rows that a table holds break a check from `with_parents_keys()`."""
     column = duck.name(check.columns[0])
-    [own] = spelled(check.columns, table.columns(), table.name)
+    [own] = match_columns(check.columns, table.columns(), table.name)
     select = f"""
         SELECT {duck.name(own)} AS {column}, count(*) AS _etl_rows FROM {duck.name(table.name)} t
         WHERE {Dialect().within(table.values)} AND {where} GROUP BY {duck.name(own)}"""
@@ -89,7 +89,7 @@ def _source_of(table: Table) -> dict[str, object]:
 
 def _newest(check: Check, table: Table, latest: datetime) -> datetime | None:
     columns = table.columns()
-    [column] = spelled(check.columns, columns, table.name)
+    [column] = match_columns(check.columns, columns, table.name)
     if not columns[column].startswith(("DATE", "TIMESTAMP")):
         raise EtlError(f"{check.name} needs a DATE or a TIMESTAMP, not a {columns[column]}.")
     name = duck.name(column)

@@ -16,7 +16,7 @@ from etl.stage.checks import Check
 from etl.storage.target import Target
 from etl.warehouse import catalog, partitions, producers, table_checks
 from etl.warehouse.base import Warehouse
-from etl.warehouse.change import Load
+from etl.warehouse.prepared_load import Load
 from etl.warehouse.publishing import publisher, reshaping
 from etl.warehouse.table import Table
 

@@ -4,8 +4,8 @@ import pytest
 
 from etl.core import duck
 from etl.core.errors import EtlError
+from etl.warehouse.dialect import Dialect
 from etl.warehouse.models.query import parse
-from etl.warehouse.statement import Dialect
 
 DIALECTS = ["duckdb", "postgres", "mysql", "hive"]
 

@@ -16,7 +16,7 @@ from etl.operate.dependencies import Graph, Neighbours
 from etl.operate.partition_states import Failure, partitions_of, standing_failures
 from etl.operate.quarantined import quarantine_among
 from etl.operate.tables import StoredTable, tables_in
-from etl.warehouse.change import partition_key
+from etl.warehouse.prepared_load import partition_key
 from tests.support.forking import fails, succeeds
 from tests.support.projects import HEADER
 

@@ -9,7 +9,7 @@ import pyarrow
 
 from etl import Rows, Table
 from etl.core.receipt import Receipt, Recipe
-from etl.warehouse.change import Load
+from etl.warehouse.prepared_load import Load
 
 
 def _change(table, rows, scratch, mode="replace", **options):

@@ -3,7 +3,7 @@
 import pytest
 
 from etl import EtlError, Rows, Table
-from etl.warehouse.mark import Mark
+from etl.warehouse.table_mark import TableMark
 from tests.support.databases import WITH_POOLER
 from tests.warehouse.loading import held, load, rebuild
 
@@ -94,7 +94,7 @@ def test_all_that_users_add_survives_every_kind_of_load(table, outsider, scheme,
         assert outsider("SELECT * FROM mine WHERE note IS NOT NULL") == [(1, "mine")]
         assert [outsider(query) for query in additions.values()] == before
     assert table.columns().keys() == {*partition, "id", "n", "note"}
-    assert (table.columns()["n"], table.warehouse.dropped()) == ("SMALLINT", [])
+    assert (table.columns()["n"], table.warehouse.lost_receipts()) == ("SMALLINT", [])
 
 
 def test_a_new_partition_takes_on_what_the_table_has(table, outsider, scheme):
@@ -206,7 +206,7 @@ def test_a_failed_change_of_columns_in_place_changes_nothing(table, outsider):
 
 
 def test_a_table_of_the_first_release_can_be_commented_after_its_next_load(table, outsider, scheme):
-    mark = Mark("things", [])
+    mark = TableMark("things", [])
     if scheme == "mysql":
         outsider(
             "CREATE TABLE things (id INT, _etl_row BIGINT UNSIGNED NOT NULL DEFAULT (uuid_short()) "

@@ -40,8 +40,10 @@ def test_only_new_batches_are_loaded(warehouse_url, outsider):
     assert loaded() == 1
     outsider("DROP TABLE deliveries")
     warehouse = etl.Warehouse.at(warehouse_url)
-    assert [(name, r.stored["rows"]) for name, r in warehouse.dropped()] == [("deliveries", 3)]
-    assert (loaded(), warehouse.dropped()) == (3, [])
+    assert [(name, r.stored["rows"]) for name, r in warehouse.lost_receipts()] == [
+        ("deliveries", 3)
+    ]
+    assert (loaded(), warehouse.lost_receipts()) == (3, [])
     assert held(LoadDeliveries().output()) == [(1,), (2,), (3,)]
 
 
@@ -49,7 +51,7 @@ def test_a_dropped_tables_partitions_are_missed_until_each_is_back(
     warehouse_url, outsider, monkeypatch
 ):
     def missing():
-        return [r.stored["partition"] for _, r in etl.Warehouse.at(warehouse_url).dropped()]
+        return [r.stored["partition"] for _, r in etl.Warehouse.at(warehouse_url).lost_receipts()]
 
     monkeypatch.setenv("ROWS", "2")
     build(FillNumbers(1), FillNumbers(2))
@@ -60,7 +62,7 @@ def test_a_dropped_tables_partitions_are_missed_until_each_is_back(
     assert missing() == []
     outsider("DROP TABLE numbers")
     build(FillNumbers(1))
-    etl.Warehouse.at(warehouse_url).give_up("numbers", {"part": 2})
+    etl.Warehouse.at(warehouse_url).remove_lost_receipt("numbers", {"part": 2})
     assert (missing(), FillNumbers(1).output().exists()) == ([], True)
     outsider("DROP TABLE numbers")
     build(FillNumbers())

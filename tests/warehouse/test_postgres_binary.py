@@ -9,8 +9,8 @@ import pytest
 
 from etl import EtlError, Rows, Table, Warehouse
 from etl.core.receipt import Receipt, Recipe
-from etl.warehouse.change import Load
 from etl.warehouse.postgres import binary
+from etl.warehouse.prepared_load import Load
 from tests.warehouse.loading import held, load, tuples
 from tests.warehouse.test_contract import TEXTS, VALUES
 
@@ -90,13 +90,13 @@ def test_a_wider_column_and_a_wide_decimal_get_text(postgres_url, sent, tmp_path
 def test_rows_that_break_off_leave_the_old_ones(postgres_url, sent, tmp_path, monkeypatch):
     table = Table(Warehouse.at(postgres_url), "things")
     load(table, {"n": [1]})
-    streamed = binary.results.streamed
+    streamed = binary.arrow_results.streamed
 
     def breaking_off(*arguments):
         yield next(streamed(*arguments))
         raise EtlError("The file is gone.")
 
     with monkeypatch.context() as patch, pytest.raises(EtlError, match="The file is gone"):
-        patch.setattr(binary.results, "streamed", breaking_off)
+        patch.setattr(binary.arrow_results, "streamed", breaking_off)
         load_counted(table, {"n": range(10_000)}, tmp_path)
     assert held(table) == [(1,)]

@@ -23,7 +23,7 @@ def test_a_rebuild_leaves_exactly_its_partitions_and_their_columns(table):
     assert table.columns() == {"p": "BIGINT", "n": "DECIMAL(11,1)", "word": "VARCHAR"}
     assert held(table, "p, n, word") == [(1, Decimal(1), "a"), (4, Decimal("0.5"), None)]
     assert [table.partition(p=p).exists() for p in (1, 2, 3, 4)] == [True, True, False, True]
-    assert (table.warehouse.dropped(), table.warehouse.tables()) == ([], ["things"])
+    assert (table.warehouse.lost_receipts(), table.warehouse.tables()) == ([], ["things"])
     load(table.partition(p=4), "SELECT 2 AS n")
     assert held(table, "p, n") == [(1, 1), (4, 2)]
 
@@ -64,7 +64,7 @@ def test_a_copy_has_the_rows_and_is_not_etls(table):
 @WITH_POOLER
 def test_an_emptied_table_voids_the_receipts_that_promise_rows(table, outsider):
     def state():
-        dropped = [receipt for _, receipt in table.warehouse.dropped()]
+        dropped = [receipt for _, receipt in table.warehouse.lost_receipts()]
         return [p for p in (1, 2, 3, 4) if table.partition(p=p).exists()], partitions(dropped)
 
     rebuild(table, {1: {"n": [1]}, 2: {"n": [2]}, 3: "SELECT 1 AS n LIMIT 0", 4: {"n": [4]}})
@@ -73,7 +73,7 @@ def test_an_emptied_table_voids_the_receipts_that_promise_rows(table, outsider):
     load(table.partition(p=1), {"n": [1]})
     assert state() == ([1, 3], [2, 4])
     assert partitions(table.warehouse.last_receipts("things")) == [1, 3]
-    table.warehouse.give_up("things", {"p": 4})
+    table.warehouse.remove_lost_receipt("things", {"p": 4})
     load(table.partition(p=2), {"n": [2]})
     assert state() == ([1, 2, 3], [])
 
@@ -86,4 +86,4 @@ def test_a_voided_receipt_is_still_the_last_one(table):
     table.partition(p=1).discard()
     load(table.partition(p=3), {"n": [3]})
     assert table.warehouse.last_receipts("things")[:2] == before
-    assert (table.partition(p=1).exists(), table.warehouse.dropped()) == (False, [])
+    assert (table.partition(p=1).exists(), table.warehouse.lost_receipts()) == (False, [])

@@ -7,8 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from etl import EtlError, Table, Warehouse
-from etl.warehouse import server as locking
-from etl.warehouse import timer
+from etl.warehouse import lock_wait, server_session
 from tests.support.databases import PgBouncer, Postgres
 from tests.support.running import wait_until
 from tests.warehouse.loading import held, load, rebuild
@@ -36,7 +35,7 @@ def transaction(server, url, *statements):
 
 
 def test_readers_do_not_queue_behind_a_load_that_waits_for_an_idle_one(server, caplog, monkeypatch):
-    monkeypatch.setattr(locking, "PAUSE_SECONDS", 0.1)
+    monkeypatch.setattr(server_session, "PAUSE_SECONDS", 0.1)
     load(table := things(url := server.new_database()), ONE)
     with caplog.at_level(logging.INFO, "luigi-interface.etl"), ThreadPoolExecutor(1) as pool:
         with transaction(server, url, "SELECT * FROM things") as (_, name):
@@ -53,7 +52,7 @@ def test_readers_do_not_queue_behind_a_load_that_waits_for_an_idle_one(server, c
     ids=["table", "row"],
 )
 def test_a_load_gives_up_and_names_whom_it_waited_for(server, monkeypatch, statement, rows):
-    monkeypatch.setattr(timer, "NOTICE_SECONDS", 0.2)
+    monkeypatch.setattr(lock_wait, "NOTICE_SECONDS", 0.2)
     load(table := things(url := server.new_database()), ONE)
     before = table.receipt()
     with transaction(server, url, statement) as (_, name), pytest.raises(EtlError) as caught:

@@ -1,6 +1,6 @@
 import pytest
 
-from etl.warehouse.statement import tables_named
+from etl.warehouse.sql_tokens import tables_named
 
 
 @pytest.mark.parametrize(

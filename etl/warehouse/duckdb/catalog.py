@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from etl.core import duck
-from etl.warehouse.mark import Mark
 from etl.warehouse.schema import Schema
 from etl.warehouse.system_catalog import Addition, ColumnChange, Reference, SystemCatalog, named_in
+from etl.warehouse.table_mark import TableMark
 
 OWN = "database_name = current_database() AND schema_name = 'main'"
 IS_MARK = "constraint_type = 'CHECK' AND starts_with(expression, '(''etl:')"
 _OLD_ROWS = "_etl_old_rows"
 
 
-def mark_constraint(mark: Mark) -> str:
+def mark_constraint(mark: TableMark) -> str:
     """A check that always passes is the one place on a table that users have no need of."""
     return f"CHECK ({duck.literal(str(mark))} <> '')"
 
@@ -45,7 +45,7 @@ class DuckDBCatalog(SystemCatalog):
         for (column,) in self._of(table, "column_name", "columns", described):
             found.append(Addition(f"the comment or default of the column {column}"))
         [(comment,)] = self._of(table, "comment", "tables")
-        if Mark.removed_from(comment or ""):
+        if TableMark.removed_from(comment or ""):
             found.append(Addition("the table's comment"))
         return found + self._views(table, columns)
 
@@ -80,17 +80,17 @@ class DuckDBCatalog(SystemCatalog):
         """DuckDB cannot add one to a table that exists."""
         return []
 
-    def prefers_copy(self, mark: Mark, change: ColumnChange, partitions: int) -> bool:
+    def prefers_copy(self, mark: TableMark, change: ColumnChange, partitions: int) -> bool:
         """Filling a new table is quicker than emptying the old one."""
         return True
 
-    def upgrade(self, mark: Mark) -> None:
+    def upgrade(self, mark: TableMark) -> None:
         if not (self._of(mark.table, "1", "constraints", IS_MARK) or self.references(mark.table)):
             columns = self._session.columns(mark.table)
             self._create_again(mark, columns, list(columns))
 
     @contextlib.contextmanager
-    def altering(self, mark: Mark, change: ColumnChange, key: Sequence[str]) -> Iterator[None]:
+    def altering(self, mark: TableMark, change: ColumnChange, key: Sequence[str]) -> Iterator[None]:
         if change.dropped or change.retyped:
             kept = [column for column in change.before if key and column in change.after]
             after = change.incoming | {column: change.before[column] for column in change.theirs}
@@ -99,7 +99,7 @@ class DuckDBCatalog(SystemCatalog):
             self._session.add_columns(mark.table, change.added, [])
         yield
 
-    def _create_again(self, mark: Mark, schema: Schema, kept: Sequence[str]) -> None:
+    def _create_again(self, mark: TableMark, schema: Schema, kept: Sequence[str]) -> None:
         """With all that it has, and the values of the `kept` columns.
 
         ALTER TABLE can add no check, and can drop or retype few columns of a table with an index.

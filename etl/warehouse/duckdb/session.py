@@ -8,11 +8,11 @@ from etl.core import duck
 from etl.core.parquet_types import WIDEST_INTEGER
 from etl.sources.rows import Rows
 from etl.warehouse.base import Chunks
+from etl.warehouse.dialect import Dialect
 from etl.warehouse.duckdb.catalog import IS_MARK, OWN, mark_constraint
-from etl.warehouse.mark import Mark
 from etl.warehouse.schema import Schema
 from etl.warehouse.session import Session
-from etl.warehouse.statement import Dialect
+from etl.warehouse.table_mark import TableMark
 
 # Other types stay as a query gives them. These would lose digits in Parquet, or show another time.
 _STORED_AS = {
@@ -53,9 +53,9 @@ class DuckDBSession(Session):
         self.run("SET enable_external_access = false; SET lock_configuration = true")
 
     def select(self, statement: str) -> Chunks:
-        from etl.warehouse import results
+        from etl.warehouse import arrow_results
 
-        yield from results.streamed(self._connection, statement)
+        yield from arrow_results.streamed(self._connection, statement)
 
     def commit(self) -> None:
         """Left to the end of the session."""
@@ -85,7 +85,7 @@ class DuckDBSession(Session):
     def columns(self, table: str) -> Schema:
         return {row[0]: row[1] for row in self.run(f"DESCRIBE {duck.name(table)}")}
 
-    def create(self, table: str, schema: Schema, mark: Mark) -> None:
+    def create(self, table: str, schema: Schema, mark: TableMark) -> None:
         parts = [*self.definitions(schema), mark_constraint(mark)]
         self.run(f"CREATE TABLE {duck.name(table)} ({', '.join(parts)})")
 
@@ -96,7 +96,7 @@ class DuckDBSession(Session):
         kinds = (_STORED_AS.get(kind, kind) for kind in map(str, result.types))
         return list(zip(result.columns, kinds, strict=True))
 
-    def index(self, table: str, mark: Mark, key: Schema) -> None:
+    def index(self, table: str, mark: TableMark, key: Schema) -> None:
         """Scanning a key's columns is quicker than keeping an index of them."""
 
     def send(self, table: str, rows: Rows, columns: Sequence[str]) -> int:

@@ -19,12 +19,12 @@ from etl.sources.databases.address import DEFAULT_TIMEOUT, seconds
 from etl.storage import disk
 from etl.warehouse.database import Database
 from etl.warehouse.duckdb.catalog import DuckDBCatalog
+from etl.warehouse.duckdb.receipt_cache import ReceiptCache
 from etl.warehouse.duckdb.session import DuckDBSession
-from etl.warehouse.duckdb.summary import Summary
+from etl.warehouse.lock_wait import NOTICE_SECONDS, Waiting
 from etl.warehouse.receipt_table import ReceiptTable, StoredReceipt
 from etl.warehouse.schema import Schema
 from etl.warehouse.session import Session
-from etl.warehouse.timer import NOTICE_SECONDS, Waiting
 
 # How long to wait for a program that has opened the file without taking our lock.
 OUTSIDER_SECONDS = 30.0
@@ -46,7 +46,7 @@ class DuckDB(Database):
             )
         self.path = Path(match[1]).expanduser().resolve()
         self._timeout = DEFAULT_TIMEOUT if match[2] is None else seconds("timeout", match[2])
-        self._summary = Summary(self._beside(".summary"))
+        self._cache = ReceiptCache(self._beside(".summary"))
 
     def __str__(self) -> str:
         return disk.shown(self.path)
@@ -59,7 +59,7 @@ class DuckDB(Database):
     def _stored(self, table: str | None = None, key: str | None = None) -> list[StoredReceipt]:
         if not self.path.exists():
             return []
-        found = self._summary.receipts(version := self._version(), table, key)
+        found = self._cache.receipts(version := self._version(), table, key)
         if found is None:
             _, receipts = _read_from_database(self, version)
             return [row for row in receipts if table in (None, row[0]) and key in (None, row[1])]
@@ -68,7 +68,7 @@ class DuckDB(Database):
     def _all_tables(self) -> list[str]:
         if not self.path.exists():
             return []
-        found = self._summary.tables(version := self._version())
+        found = self._cache.tables(version := self._version())
         return _read_from_database(self, version)[0] if found is None else found
 
     def tables(self) -> list[str]:
@@ -90,8 +90,8 @@ class DuckDB(Database):
         own = self.path.stem.lower()
         return qualifier in ("main", own, f"{own}.main")
 
-    def dropped(self) -> list[tuple[str, Receipt]]:
-        return super().dropped() if self.path.exists() else []
+    def lost_receipts(self) -> list[tuple[str, Receipt]]:
+        return super().lost_receipts() if self.path.exists() else []
 
     def _columns(self, table: str) -> Schema:
         return super()._columns(table) if table in self._all_tables() else {}
@@ -110,7 +110,7 @@ class DuckDB(Database):
         disk.make_folder(self.path.parent)
         with self._locked("a load"):
             self._create()
-            is_current = self._summary.invalidate(self._version())
+            is_current = self._cache.invalidate(self._version())
             with self._opened(self.path, scratch) as session:
                 session.run("BEGIN")
                 yield session
@@ -122,7 +122,7 @@ class DuckDB(Database):
                     if is_current
                     else ReceiptTable(session).current()
                 )
-            self._summary.update(self._version(), tables, changed, receipts)
+            self._cache.update(self._version(), tables, changed, receipts)
 
     def _create(self) -> None:
         """A file that was killed before its header was whole could never be opened again."""

@@ -7,9 +7,9 @@ from typing import Any
 
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
+from etl.warehouse.arrow_results import arrow_type, uniform
 from etl.warehouse.environments.overlay import Overlay, common_columns
-from etl.warehouse.results import arrow_type, uniform
-from etl.warehouse.schema import Schema, spelled
+from etl.warehouse.schema import Schema, match_columns
 
 Row = dict[str, Any]
 
@@ -68,9 +68,9 @@ def compare(warehouse: Overlay, table: str, key: Sequence[str] = (), samples: in
     common = {c: "VARCHAR" if str(arrow_type(k)) == "string" else k for c, k in common.items()}
     own_key = _key_of(warehouse.own.last_receipts(table)[0])
     if not key and set(map(str.lower, own_key)) <= set(map(str.lower, common)):
-        diff.key = spelled(own_key, common, table)
+        diff.key = match_columns(own_key, common, table)
     else:
-        diff.key = spelled(key, common, f"both versions of {table}")
+        diff.key = match_columns(key, common, f"both versions of {table}")
     rows = _Rows(warehouse, table, old, new, common)
     if not (diff.key and rows.by_key(diff, samples)):
         if key:

@@ -15,13 +15,13 @@ from etl.sources.rows import Rows
 from etl.storage import disk
 from etl.storage.state import StateFile
 from etl.warehouse.base import Chunks, parse_receipt
-from etl.warehouse.change import partition_key
 from etl.warehouse.database import Database
 from etl.warehouse.environments.redirect import redirected
-from etl.warehouse.mark import Mark
+from etl.warehouse.prepared_load import partition_key
 from etl.warehouse.receipt_table import ReceiptTable, StoredReceipt
 from etl.warehouse.schema import Schema, widest
 from etl.warehouse.session import Session
+from etl.warehouse.table_mark import TableMark
 
 FORMAT = 1
 _NUMBERS = ("SMALLINT", "INTEGER", "BIGINT", "DOUBLE", "DECIMAL")
@@ -168,7 +168,7 @@ class Overlay(Database):
         is_there = not qualifier and table in map(str.lower, tables)
         return f"{self.production_schema}.{spelled}" if is_there else None
 
-    def located(self, statement: str) -> str:
+    def redirect_tables(self, statement: str) -> str:
         with caching_lookups():
             return redirected(
                 statement, lambda *name: self._own_source(*name) or self._production_source(*name)
@@ -208,7 +208,7 @@ class Overlay(Database):
             return (self.own if split.own else self.production)._columns(table)
         return common_columns(self.production._columns(table), self.own._columns(table))
 
-    def own_columns(self, table: str) -> Schema:
+    def environment_columns(self, table: str) -> Schema:
         return self.own._columns(table) if table in self.own_tables() else {}
 
     def loaded_columns(self, table: str, partition: Mapping[str, object]) -> Schema:
@@ -254,7 +254,7 @@ class Overlay(Database):
         key = partition_key(partition)
         with self._session(write=True) as session, session.transaction():
             session.lock_loads(table, shared=False)
-            if not (mark := Mark.claim(table, session.marks(table))):
+            if not (mark := TableMark.claim(table, session.marks(table))):
                 return
             receipts = ReceiptTable(session)
             others = [r.stored["partition"] for r in receipts.of(mark)]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from etl.warehouse.statement import ENDS_OF_FROM, table_spans, tokens
+from etl.warehouse.sql_tokens import ENDS_OF_FROM, table_spans, tokens
 
 # What to read in the place of a name. It gets the parts before the table's own, that one, and the
 # whole as it is spelled.

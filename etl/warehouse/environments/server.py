@@ -9,9 +9,9 @@ from etl.core.errors import EtlError
 from etl.warehouse.base import Chunks
 from etl.warehouse.database import Database
 from etl.warehouse.environments.overlay import Overlay
-from etl.warehouse.mark import Mark
 from etl.warehouse.schema import MAX_NAME_BYTES
 from etl.warehouse.session import Session
+from etl.warehouse.table_mark import TableMark
 
 # Shows that a schema is an environment's. Its row says whether etl also created the schema.
 MARKER = "_etl_environment"
@@ -95,7 +95,7 @@ class ServerOverlay(Overlay):
             with session.transaction():
                 marks = session.marks()
             for table, text in marks.items():
-                if Mark.read(table, text) or (table.startswith("_etl_") and table != MARKER):
+                if TableMark.read(table, text) or (table.startswith("_etl_") and table != MARKER):
                     # One at a time, since each partition takes some of the server's locks.
                     with session.transaction():
                         session.alter(table, f"DROP TABLE {self.own_name(table)}")

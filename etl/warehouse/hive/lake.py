@@ -98,7 +98,7 @@ def write_parquet(rows: Rows, schema: Schema, path: Path) -> int:
     """Write these columns of the rows, as both Hive and Spark read them. Returns their number."""
     import pyarrow.parquet
 
-    from etl.warehouse import results
+    from etl.warehouse import arrow_results
 
     columns = ", ".join(f"{duck.name(c)}::{kind} AS {duck.name(c)}" for c, kind in schema.items())
     written = 0
@@ -106,10 +106,10 @@ def write_parquet(rows: Rows, schema: Schema, path: Path) -> int:
         duck.connect(path.parent, shared=True) as engine,
         # Hive's own reader knows no other kind of timestamp.
         pyarrow.parquet.ParquetWriter(
-            path, results.arrow_schema(schema), use_deprecated_int96_timestamps=True
+            path, arrow_results.arrow_schema(schema), use_deprecated_int96_timestamps=True
         ) as writer,
     ):
-        for chunk in results.streamed(
+        for chunk in arrow_results.streamed(
             engine, f"SELECT {columns} FROM {rows.subquery}", _GROUP_ROWS
         ):
             writer.write_table(chunk)

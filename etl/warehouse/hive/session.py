@@ -13,9 +13,9 @@ from urllib.parse import unquote
 from etl.core.errors import EtlError
 from etl.sources.databases.address import STALLED, Address
 from etl.warehouse.base import Chunks
-from etl.warehouse.mark import Mark
+from etl.warehouse.dialect import Dialect
 from etl.warehouse.schema import Schema
-from etl.warehouse.statement import Dialect
+from etl.warehouse.table_mark import TableMark
 
 # A running statement is polled, so even a long one never leaves the server silent for long.
 _SILENT_SECONDS = 120
@@ -85,7 +85,7 @@ class Session:
         return list(self._cursor.fetchall())
 
     def select(self, statement: str) -> Chunks:
-        from etl.warehouse import results
+        from etl.warehouse import arrow_results
 
         self.run(f"USE {self._database}")
         self.run(statement)
@@ -93,7 +93,7 @@ class Session:
             (name, f"DECIMAL({digits},{scale})" if kind == "DECIMAL" else _KINDS.get(kind, kind))
             for name, kind, _, _, digits, scale, _ in self._cursor.description
         ]
-        yield from results.fetched(self._cursor.fetchmany, lambda: columns)
+        yield from arrow_results.fetched(self._cursor.fetchmany, lambda: columns)
 
     # Looking
 
@@ -141,7 +141,7 @@ class Session:
         if not self._rows_if_there(f"DESCRIBE DATABASE {self._database}"):
             self.run(f"CREATE DATABASE IF NOT EXISTS {self._database}")
 
-    def create(self, table: str, mark: Mark, schema: Schema, location: str) -> None:
+    def create(self, table: str, mark: TableMark, schema: Schema, location: str) -> None:
         partitioning = {column: schema[column] for column in mark.partitioned_by}
         stored = {column: kind for column, kind in schema.items() if column not in partitioning}
         self.run(
@@ -163,7 +163,7 @@ class Session:
         rows = f"SELECT * FROM {self.place(table)}"
         self.run(f"CREATE TABLE {self.place(name)} STORED AS PARQUET AS {rows}")
 
-    def add_columns(self, mark: Mark, columns: Schema) -> None:
+    def add_columns(self, mark: TableMark, columns: Schema) -> None:
         from impala.error import Error
 
         if not columns:

@@ -22,12 +22,12 @@ from etl.sources.databases.address import Address
 from etl.sources.rows import Rows, new_file
 from etl.storage import disk
 from etl.warehouse.base import Chunks, Receipts, Warehouse, parse_receipt
-from etl.warehouse.change import Load, PreparedLoad, partition_key
 from etl.warehouse.hive import lake
 from etl.warehouse.hive import session as hiveserver
 from etl.warehouse.hive.session import Session
-from etl.warehouse.mark import Mark
-from etl.warehouse.schema import Schema, added_columns, spelled, union
+from etl.warehouse.prepared_load import Load, PreparedLoad, partition_key
+from etl.warehouse.schema import Schema, added_columns, match_columns, union
+from etl.warehouse.table_mark import TableMark
 
 _OPTIONS = ("upload", "location", "keep_hours", "ssh_folder", "auth", "ssl", "ssl_ca")
 _VERSION = re.compile(r".*/(\w+)/([0-9a-f]{12}-[0-9a-f]{16})/?")
@@ -142,7 +142,7 @@ class Hive(Warehouse):
         """A killed client's switch may land at any time, but rows and receipt land together."""
         disk.write_atomically(self._stamp(table, partition), uuid.uuid4().hex, durable=False)
 
-    def forget(self, table: str, partition: Partition) -> None:
+    def void_receipt(self, table: str, partition: Partition) -> None:
         with hiveserver.connect(self._address) as session, self._folders() as folders:
             if version := _version(session, table, partition):
                 folders(table).void_receipt(version)
@@ -245,7 +245,7 @@ class Hive(Warehouse):
             with disk.lock(str(self)):
                 session.create_database()
             session.drop(check)
-            session.create(check, Mark(check, []), stored, location)
+            session.create(check, TableMark(check, []), stored, location)
             [(seen,)] = session.rows(f"SELECT count(*) FROM {session.place(check)}")
             session.drop(check)
         if seen != written:
@@ -275,7 +275,7 @@ class Hive(Warehouse):
     def _create(self, session: Session, name: str, upload: _Upload, schema: Schema) -> None:
         load = upload.load
         location = f"{self._location}/{load.table}" if load.partition else upload.location
-        session.create(name, Mark(load.table, list(load.partition)), schema, location)
+        session.create(name, TableMark(load.table, list(load.partition)), schema, location)
 
     def _swap(
         self, session: Session, folders: Folders, uploads: Sequence[_Upload], schema: Schema
@@ -330,15 +330,15 @@ def _partitions(session: Session, table: str) -> Sequence[Partition]:
     """Of a table of ours. One that is not partitioned has a single one, with no values."""
     # A query may name a table of another database, with a dot.
     found = session.describe(table, {}) if re.fullmatch(r"[a-z]\w*", table) else None
-    if not (mark := found and Mark.read(table, found.comment)):
+    if not (mark := found and TableMark.read(table, found.comment)):
         return []
     return session.partitions(table) if mark.partitioned_by else [{}]
 
 
-def _claim(session: Session, table: str) -> tuple[Mark | None, Schema]:
+def _claim(session: Session, table: str) -> tuple[TableMark | None, Schema]:
     """The mark and the columns of a table that is about to change, if it exists."""
     found = session.describe(table, {})
-    return (Mark.claim(table, {table: found.comment}), found.columns) if found else (None, {})
+    return (TableMark.claim(table, {table: found.comment}), found.columns) if found else (None, {})
 
 
 def _schedule_removal(
@@ -349,7 +349,7 @@ def _schedule_removal(
             folders(table).schedule_removal(version, partition)
 
 
-def _extends(schema: Schema, columns: Schema, mark: Mark) -> bool:
+def _extends(schema: Schema, columns: Schema, mark: TableMark) -> bool:
     """Whether adding columns is enough. Spark can neither drop nor retype one."""
     leading = list(schema.items())[: len(columns)]
     return not mark.partitioned_by and leading == list(columns.items())
@@ -372,5 +372,5 @@ def _fitted(session: Session, loads: Sequence[PreparedLoad]) -> list[Schema]:
 
 def _typed_as(table: Schema, prepared: PreparedLoad) -> Schema:
     """The rows' columns as the table has them, since Hive reads no narrower type from a file."""
-    names = spelled(list(prepared.rows.columns), table, prepared.load.table)
+    names = match_columns(list(prepared.rows.columns), table, prepared.load.table)
     return {column: table[column] for column in names}

@@ -19,11 +19,11 @@ from etl.stage.checked import CheckedTask
 from etl.stage.checker import Checker
 from etl.stage.checks import Check, Counts, not_null, satisfies
 from etl.warehouse import table_checks
-from etl.warehouse.contents import Contents
+from etl.warehouse.content_summary import ContentSummary
 from etl.warehouse.loads import history, versions
 from etl.warehouse.loads.history import History
 from etl.warehouse.portable import MAX_KEY_BYTES, portable, storable
-from etl.warehouse.schema import Schema, spelled
+from etl.warehouse.schema import Schema, match_columns
 from etl.warehouse.table import Table
 
 DELETED = tables.DELETED
@@ -71,7 +71,7 @@ class Change:
     winners: Rows | None = None
     losers: Rows | None = None
     # If the table keeps history: a summary of its current rows afterwards.
-    current: Contents | None = None
+    current: ContentSummary | None = None
 
 
 def work_out(
@@ -97,8 +97,10 @@ class _Load:
         columns = f"the rows for {table.name}"
         # A partition's own columns are the same in each of its rows.
         own_key = [name for name in rules.key if name not in table.values]
-        self._key = spelled(own_key, self._schema, columns)
-        self._newest_by = rules.newest_by and spelled([rules.newest_by], self._schema, columns)[0]
+        self._key = match_columns(own_key, self._schema, columns)
+        self._newest_by = (
+            rules.newest_by and match_columns([rules.newest_by], self._schema, columns)[0]
+        )
         if rules.key and not own_key:
             raise EtlError(
                 f"The primary_key of {table} needs a column that is not the partition's."
@@ -376,13 +378,15 @@ class _Load:
             FROM ({every_version}) LEFT JOIN ({repeats}) USING ({keys})
             WHERE valid_to IS NOT NULL OR _is_repeat IS NULL"""
 
-    def _current_contents(self, rows: str, removed: str | None) -> Contents:
+    def _current_contents(self, rows: str, removed: str | None) -> ContentSummary:
         """Without a checksum. The shrink guard needs only the counts."""
-        before = Contents.current_in(self._follows.stored) if self._follows else None
-        after = (before or Contents()).plus(Contents.of(self._db, f"({rows})", self._schema))
+        before = ContentSummary.current_in(self._follows.stored) if self._follows else None
+        after = (before or ContentSummary()).plus(
+            ContentSummary.of(self._db, f"({rows})", self._schema)
+        )
         if removed:
-            after = after.plus(Contents.of(self._db, f"({removed})", self._schema), -1)
-        return Contents(after.rows, filled=after.filled)
+            after = after.plus(ContentSummary.of(self._db, f"({removed})", self._schema), -1)
+        return ContentSummary(after.rows, filled=after.filled)
 
 
 def _require_comparable(layouts: Sequence[Mapping[str, str]], table: Table) -> None:

@@ -12,10 +12,10 @@ from etl.sources.rows import Rows
 from etl.sources.tables.columns import Declaration
 from etl.stage.staging import stage
 from etl.storage.batches import Batch, Batches, current
-from etl.warehouse.change import Load, Mode
 from etl.warehouse.loads import changes, history, progress, reading
 from etl.warehouse.loads.changes import Change, NewRows
 from etl.warehouse.portable import portable
+from etl.warehouse.prepared_load import Load, Mode
 from etl.warehouse.table import Table
 from etl.warehouse.table_task import TableTask
 

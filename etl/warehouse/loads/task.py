@@ -18,7 +18,6 @@ from etl.sources.rows import Rows
 from etl.stage.checks import Check
 from etl.storage.batches import Batch, Batches
 from etl.storage.target import Target
-from etl.warehouse.change import Mode
 from etl.warehouse.loads import (
     changes,
     file_selection,
@@ -32,6 +31,7 @@ from etl.warehouse.loads.children import Child as Child
 from etl.warehouse.loads.children import ChildLoad, declared_children
 from etl.warehouse.loads.history import History
 from etl.warehouse.loads.rows_task import RowsTask
+from etl.warehouse.prepared_load import Mode
 from etl.warehouse.table import Table
 
 

@@ -11,7 +11,7 @@ from etl.stage import checker, quarantine
 from etl.stage.checked import CheckedTask
 from etl.stage.checks import Check, Counts
 from etl.warehouse.models.draft_table import Aside
-from etl.warehouse.schema import spelled
+from etl.warehouse.schema import match_columns
 
 # For each row, the number of the first check that it breaks, or NULL.
 _BROKEN = "_etl_broken"
@@ -127,8 +127,8 @@ class Checking:
             if check.parent:
                 table, column = check.parent
                 parent = aside.table if table == self._name else f"{self._parents[table]} p"
-                [column] = spelled([column], aside.column_types(parent), table)
-                [own] = spelled(check.columns, aside.schema, self._name)
+                [column] = match_columns([column], aside.column_types(parent), table)
+                [own] = match_columns(check.columns, aside.schema, self._name)
                 sides = [duck.name(column), duck.name(own)]
                 if aside.schema[own] == "VARCHAR":
                     sides = list(map(aside.dialect.join_key, sides))

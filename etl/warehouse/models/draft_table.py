@@ -11,12 +11,12 @@ from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.sources.rows import Rows, new_file, scan
 from etl.warehouse.built_rows import BuiltRows
-from etl.warehouse.contents import Contents
+from etl.warehouse.content_summary import ContentSummary
 from etl.warehouse.database import Database
-from etl.warehouse.mark import Mark
-from etl.warehouse.schema import Schema, check_names, spelled
+from etl.warehouse.schema import Schema, check_names, match_columns
 from etl.warehouse.session import Session
 from etl.warehouse.table import Table
+from etl.warehouse.table_mark import TableMark
 
 _PREFIX = "_etl_aside_"
 
@@ -29,13 +29,13 @@ class Aside:
         self.dialect = session.dialect
         self.table = ""
         self.schema: Schema = {}
-        self._mark: Mark | None = None
+        self._mark: TableMark | None = None
 
     def fill(self, statement: str, types: Mapping[str, str]) -> None:
         """With the rows of a statement that is in the warehouse's spelling already."""
         found = self._session.result_columns(statement)
         check_names([name for name, _ in found])
-        declared = spelled(list(types), dict(found), "the query's result")
+        declared = match_columns(list(types), dict(found), "the query's result")
         self._replace(statement, dict(found) | dict(zip(declared, types.values(), strict=True)))
 
     def keep_only(self, select: str) -> None:
@@ -45,7 +45,7 @@ class Aside:
     def _replace(self, statement: str, schema: Schema) -> None:
         # A name of its own keeps a run from another data folder from publishing these rows.
         table = f"{_prefix(self._target)}{uuid.uuid4().hex[:12]}"
-        mark = Mark(table if self._target.values else self._target.name, [])
+        mark = TableMark(table if self._target.values else self._target.name, [])
         is_final = self._session.create_as(table, statement, schema, mark)
         if self.table:
             self._session.drop(self.table)
@@ -72,7 +72,7 @@ class Aside:
         }
         own = {name: kind for name, kind in self.schema.items() if name.lower() not in constants}
         picks = ", ".join([*constants.values(), *map(duck.name, own)])
-        contents = Contents.in_warehouse(self.row, self.dialect, self.table, own)
+        contents = ContentSummary.in_warehouse(self.row, self.dialect, self.table, own)
         schema = partition_types(self._target) | own
         select = f"SELECT {picks} FROM {self.table}"
         return BuiltRows(

@@ -13,7 +13,7 @@ from etl.warehouse import partitions, producers
 from etl.warehouse.base import Warehouse
 from etl.warehouse.models import query, views_and_functions
 from etl.warehouse.models.query import NamedTable
-from etl.warehouse.statement import tables_named
+from etl.warehouse.sql_tokens import tables_named
 from etl.warehouse.table import Table
 
 

@@ -14,7 +14,7 @@ from etl.core.errors import EtlError
 from etl.core.version import VERSION
 from etl.storage import disk
 from etl.storage.state import StateFile
-from etl.warehouse.statement import TOKEN
+from etl.warehouse.sql_tokens import TOKEN
 
 if TYPE_CHECKING:
     from sqlglot import exp

@@ -22,13 +22,13 @@ from etl.stage.query_file import query_file
 from etl.stage.staging import stage
 from etl.storage.target import Target
 from etl.warehouse import producers
-from etl.warehouse.change import Load
 from etl.warehouse.database import Database
 from etl.warehouse.loads import reading
 from etl.warehouse.models import draft_table, inputs, query, views_and_functions
 from etl.warehouse.models.checking import Checking
+from etl.warehouse.prepared_load import Load
 from etl.warehouse.publishing import publisher
-from etl.warehouse.statement import TableName, value_names
+from etl.warehouse.sql_tokens import TableName, value_names
 from etl.warehouse.table import Table
 from etl.warehouse.table_task import TableTask
 
@@ -111,12 +111,12 @@ class Model(TableTask):
 
     def _build_aside(self, table: Table, statement: str, before: int | None) -> None:
         doing, warehouse = [self._plan().file.name], table.warehouse
-        for name in filter(warehouse.own_columns, self._plan().inputs.behind_views):
+        for name in filter(warehouse.environment_columns, self._plan().inputs.behind_views):
             raise EtlError(
                 f"{self.task_family} reads {name} through a view, which shows production's rows "
                 "and not this environment's. Make that view a model, or read the table itself."
             )
-        statement = warehouse.located(statement)
+        statement = warehouse.redirect_tables(statement)
         parents = {name: warehouse.relation(name) for name in self._parents()}
         with _naming(doing), draft_table.opened(table, self.scratch) as new:
             new.fill(statement, self.columns)

@@ -89,4 +89,4 @@ def _rows(
     if sql is None or not isinstance(own, Database):
         return []
     with observation.untracked():
-        return own.look_up(sql, values)
+        return own.fetch_rows(sql, values)

@@ -9,10 +9,10 @@ import pymysql
 
 from etl.core import duck
 from etl.core.errors import EtlError
-from etl.warehouse.mark import Mark
 from etl.warehouse.schema import Schema, widest
 from etl.warehouse.session import INDEX_PREFIX, Session
 from etl.warehouse.system_catalog import Addition, ColumnChange, Reference, SystemCatalog, named_in
+from etl.warehouse.table_mark import TableMark
 
 # Not AUTO_INCREMENT, whose table lock would make loads run in turn.
 ROW_NUMBER = "_etl_row BIGINT UNSIGNED NOT NULL DEFAULT (uuid_short()) INVISIBLE"
@@ -24,7 +24,7 @@ _COLUMN = re.compile(
 )
 
 
-def marked_row_number(mark: Mark) -> str:
+def marked_row_number(mark: TableMark) -> str:
     """The comment of etl's own column is the table's mark."""
     return f"{ROW_NUMBER} COMMENT {duck.literal(str(mark))}"
 
@@ -91,7 +91,7 @@ class MySQLCatalog(SystemCatalog):
         [(comment, options)] = described(
             self._session, table, "table_comment, create_options", "tables"
         )
-        if Mark.removed_from(comment):
+        if TableMark.removed_from(comment):
             found.append(Addition("the table's comment"))
         if options.lower() not in ("", "row_format=dynamic"):
             found.append(Addition(f"the table's options {options}"))
@@ -162,12 +162,12 @@ class MySQLCatalog(SystemCatalog):
             c for (c,) in described(self._session, table, "column_name", "columns", is_generated)
         ]
 
-    def prefers_copy(self, mark: Mark, change: ColumnChange, partitions: int) -> bool:
+    def prefers_copy(self, mark: TableMark, change: ColumnChange, partitions: int) -> bool:
         """An older snapshot can read a table that gained a column, and cannot read a copy."""
         kept = [column for column in change.incoming if column in change.before]
         return bool(change.retyped) or kept != list(change.before)
 
-    def upgrade(self, mark: Mark) -> None:
+    def upgrade(self, mark: TableMark) -> None:
         unmarked = "AND column_name = '_etl_row' AND column_comment = ''"
         # A table that is in use is left for a later load.
         if described(self._session, mark.table, "1", "columns", unmarked):
@@ -176,7 +176,7 @@ class MySQLCatalog(SystemCatalog):
             )
 
     @contextlib.contextmanager
-    def altering(self, mark: Mark, change: ColumnChange, key: Sequence[str]) -> Iterator[None]:
+    def altering(self, mark: TableMark, change: ColumnChange, key: Sequence[str]) -> Iterator[None]:
         """The table first makes room for both the old rows and the new, all under one lock."""
         session, table, name = self._session, mark.table, self._name(mark.table)
         settings = self._column_settings(table)

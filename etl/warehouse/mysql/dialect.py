@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from etl.warehouse.statement import Dialect
+from etl.warehouse.dialect import Dialect
 
 
 class MySQLDialect(Dialect):

@@ -18,7 +18,7 @@ from etl.sources.databases.mysql_connection import connect
 from etl.sources.rows import Rows
 from etl.warehouse import streaming
 from etl.warehouse.base import Chunks
-from etl.warehouse.mark import Mark
+from etl.warehouse.lock_wait import NOTICE_SECONDS
 from etl.warehouse.mysql.catalog import (
     ROW_NUMBER,
     MySQLCatalog,
@@ -30,9 +30,9 @@ from etl.warehouse.mysql.catalog import (
 from etl.warehouse.mysql.dialect import MySQLDialect
 from etl.warehouse.mysql.values import batches, declared_kind, result_columns, spelling, stored_kind
 from etl.warehouse.schema import Schema
-from etl.warehouse.server import LOOK_SECONDS, ServerSession
+from etl.warehouse.server_session import LOOK_SECONDS, ServerSession
 from etl.warehouse.session import COPY_PREFIX, INDEX_PREFIX
-from etl.warehouse.timer import NOTICE_SECONDS
+from etl.warehouse.table_mark import TableMark
 
 _OLD_PREFIX = "_etl_old_"
 _SQL_MODE = (
@@ -90,12 +90,12 @@ class MySQLSession(ServerSession):
         self.run("START TRANSACTION READ ONLY")
 
     def select(self, statement: str) -> Chunks:
-        from etl.warehouse import results
+        from etl.warehouse import arrow_results
 
         cursor = self._connection.cursor(pymysql.cursors.SSCursor)
         cursor.execute(statement)
         try:
-            yield from results.fetched(cursor.fetchmany, lambda: result_columns(cursor))
+            yield from arrow_results.fetched(cursor.fetchmany, lambda: result_columns(cursor))
         finally:
             # Else the driver reads all the rows that are left, when the caller stops early.
             cursor._result.unbuffered_active = False
@@ -206,7 +206,7 @@ class MySQLSession(ServerSession):
         rows = described(self, table, "column_name, column_type, data_type", "columns", rest)
         return {column: declared_kind(full, kind) for column, full, kind in rows}
 
-    def create(self, table: str, schema: Schema, mark: Mark) -> None:
+    def create(self, table: str, schema: Schema, mark: TableMark) -> None:
         """Rows are stored in the order of their partitions, so each is a range with no index."""
         leading = {c: "VARCHAR(250)" for c in mark.partitioned_by if schema[c] == "VARCHAR"}
         if table.startswith(COPY_PREFIX):
@@ -234,7 +234,7 @@ class MySQLSession(ServerSession):
             for column, kind in key.items()
         )
 
-    def index(self, table: str, mark: Mark, key: Schema) -> None:
+    def index(self, table: str, mark: TableMark, key: Schema) -> None:
         if not self._index_of(table, mark, key):
             schema = self.columns(table)
             whole = {**{column: schema[column] for column in mark.partitioned_by}, **key}
@@ -242,13 +242,13 @@ class MySQLSession(ServerSession):
             self.lock_loads(mark.table, shared=False)
             self.alter(table, f"CREATE INDEX {index} ON {name} ({self._indexed(whole)})")
 
-    def _index_of(self, table: str, mark: Mark, key: Schema) -> str | None:
+    def _index_of(self, table: str, mark: TableMark, key: Schema) -> str | None:
         wanted, found = {*mark.partitioned_by, *key}, indexes(self, table).items()
         return next(
             (n for n, used in found if n.startswith(INDEX_PREFIX) and {*used} == wanted), None
         )
 
-    def delete(self, mark: Mark, condition: str, key: Schema, held_in: str) -> int:
+    def delete(self, mark: TableMark, condition: str, key: Schema, held_in: str) -> int:
         # Any other plan might scan, and wait for, the rows of a partition that is being loaded.
         keys, index = "", "PRIMARY"
         if key:

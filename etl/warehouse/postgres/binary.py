@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from etl.core import duck
 from etl.sources.rows import Rows
-from etl.warehouse import results
+from etl.warehouse import arrow_results
 from etl.warehouse.schema import DECIMAL
 
 # The signature, no flags and no extension.
@@ -40,7 +40,7 @@ def write(rows: Rows, engine: duck.Connection, file: BinaryIO) -> None:
     """A decimal may have up to 18 digits."""
     kinds = list(rows.columns.values())
     file.write(_HEADER)
-    for chunk in results.streamed(engine, rows.sql, _CHUNK_ROWS):
+    for chunk in arrow_results.streamed(engine, rows.sql, _CHUNK_ROWS):
         for batch in chunk.to_batches():
             counts = _as_binary(np.full(len(batch), len(kinds), ">i2"))
             joined = _joined(counts, *map(_field, batch.columns, kinds), null_handling="replace")

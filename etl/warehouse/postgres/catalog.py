@@ -6,8 +6,8 @@ from importlib import resources
 from typing import Any
 
 from etl.core import duck
-from etl.warehouse.mark import Mark
 from etl.warehouse.system_catalog import Addition, ColumnChange, Reference, SystemCatalog
+from etl.warehouse.table_mark import TableMark
 
 OWN = "relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())"
 # A check that always passes. Its comment is the table's mark.
@@ -40,7 +40,7 @@ _COLUMN_SETTINGS = """
 """
 
 
-def marking(table: str, mark: Mark) -> str:
+def marking(table: str, mark: TableMark) -> str:
     """The statements that put the mark on a table, without reading its rows."""
     name = duck.name(table)
     return (
@@ -89,7 +89,7 @@ class PostgresCatalog(SystemCatalog):
         sql = f"SELECT attname FROM pg_attribute WHERE attrelid = {self._oid(table)}"
         return [column for (column,) in self._run(f"{sql} AND attgenerated <> ''")]
 
-    def prefers_copy(self, mark: Mark, change: ColumnChange, partitions: int) -> bool:
+    def prefers_copy(self, mark: TableMark, change: ColumnChange, partitions: int) -> bool:
         if not super().prefers_copy(mark, change, partitions):
             return False
         dropped = len(self._partitions(mark.table))
@@ -103,7 +103,7 @@ class PostgresCatalog(SystemCatalog):
         )
         return [name for (name,) in found]
 
-    def upgrade(self, mark: Mark) -> None:
+    def upgrade(self, mark: TableMark) -> None:
         oid = self._oid(mark.table)
         if self._run(f"SELECT 1 FROM pg_constraint WHERE conrelid = {oid} AND conname = '{MARK}'"):
             return
@@ -118,7 +118,7 @@ class PostgresCatalog(SystemCatalog):
                 self._run(f"ALTER TABLE {name} REPLICA IDENTITY FULL")
 
     @contextlib.contextmanager
-    def altering(self, mark: Mark, change: ColumnChange, key: Sequence[str]) -> Iterator[None]:
+    def altering(self, mark: TableMark, change: ColumnChange, key: Sequence[str]) -> Iterator[None]:
         """A retyped column is a new one: ALTER TYPE would empty the table for older snapshots."""
         table, alter = mark.table, f"ALTER TABLE {self._name(mark.table)}"
         restoring = [

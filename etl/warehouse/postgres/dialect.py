@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from etl.core.digests import digest
-from etl.warehouse.statement import Dialect
+from etl.warehouse.dialect import Dialect
 
 # By type, given the column and a seed. Making text of each value would take nearly three times as
 # long. The server's hash of a BIGINT folds it into 32 bits, and that of a decimal ignores its sign.

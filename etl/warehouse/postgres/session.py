@@ -16,15 +16,15 @@ from etl.sources.databases.postgres_connection import cause_of, connected, hang_
 from etl.sources.rows import Rows
 from etl.warehouse import streaming
 from etl.warehouse.base import Chunks
-from etl.warehouse.mark import Mark
+from etl.warehouse.dialect import is_report
+from etl.warehouse.lock_wait import after
 from etl.warehouse.portable import only
 from etl.warehouse.postgres.catalog import MARK, OWN, marking
 from etl.warehouse.postgres.dialect import PostgresDialect
-from etl.warehouse.schema import DECIMAL, Schema, spelled
-from etl.warehouse.server import LOOK_SECONDS, ServerSession
+from etl.warehouse.schema import DECIMAL, Schema, match_columns
+from etl.warehouse.server_session import LOOK_SECONDS, ServerSession
 from etl.warehouse.session import INDEX_PREFIX
-from etl.warehouse.statement import is_report
-from etl.warehouse.timer import after
+from etl.warehouse.table_mark import TableMark
 
 # Fewer rows go as text, since loading Arrow would take longer than it saves.
 FEWEST_BINARY_ROWS = 200_000
@@ -163,7 +163,7 @@ class PostgresSession(ServerSession):
         self.run("SET TRANSACTION READ ONLY")
 
     def select(self, statement: str) -> Chunks:
-        from etl.warehouse import results
+        from etl.warehouse import arrow_results
 
         def fetch(count: int) -> Sequence[Any]:
             return self.run(statement if is_report(statement) else f"FETCH {count} FROM answer")
@@ -171,7 +171,7 @@ class PostgresSession(ServerSession):
         extensions.register_type(_AS_TEXT, self._cursor)
         if not is_report(statement):
             self.run(f"DECLARE answer NO SCROLL CURSOR FOR {statement}")
-        yield from results.fetched(fetch, self._described)
+        yield from arrow_results.fetched(fetch, self._described)
         if not is_report(statement):
             self.run("CLOSE answer")
 
@@ -283,7 +283,7 @@ class PostgresSession(ServerSession):
             for code, (name, kind) in zip(codes, self._described(), strict=True)
         ]
 
-    def create_as(self, table: str, select: str, schema: Schema, mark: Mark) -> bool:
+    def create_as(self, table: str, select: str, schema: Schema, mark: TableMark) -> bool:
         """Unlogged, which is quicker and is not replicated, if its rows will be copied anyway.
 
         They are, so that older snapshots and subscribers see them under the table's own name.
@@ -300,7 +300,7 @@ class PostgresSession(ServerSession):
         self.run(f"{marking(table, mark)}; ALTER TABLE {table} REPLICA IDENTITY FULL")
         return is_final
 
-    def create(self, table: str, schema: Schema, mark: Mark) -> None:
+    def create(self, table: str, schema: Schema, mark: TableMark) -> None:
         name, columns = self.dialect.name(table), ", ".join(self.definitions(schema))
         self.run(f"CREATE TABLE {name} ({columns}) {self._divided_by(mark.partitioned_by)}")
         self.run(f"{marking(table, mark)}; ALTER TABLE {name} REPLICA IDENTITY FULL")
@@ -309,7 +309,7 @@ class PostgresSession(ServerSession):
     def _divided_by(self, columns: Sequence[str]) -> str:
         return f"PARTITION BY LIST ({self.dialect.name(columns[0])})" if columns else ""
 
-    def add_partition(self, table: str, mark: Mark, partition: Mapping[str, object]) -> None:
+    def add_partition(self, table: str, mark: TableMark, partition: Mapping[str, object]) -> None:
         """One level for each column. ATTACH, unlike PARTITION OF, waits for no load or reader."""
         parent = self.dialect.name(table)
         values = [partition[column] for column in mark.partitioned_by]
@@ -332,7 +332,7 @@ class PostgresSession(ServerSession):
     def fill(
         self,
         table: str,
-        mark: Mark,
+        mark: TableMark,
         partition: Mapping[str, object],
         rows: Rows,
         schema: Schema,
@@ -347,7 +347,7 @@ class PostgresSession(ServerSession):
         ):
             return super().fill(table, mark, partition, rows, schema)
         own = [column for column in rows.columns if column not in partition] or list(partition)
-        return self.insert(child, only(rows, own), spelled(own, schema, mark.table))
+        return self.insert(child, only(rows, own), match_columns(own, schema, mark.table))
 
     def _has_triggers(self, table: str) -> bool:
         text = self.dialect.literal(table)
@@ -355,7 +355,7 @@ class PostgresSession(ServerSession):
             self.run(f"SELECT 1 FROM pg_class WHERE {OWN} AND relname = {text} AND relhastriggers")
         )
 
-    def index(self, table: str, mark: Mark, key: Schema) -> None:
+    def index(self, table: str, mark: TableMark, key: Schema) -> None:
         if not self._exists(name := INDEX_PREFIX + digest([mark.id, sorted(key)])):
             self.lock_loads(mark.table, shared=False)
             target = f"{self.dialect.name(table)} ({self.names(key)})"
@@ -410,7 +410,7 @@ class PostgresSession(ServerSession):
             self.run(f"ALTER TABLE {self.dialect.name(name)} ENABLE ROW LEVEL SECURITY")
 
 
-def _child(mark: Mark, values: list[object]) -> str:
+def _child(mark: TableMark, values: list[object]) -> str:
     return f"_etl_{mark.table[:40]}_{digest([mark.id, values])[:16]}"
 
 

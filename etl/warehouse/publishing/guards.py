@@ -11,8 +11,8 @@ from etl.core.settings import data_dir
 from etl.storage.batches import Batches
 from etl.warehouse import origin
 from etl.warehouse.built_rows import BuiltRows
-from etl.warehouse.change import PreparedLoad
-from etl.warehouse.contents import Contents
+from etl.warehouse.content_summary import ContentSummary
+from etl.warehouse.prepared_load import PreparedLoad
 from etl.warehouse.table import Table
 
 _FEWEST_TO_MISS_ALL = 10
@@ -82,7 +82,7 @@ def allowed_share(results: Iterable[dict[str, Any]]) -> float:
     return max(shares, default=0)
 
 
-def shrinkage(before: Contents, after: Contents, allowed: float) -> str | None:
+def shrinkage(before: ContentSummary, after: ContentSummary, allowed: float) -> str | None:
     """What is suspicious about the change, if anything."""
     lost = before.rows - after.rows
     is_emptied = before.rows >= _FEWEST_TO_MISS_ALL and not after.rows

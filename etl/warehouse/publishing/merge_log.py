@@ -15,10 +15,10 @@ from etl.sources.tables import DELETED
 from etl.storage import disk
 from etl.storage.batches import Batches
 from etl.warehouse import origin
-from etl.warehouse.change import Load, partition_key
-from etl.warehouse.contents import Contents
+from etl.warehouse.content_summary import ContentSummary
 from etl.warehouse.loads.versions import listed
 from etl.warehouse.portable import portable
+from etl.warehouse.prepared_load import Load, partition_key
 from etl.warehouse.table import Table
 
 
@@ -44,7 +44,9 @@ class MergeLog:
         new = _as_batch(load)
         with duck.connect(load.scratch, shared=True) as engine:
             rows = portable(new, engine)
-            content = digest([rows.columns, vars(Contents.of(engine, rows.subquery, rows.columns))])
+            content = digest(
+                [rows.columns, vars(ContentSummary.of(engine, rows.subquery, rows.columns))]
+            )
         last = self.batches.last()
         is_known = last and (last.cursor["content"], last.complete) == (content, is_complete)
         self._pending = None if is_known else (new, content, is_complete)

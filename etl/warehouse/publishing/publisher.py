@@ -14,8 +14,8 @@ from etl.storage import disk
 from etl.storage.batches import Batches
 from etl.storage.raw import Raw
 from etl.warehouse import catalog, origin
-from etl.warehouse.change import Load, PreparedLoad, as_stored
-from etl.warehouse.contents import Contents
+from etl.warehouse.content_summary import ContentSummary
+from etl.warehouse.prepared_load import Load, PreparedLoad, as_stored
 from etl.warehouse.publishing import guards
 from etl.warehouse.publishing.merge_log import MergeLog
 from etl.warehouse.table import Table
@@ -155,7 +155,7 @@ class Publisher:
             *(r for t in feeders for r in self._walk.evaluate(t).receipts[:1]),
         ]
         results = (result for r in receipts if r for result in r.facts.get("checks", []))
-        before = Contents.current_in(stored) or Contents(stored["rows"])
+        before = ContentSummary.current_in(stored) or ContentSummary(stored["rows"])
         after = prepared.load.current or prepared.contents
         if complaint := guards.shrinkage(before, after, guards.allowed_share(results)):
             if not lineage.is_named_by("allow_shrink", self._task, self._walk):

@@ -17,7 +17,7 @@ from etl.sources.rows import Rows
 from etl.storage import disk
 from etl.warehouse import catalog, origin, partitions
 from etl.warehouse.built_rows import BuiltRows
-from etl.warehouse.change import partition_key
+from etl.warehouse.prepared_load import partition_key
 from etl.warehouse.publishing.publisher import Cleared, commit, keep_copy
 from etl.warehouse.table import Table
 
@@ -33,7 +33,7 @@ def has_other_columns(cleared: Cleared) -> bool:
     table, new = cleared.table, cleared.prepared.rows.columns
     if not table.values or cleared.prepared.load.mode != "replace":
         return False
-    present = [*table.columns().items(), *table.warehouse.own_columns(table.name).items()]
+    present = [*table.columns().items(), *table.warehouse.environment_columns(table.name).items()]
     if all(new.get(name) == kind for name, kind in present):
         return False
     pipeline, definition = cleared.entry.pipeline, cleared.entry.definition

@@ -12,7 +12,7 @@ from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
 from etl.sources.rows import Rows
 from etl.warehouse.built_rows import BuiltRows
-from etl.warehouse.contents import Contents
+from etl.warehouse.content_summary import ContentSummary
 from etl.warehouse.portable import only, portable, require_key
 from etl.warehouse.schema import Schema, added_columns
 
@@ -60,7 +60,7 @@ class Load:
     # Whether its batches are one complete read of their source, as a file is.
     is_snapshot: bool = False
     # If the table keeps history: a summary of its current rows afterwards.
-    current: Contents | None = None
+    current: ContentSummary | None = None
     # Whether the rows are those of the receipt that it `follows`, so that only that is renewed.
     is_unchanged: bool = False
 
@@ -94,7 +94,7 @@ class Load:
         rows: Rows,
         gone: Rows | None,
         columns: Schema,
-        contents: Contents,
+        contents: ContentSummary,
     ) -> "PreparedLoad":
         summary = [list(columns.items()), contents.rows, contents.checksum]
         prepared = PreparedLoad(
@@ -104,7 +104,7 @@ class Load:
 
     def _afterwards(
         self, engine: duck.Connection, rows: Rows, gone: Rows | None, holder: Holder
-    ) -> tuple[Schema, Contents]:
+    ) -> tuple[Schema, ContentSummary]:
         """The columns that etl will have written, and what they will hold."""
         held: Schema = {}
         if self.mode != "replace" and self.follows:
@@ -113,19 +113,19 @@ class Load:
             held = holder.loaded_columns(self.table, self.partition)
         columns = held | added_columns(self.table, held, rows.columns)
         own = {name: kind for name, kind in columns.items() if name not in self.partition}
-        added = Contents.of(engine, rows.subquery, own)
+        added = ContentSummary.of(engine, rows.subquery, own)
         if not held:
             return columns, added
 
-        def present(keys: Rows | None) -> Contents:
+        def present(keys: Rows | None) -> ContentSummary:
             found = holder.matching(self.table, keys, self.scratch, self.partition)
-            return Contents.of(engine, found.subquery, own)
+            return ContentSummary.of(engine, found.subquery, own)
 
-        before = Contents.stored_in(self.follows.stored) if self.follows else None
+        before = ContentSummary.stored_in(self.follows.stored) if self.follows else None
         if not before or columns != held or before.hash_version != added.hash_version:
             before = present(None)
         if self.removed:
-            before = before.plus(Contents.of(engine, self.removed.subquery, own), -1)
+            before = before.plus(ContentSummary.of(engine, self.removed.subquery, own), -1)
         elif gone:
             before = before.plus(present(gone), -1)
         return columns, before.plus(added)
@@ -145,10 +145,10 @@ class PreparedLoad:
     load: Load
     rows: Rows
     # For a merge: the keys to take out first.
-    gone: Rows | None
+    deleted_keys: Rows | None
     receipt: Receipt
     # Of the table or partition afterwards.
-    contents: Contents
+    contents: ContentSummary
 
     def with_stored(self, **values: object) -> Self:
         return replace(self, receipt=replace(self.receipt, stored=self.receipt.stored | values))

@@ -21,7 +21,7 @@ _DEFINITION = """
 """
 
 
-class Summary:
+class ReceiptCache:
     def __init__(self, path: Path) -> None:
         self._path = path
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from etl.core import duck
+from etl.warehouse.dialect import Dialect
 from etl.warehouse.schema import Schema
-from etl.warehouse.statement import Dialect
 
 # Its hash changes if DuckDB ever hashes in another way, which makes older checksums useless.
 _SAMPLE = "hash(1::BIGINT, 1.5::DOUBLE, 1.5::DECIMAL(30,2), DATE '2000-01-01', repeat('ab', 20))"
 
 
 @dataclass(frozen=True)
-class Contents:
+class ContentSummary:
     rows: int = 0
     # The sum of a hash of each row, so it does not depend on their order.
     checksum: int = 0

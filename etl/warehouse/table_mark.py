@@ -19,7 +19,7 @@ _MARK = re.compile(r"etl:([0-9a-f]{32}) (\{.*?\})")
 
 
 @dataclass(frozen=True)
-class Mark:
+class TableMark:
     """A table that is dropped and created again has a new id, which voids the old receipts."""
 
     table: str

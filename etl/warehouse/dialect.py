@@ -2,28 +2,15 @@
 
 import datetime
 import decimal
-import functools
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 from etl.core import duck
 from etl.core.errors import EtlError
+from etl.warehouse.sql_tokens import TOKEN
 
-TOKEN = re.compile(
-    r"""
-      (?P<space>\s+|--[^\n\r]*|/\*.*?\*/)
-    | (?P<text>'(?:[^']|'')*+'|[eE]'(?:[^'\\]|\\.|'')*+')
-    | (?P<name>"(?:[^"]|"")*+"|`(?:[^`]|``)*+`)
-    | (?P<dollars>\$(?P<tag>(?:[^\W\d]\w*)?)\$(?P<inside>.*?)\$(?P=tag)\$)
-    | (?P<value>\$[^\W\d]\w*+(?!\$))
-    | (?P<unclosed>['"`$]|/\*)
-    | (?P<word>[^\W\d]\w*)
-    | (?P<other>.)
-    """,
-    re.VERBOSE | re.DOTALL,
-)
 _ESCAPE = re.compile(
     rb"''|\\(?:(?P<octal>[0-7]{1,3})|x(?P<hex>[0-9a-fA-F]{1,2})"
     rb"|(?P<unicode>u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8})|(?P<other>.))",
@@ -156,81 +143,6 @@ def _text_of(token: str) -> str:
         raise EtlError(f"The escapes in {token} are not UTF-8. Write the characters.") from None
 
 
-@functools.lru_cache(maxsize=1024)
-def value_names(sql: str) -> Sequence[str]:
-    """The `$name`s of a query."""
-    return [match["value"][1:] for match in TOKEN.finditer(sql) if match["value"]]
-
-
 def is_report(statement: str) -> bool:
     """Whether it is an EXPLAIN or the like, which no cursor can be declared for."""
     return statement.lstrip().upper().startswith(tuple(_REPORTS))
-
-
-class TableName(NamedTuple):
-    # In lower case, without quotes.
-    name: str
-    spelled: str
-    # As when the query has a WITH clause that may define it.
-    may_not_exist: bool
-
-    @classmethod
-    def of(cls, table: str) -> "TableName":
-        return cls(table.lower(), duck.name(table), may_not_exist=True)
-
-
-_STARTS_OF_FROM = {"FROM", "JOIN", "STRAIGHT_JOIN", "TABLE", "PIVOT", "UNPIVOT", "SUMMARIZE"}
-ENDS_OF_FROM = {
-    *("WHERE", "GROUP", "HAVING", "ORDER", "LIMIT", "WINDOW", "QUALIFY", "SELECT", "VALUES"),
-    *("UNION", "EXCEPT", "INTERSECT", "WITH"),
-}
-# A FROM in the brackets of these is a part of their syntax.
-_FUNCTIONS_WITH_FROM = {"EXTRACT", "SUBSTRING", "SUBSTR", "TRIM", "OVERLAY", "POSITION"}
-
-
-def tokens(sql: str) -> list[re.Match[str]]:
-    return [match for match in TOKEN.finditer(sql) if not match["space"]]
-
-
-def tables_named(sql: str) -> list[TableName]:
-    """The tables and views that a query reads."""
-    matches = tokens(sql)
-    has_with = any(match[0].upper() == "WITH" for match in matches)
-    found = ("".join(part[0] for part in matches[start:end]) for start, end in table_spans(matches))
-    return [
-        TableName(re.sub('["`]', "", name).lower(), name, has_with and "." not in name)
-        for name in dict.fromkeys(found)
-    ]
-
-
-def table_spans(matches: Sequence[re.Match[str]]) -> list[tuple[int, int]]:
-    """Where among a query's tokens each name of a table starts and ends."""
-    words = [match[0].upper() for match in matches]
-    found = []
-    # For each open bracket: whether a FROM clause is under way, or None if there can be none.
-    in_from: list[bool | None] = [False]
-    expects_table = False
-    for place, (match, word) in enumerate(zip(matches, words, strict=True)):
-        before = words[place - 1] if place else ""
-        if word in "([{":
-            in_from.append(None if before in _FUNCTIONS_WITH_FROM else expects_table)
-        elif word in ")]}" and in_from[1:]:
-            in_from.pop()
-        elif word in _STARTS_OF_FROM and in_from[-1] is not None and before != ".":
-            # IS DISTINCT FROM compares two values.
-            expects_table = (before, word) != ("DISTINCT", "FROM")
-            in_from[-1] = in_from[-1] or expects_table
-        elif word == "WITH" and words[place + 1 : place + 2] == ["ORDINALITY"]:
-            continue
-        elif word in ENDS_OF_FROM and in_from[-1] and before != ".":
-            in_from[-1] = expects_table = False
-        elif expects_table and word not in ("LATERAL", "ONLY"):
-            end = place + 1
-            while words[end : end + 1] == ["."]:
-                end += 2
-            if (match["word"] or match["name"]) and words[end : end + 1] != ["("]:
-                found.append((place, min(end, len(words))))
-            expects_table = False
-        elif word == ",":
-            expects_table = bool(in_from[-1])
-    return found

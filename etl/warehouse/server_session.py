@@ -8,8 +8,8 @@ from pathlib import Path
 
 from etl.core.errors import EtlError
 from etl.sources.databases.address import Address
+from etl.warehouse.lock_wait import Waiting
 from etl.warehouse.session import Session
-from etl.warehouse.timer import Waiting
 
 # Between two attempts at a lock, the readers that queued behind the first one go ahead.
 PAUSE_SECONDS = 1.0

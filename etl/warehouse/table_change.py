@@ -5,13 +5,13 @@ from collections.abc import Collection, Mapping, Sequence
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
 from etl.warehouse.built_rows import BuiltRows
-from etl.warehouse.change import Load, PreparedLoad, partition_key
-from etl.warehouse.mark import Mark
+from etl.warehouse.prepared_load import Load, PreparedLoad, partition_key
 from etl.warehouse.receipt_table import RECEIPTS, ReceiptTable
 from etl.warehouse.row_change import RowChange, is_filled, part
 from etl.warehouse.schema import Schema, added_columns, union
 from etl.warehouse.session import COPY_PREFIX, Session
 from etl.warehouse.system_catalog import ColumnChange, SystemCatalog
+from etl.warehouse.table_mark import TableMark
 
 # Stands for a partition key in the lock that is held while a table's definition changes.
 DEFINITION = "definition"
@@ -81,7 +81,7 @@ class TableChange:
                 self._add_columns(mark, added_columns(self.table, self._columns(), self._incoming))
             else:
                 load.require_following(None)
-                mark = Mark(self.table, list(load.partition))
+                mark = TableMark(self.table, list(load.partition))
                 session.create(self.table, self._incoming, mark)
             session.add_partition(self.table, mark, load.partition)
             self._index(self.table, mark)
@@ -122,8 +122,8 @@ class TableChange:
             if isinstance(each.rows, BuiltRows):
                 self._session.drop(each.rows.table)
 
-    def _claim(self) -> Mark | None:
-        return Mark.claim(self.table, self._session.marks(self.table))
+    def _claim(self) -> TableMark | None:
+        return TableMark.claim(self.table, self._session.marks(self.table))
 
     def _columns(self) -> Schema:
         return self._session.columns(self.table)
@@ -133,11 +133,11 @@ class TableChange:
         rows = f"{dialect.name(self.table)} t WHERE {dialect.within(self.partition)}"
         return int(self._session.run(f"SELECT count(*) FROM {rows}")[0][0])
 
-    def _index(self, table: str, mark: Mark) -> None:
+    def _index(self, table: str, mark: TableMark) -> None:
         if key := self._first.key:
             self._session.index(table, mark, part(self._session.columns(table), key, self.table))
 
-    def _add_columns(self, mark: Mark, added: Schema) -> None:
+    def _add_columns(self, mark: TableMark, added: Schema) -> None:
         if added:
             self._session.lock_loads(self.table, shared=False)
             # A load that will be refused must not leave its columns behind.
@@ -148,23 +148,23 @@ class TableChange:
         """Where added columns belong. Those that one partition brings go last."""
         return []
 
-    def _last_receipts(self, mark: Mark, *, any_state: bool) -> list[Receipt]:
+    def _last_receipts(self, mark: TableMark, *, any_state: bool) -> list[Receipt]:
         """Of the rows that this load replaces or adds to."""
         return self._receipts.of(mark, partition_key(self.partition), any_state=any_state)
 
-    def _own_columns(self, mark: Mark) -> set[str]:
+    def _own_columns(self, mark: TableMark) -> set[str]:
         return columns_of(self._last_receipts(mark, any_state=True))
 
-    def _column_change(self, mark: Mark) -> ColumnChange:
+    def _column_change(self, mark: TableMark) -> ColumnChange:
         ours = self._own_columns(mark)
         return ColumnChange.of(self._columns(), self._incoming, ours, whole=False)
 
-    def _row_change(self, mark: Mark, columns: ColumnChange | None = None) -> RowChange:
+    def _row_change(self, mark: TableMark, columns: ColumnChange | None = None) -> RowChange:
         columns = columns or self._column_change(mark)
         self._require_own_columns(mark, columns)
         return RowChange(self._session, self._catalog, mark, self._loads, self.partition, columns)
 
-    def _require_own_columns(self, mark: Mark, columns: ColumnChange) -> None:
+    def _require_own_columns(self, mark: TableMark, columns: ColumnChange) -> None:
         """The new rows may bring a column with the name of one that a user has filled."""
         receipts = self._last_receipts(mark, any_state=False)
         # Those of release 0.1.0 do not tell whose a column is.
@@ -179,7 +179,7 @@ class TableChange:
                     "that etl did not load. Nothing was changed. Rename one of the two."
                 )
 
-    def _record(self, mark: Mark, counts: Sequence[int], ours: Collection[str] = ()) -> None:
+    def _record(self, mark: TableMark, counts: Sequence[int], ours: Collection[str] = ()) -> None:
         """`ours` are the columns that remain etl's although the new rows may lack them."""
         texts = {}
         for each, count in zip(self._loads, counts, strict=True):
@@ -217,7 +217,7 @@ class WholeTableChange(TableChange):
         super().__init__(session, catalog, loads)
         self.partition = {}
         self._partitions = [each.load.partition for each in loads]
-        self._new_mark = Mark(self.table, list(self._first.partition))
+        self._new_mark = TableMark(self.table, list(self._first.partition))
         # The name of the filled copy, if there is one.
         self._copy = ""
 
@@ -228,7 +228,7 @@ class WholeTableChange(TableChange):
             if not (mark := self._claim()):
                 if len(self._loads) <= session.most_new_partitions:
                     return
-                mark = Mark(self.table, self._new_mark.partitioned_by)
+                mark = TableMark(self.table, self._new_mark.partitioned_by)
                 session.create(self.table, self._incoming, mark)
             if self._swaps(mark, columns := self._column_change(mark)):
                 return
@@ -278,14 +278,14 @@ class WholeTableChange(TableChange):
     def _order(self) -> list[str]:
         return list(self._incoming)
 
-    def _last_receipts(self, mark: Mark, *, any_state: bool) -> list[Receipt]:
+    def _last_receipts(self, mark: TableMark, *, any_state: bool) -> list[Receipt]:
         return self._receipts.of(mark, any_state=any_state)
 
-    def _column_change(self, mark: Mark) -> ColumnChange:
+    def _column_change(self, mark: TableMark) -> ColumnChange:
         ours = self._own_columns(mark)
         return ColumnChange.of(self._columns(), self._incoming, ours, whole=True)
 
-    def _swaps(self, mark: Mark, columns: ColumnChange) -> bool:
+    def _swaps(self, mark: TableMark, columns: ColumnChange) -> bool:
         """Raises if neither way keeps all that users have added."""
         by = self._new_mark.partitioned_by
         must = set(by) != set(mark.partitioned_by) or any(
@@ -339,7 +339,7 @@ class WholeTableChange(TableChange):
         # Where an ALTER commits by itself, it makes the new receipts count by bringing a new mark.
         mark = self._mark
         if not self._session.defines_in_transactions:
-            mark = Mark(self.table, mark.partitioned_by)
+            mark = TableMark(self.table, mark.partitioned_by)
         self._record(mark, self._rows.counts)
         with self._catalog.altering(mark, self._change, self._rows.key):
             self._rows.write()
@@ -347,7 +347,7 @@ class WholeTableChange(TableChange):
         self._erase_receipts_before(mark)
         self.written = sum(self._rows.counts)
 
-    def _erase_receipts_before(self, mark: Mark) -> None:
+    def _erase_receipts_before(self, mark: TableMark) -> None:
         if self._old:
             keeping = self._partitions if self._old.id == mark.id else []
             self._receipts.erase(self._old, keeping)
