@@ -1,4 +1,4 @@
-"""The Stats API's addresses, and what its replies mean."""
+"""A client for MLB's Stats API: its URLs, and functions that parse its replies."""
 
 import json
 import re
@@ -14,8 +14,10 @@ from etl.sources.http import without_secrets
 
 ROSTER_TYPE = "40Man"
 
-# `abstractGameState` says "Final" for postponed and cancelled games too, so it is of no use.
+# Values of `codedGameState`. The simpler `abstractGameState` is no use here, because it says
+# "Final" for postponed and cancelled games too.
 _PLAYED = {"F", "O"}
+_SCHEDULED = {"S", "P"}
 _CALLED_OFF = {"D", "C"}
 
 
@@ -23,6 +25,7 @@ _CALLED_OFF = {"D", "C"}
 class Team:
     id: int
     name: str
+    # What a user may call the club, normalized. A place may have several clubs.
     nicknames: frozenset[str]
     places: frozenset[str]
 
@@ -81,7 +84,7 @@ def schedule_url(team: Team, season: int) -> str:
 
 
 def get(url: str, read: Callable[[Any], object]) -> bytes:
-    """The reply as received, provided that `read` can make sense of it."""
+    """Return the body of the reply. Raise if `read` cannot parse it, so that it is not stored."""
     body, reply = etl.Http().get(url, parse=lambda reply: (reply.body, json.loads(reply.body)))
     try:
         read(reply)
@@ -94,7 +97,7 @@ def get(url: str, read: Callable[[Any], object]) -> bytes:
 
 
 def probes() -> dict[str, Callable[[], str]]:
-    """For `etl doctor`."""
+    """The request with which `etl doctor` tests the API."""
 
     def clubs() -> str:
         settings = MlbSettings.load()
@@ -106,8 +109,10 @@ def probes() -> dict[str, Callable[[], str]]:
 
 
 def read_teams(reply: Any) -> list[Team]:
-    def spellings(team: Any, *members: str) -> frozenset[str]:
-        return frozenset(_plain(str(team[member])) for member in members if team.get(member))
+    """The major-league clubs, sorted by name."""
+
+    def spellings(team: Any, *keys: str) -> frozenset[str]:
+        return frozenset(_normalize(str(team[key])) for key in keys if team.get(key))
 
     teams = [
         Team(
@@ -125,19 +130,24 @@ def read_teams(reply: Any) -> list[Team]:
 
 
 def find_team(teams: list[Team], wanted: str) -> Team:
-    """By id, name, nickname or abbreviation; else by place or by words of the name."""
-    text = _plain(wanted)
-    found = [team for team in teams if text in team.nicknames] or [
-        team for team in teams if text in team.places or f" {text} " in f" {_plain(team.name)} "
-    ]
-    if len(found) == 1:
-        return found[0]
-    problem = "could be any of" if found else "is no club of that season. There are"
-    raise etl.EtlError(f'"{wanted}" {problem}: {", ".join(t.name for t in found or teams)}.')
+    """Find a club by id, name, nickname or abbreviation, or else by place or part of its name."""
+    text = _normalize(wanted)
+    found = [team for team in teams if text in team.nicknames]
+    if not found:
+        found = [t for t in teams if text in t.places or f" {text} " in f" {_normalize(t.name)} "]
+    if not found:
+        raise etl.EtlError(f'"{wanted}" is no club of that season. There are: {_names(teams)}.')
+    if len(found) > 1:
+        raise etl.EtlError(f'"{wanted}" could be any of: {_names(found)}.')
+    return found[0]
 
 
-def _plain(text: str) -> str:
+def _normalize(text: str) -> str:
     return " ".join(re.sub(r"[.'-]", "", text.casefold()).split())
+
+
+def _names(teams: list[Team]) -> str:
+    return ", ".join(team.name for team in teams)
 
 
 def read_season(reply: Any) -> Season:
@@ -147,7 +157,7 @@ def read_season(reply: Any) -> Season:
 
 
 def read_roster(reply: Any) -> list[Player]:
-    """Each player once, whatever the status, by name."""
+    """The players, sorted by name. One who is listed twice is returned once."""
     if not reply.get("roster"):
         raise etl.EtlError("MLB sent an empty roster for that club and season.")
     if reply["rosterType"] != ROSTER_TYPE:
@@ -167,7 +177,7 @@ def read_roster(reply: Any) -> list[Player]:
 
 
 def read_home_games(reply: Any, team: Team) -> list[Game]:
-    """Regular-season home games, played or still to be, each once and in playing order."""
+    """The regular-season home games, played or scheduled, in playing order."""
     rows = [
         row
         for day in reply.get("dates", [])
@@ -178,21 +188,27 @@ def read_home_games(reply: Any, team: Team) -> list[Game]:
     ]
     if not rows:
         raise etl.EtlError(f"MLB lists no home games of the {team.name} in that season.")
-    # A suspended game has a row for each of its days. The first played one stands for it.
+    # A suspended game has a row for each of its days. Keep its first played row, if any.
+    played_first = sorted(map(_read_game, rows), key=lambda game: game.status != "played")
     games: dict[int, Game] = {}
-    for game in sorted(map(_game, rows), key=lambda game: game.status != "played"):
+    for game in played_first:
         games.setdefault(game.id, game)
     return sorted(games.values(), key=lambda game: (game.date, game.game_number))
 
 
-def _game(row: Any) -> Game:
+def _read_game(row: Any) -> Game:
     state = row["status"]["codedGameState"]
-    unplayed = "scheduled" if state in ("S", "P") else row["status"].get("detailedState", state)
+    if state in _PLAYED:
+        status = "played"
+    elif state in _SCHEDULED:
+        status = "scheduled"
+    else:
+        status = row["status"].get("detailedState", state).lower()
     return Game(
-        row["gamePk"],
+        id=row["gamePk"],
         # `gameDate` is in UTC, where an evening game falls on the next day.
-        date.fromisoformat(row["officialDate"]),
-        row["gameNumber"],
-        row["teams"]["away"]["team"]["name"],
-        "played" if state in _PLAYED else unplayed.lower(),
+        date=date.fromisoformat(row["officialDate"]),
+        game_number=row["gameNumber"],
+        opponent=row["teams"]["away"]["team"]["name"],
+        status=status,
     )

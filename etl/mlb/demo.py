@@ -1,4 +1,4 @@
-"""An invented league, served as the Stats API would."""
+"""An invented league, and a local stand-in for the Stats API that serves it."""
 
 import contextlib
 import random
@@ -20,8 +20,8 @@ CLUBS = {
     904: ("Juniper Flats", "Comets", "JFC"),
     905: ("Port Marrow", "Pilots", "PMP"),
 }
-_TREES = "Ash Birch Cedar Elm Hazel Larch Linden Rowan Álamo Yew"
-_KIT = "Bunt Dugout Fastball Grounder Homer Inning Mitt Shortstop Slider Southpaw"
+_FIRST_NAMES = "Ash Birch Cedar Elm Hazel Larch Linden Rowan Álamo Yew"
+_SURNAMES = "Bunt Dugout Fastball Grounder Homer Inning Mitt Shortstop Slider Southpaw"
 _POSITIONS = "P P P P C 1B 2B 3B SS LF CF RF"
 
 
@@ -61,22 +61,22 @@ def _team(club: int) -> dict[str, Any]:
 
 
 def _roster(club: int, query: dict[str, str]) -> dict[str, Any]:
-    dice = random.Random(f"{club} {query['season']}")
-    names = [f"{tree} {word}" for tree in _TREES.split() for word in _KIT.split()]
+    rng = random.Random(f"{club} {query['season']}")
+    names = [f"{first} {last}" for first in _FIRST_NAMES.split() for last in _SURNAMES.split()]
     rows = []
-    for number, name in enumerate(dice.sample(names, 40)):
+    for number, name in enumerate(rng.sample(names, 40)):
         person: dict[str, Any] = {"id": club * 100 + number, "fullName": name}
         if query.get("hydrate") == "person":
             person["batSide"] = {"code": "LRRRRLRRRRRRRLRRRRRS"[number % 20]}
         rows.append(
-            {"person": person, "position": {"abbreviation": dice.choice(_POSITIONS.split())}}
+            {"person": person, "position": {"abbreviation": rng.choice(_POSITIONS.split())}}
         )
     kind = query.get("rosterType", "active") if "date" in query else "fullSeason"
     return {"teamId": club, "rosterType": kind, "roster": rows}
 
 
 def _schedule(club: int, season: int) -> dict[str, Any]:
-    """Series of three, at home and away in turn, with a spring game and a rain-out made up."""
+    """Three-game series, home and away in turn, with one spring game and one postponed game."""
     rivals = [other for other in CLUBS if other != club]
     opening = date(season, 4, 1)
     rows = [(opening - timedelta(20), _game(1, opening - timedelta(20), club, rivals[0], "S"))]

@@ -33,7 +33,7 @@ class _Report(pydantic.BaseModel):
 
 def draw() -> None:
     top = st.container()
-    # By folder, which is named for the options that a report was written with.
+    # The keys are the reports' folders, which are named after their options.
     reports: dict[str, _Report] = {}
     written: dict[str, datetime] = {}
     paths = sorted((data_dir() / "reports/mlb").glob("*/report.json"))
@@ -49,9 +49,9 @@ def draw() -> None:
         return
 
     names = _names(reports)
-    newest = max(reports, key=written.__getitem__)
-    options = sorted(names, key=names.__getitem__)
-    chosen = choices.one("Report", "report", options, newest, name=names.__getitem__)
+    newest = max(reports, key=lambda folder: written[folder])
+    options = sorted(names, key=lambda folder: names[folder])
+    chosen = choices.one("Report", "report", options, newest, name=lambda folder: names[folder])
     report = reports[chosen]
     with top:
         layout.heading(f"{report.team}, {report.season}", f"Report written {ago(written[chosen])}.")
@@ -67,25 +67,25 @@ def _read(path: Path) -> _Report:
 
 
 def _names(reports: dict[str, _Report]) -> dict[str, str]:
-    """No two are the same, even if they differ only in how the club was spelled."""
+    """A name to show for each report. The folder is added where two names would be equal."""
     names = {}
     for folder, report in reports.items():
-        games = len(report.home_games)
-        names[folder] = f"{report.team}, {report.season}, {games} game{'s' * (games != 1)}"
+        games = "1 game" if len(report.home_games) == 1 else f"{len(report.home_games)} games"
+        names[folder] = f"{report.team}, {report.season}, {games}"
     uses = Counter(names.values())
     return {key: f"{name} ({key})" if uses[name] > 1 else name for key, name in names.items()}
 
 
 def _show(report: _Report) -> None:
     roster = f"40-man roster\nof {report.roster_date}"
-    layout.tiles(
+    tiles = [
         layout.tile("Left-handed batters", str(len(report.left_handed_batters)), roster),
         layout.tile("Switch hitters", str(len(report.switch_hitters)), roster),
-        *(
-            layout.tile("Home opener", str(game.date), f"against the {game.opponent}")
-            for game in report.home_games[:1]
-        ),
-    )
+    ]
+    if report.home_games:
+        opener = report.home_games[0]
+        tiles.append(layout.tile("Home opener", str(opener.date), f"against the {opener.opponent}"))
+    layout.tiles(*tiles)
     left, right = st.columns(2)
     with left, layout.panel("Batters who can hit left-handed"):
         columns = {"name": "Name", "position": "Position", "bats": "Bats"}

@@ -1,4 +1,4 @@
-"""The report, as data and as text."""
+"""Builds the report's content, and formats it as text."""
 
 from collections import Counter
 from dataclasses import asdict
@@ -8,7 +8,12 @@ from etl.mlb.api import Game, Player, Team
 
 
 def compose(
-    team: Team, season: int, players: list[Player], games: list[Game], **about: object
+    team: Team,
+    season: int,
+    players: list[Player],
+    games: list[Game],
+    roster_date: str | None,
+    source: str,
 ) -> dict[str, Any]:
     def batting(side: str | None) -> list[dict[str, Any]]:
         return [asdict(player) for player in players if player.bats == side]
@@ -17,7 +22,8 @@ def compose(
         "team": team.name,
         "team_id": team.id,
         "season": season,
-        **about,
+        "roster_date": roster_date,
+        "source": source,
         "left_handed_batters": batting("L"),
         "switch_hitters": batting("S"),
         "batting_side_unknown": batting(None),
@@ -31,8 +37,8 @@ def as_text(report: dict[str, Any]) -> str:
         _players("Left-handed batters", report["left_handed_batters"]),
         _players("Switch hitters", report["switch_hitters"]),
     ]
-    if unknown := report["batting_side_unknown"]:
-        sections.append(_players("Batting side not given", unknown))
+    if report["batting_side_unknown"]:
+        sections.append(_players("Batting side not given", report["batting_side_unknown"]))
     sections.append(_games(report["home_games"]))
     sections.append([f"40-man roster of {report['roster_date']}.", f"Source: {report['source']}"])
     return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
@@ -47,9 +53,12 @@ def _games(games: list[dict[str, Any]]) -> list[str]:
     games_on = Counter(game["date"] for game in games)
     lines = ["First home game" if len(games) == 1 else f"First {len(games)} home games"]
     for game in games:
-        doubled = games_on[game["date"]] > 1 or game["game_number"] > 1
-        notes = [f"game {game['game_number']}"] if doubled else []
-        notes += [] if game["status"] == "played" else [game["status"]]
+        notes = []
+        is_doubleheader = games_on[game["date"]] > 1 or game["game_number"] > 1
+        if is_doubleheader:
+            notes.append(f"game {game['game_number']}")
+        if game["status"] != "played":
+            notes.append(game["status"])
         remark = f" ({', '.join(notes)})" if notes else ""
         lines.append(f"  {game['date']}  {game['opponent']}{remark}")
     return lines

@@ -1,4 +1,4 @@
-"""The `[mlb]` section."""
+"""The `[mlb]` section of the settings."""
 
 from typing import Annotated, ClassVar
 
@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field
 
 import etl
 
-# However a club is capitalised or spaced, it is fetched once.
+# Normalized, so that "Mets" and "METS" share their downloads.
 _Club = Annotated[str, AfterValidator(lambda text: " ".join(text.casefold().split()))]
 
 

@@ -1,4 +1,5 @@
-"""
+"""The tasks of the MLB pipeline.
+
 FetchSeason ─┬─ FetchRoster ────┬─ WriteReport
              └─ FetchHomeGames ─┘
 """
@@ -16,7 +17,7 @@ from etl.sources.http import without_secrets
 
 
 class _SeasonFetch(etl.Fetch):
-    """Expires while the season is in progress. What is fetched after its end is final."""
+    """Repeats after `max_age()`, until the season is over and `fetch()` records `final=True`."""
 
     settings = MlbSettings
 
@@ -25,6 +26,8 @@ class _SeasonFetch(etl.Fetch):
 
 
 class FetchSeason(_SeasonFetch):
+    """Fetches the list of a season's clubs, and its dates."""
+
     season = luigi.IntParameter()
 
     def output(self) -> dict[str, etl.Raw]:
@@ -35,8 +38,10 @@ class FetchSeason(_SeasonFetch):
 
     def fetch(self) -> None:
         teams_url, dates_url = self.request()
-        self.output()["teams"].write_bytes(api.get(teams_url, api.read_teams))
-        self.output()["dates"].write_bytes(dates := api.get(dates_url, api.read_season))
+        teams = api.get(teams_url, api.read_teams)
+        dates = api.get(dates_url, api.read_season)
+        self.output()["teams"].write_bytes(teams)
+        self.output()["dates"].write_bytes(dates)
         self.record(final=api.read_season(json.loads(dates)).is_over(etl.started()))
 
     def club(self, wanted: str) -> api.Team:
@@ -85,6 +90,8 @@ class FetchHomeGames(_ClubFetch):
 
 
 class WriteReport(etl.Report):
+    """Lists a club's left-handed batters and its first home games."""
+
     file_name = "report"
     settings = MlbSettings
     team = luigi.Parameter(description="A club's full name, nickname, abbreviation or id.")

@@ -20,13 +20,14 @@ def main() -> None:
     if SOURCES.exists():
         shutil.rmtree(SOURCES.parent)
     shop = InventedShop(SOURCES, datetime.now(UTC).date() - timedelta(1))
-    # Without the user's own settings, nothing can reach real data.
+    # Drop the user's own ETL_ variables, so that the demo cannot reach real data.
     variables = {name: text for name, text in os.environ.items() if not name.startswith("ETL_")}
 
     def step(story: str, *arguments: str) -> None:
         print(f"\n# {story}\n$ etl {shlex.join(arguments)}", flush=True)
         command = [sys.executable, "-m", "etl.cli", *arguments]
-        if code := subprocess.run(command, cwd=HERE, env=variables).returncode:
+        code = subprocess.run(command, cwd=HERE, env=variables).returncode
+        if code:
             sys.exit(code)
 
     with Server(shop.orders_api) as server:

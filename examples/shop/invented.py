@@ -22,10 +22,10 @@ class InventedShop:
 
     def __init__(self, folder: Path, last_day: date) -> None:
         self.orders: list[dict] = []
-        self._folder, self._last_day, self._dice = folder, last_day, random.Random(1)
+        self._folder, self._last_day, self._rng = folder, last_day, random.Random(1)
         (folder / "stock").mkdir(parents=True)
         opened = datetime.combine(last_day - timedelta(60), time())
-        self._crm(
+        self._execute(
             "CREATE TABLE customers "
             "(id INTEGER PRIMARY KEY, email TEXT, country TEXT, updated_at TIMESTAMP)"
         )
@@ -33,19 +33,21 @@ class InventedShop:
             f"({n}, 'customer{n}@example.com', '{COUNTRIES[n % 4]}', '{opened}')"
             for n in range(1, CUSTOMERS + 1)
         ]
-        self._crm(f"INSERT INTO customers VALUES {', '.join(rows)}")
+        self._execute(f"INSERT INTO customers VALUES {', '.join(rows)}")
         for days_ago in range(30, 0, -1):
-            self._trade(last_day - timedelta(days_ago))
+            self._add_orders(last_day - timedelta(days_ago))
         self.orders[99]["items"][0]["sku"] = "ketle"
         self._count_stock(last_day - timedelta(1))
 
     def next_day(self) -> None:
         """Customer 1 moves, customer 2 leaves, an old order is cancelled, and new ones come."""
         midnight = datetime.combine(self._last_day, time())
-        self._crm(f"UPDATE customers SET country = 'PT', updated_at = '{midnight}' WHERE id = 1")
-        self._crm("DELETE FROM customers WHERE id = 2")
+        self._execute(
+            f"UPDATE customers SET country = 'PT', updated_at = '{midnight}' WHERE id = 1"
+        )
+        self._execute("DELETE FROM customers WHERE id = 2")
         self.orders[0] |= {"status": "cancelled", "updated_at": f"{midnight.isoformat()}Z"}
-        self._trade(self._last_day)
+        self._add_orders(self._last_day)
         self.orders[-1]["customer_id"] = 1
         self._count_stock(self._last_day)
 
@@ -55,22 +57,22 @@ class InventedShop:
         since, after = request.query.get("updated_since", ""), int(request.query.get("after", 0))
         found = [o for o in self.orders if o["updated_at"] >= since and o["id"] > after]
         page, link = found[:PAGE], None
-        if found[PAGE:]:
+        if len(found) > PAGE:
             link = "/orders?" + urlencode({"updated_since": since, "after": page[-1]["id"]})
         return Response.json({"data": page, "next": link})
 
-    def _trade(self, day: date) -> None:
-        dice = self._dice
+    def _add_orders(self, day: date) -> None:
+        rng = self._rng
         for hour in range(8, 8 + ORDERS_A_DAY):
-            at = f"{datetime.combine(day, time(hour, dice.randrange(60))).isoformat()}Z"
+            at = f"{datetime.combine(day, time(hour, rng.randrange(60))).isoformat()}Z"
             items = [
-                {"sku": sku, "quantity": dice.randint(1, 3), "price": PRICES[sku]}
-                for sku in dice.sample(list(PRICES), dice.randint(1, 3))
+                {"sku": sku, "quantity": rng.randint(1, 3), "price": PRICES[sku]}
+                for sku in rng.sample(list(PRICES), rng.randint(1, 3))
             ]
             self.orders.append(
                 {
                     "id": len(self.orders) + 1,
-                    "customer_id": dice.randint(1, CUSTOMERS),
+                    "customer_id": rng.randint(1, CUSTOMERS),
                     "status": "paid",
                     "placed_at": at,
                     "updated_at": at,
@@ -79,12 +81,13 @@ class InventedShop:
             )
 
     def _count_stock(self, day: date) -> None:
-        lines = [f"{day};{sku};{self._dice.randint(40, 200)}\n" for sku in PRICES]
+        lines = [f"{day};{sku};{self._rng.randint(40, 200)}\n" for sku in PRICES]
         path = self._folder / f"stock/stock_{day}.csv"
         path.write_text("Counted on;SKU;Quantity\n" + "".join(lines))
-        # A file of the last minute would wait, in case it is still being written.
-        os.utime(path, (an_hour_ago := path.stat().st_mtime - 3600, an_hour_ago))
+        # FolderFetch skips a file that changed in the last minute, in case it is incomplete.
+        an_hour_ago = path.stat().st_mtime - 3600
+        os.utime(path, (an_hour_ago, an_hour_ago))
 
-    def _crm(self, statement: str) -> None:
+    def _execute(self, statement: str) -> None:
         with contextlib.closing(sqlite3.connect(self._folder / "crm.db")) as database:
             database.executescript(statement)

@@ -1,4 +1,4 @@
--- The products of which less is in stock than was sold in the days before their count.
+-- The products with less in stock than was sold in the $days_of_cover days before the count.
 SELECT
     k.sku,
     k.quantity AS in_stock,

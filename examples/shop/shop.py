@@ -44,7 +44,7 @@ class LoadOrders(etl.LoadTask):
 
 class FetchCustomers(etl.DatabaseFetch):
     source_table = "customers"
-    source_columns = ["id", "country", "updated_at"]  # their mail addresses stay behind
+    source_columns = ["id", "country", "updated_at"]  # not their email addresses
 
     def address(self):
         return ShopSettings.load().customers_database
@@ -79,7 +79,7 @@ class LoadStock(etl.LoadTask):
         return self.table("stock_counts")
 
 
-# Each model is the .sql file of its name, and requires whatever builds the tables in it.
+# Each model's query is in the .sql file of its name. It requires the tasks that build its tables.
 class Stock(etl.Model):
     checks = [etl.unique("sku")]
 

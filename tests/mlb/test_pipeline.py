@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import time_machine
 
-from etl.demo.server import Response, Server
+from etl.demo import Response, Server
 from etl.mlb import FetchRoster, WriteReport, api
 from etl.mlb.demo import stats_api
 from tests.support.kills import KILLS, Killer

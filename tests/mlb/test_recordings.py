@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import etl
-from etl.demo.server import Response, Server
+from etl.demo import Response, Server
 from etl.mlb import api
 from tests.support.running import command
 
