@@ -1,4 +1,4 @@
-"""The monthly series of global land temperature."""
+"""The tasks that load the monthly series of global land temperature."""
 
 from datetime import timedelta
 from pathlib import Path
@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import etl
 from etl.sources import tables
-from etl.stage import SqlTask, between, not_null, row_count, shrinks_at_most, unique
 from etl.weather.settings import CLIMATE_URL, WeatherSettings
 
 if TYPE_CHECKING:
@@ -15,9 +14,9 @@ if TYPE_CHECKING:
 _UNITS_PER_DEGREE = 10**9
 _COLUMNS = {
     # Every date is the first of a month, which tells 01/02/1900 from 02/01/1900.
-    "dt": tables.Column("DATE", ["date"], usually="day(value) = 1"),
-    "LandAverageTemperature": tables.Column("DOUBLE"),
-    "LandAverageTemperatureUncertainty": tables.Column("DOUBLE", required=False),
+    "dt": etl.Column("DATE", ["date"], usually="day(value) = 1"),
+    "LandAverageTemperature": etl.Column("DOUBLE"),
+    "LandAverageTemperatureUncertainty": etl.Column("DOUBLE", required=False),
 }
 
 
@@ -31,6 +30,7 @@ class FetchClimate(etl.Download):
         return WeatherSettings.load().climate_source
 
     def max_age(self) -> timedelta | None:
+        # The default URL names a fixed commit, and a local file is read whenever it changes.
         is_url = self.address().lower().startswith(("http://", "https://"))
         return timedelta(days=1) if is_url and self.address() != CLIMATE_URL else None
 
@@ -38,15 +38,15 @@ class FetchClimate(etl.Download):
         tables.read(path, self.scratch, expect=tables.names(_COLUMNS)).typed(_COLUMNS)
 
 
-class StageClimate(SqlTask):
+class StageClimate(etl.SqlTask):
     isolated = True
     columns = _COLUMNS
     checks = [
-        not_null("month_start").quarantine(),
-        unique("month_start"),
-        between("land_average_c", -20, 35).quarantine(),
-        row_count(at_least=1),
-        shrinks_at_most(0.5),
+        etl.not_null("month_start").quarantine(),
+        etl.unique("month_start"),
+        etl.between("land_average_c", -20, 35).quarantine(),
+        etl.row_count(at_least=1),
+        etl.shrinks_at_most(0.5),
     ]
 
     def requires(self) -> FetchClimate:
@@ -67,7 +67,7 @@ class LoadClimate(etl.LoadTask):
 
 
 def with_averages(months: "pandas.DataFrame") -> "pandas.DataFrame":
-    """Each month with the mean temperature of its year, its decade and its calendar month."""
+    """Add to each month the mean temperature of its year, its decade and its calendar month."""
     start = months["month_start"].dt
     year, decade = start.year.astype("int32"), (start.year // 10 * 10).astype("int32")
     # Whole numbers add up exactly, so a mean does not depend on the order of the rows.

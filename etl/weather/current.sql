@@ -1,3 +1,4 @@
+-- One row for each reply with the current weather.
 SELECT
     $city AS city,
     current.time::TIMESTAMP - to_seconds(utc_offset_seconds) AS observed_at,

@@ -1,4 +1,4 @@
-"""Invented weather and an invented climate series, served as Open-Meteo would."""
+"""Invented weather and climate data, and a local stand-in for Open-Meteo that serves them."""
 
 import contextlib
 import functools
@@ -78,22 +78,22 @@ def _search(query: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _forecast(query: Mapping[str, str]) -> dict[str, Any]:
-    latitude, longitude, heading = _cell(query)
-    now = datetime.now(UTC) + timedelta(seconds=heading["utc_offset_seconds"])
+    latitude, longitude, metadata = _location(query)
+    now = datetime.now(UTC) + timedelta(seconds=metadata["utc_offset_seconds"])
     now = now.replace(minute=now.minute // 15 * 15)
-    dice = random.Random(f"{latitude} {longitude} {now:%F %H}")
+    rng = random.Random(f"{latitude} {longitude} {now:%F %H}")
     night = 4 - 4 * math.cos((now.hour + now.minute / 60 - 15) / 24 * math.tau)
     values = {
         "temperature_2m": (
             round(_maxima(latitude, longitude, now.year)[f"{now:%F}"] - night, 1),
             "°C",
         ),
-        "wind_speed_10m": (round(dice.gammavariate(3, 3.5), 1), "km/h"),
-        "wind_direction_10m": (round(dice.gauss(240, 60)) % 360, "°"),
-        "weather_code": (dice.choice([0, 1, 2, 2, 3, 3, 45, 61]), "wmo code"),
+        "wind_speed_10m": (round(rng.gammavariate(3, 3.5), 1), "km/h"),
+        "wind_direction_10m": (round(rng.gauss(240, 60)) % 360, "°"),
+        "weather_code": (rng.choice([0, 1, 2, 2, 3, 3, 45, 61]), "wmo code"),
     }
     asked = {name: values[name] for name in query["current"].split(",")}
-    return heading | {
+    return metadata | {
         "current_units": {name: unit for name, (_, unit) in asked.items()},
         "current": {"time": f"{now:%FT%R}", "interval": 900}
         | {name: value for name, (value, _) in asked.items()},
@@ -101,7 +101,7 @@ def _forecast(query: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _archive(query: Mapping[str, str]) -> dict[str, Any]:
-    latitude, longitude, heading = _cell(query)
+    latitude, longitude, metadata = _location(query)
     start, end = date.fromisoformat(query["start_date"]), date.fromisoformat(query["end_date"])
     today = datetime.now(UTC).date()
     if not date(1940, 1, 1) <= start <= end <= today:
@@ -113,51 +113,51 @@ def _archive(query: Mapping[str, str]) -> dict[str, Any]:
         for day, maximum in _maxima(latitude, longitude, year).items()
         if first <= day <= last
     }
-    return heading | {
+    return metadata | {
         "daily_units": {"time": "iso8601", query["daily"]: "°C"},
         "daily": {"time": list(days), query["daily"]: list(days.values())},
     }
 
 
-def _cell(query: Mapping[str, str]) -> tuple[float, float, dict[str, Any]]:
-    """The point asked for, and the start of a reply, which names the grid cell instead."""
+def _location(query: Mapping[str, str]) -> tuple[float, float, dict[str, Any]]:
+    """The point asked for, and the reply's metadata, which has the nearest grid point instead."""
     latitude, longitude = float(query["latitude"]), float(query["longitude"])
     zones = (
         p["timezone"] for p in PLACES if (p["latitude"], p["longitude"]) == (latitude, longitude)
     )
     zone = str(next(zones, "GMT")) if query.get("timezone") == "auto" else "GMT"
     offset = datetime.now(ZoneInfo(zone)).utcoffset() or timedelta()
-    heading = {
+    metadata = {
         "latitude": round(latitude * 4) / 4,
         "longitude": round(longitude * 4) / 4,
         "timezone": zone,
         "utc_offset_seconds": int(offset.total_seconds()),
     }
-    return latitude, longitude, heading
+    return latitude, longitude, metadata
 
 
 @functools.lru_cache(maxsize=1024)
 def _maxima(latitude: float, longitude: float, year: int) -> dict[str, float]:
-    """Seasons, slow warming, and spells of some days."""
+    """A year's daily maxima, with seasons, slow warming, and warm or cold spells."""
     # All places share their spells, as neighbours do.
-    dice, local = random.Random(year), random.Random(f"{latitude} {longitude} {year}")
+    shared, local = random.Random(year), random.Random(f"{latitude} {longitude} {year}")
     mean = 37.8 - abs(latitude) / 2 + max(year - 1975, 0) * 0.06 + local.gauss(0, 0.4)
     swing, spell, maxima = latitude / 4.6, 0.0, {}
     new_year = date(year, 1, 1)
     for number in range((date(year + 1, 1, 1) - new_year).days):
-        spell = 0.7 * spell + dice.uniform(-4, 4) + local.uniform(-1, 1)
+        spell = 0.7 * spell + shared.uniform(-4, 4) + local.uniform(-1, 1)
         season = swing * math.cos((number - 200) / 365 * math.tau)
         maxima[str(new_year + timedelta(number))] = round(mean + season + spell, 1)
     return maxima
 
 
 def climate_csv() -> str:
-    dice = random.Random(1850)
+    rng = random.Random(1850)
     lines = ["dt,LandAverageTemperature,LandAverageTemperatureUncertainty"]
     for year in range(1850, 2016):
-        doubt = 0.08 + ((2015 - year) / 165) ** 2
-        mean = 8.1 + 1.6 * ((year - 1850) / 165) ** 2.6 + dice.gauss(0, 0.15)
+        uncertainty = 0.08 + ((2015 - year) / 165) ** 2
+        mean = 8.1 + 1.6 * ((year - 1850) / 165) ** 2.6 + rng.gauss(0, 0.15)
         for month in range(1, 13):
-            value = mean - 6 * math.cos((month - 1) / 12 * math.tau) + dice.gauss(0, doubt / 2)
-            lines.append(f"{year}-{month:02}-01,{value:.3f},{doubt:.3f}")
+            value = mean - 6 * math.cos((month - 1) / 12 * math.tau) + rng.gauss(0, uncertainty / 2)
+            lines.append(f"{year}-{month:02}-01,{value:.3f},{uncertainty:.3f}")
     return "\r\n".join(lines) + "\r\n"

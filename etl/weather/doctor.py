@@ -1,9 +1,9 @@
-"""One small request to each source, for `etl doctor`."""
+"""The small requests with which `etl doctor` tests each source."""
 
 from collections.abc import Callable
 from datetime import date
 
-from etl.weather import api
+from etl.weather import api, replies
 from etl.weather.climate import FetchClimate
 from etl.weather.places import Place
 
@@ -21,16 +21,16 @@ def probes() -> dict[str, Callable[[], str]]:
 
 
 def _geocoding() -> str:
-    _, matches = api.get(api.search(_PLACE.city), api.read_matches, None)
+    _, matches = api.get(api.search(_PLACE.city), replies.read_matches)
     return f"places that match {_PLACE.city}: {len(matches)}"
 
 
 def _forecast() -> str:
-    _, observed_at = api.get(api.current(_PLACE), api.read_observed_at, None)
+    _, observed_at = api.get(api.current(_PLACE), replies.read_observed_at)
     return f"observed at {observed_at:%F %R} UTC"
 
 
 def _archive() -> str:
     query = api.archive(_PLACE, _DAY, _DAY)
-    _, [maximum] = api.get(query, lambda reply: api.read_maxima(reply, _DAY, _DAY), None)
+    _, [maximum] = api.get(query, lambda reply: replies.read_maxima(reply, _DAY, _DAY))
     return f"{_PLACE.city} reached {maximum} °C on {_DAY}"

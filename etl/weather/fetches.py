@@ -1,4 +1,4 @@
-"""What is asked of Open-Meteo, and when."""
+"""The tasks that fetch from Open-Meteo."""
 
 import gzip
 import json
@@ -9,16 +9,16 @@ from pathlib import Path
 import luigi
 
 import etl
-from etl.weather import api
+from etl.weather import api, replies
 from etl.weather.history import Coverage
-from etl.weather.parameters import PlaceParameter
-from etl.weather.settings import WeatherSettings
+from etl.weather.settings import PlaceParameter, WeatherSettings
 
+# The version of the stored batches.
 FORMAT = 1
 
 
 class FetchMatches(etl.Fetch):
-    """The places that the geocoder knows by a name. They do not expire."""
+    """Looks up the places that have a name. Each name is looked up only once."""
 
     isolated = True
     name = luigi.Parameter()
@@ -32,8 +32,8 @@ class FetchMatches(etl.Fetch):
     def fetch(self) -> None:
         if not self.name:
             raise etl.EtlError('One of the cities has no name. Give one, such as "Paris, US".')
-        body, matches = api.get(self.request(), api.read_matches, self.progress)
-        # After a search within an area, the error can list the places that have the name.
+        body, matches = api.get(self.request(), replies.read_matches, self.progress)
+        # A name with a comma is LocateCity's second search. LocateCity reports if that is empty.
         if not matches and "," not in self.name:
             raise etl.EtlError(
                 f'No place is called "{self.name}". Check the spelling, put a comma before a '
@@ -42,6 +42,7 @@ class FetchMatches(etl.Fetch):
         self.output().write_bytes(body)
 
     def content_digest(self, path: Path) -> str:
+        # Leave out the reply's timing, which is different each time.
         return etl.digest(json.loads(path.read_bytes()).get("results"))
 
 
@@ -50,16 +51,17 @@ class _PlaceFetch(etl.Fetch):
     place = PlaceParameter()
 
     def output_folder(self) -> str:
-        # By coordinates alone, so that another name for a place fetches nothing.
+        # Named by the coordinates alone, so that all names of a place share its downloads.
         return str(self.place.id)
 
     def source_id(self) -> str:
-        # Another host, or an earlier first day, is still the weather of this place.
+        # The source stays the same when the URL or weather.history_start changes.
         return str(self.place.id)
 
     def add_if_new(self, body: bytes, cursor: dict[str, object]) -> None:
-        """Add a batch, unless the cursor says that the last one has the same content."""
-        if not (last := self.output().last()) or last.cursor != cursor:
+        """Store the reply as a batch, unless the last batch has the same cursor."""
+        last = self.output().last()
+        if last is None or last.cursor != cursor:
             self.output().draft.write_bytes(gzip.compress(body, compresslevel=6, mtime=0))
             self.output().add(cursor)
 
@@ -77,12 +79,12 @@ class FetchCurrent(_PlaceFetch):
         return timedelta(minutes=WeatherSettings.load().current_max_age_minutes)
 
     def fetch(self) -> None:
-        body, observed_at = api.get(self.request(), api.read_observed_at, self.progress)
+        body, observed_at = api.get(self.request(), replies.read_observed_at, self.progress)
         self.add_if_new(body, {"observed_at": observed_at.isoformat()})
 
 
 class FetchHistory(_PlaceFetch):
-    """Adds a batch of daily maxima: all years at first, and then only the unsettled end."""
+    """Fetches daily maxima: all years at first, and later only the years that may still change."""
 
     def output(self) -> etl.Batches:
         return self.batches("history.json.gz", FORMAT)
@@ -99,16 +101,17 @@ class FetchHistory(_PlaceFetch):
         if start >= today:
             raise etl.EtlError(f"weather.history_start is {start}. Set it to a day in the past.")
         coverage = self._coverage(start)
-        for first, last in coverage.wanted(start, today):
-            read = partial(api.read_maxima, start=first, end=last)
+        for first, last in coverage.ranges_to_fetch(start, today):
+            read = partial(replies.read_maxima, start=first, end=last)
             body, maxima = api.get(api.archive(self.place, first, last), read, self.progress)
-            coverage = coverage.after(first, maxima, today)
+            coverage = coverage.with_reply(first, maxima, today)
             self.add_if_new(body, {**coverage.cursor(), "content": etl.digest([first, maxima])})
 
     def _coverage(self, start: date) -> Coverage:
-        """What the batches hold. Nothing, if they came from another service or this is forced."""
-        last, source = self.output().last(), etl.digest(self.request()[:2])
-        held = Coverage.from_cursor(last.cursor) if last else None
-        if held and held.source == source and not self.is_forced:
-            return held
-        return Coverage(source, self.output().count() + 1, start, start)
+        """The days that are stored. A forced fetch, or another archive, starts with none."""
+        url, model, _ = self.request()
+        source = etl.digest((url, model))
+        last = self.output().last()
+        if last and last.cursor["source"] == source and not self.is_forced:
+            return Coverage.from_cursor(last.cursor)
+        return Coverage(source, since=self.output().count() + 1, first=start, unsettled=start)

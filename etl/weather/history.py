@@ -1,4 +1,4 @@
-"""A place's history in the raw layer: what it holds, and what is still to be asked for."""
+"""Tracks which days of a place's history are stored, and which are still to be fetched."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,12 +18,15 @@ _DAY = timedelta(days=1)
 
 @dataclass(frozen=True)
 class Coverage:
-    """The cursor: the batches from number `since` on hold every day from `first`."""
+    """The days that a place's batches hold. It is stored as each batch's cursor."""
 
+    # A digest of the archive's URL and the weather model.
     source: str
+    # The number of the first batch that counts. Earlier ones were replaced by a full fetch.
     since: int
+    # The first day that is stored.
     first: date
-    # The first day that may still change, and so is asked for again.
+    # The first day that may still change. It and all later days are fetched again.
     unsettled: date
 
     @classmethod
@@ -35,24 +38,26 @@ class Coverage:
         days = {"first": self.first.isoformat(), "unsettled": self.unsettled.isoformat()}
         return {"source": self.source, "since": self.since, **days}
 
-    def wanted(self, start: date, today: date) -> list[tuple[date, date]]:
-        """The ranges to ask for: any days before those held, and the recent end."""
+    def ranges_to_fetch(self, start: date, today: date) -> list[tuple[date, date]]:
+        """The first and last day of each request: for days before those stored, and recent ones."""
         # The archive refuses tomorrow, and our clock may be ahead of its clock.
-        ranges = [(start, self.first - _DAY), (self.unsettled, today - _DAY)]
+        yesterday = today - _DAY
         if self.first == self.unsettled:
-            ranges = [(min(start, self.first), today - _DAY)]
+            ranges = [(min(start, self.first), yesterday)]
+        else:
+            ranges = [(start, self.first - _DAY), (self.unsettled, yesterday)]
         return [(first, last) for first, last in ranges if first <= last]
 
-    def after(self, start: date, maxima: Sequence[float | None], today: date) -> Self:
-        """What is covered once a reply that begins at `start` is kept."""
+    def with_reply(self, start: date, maxima: Sequence[float | None], today: date) -> Self:
+        """The coverage after storing a reply whose `maxima` begin on the day `start`."""
         if start < self.first < self.unsettled:
+            # The reply only adds earlier days.
             return replace(self, first=start)
-        # A year that the data has not got past is late, however long ago it ended.
-        reached = max((n + 1 for n, value in enumerate(maxima) if value is not None), default=0)
-        open_year = min(start + timedelta(reached), today - SETTLES_AFTER).year
-        return replace(
-            self, first=min(start, self.first), unsettled=max(start, date(open_year, 1, 1))
-        )
+        # A year is settled once its last day has data, and is old enough not to be revised.
+        days_reached = max((n for n, value in enumerate(maxima, 1) if value is not None), default=0)
+        unsettled_year = min(start + timedelta(days_reached), today - SETTLES_AFTER).year
+        unsettled = max(start, date(unsettled_year, 1, 1))
+        return replace(self, first=min(start, self.first), unsettled=unsettled)
 
 
 def unpack(batches: etl.Batches, query: str, scratch: Path) -> tables.FileRows:

@@ -1,3 +1,4 @@
+-- The number of hot days in each year.
 SELECT
     $city AS city,
     year(day)::INTEGER AS year,

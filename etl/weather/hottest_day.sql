@@ -1,3 +1,4 @@
+-- The hottest day of the birth year. The earliest wins a tie.
 SELECT
     $city AS city,
     $birth_year::INTEGER AS year,

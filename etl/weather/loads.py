@@ -1,4 +1,4 @@
-"""The tables of one place."""
+"""The tasks that load one place's partition of each weather table."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -9,11 +9,12 @@ import etl
 from etl import duck
 from etl.weather import history
 from etl.weather.fetches import FetchCurrent, FetchHistory
-from etl.weather.parameters import PlaceParameter
-from etl.weather.settings import WeatherSettings
+from etl.weather.settings import PlaceParameter, WeatherSettings
 
 
 class StageHistory(etl.StageTask):
+    """Turns a place's replies into one row for each day, which three loads then read."""
+
     isolated = True
     place = PlaceParameter()
     checks = [etl.between("temperature_max_c", -95, 65).quarantine()]
@@ -34,31 +35,27 @@ class StageHistory(etl.StageTask):
 
 
 class _PlaceLoad(etl.LoadTask):
-    """Loads one place's rows of a table, and leaves those of all others alone."""
+    """Loads one place's rows of a table, and leaves the other places' rows alone."""
 
     isolated = True
     settings = WeatherSettings
     place = PlaceParameter()
-    into: str
+    table_name: str
 
     def output(self) -> etl.Table:
-        return self.table(self.into).partition(place_id=self.place.id)
-
-    def values(self) -> dict[str, object]:
-        """What its query may name: the place's city and coordinates, and the parameters."""
-        return {**asdict(self.place), **self.param_kwargs}
+        return self.table(self.table_name).partition(place_id=self.place.id)
 
 
 class LoadPlace(_PlaceLoad):
-    into = "weather_places"
+    table_name = "weather_places"
     area = luigi.Parameter(default="")
 
     def build(self) -> None:
-        self.replace(etl.Rows.of(self.sql("place.sql"), self.values()))
+        self.replace(etl.Rows.of(self.sql("place.sql"), {**asdict(self.place), "area": self.area}))
 
 
 class LoadCurrent(_PlaceLoad):
-    into = "weather_current"
+    table_name = "weather_current"
     primary_key = ("place_id", "observed_at")
 
     def requires(self) -> FetchCurrent:
@@ -69,29 +66,34 @@ class LoadCurrent(_PlaceLoad):
         return etl.Rows.of(self.sql("current.sql"), {"city": self.place.city, "files": files})
 
 
-class _HistoryLoad(_PlaceLoad):
+class LoadHistory(_PlaceLoad):
+    table_name = "weather_daily"
+
     def requires(self) -> StageHistory:
         return StageHistory(self.place)
 
-    def over_days(self, query: str) -> etl.Rows:
-        return etl.Rows.of(query, self.values(), days=etl.Rows.parquet(self.input()))
 
-
-class LoadHistory(_HistoryLoad):
-    into = "weather_daily"
-
-
-class LoadHotDays(_HistoryLoad):
-    into = "weather_hot_days"
+class LoadHotDays(_PlaceLoad):
+    table_name = "weather_hot_days"
     hot_day = luigi.FloatParameter()
 
+    def requires(self) -> StageHistory:
+        return StageHistory(self.place)
+
     def build(self) -> None:
-        self.replace(self.over_days(self.sql("hot_days.sql")))
+        days = etl.Rows.parquet(self.input())
+        values = {"city": self.place.city, "hot_day": self.hot_day}
+        self.replace(etl.Rows.of(self.sql("hot_days.sql"), values, days=days))
 
 
-class LoadHottestDay(_HistoryLoad):
-    into = "weather_hottest_day"
+class LoadHottestDay(_PlaceLoad):
+    table_name = "weather_hottest_day"
     birth_year = luigi.IntParameter()
 
+    def requires(self) -> StageHistory:
+        return StageHistory(self.place)
+
     def build(self) -> None:
-        self.replace(self.over_days(self.sql("hottest_day.sql")))
+        days = etl.Rows.parquet(self.input())
+        values = {"city": self.place.city, "birth_year": self.birth_year}
+        self.replace(etl.Rows.of(self.sql("hottest_day.sql"), values, days=days))

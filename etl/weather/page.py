@@ -24,8 +24,8 @@ READER = Reader("weather", page_figures.read)
 _HOT_DAYS = Reader("weather", page_figures.read_hot_days)
 _HOTTEST_DAYS = Reader("weather", page_figures.read_hottest_days)
 
-# What the choice draws: the column of time, its mean, its count of months and the full count.
-_GRAINS = {
+# For each period: its column, the columns of its mean and of its months with data, and its months.
+_PERIODS = {
     "Decade": ("decade", "decade_average_c", "decade_months_with_data", 120),
     "Year": ("year", "year_average_c", "year_months_with_data", 12),
 }
@@ -68,15 +68,15 @@ def _cities(places: pd.DataFrame, name_of: dict[str, str], now: pd.DataFrame) ->
             _hot_days(years if years.empty else years[years["place_id"] == chosen])
     area = places.loc[places["place_id"] == chosen, "area"].iloc[0]
     with right, layout.panel(name_of[chosen], area or chosen):
-        labels = [
-            f"{name_of[place]} {_figure(latest.get(place, {}).get('temperature_c'), '{:.0f} °C')}"
-            for place in places["place_id"]
-        ]
+        labels = []
+        for place in places["place_id"]:
+            temperature = latest.get(place, {}).get("temperature_c")
+            labels.append(f"{name_of[place]} {_formatted(temperature, '{:.0f} °C')}")
         page_map.show(places.assign(label=labels), chosen)
         _add_city()
 
 
-def _figure(value: Any, form: str) -> str:
+def _formatted(value: Any, form: str) -> str:
     return "n/a" if pd.isna(value) else form.format(value)
 
 
@@ -85,12 +85,12 @@ def _current(row: dict[Any, Any]) -> None:
     age = f"observed {ago(observed_at.replace(tzinfo=UTC))}" if observed_at else "not loaded"
     degrees: Any = row.get("wind_direction_degrees")
     layout.tiles(
-        layout.tile("Temperature", _figure(row.get("temperature_c"), "{:.1f} °C"), age),
-        layout.tile("Wind speed", _figure(row.get("wind_speed_kmh"), "{:.0f} km/h"), "at 10 m"),
+        layout.tile("Temperature", _formatted(row.get("temperature_c"), "{:.1f} °C"), age),
+        layout.tile("Wind speed", _formatted(row.get("wind_speed_kmh"), "{:.0f} km/h"), "at 10 m"),
         layout.tile(
             "Wind direction",
             "n/a" if pd.isna(degrees) else f"from {compass(degrees)}",
-            _figure(degrees, "{:.0f}°"),
+            _formatted(degrees, "{:.0f}°"),
         ),
     )
 
@@ -106,7 +106,7 @@ def _hot_days(years: pd.DataFrame) -> None:
         start=years["year"] - 0.4,
         end=years["year"] + 0.4,
     )
-    place = st.container()
+    chart_area = st.container()
     with layout.row():
         first, last = choices.span("Years", "years", years["year"].tolist())
     shown = years[years["year"].between(first, last)]
@@ -124,7 +124,7 @@ def _hot_days(years: pd.DataFrame) -> None:
     gaps = base.mark_circle(color=charts.GREY, opacity=1, aria=False).encode(
         x="year:Q", y=alt.datum(0)
     )
-    with place:
+    with chart_area:
         chart = bars + mean + gaps.transform_filter(data="partial year")
         charts.show(chart, 230, shown[["year", "hot_days", "days_with_data", "is_partial"]])
 
@@ -133,14 +133,14 @@ def _climate(months: pd.DataFrame) -> None:
     if months.empty:
         layout.no_data(COMMAND)
         return
-    place = st.container()
+    chart_area = st.container()
     with layout.row():
-        grain = choices.one("Mean by", "mean_by", [*_GRAINS, "Month"], "Year", buttons=True)
+        period = choices.one("Mean by", "mean_by", [*_PERIODS, "Month"], "Year", buttons=True)
         first, last = choices.span("Climate years", "climate", sorted(set(months["year"].tolist())))
     months = months[months["year"].between(first, last)]
     degrees = alt.Y("mean:Q", title="°C").scale(zero=False)
     mean = alt.Tooltip("mean:Q", title="°C", format=".2f")
-    if grain == "Month":
+    if period == "Month":
         rows = months[["month_start"]].assign(mean=months["land_average_c"])
         chart: Any = (
             alt.Chart(rows)
@@ -148,7 +148,7 @@ def _climate(months: pd.DataFrame) -> None:
             .encode(alt.X("month_start:T", title=None), degrees, tooltip=["month_start:T", mean])
         )
     else:
-        time, value, count, whole = _GRAINS[grain]
+        time, value, count, whole = _PERIODS[period]
         rows = months[[time, value, count]].drop_duplicates(time)
         rows = rows.set_axis([time, "mean", "months_with_data"], axis=1)
         rows["data"] = (rows["months_with_data"] < whole).map(
@@ -161,7 +161,7 @@ def _climate(months: pd.DataFrame) -> None:
             _completeness("all months", "months missing", charts.RED),
             tooltip=[f"{time}:O", mean, "months_with_data:Q"],
         )
-    with place:
+    with chart_area:
         charts.show(chart, 210, rows)
 
 
@@ -195,7 +195,7 @@ def _add_city() -> None:
 
 
 def _as_list(*cities: str) -> str:
-    """As both `--cities` and a settings file take it."""
+    """A JSON list, which is valid both for `--cities` and in a settings file."""
     return json.dumps(cities, ensure_ascii=False)
 
 

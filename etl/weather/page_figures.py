@@ -1,4 +1,4 @@
-"""What the Weather page reads. Each reading covers all places, so a choice of city never waits."""
+"""The Weather page's queries. Each covers all places, so choosing a city needs no new query."""
 
 import calendar
 from collections import Counter
@@ -36,7 +36,7 @@ def read_hottest_days(tables: Tables, year: int) -> Frames:
 
 
 def names(places: pd.DataFrame) -> dict[str, str]:
-    """By place, in alphabetical order. Two places may have been given one name."""
+    """The name of each `place_id`, sorted. Coordinates are added where two places share a name."""
     pairs = sorted((row["city"], row["place_id"]) for row in places.to_dict("records"))
     uses = Counter(city for city, _ in pairs)
     return {place: f"{city} @ {place}" if uses[city] > 1 else city for city, place in pairs}

@@ -1,4 +1,4 @@
--- As hot_days.sql, for any threshold. This runs in the warehouse, so it keeps to common SQL.
+-- Like hot_days.sql, for any threshold. It runs in the warehouse, so it uses only standard SQL.
 SELECT
     place_id,
     CAST(EXTRACT(YEAR FROM "day") AS BIGINT) AS "year",

@@ -1,4 +1,4 @@
--- As hottest_day.sql, for any year. This runs in the warehouse, so it keeps to common SQL.
+-- Like hottest_day.sql, for any year. It runs in the warehouse, so it uses only standard SQL.
 SELECT place_id, "day", temperature_max_c, days_with_data
 FROM (
     SELECT

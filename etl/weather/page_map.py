@@ -15,10 +15,14 @@ from etl.dashboard.charts import AMBER, BLUE, WHITE
 _HEIGHT = 450
 # The narrowest that the map is drawn, in pixels.
 _WIDTH = 280
-# In degrees: how far a neighbour may be, and the least that is shown with neighbours and without.
-_NEAR, _CLOSEST, _ALONE = 4, 4.6, 30
+# In degrees: how far away a neighbour may be, and the least width of the view.
+_NEIGHBOUR_DISTANCE = 4
+_SPAN_WITH_NEIGHBOURS = 4.6
+_SPAN_ALONE = 30
 # In pixels. Few names have letters that are wider on average.
-_DOT, _LINE, _LETTER = 14, 16, 8
+_DOT_SIZE = 14
+_LINE_HEIGHT = 16
+_LETTER_WIDTH = 8
 
 
 class Box(NamedTuple):
@@ -37,12 +41,12 @@ class Box(NamedTuple):
 
 
 def show(places: pd.DataFrame, chosen: str) -> None:
-    """A dot for each place, in a view of the chosen one and its neighbours, which get a `label`."""
+    """Draw a dot for each place. Zoom to the chosen place and its neighbours, and label those."""
     points = places.set_index("place_id")[["latitude", "longitude", "label"]]
     degrees = points[["latitude", "longitude"]]
     away = (degrees - degrees.loc[[chosen]].iloc[0]).abs().max(axis=1)
     # The nearest come first, and so have the first pick of the room for labels.
-    near = points.loc[away[away <= _NEAR].sort_values(kind="stable").index]
+    near = points.loc[away[away <= _NEIGHBOUR_DISTANCE].sort_values(kind="stable").index]
     projection, pixels = _view(near)
     boxes = place_labels(pixels, list(near["label"]))
     texts = [
@@ -90,31 +94,33 @@ def show(places: pd.DataFrame, chosen: str) -> None:
 
 
 def place_labels(dots: Sequence[tuple[float, float]], labels: Sequence[str]) -> list[Box | None]:
-    """Where each label covers no dot and no earlier label. None for one that finds no room."""
-    taken = [Box(x, y, _DOT, _DOT) for x, y in dots]
+    """A box for each label that covers no dot and no earlier label, or None if there is no room."""
+    taken = [Box(x, y, _DOT_SIZE, _DOT_SIZE) for x, y in dots]
     placed = []
     for (x, y), label in zip(dots, labels, strict=True):
-        beside = _beside(x, y, len(label) * _LETTER)
+        beside = _beside(x, y, len(label) * _LETTER_WIDTH)
         box = next((box for box in beside if not any(map(box.overlaps, taken))), None)
         placed.append(box)
-        taken += [box] if box else []
+        if box:
+            taken.append(box)
     return placed
 
 
 def _beside(x: float, y: float, width: float) -> Iterator[Box]:
-    """The places on the map for a dot's label: above it, below it, to its right and to its left."""
-    if (room := (_WIDTH - width) / 2) < 0:
+    """The boxes where a dot's label could go: above it, below it, to its right and to its left."""
+    room = (_WIDTH - width) / 2
+    if room < 0:
         return
-    across, up = (width + _DOT) / 2 + 1, (_LINE + _DOT) / 2 + 1
+    across, up = (width + _DOT_SIZE) / 2 + 1, (_LINE_HEIGHT + _DOT_SIZE) / 2 + 1
     for dx, dy in (0, -up), (0, up), (across, 0), (-across, 0):
-        yield Box(min(max(x + dx, -room), room), y + dy, width, _LINE)
+        yield Box(min(max(x + dx, -room), room), y + dy, width, _LINE_HEIGHT)
 
 
 def _view(places: pd.DataFrame) -> tuple[dict[str, Any], list[tuple[float, float]]]:
     """A projection that shows these places, and where it puts each, in pixels from the middle."""
     xs = [math.radians(longitude) for longitude in places["longitude"]]
     ys = [math.asinh(math.tan(math.radians(lat))) for lat in places["latitude"].clip(-80, 80)]
-    least = math.radians(_CLOSEST if len(places) > 1 else _ALONE)
+    least = math.radians(_SPAN_WITH_NEIGHBOURS if len(places) > 1 else _SPAN_ALONE)
     scale = _WIDTH / max(1.4 * (max(xs) - min(xs)), 1.2 * (max(ys) - min(ys)), least)
     mid_x, mid_y = (max(xs) + min(xs)) / 2, (max(ys) + min(ys)) / 2
     projection = {

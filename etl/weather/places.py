@@ -1,9 +1,9 @@
-"""What a user's spelling of a city means."""
+"""Works out which place a user means by text such as `Paris, US` or `Home @ 45.65,13.78`."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import etl
@@ -22,18 +22,19 @@ class Place:
 
     @classmethod
     def at(cls, city: str, latitude: float, longitude: float) -> Self:
+        """The place at these coordinates, rounded. With no `city`, it is named after them."""
         if not (abs(latitude) <= 90 and abs(longitude) <= 180):
             raise etl.EtlError(
                 f"{latitude:g},{longitude:g} is not on the globe. Give the latitude (-90 to 90), "
                 "then the longitude (-180 to 180)."
             )
         # Five decimals are what the geocoder gives. Adding zero turns -0.0 into 0.0.
-        point = round(latitude, 5) + 0.0, round(longitude, 5) + 0.0
-        return cls(city or cls("", *point).id, *point)
+        place = cls(city, round(latitude, 5) + 0.0, round(longitude, 5) + 0.0)
+        return place if city else replace(place, city=place.id)
 
     @classmethod
     def parse(cls, text: str) -> Self | None:
-        """`45.65,13.78` or `Trieste @ 45.65,13.78`. None for a name, which has to be looked up."""
+        """Parse `45.65,13.78` or `Trieste @ 45.65,13.78`. Return None for a bare name."""
         if found := _COORDINATES.fullmatch(text.strip()):
             return cls.at((found[1] or "").strip(), float(found[2]), float(found[3]))
         return None
@@ -67,15 +68,15 @@ class Match:
         return ", ".join(filter(None, [self.place.city, *self.regions[:1], self.country_code]))
 
     def lies_in(self, wanted: str) -> bool:
-        text = _plain(wanted)
+        text = _normalize(wanted)
         if _COUNTRY_CODES.get(text, text) == self.country_code.lower() or self.is_in_state(wanted):
             return True
-        names = [_plain(name) for name in (self.country, *self.regions)]
+        names = [_normalize(name) for name in (self.country, *self.regions)]
         # "Bern" should find "Canton of Bern", but "DE" must not find "Île-de-France".
         return any(text == name or (len(text) > 3 and name.endswith(f" {text}")) for name in names)
 
     def is_in_state(self, abbreviation: str) -> bool:
-        names = STATES.get(_plain(abbreviation).upper(), ())
+        names = STATES.get(_normalize(abbreviation).upper(), ())
         return self.country_code == "US" and any(region in names for region in self.regions[:1])
 
 
@@ -84,63 +85,66 @@ def is_coordinates(city: str) -> bool:
 
 
 def split(city: str) -> tuple[str, list[str]]:
-    """`Paris, Texas, US` as the name to look up, and the areas that the place must lie in."""
+    """Split `Paris, Texas, US` into the name to look up, and the areas that it must lie in."""
     name, *areas = (" ".join(part.split()) for part in city.split(","))
     return name, [area for area in areas if area]
 
 
-def meanings(area: str) -> list[str]:
+def area_names(area: str) -> list[str]:
     """The area as it is written and, if it abbreviates a US state, that state's name."""
-    return [area, *STATES.get(_plain(area).upper(), ())[:1]]
+    return [area, *STATES.get(_normalize(area).upper(), ())[:1]]
 
 
 def candidates(city: str, matches: Sequence[Match]) -> list[Match]:
-    """The geocoder also matches the start of a name, but "Dover, DE" does not mean Doveren."""
+    """The matches that lie in all the areas that `city` names."""
     name, areas = split(city)
-    longer = re.compile(rf"{re.escape(_plain(name))}\w")
-    is_whole = any(_plain(match.place.city) == _plain(name) for match in matches)
-    return [
-        match
-        for match in matches
-        if all(map(match.lies_in, areas))
-        and not (areas and is_whole and longer.match(_plain(match.place.city)))
-    ]
-
-
-def choose(city: str, matches: Sequence[Match]) -> tuple[Place, str]:
-    """The geocoder's best match within the areas named, and where it is.
-
-    A place keeps its bare name unless a better-known one has it, so two Parises differ in `city`.
-    """
-    if not (found := candidates(city, matches)):
-        known = "; ".join(list(dict.fromkeys(match.full_name for match in matches))[:8])
-        raise etl.EtlError(f'No place matches "{city}". Choose one of: {known}.')
-    best = _in_state_or_country(city, found)[0]
-    namesake = next(match for match in matches if match.place.city == best.place.city)
-    name = best.place.city if namesake.place == best.place else best.full_name
-    return Place(name, best.place.latitude, best.place.longitude), best.area
-
-
-def _in_state_or_country(city: str, found: list[Match]) -> list[Match]:
-    """Raises if two letters, such as CA, fit a place in a US state and another in a country."""
-    name, areas = split(city)
-
-    def by_meaning(matches: list[Match]) -> list[Match]:
-        """The best match for each way to read the areas."""
-        readings = {tuple(map(match.is_in_state, areas)): match for match in reversed(matches)}
-        return [match for match in matches if match in readings.values()]
-
-    if len(by_meaning(found)) == 1:
-        return found
-    # Richmond Hill in Canada is no reason to doubt a Richmond in California.
-    longer = f"{_plain(name)} "
-    found = [match for match in found if not _plain(match.place.city).startswith(longer)] or found
-    if len(choices := by_meaning(found)) > 1:
-        listed = " or ".join(f'"{match.place.city}, {match.area}"' for match in choices)
-        raise etl.EtlError(f'"{city}" could be in a US state or in a country. Write {listed}.')
+    found = [match for match in matches if all(match.lies_in(area) for area in areas)]
+    # The geocoder also matches the start of a name, but "Dover, DE" does not mean Doveren.
+    if areas and any(_normalize(match.place.city) == _normalize(name) for match in matches):
+        longer = re.compile(rf"{re.escape(_normalize(name))}\w")
+        found = [match for match in found if not longer.match(_normalize(match.place.city))]
     return found
 
 
-def _plain(text: str) -> str:
+def choose(city: str, matches: Sequence[Match]) -> tuple[Place, str]:
+    """Return the geocoder's best match within the areas named, and the area that it lies in.
+
+    A place keeps its bare name unless a better-known one has it, so two Parises differ in `city`.
+    """
+    found = candidates(city, matches)
+    if not found:
+        known = list(dict.fromkeys(match.full_name for match in matches))
+        raise etl.EtlError(f'No place matches "{city}". Choose one of: {"; ".join(known[:8])}.')
+    best = _unambiguous_best(city, found)
+    best_known = next(match for match in matches if match.place.city == best.place.city)
+    name = best.place.city if best_known.place == best.place else best.full_name
+    return replace(best.place, city=name), best.area
+
+
+def _unambiguous_best(city: str, found: list[Match]) -> Match:
+    """The best match. Raises if an area such as CA fits both a US state and a country."""
+    name, areas = split(city)
+    choices = _best_for_each_reading(found, areas)
+    if len(choices) > 1:
+        # Richmond Hill in Canada is no reason to doubt a Richmond in California.
+        longer = f"{_normalize(name)} "
+        exact = [match for match in found if not _normalize(match.place.city).startswith(longer)]
+        choices = _best_for_each_reading(exact or found, areas)
+    if len(choices) > 1:
+        listed = " or ".join(f'"{match.place.city}, {match.area}"' for match in choices)
+        raise etl.EtlError(f'"{city}" could be in a US state or in a country. Write {listed}.')
+    return choices[0]
+
+
+def _best_for_each_reading(matches: list[Match], areas: list[str]) -> list[Match]:
+    """The best match for each way to read the areas: as US states, or not."""
+    best: dict[tuple[bool, ...], Match] = {}
+    for match in matches:
+        best.setdefault(tuple(match.is_in_state(area) for area in areas), match)
+    return list(best.values())
+
+
+def _normalize(text: str) -> str:
+    """The text in lower case, without accents and punctuation."""
     letters = unicodedata.normalize("NFKD", text.casefold().replace(".", ""))
     return " ".join(re.findall(r"\w+", "".join(c for c in letters if not unicodedata.combining(c))))

@@ -1,3 +1,4 @@
+-- One row for each day of each reply from the archive.
 SELECT
     $folder || parse_filename(filename) AS batch,
     generate_subscripts(daily.time, 1) AS position,

@@ -1,4 +1,4 @@
-"""The summary of each city, as the warehouse holds it."""
+"""Builds the report's content from the weather tables, and formats it as text."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ def compose(
     birth_year: int,
     failures: Sequence[str],
 ) -> dict[str, Any]:
-    """A place whose update failed is shown as it last stood, and the failure is listed."""
+    """The report's content. A place whose update failed is shown with the rows that it had."""
     now = _by_place(warehouse, "weather_current", LATEST_OBSERVATIONS)
     years = _by_place(warehouse, "weather_hot_days", _HOT_DAYS, value=hot_day)
     hottest = _by_place(warehouse, "weather_hottest_day", _HOTTEST, value=birth_year)
@@ -64,14 +64,18 @@ def compose(
 def _by_place(
     warehouse: etl.Warehouse, table: str, query: str, **values: object
 ) -> dict[str, list[Row]]:
-    found = defaultdict(list)
-    for row in warehouse.query(query, values).to_pylist() if warehouse.columns(table) else []:
+    """The query's rows by `place_id`. There are none if the table has not been created yet."""
+    found: dict[str, list[Row]] = defaultdict(list)
+    if not warehouse.columns(table):
+        return found
+    for row in warehouse.query(query, values).to_pylist():
         del row["city"]
         found[row.pop("place_id")].append(row)
     return found
 
 
 def _birth_year_note(birth_year: int, years: list[Row]) -> str | None:
+    """Say why the birth year has no hottest day, if it has none."""
     known = [row["year"] for row in years if row["days_with_data"]]
     if not years or birth_year in known:
         return None
@@ -91,11 +95,10 @@ def as_text(content: dict[str, Any]) -> str:
     for city in content["cities"]:
         area = f" in {city['area']}" if city["area"] else ""
         lines.append(f"{city['city']}{area} ({city['latitude']}, {city['longitude']})")
-        facts = [
-            ("Latest", _current(city["current"])),
-            *zip([hot, ""], _hot_days(city["years"]), strict=False),
-            (born, _hottest(city["hottest_day"]) or city["note"] or "not loaded"),
-        ]
+        facts = [("Latest", _current(city["current"])), (hot, _recent_hot_days(city["years"]))]
+        if trend := _hot_day_trend(city["years"]):
+            facts.append(("", trend))
+        facts.append((born, _hottest(city["hottest_day"]) or city["note"] or "not loaded"))
         lines += [f"  {label:<17} {text}" for label, text in facts] + [""]
     if content["failures"]:
         lines += ["Not up to date:", *(f"  {failure}" for failure in content["failures"]), ""]
@@ -118,23 +121,30 @@ def _current(row: Row | None) -> str:
     return f"{text}, at {row['local_time']:%F %R} local time"
 
 
-def _hot_days(years: list[Row]) -> list[str]:
-    if not (known := [row for row in years if row["days_with_data"]]):
-        return ["no data" if years else "not loaded"]
-    lines = [", ".join(f"{row['hot_days']} in {row['year']}{_partial(row)}" for row in known[-2:])]
-    whole = [row for row in known if not row["is_partial"]]
-    if len(whole) >= 20:
-        means = (
-            f"{fmean(r['hot_days'] for r in ten):.1f} a year in {ten[0]['year']}-{ten[-1]['year']}"
-            for ten in (whole[:10], whole[-10:])
-        )
-        lines.append(", ".join(means))
-    return lines
+def _recent_hot_days(years: list[Row]) -> str:
+    known = [row for row in years if row["days_with_data"]]
+    if not known:
+        return "no data" if years else "not loaded"
+    return ", ".join(
+        f"{row['hot_days']} in {row['year']}{_partial_note(row)}" for row in known[-2:]
+    )
+
+
+def _hot_day_trend(years: list[Row]) -> str | None:
+    """The mean of the first ten whole years and of the last ten, if there are twenty."""
+    whole = [row for row in years if not row["is_partial"]]
+    if len(whole) < 20:
+        return None
+    means = []
+    for ten in (whole[:10], whole[-10:]):
+        mean = fmean(row["hot_days"] for row in ten)
+        means.append(f"{mean:.1f} a year in {ten[0]['year']}-{ten[-1]['year']}")
+    return ", ".join(means)
 
 
 def _hottest(row: Row | None) -> str | None:
-    return f"{row['temperature_max_c']:.1f} °C on {row['day']}{_partial(row)}" if row else None
+    return f"{row['temperature_max_c']:.1f} °C on {row['day']}{_partial_note(row)}" if row else None
 
 
-def _partial(row: Row) -> str:
+def _partial_note(row: Row) -> str:
     return f" (partial: {row['days_with_data']} days with data)" if row["is_partial"] else ""

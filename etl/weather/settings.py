@@ -1,11 +1,14 @@
-"""The `[weather]` section."""
+"""The `[weather]` section of the settings, and the types of the tasks' options."""
 
+import json
 from datetime import date
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
+import luigi
 from pydantic import Field, SecretStr
 
 import etl
+from etl.weather.places import Place
 
 # Berkeley Earth's series may not be shipped (CC BY-NC-SA), so it is fetched from a fixed commit.
 CLIMATE_URL = (
@@ -35,3 +38,24 @@ class WeatherSettings(etl.PipelineSettings):
     calls_per_minute: int = Field(600, ge=1)
     calls_per_hour: int = Field(5_000, ge=1)
     calls_per_day: int = Field(10_000, ge=1)
+
+
+class CitiesParameter(luigi.ListParameter):
+    """A JSON list of cities, or a single city as plain text."""
+
+    def parse(self, x: str) -> Any:
+        try:
+            return tuple(json.loads(x)) if x.lstrip().startswith("[") else (x,)
+        except ValueError:
+            raise etl.EtlError(
+                f"""--cities {x} is not a JSON list. Write it as '["Bern", "Paris, US"]'."""
+            ) from None
+
+
+class PlaceParameter(luigi.Parameter[Place]):
+    """A name with coordinates, such as `Bern @ 46.94809,7.44744`."""
+
+    def parse(self, x: str) -> Place:
+        if place := Place.parse(x):
+            return place
+        raise etl.EtlError(f'"{x}" has no coordinates. Write a place as "Bern @ 46.95,7.45".')

@@ -1,4 +1,5 @@
-"""
+"""The weather report, and the tasks that find and update its places.
+
 FetchClimate ── StageClimate ── LoadClimate ──────────────────────┐
 FetchMatches ── LocateCity (each city) ───────────────────────────┼─ WeatherReport
                                 LoadPlace ──────┐                 │
@@ -14,16 +15,17 @@ from typing import Any
 import luigi
 
 import etl
-from etl.weather import api, places, report
+from etl.weather import api, places, replies, report
 from etl.weather.climate import LoadClimate
 from etl.weather.fetches import FetchMatches
 from etl.weather.loads import LoadCurrent, LoadHistory, LoadHotDays, LoadHottestDay, LoadPlace
-from etl.weather.parameters import CitiesParameter, PlaceParameter
 from etl.weather.places import Match, Place
-from etl.weather.settings import WeatherSettings
+from etl.weather.settings import CitiesParameter, PlaceParameter, WeatherSettings
 
 
 class LocateCity(etl.Task):
+    """Finds the place that a user means by `city`."""
+
     isolated = True
     city = luigi.Parameter()
 
@@ -32,12 +34,12 @@ class LocateCity(etl.Task):
         return [] if places.is_coordinates(self.city) else [FetchMatches(name)]
 
     def expand(self) -> list[FetchMatches]:
-        """A name too common for one reply is looked up again, with its area."""
+        """Search again with the area, if the first reply was full and had no match in that area."""
         matches = self._matches(self.requires())
-        if len(matches) < api.MOST_MATCHES or places.candidates(self.city, matches):
+        if len(matches) < api.MAX_MATCHES or places.candidates(self.city, matches):
             return []
         name, areas = places.split(self.city)
-        return [FetchMatches(f"{name}, {area}") for area in places.meanings(areas[0])]
+        return [FetchMatches(f"{name}, {area}") for area in places.area_names(areas[0])]
 
     def output(self) -> etl.File:
         return self.staged("place.json")
@@ -51,15 +53,21 @@ class LocateCity(etl.Task):
         self.output().write_json({"place": asdict(place), "area": area})
 
     def chosen(self) -> tuple[Place, str]:
+        """The place that was found, and the area that it lies in."""
         stored = self.output().read_json()
         return Place(**stored["place"]), stored["area"]
 
     def _matches(self, fetches: list[FetchMatches]) -> list[Match]:
-        replies = [fetch.output().read_json() for fetch in fetches if not fetch.failures()]
-        return [match for reply in replies for match in api.read_matches(reply)]
+        matches = []
+        for fetch in fetches:
+            if not fetch.failures():
+                matches += replies.read_matches(fetch.output().read_json())
+        return matches
 
 
 class UpdatePlace(etl.Task):
+    """Brings one place up to date in every weather table."""
+
     isolated = True
     settings = WeatherSettings
     place = PlaceParameter()
@@ -73,6 +81,8 @@ class UpdatePlace(etl.Task):
 
 
 class WeatherReport(etl.Report):
+    """Reports each city's current weather, its hot days, and the hottest day of a birth year."""
+
     collects_failures = True
     file_name = "report"
     credit = report.CREDIT
@@ -85,14 +95,19 @@ class WeatherReport(etl.Report):
         return LoadClimate(), [LocateCity(city) for city in self.cities]
 
     def expand(self) -> list[UpdatePlace]:
-        """One for each place, however many of the cities mean it."""
+        """Update each place that was found. Two spellings of one place share an update."""
+        _, cities = self.requires()
         updates: dict[str, UpdatePlace] = {}
-        for place, area in (city.chosen() for city in self.requires()[1] if not city.failures()):
-            updates.setdefault(place.id, UpdatePlace(place, area, self.hot_day, self.birth_year))
+        for city in cities:
+            if not city.failures():
+                place, area = city.chosen()
+                update = UpdatePlace(place, area, self.hot_day, self.birth_year)
+                updates.setdefault(place.id, update)
         return list(updates.values())
 
     def compose(self) -> dict[str, Any]:
-        (climate, cities), updates = self.requires(), self.expand()
+        climate, cities = self.requires()
+        updates = self.expand()
         return report.compose(
             etl.Warehouse.of(self.pipeline),
             [(update.place, update.area) for update in updates],

@@ -4,7 +4,7 @@ import pytest
 import time_machine
 
 import etl
-from etl.demo.server import Server
+from etl.demo import Server
 from etl.weather import demo as weather
 from tests.weather.service import OpenMeteo
 

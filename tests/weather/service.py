@@ -6,9 +6,9 @@ import time
 from collections import Counter
 from datetime import date
 
-from etl.demo.server import Response
+from etl.demo import Response
 from etl.weather import demo as weather
-from etl.weather.api import SECONDS
+from etl.weather.free_limits import SECONDS
 
 LIMITS = {"minute": ("Minutely", 600), "hour": ("Hourly", 5_000), "day": ("Daily", 10_000)}
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from etl.demo.server import Response
+from etl.demo import Response
 from etl.weather import WeatherReport
 from tests.support.kills import KILLS, Killer
 from tests.support.running import build, command

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from etl.core import duck
+from etl import duck
 from etl.weather import LoadHistory, WeatherReport
 from etl.weather.history import SETTLES_AFTER, Coverage
 from etl.weather.places import Place
@@ -94,11 +94,11 @@ def test_every_day_is_held_and_none_settles_early(runs):
     coverage, asked_on = Coverage("", 1, start, start), {}
     for start, pause, lag in runs:
         today += timedelta(pause)
-        for first, last in coverage.wanted(start, today):
+        for first, last in coverage.ranges_to_fetch(start, today):
             days = [first + timedelta(n) for n in range((last - first).days + 1)]
             maxima = [1.0 if (today - day).days > lag else None for day in days]
             asked_on |= {day: (today, value) for day, value in zip(days, maxima, strict=True)}
-            coverage = Coverage.from_cursor(coverage.after(first, maxima, today).cursor())
+            coverage = Coverage.from_cursor(coverage.with_reply(first, maxima, today).cursor())
         assert all(start + timedelta(n) in asked_on for n in range((today - start).days))
         for day, (asked, value) in asked_on.items():
             assert day >= coverage.unsettled or (value and asked - day >= SETTLES_AFTER)

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import etl
-from etl.demo.server import Response
+from etl.demo import Response
 from etl.sources import rate_limit
-from etl.weather import FetchCurrent, FetchHistory, WeatherReport, api, probes
+from etl.weather import FetchCurrent, FetchHistory, WeatherReport, api, free_limits, probes
 from etl.weather.demo import refusal
 from etl.weather.places import Place
 from tests.support.running import attempt, build
@@ -37,7 +37,7 @@ def sleepless(clock, monkeypatch):
 
 @pytest.mark.slow
 def test_four_workers_and_ten_cities_stay_inside_the_limits(service, since_1960, sql, monkeypatch):
-    monkeypatch.setitem(api.SECONDS, "minute", 2.0)
+    monkeypatch.setitem(free_limits.SECONDS, "minute", 2.0)
     build(WeatherReport(cities=[str(place) for place in TEN]), workers=4)
     minutes = [used for (period, _), used in service.used.items() if period == "minute"]
     assert sum(minutes) > 1_700
@@ -174,7 +174,7 @@ def test_a_key_is_sent_lifts_the_limits_and_is_written_nowhere(service, monkeypa
     ],
 )
 def test_a_key_goes_to_the_paid_host(url, paid):
-    assert api.paid(url) == paid
+    assert api.paid_url(url) == paid
 
 
 def test_probes_ask_each_source_once_and_write_nothing(service):

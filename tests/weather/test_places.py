@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import etl
-from etl.demo.server import Response
+from etl.demo import Response
 from etl.weather import LocateCity, WeatherReport
 from etl.weather.places import Match, Place, choose
 from tests.support.running import attempt, build

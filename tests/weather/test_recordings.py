@@ -5,7 +5,7 @@ from datetime import date, datetime, timedelta
 
 import pytest
 
-from etl.demo.server import Response
+from etl.demo import Response
 from etl.weather import LoadCurrent, LocateCity, WeatherReport
 from etl.weather.places import Place
 from tests.support.running import attempt, build
