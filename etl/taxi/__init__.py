@@ -4,7 +4,7 @@ from etl.taxi.fetches import FetchNewestMonth, FetchTrips, FetchZones
 from etl.taxi.tasks import CatchUpTrips, LoadTrips, LoadZones, SummarizeTrips, TaxiReport
 from etl.taxi.tlc import probes
 
-# On a schedule there is nobody to name the newest month.
+# The task that `etl schedule` runs. It finds the newest month by itself.
 UNATTENDED_TASK = CatchUpTrips
 
 __all__ = [

@@ -1,4 +1,4 @@
-"""Invented trips in an invented city, in the layouts of TLC's files, and a host for them."""
+"""Invented trips in the layouts of TLC's files, and a local stand-in for TLC's host."""
 
 import contextlib
 import re
@@ -14,7 +14,7 @@ from etl.taxi import TaxiReport, tlc
 
 ORDER = 2
 
-# By the last zone of each. Low numbers are the busiest.
+# Each borough, by the number of its last zone. Low numbers are the busiest.
 _BOROUGHS = {
     90: "Old Harbor",
     160: "Kingsmead",
@@ -22,9 +22,10 @@ _BOROUGHS = {
     250: "Northgate",
     263: "Gull Isle",
 }
+# The relative demand in each hour of the day.
 _WEEKDAY = (3, 2, 1, 1, 1, 2, 5, 9, 12, 12, 11, 11, 12, 12, 14, 15, 15, 17, 18, 15, 11, 10, 8, 5)
 _WEEKEND = (8, 6, 4, 2, 1, 1, 1, 2, 3, 5, 7, 9, 10, 11, 11, 11, 11, 11, 11, 10, 8, 7, 7, 7)
-# From Monday to Sunday.
+# The relative demand on each day, from Monday to Sunday.
 _DEMAND = (2.4, 2.8, 3.0, 3.2, 3.4, 3.4, 2.6)
 _DENIED = Response(b"<Error><Code>AccessDenied</Code></Error>", 403)
 
@@ -61,7 +62,8 @@ class Host:
         rest = re.fullmatch(r"bytes=(\d+)-", request.headers.get("Range", ""))
         if not rest or request.headers["If-Range"] != etag:
             return Response(body, headers=headers)
-        if (start := int(rest[1])) >= len(body):
+        start = int(rest[1])
+        if start >= len(body):
             return Response(status=416)
         span = f"bytes {start}-{len(body) - 1}/{len(body)}"
         return Response(body[start:], 206, {**headers, "Content-Range": span})
@@ -95,20 +97,18 @@ def write_trips(path: Path, color: str, month: date, count: int, edition: int = 
     """A Parquet file with the names and types that TLC used in that month."""
     start = datetime(month.year, month.month, 1)
     values = {
-        "$count": count,
-        "$month": start,
-        "$demand": str(_hourly_demand(start)),
-        "$seed": f"{color} {month} {edition}",
+        "count": count,
+        "month": start,
+        "demand": str(_hourly_demand(start)),
+        "seed": f"{color} {month} {edition}",
     }
-    query = Path(__file__).with_name("demo_trips.sql").read_text()
-    query = re.sub(r"--.*", "", query)
-    query = re.sub(r"\$\w+", lambda name: f"({duck.literal(values[name[0]])})", query)
+    query = duck.bound(Path(__file__).with_name("demo_trips.sql").read_text(), values)
     columns = ", ".join(f'{value} AS "{name}"' for name, value in _layout(color, month).items())
     codec = "gzip" if month < date(2023, 2, 1) else "zstd"
     draft = path.with_name(f".{path.name}.tmp")
     with duck.connect(shared=True) as db:
         db.execute(
-            f"COPY (SELECT {columns} FROM ({query})) TO {duck.literal(str(draft))} "
+            f"COPY (SELECT {columns} FROM (\n{query}\n)) TO {duck.literal(str(draft))} "
             f"(FORMAT parquet, COMPRESSION {codec})"
         )
     return draft.replace(path)
@@ -156,7 +156,7 @@ def _layout(color: str, month: date) -> dict[str, str]:
 
 
 def _oldest_layout(year: int) -> dict[str, str]:
-    """Codes and times are text, and places are coordinates."""
+    """In 2009 and 2010, codes and times are text, and places are coordinates."""
     columns = [
         ("vendor_name", "vendor_id", "['CMT', 'VTS'][vendor_id::INTEGER]"),
         ("Trip_Pickup_DateTime", "pickup_datetime", "pickup_at::VARCHAR"),

@@ -1,13 +1,13 @@
--- $count invented trips in $month, under the names of layout.py. Equal arguments give equal trips.
-WITH dice AS (
+-- $count invented trips in $month, with the names in columns.py. Equal arguments give equal trips.
+WITH draws AS (
     SELECT
         n,
         hash(n, $seed) AS a,
         hash($seed, n, 1) AS b,
-        (a % 10007 + 0.5) / 10007 AS when_roll,
-        (a // 10007 % 10007 + 0.5) / 10007 AS distance_roll,
-        (b % 10007) / 10007 AS pickup_roll,
-        (b // 10007 % 10007) / 10007 AS dropoff_roll,
+        (a % 10007 + 0.5) / 10007 AS when_draw,
+        (a // 10007 % 10007 + 0.5) / 10007 AS distance_draw,
+        (b % 10007) / 10007 AS pickup_draw,
+        (b // 10007 % 10007) / 10007 AS dropoff_draw,
         (a >> 32) % 100 AS habit,
         (b >> 32) % 1000 AS fault
     FROM range($count) AS trips (n)
@@ -20,11 +20,11 @@ busy AS (
 
 rides AS (
     SELECT
-        dice.*,
+        draws.*,
         CASE WHEN fault = 0 THEN $month - INTERVAL 1 HOUR
-            ELSE $month + to_hours(hours[1 + floor((n + when_roll) / $count * len(hours))::BIGINT])
+            ELSE $month + to_hours(hours[1 + floor((n + when_draw) / $count * len(hours))::BIGINT])
         END + to_seconds((a >> 40) % 3600) AS pickup_at,
-        round(0.4 - 2.4 * ln(distance_roll), 2) AS miles,
+        round(0.4 - 2.4 * ln(distance_draw), 2) AS miles,
         CASE WHEN fault BETWEEN 1 AND 4 THEN -1 ELSE 1 END AS sign,
         2.5 + 0.5 * round(miles * 6 + habit % 5) AS fare,
         CASE WHEN habit < 70 THEN round(fare * (12 + habit % 14) / 100, 2) ELSE 0 END AS tip,
@@ -32,7 +32,7 @@ rides AS (
         0.5 * (habit % 3) AS extras,
         -- Some meters send no passenger count, rate or flag.
         fault < 950 AS is_complete
-    FROM dice, busy
+    FROM draws, busy
 )
 
 SELECT
@@ -45,12 +45,12 @@ SELECT
     miles AS distance_miles,
     CASE WHEN is_complete THEN 1 END AS rate_code,
     CASE WHEN is_complete THEN if(fault % 90 = 7, 'Y', 'N') END AS store_and_forward,
-    1 + floor(265 * pickup_roll ** 2.5) AS pickup_location_id,
-    1 + floor(265 * dropoff_roll ** 2) AS dropoff_location_id,
-    round(-74.02 + pickup_roll / 5, 6) AS pickup_longitude,
-    round(40.68 + when_roll / 8, 6) AS pickup_latitude,
-    round(-74.02 + dropoff_roll / 5, 6) AS dropoff_longitude,
-    round(40.68 + distance_roll / 8, 6) AS dropoff_latitude,
+    1 + floor(265 * pickup_draw ** 2.5) AS pickup_location_id,
+    1 + floor(265 * dropoff_draw ** 2) AS dropoff_location_id,
+    round(-74.02 + pickup_draw / 5, 6) AS pickup_longitude,
+    round(40.68 + when_draw / 8, 6) AS pickup_latitude,
+    round(-74.02 + dropoff_draw / 5, 6) AS dropoff_longitude,
+    round(40.68 + distance_draw / 8, 6) AS dropoff_latitude,
     CASE WHEN sign < 0 THEN 4 WHEN habit < 70 THEN 1 ELSE 2 END AS payment_type,
     sign * fare AS fare_amount,
     sign * extras AS extra,

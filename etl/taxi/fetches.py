@@ -1,22 +1,24 @@
-"""What is asked of the Taxi and Limousine Commission, and when."""
+"""The tasks that download from the Taxi and Limousine Commission (TLC)."""
 
 from datetime import timedelta
 from pathlib import Path
 
 import etl
+from etl.sources import tables
 from etl.stage import vet
-from etl.taxi import layout, tlc
+from etl.taxi import columns, tlc
 from etl.taxi.settings import ColorParameter, MonthParameter, TaxiSettings
+from etl.taxi.trip_file import TripFile
 
 
-class _Rechecked(etl.Download):
-    """TLC replaces files after publishing them, so each is asked about again now and then."""
+class _TlcDownload(etl.Download):
+    """TLC replaces files after publishing them, so each is checked again from time to time."""
 
     def max_age(self) -> timedelta:
         return timedelta(days=TaxiSettings.load().recheck_days)
 
 
-class FetchTrips(_Rechecked):
+class FetchTrips(_TlcDownload):
     settings = TaxiSettings
     month = MonthParameter()
     color = ColorParameter()
@@ -24,7 +26,7 @@ class FetchTrips(_Rechecked):
 
     @property
     def isolated(self) -> bool:  # type: ignore[override]
-        # A month that is here already can do without its recheck.
+        # If the month is stored already, a failed check for a newer file does not stop its load.
         return self.output().exists()
 
     def output(self) -> etl.Raw:
@@ -34,17 +36,17 @@ class FetchTrips(_Rechecked):
         return tlc.trips_url(self.color, self.month)
 
     def fetch(self) -> None:
-        with tlc.asking_for(self.color, self.month, had_it=self.output().exists()):
+        with tlc.explain_missing(self.color, self.month, is_stored=self.output().exists()):
             super().fetch()
 
     def verify(self, path: Path) -> None:
-        file = layout.TripFile(path, self.scratch, self.month)
-        layout.require_trips_of(file, self.color)
+        file = TripFile(path, self.scratch, self.month)
+        file.verify(self.color)
         if file.is_text:
             vet(self, file.trips(), checks=file.checks)
 
 
-class FetchZones(_Rechecked):
+class FetchZones(_TlcDownload):
     isolated = True
     source = etl.SourceParameter()
 
@@ -55,10 +57,13 @@ class FetchZones(_Rechecked):
         return tlc.zones_url()
 
     def verify(self, path: Path) -> None:
-        vet(self, layout.zones(path, self.scratch), checks=layout.ZONE_CHECKS)
+        zones = tables.read(path, self.scratch, expect=tables.names(columns.ZONES))
+        vet(self, zones.typed(columns.ZONES), checks=columns.ZONE_CHECKS)
 
 
 class FetchNewestMonth(etl.Fetch):
+    """Finds the newest month that TLC has published. It asks in every run."""
+
     settings = TaxiSettings
     color = ColorParameter()
 

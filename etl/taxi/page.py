@@ -31,7 +31,7 @@ def draw() -> None:
         months = data["days"].loc[data["days"]["color"] == color, "month"]
         first, last = choices.span("Months", "months", sorted(set(months)))
         measure = choices.one(
-            "Measure", "measure", list(_MEASURES), name=_MEASURES.__getitem__, buttons=True
+            "Measure", "measure", list(_MEASURES), name=lambda key: _MEASURES[key], buttons=True
         )
     days, hours, zones = (
         rows[(rows["color"] == color) & rows["month"].between(first, last)]
@@ -39,12 +39,14 @@ def draw() -> None:
     )
     _totals(days, measure)
 
-    title, paint = _MEASURES[measure], _COLORS.get(color, charts.BLUE)
+    title, bar_color = _MEASURES[measure], _COLORS.get(color, charts.BLUE)
     with layout.panel("By day", f"{days['day'].min():%F} to {days['day'].max():%F}"):
-        charts.timeline(days.set_index("day")[measure].sort_index().asfreq("D"), title, paint, 200)
+        charts.timeline(
+            days.set_index("day")[measure].sort_index().asfreq("D"), title, bar_color, 200
+        )
     by_hour, by_borough, by_zone = st.columns(3)
     with by_hour, layout.panel("By hour of pickup"):
-        _hours(hours.groupby("hour", as_index=False)[[measure]].sum(), measure, paint)
+        _hours(hours.groupby("hour", as_index=False)[[measure]].sum(), measure, bar_color)
     for column, name, heading in (
         (by_borough, "borough", "By pickup borough"),
         (by_zone, "zone", "Busiest pickup zones"),
@@ -55,13 +57,13 @@ def draw() -> None:
                 continue
             names = data["names"].set_index("location_id")[name]
             named = zones.assign(**{name: zones["location_id"].map(names).fillna("(no zone)")})
-            charts.ranking(named, name, measure, title, paint)
+            charts.ranking(named, name, measure, title, bar_color)
     layout.credit(_CREDIT)
 
 
 def _offer_summaries(pending: pd.DataFrame, *, has_zones: bool) -> None:
     for color, rows in pending.groupby("color"):
-        # A run over a gap would download the months in it.
+        # One button for each unbroken range, because a run over a gap would download its months.
         for first, last in page_figures.ranges(rows["month"]):
             months = first if first == last else f"{first} to {last}"
             layout.warning(
@@ -76,15 +78,16 @@ def _totals(days: pd.DataFrame, measure: str) -> None:
     trips, takings = days["trips"].sum(), days["takings"].sum()
     busiest = days.sort_values([measure, "day"], ascending=[False, True]).iloc[0]
     most = _dollars(busiest[measure]) if measure == "takings" else f"{busiest[measure]:,.0f}"
+    period = "on 1 day" if len(days) == 1 else f"on {len(days):,} days"
     layout.tiles(
-        layout.tile("Trips", f"{trips:,.0f}", f"on {len(days):,} day{'s' * (len(days) > 1)}"),
+        layout.tile("Trips", f"{trips:,.0f}", period),
         layout.tile("Takings", _dollars(takings), "fares, tolls and card tips"),
         layout.tile("Mean trip", f"${takings / trips:,.2f}", "takings per trip"),
         layout.tile("Busiest day", most, f"{measure} on {busiest['day']:%a %F}"),
     )
 
 
-def _hours(rows: pd.DataFrame, measure: str, paint: str) -> None:
+def _hours(rows: pd.DataFrame, measure: str, bar_color: str) -> None:
     hour = (
         alt.X("hour:O", title="hour, local time")
         .scale(domain=[*range(24)])
@@ -92,7 +95,9 @@ def _hours(rows: pd.DataFrame, measure: str, paint: str) -> None:
     )
     amount = charts.amount(measure, _MEASURES[measure], rows[measure])
     tooltip = ["hour:O", alt.Tooltip(f"{measure}:Q", title=_MEASURES[measure], format=",.0f")]
-    charts.show(alt.Chart(rows).mark_bar(color=paint).encode(hour, amount, tooltip=tooltip), 280)
+    charts.show(
+        alt.Chart(rows).mark_bar(color=bar_color).encode(hour, amount, tooltip=tooltip), 280
+    )
 
 
 def _dollars(amount: float) -> str:

@@ -1,4 +1,4 @@
-"""What the Taxis page reads: the monthly summaries, and never the trips, which may be many."""
+"""The Taxis page's queries. They read the monthly summaries, not the large table of trips."""
 
 from collections.abc import Iterable
 
@@ -29,13 +29,16 @@ def ranges(months: Iterable[str]) -> list[tuple[str, str]]:
     """The first and last of each unbroken run of months, which are written as 2020-12."""
     found: list[tuple[str, str]] = []
     for month in sorted(months):
-        follows = found and pd.Period(found[-1][1], "M") + 1 == pd.Period(month, "M")
-        found.append((found.pop()[0] if follows else month, month))
+        if found and pd.Period(found[-1][1], "M") + 1 == pd.Period(month, "M"):
+            first, _ = found.pop()
+            found.append((first, month))
+        else:
+            found.append((month, month))
     return found
 
 
 def _pending(tables: Tables) -> pd.DataFrame:
-    """The months of trips that have no summary, or one of other trips than are loaded now."""
+    """The months whose trips are loaded, and whose summaries are missing or out of date."""
 
     def is_summarised(table: str, key: str) -> bool:
         trips, summary = tables.receipts["taxi_trips", key], tables.receipts.get((table, key))

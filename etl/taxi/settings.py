@@ -1,4 +1,4 @@
-"""The `[taxi]` section, and the task options that override it."""
+"""The `[taxi]` section of the settings, and the types of the tasks' options."""
 
 import re
 from datetime import date
@@ -11,6 +11,7 @@ import etl
 
 
 def first_day(value: object) -> date:
+    """The first day of a month, which is given as a date or as text such as 2020-12."""
     if isinstance(value, date):
         return date(value.year, value.month, 1)
     if found := re.fullmatch(r"(\d{4})-(0?[1-9]|1[0-2])", str(value).strip()):
@@ -19,7 +20,7 @@ def first_day(value: object) -> date:
 
 
 class MonthParameter(luigi.MonthParameter):
-    """Read as the settings are, for a message that says what a month looks like."""
+    """Luigi's month, with an error message that shows how to write one."""
 
     def parse(self, x: str) -> date:
         return first_day(x)

@@ -1,4 +1,5 @@
-"""
+"""The tasks that load, summarize and report the trips.
+
 FetchTrips ── LoadTrips ── SummarizeTrips ─┬─ TaxiReport ─┬─ CatchUpTrips
      (these three for each month)          │              │
 FetchZones ── LoadZones ───────────────────┘              │
@@ -9,20 +10,14 @@ from datetime import date
 from typing import Any
 
 import etl
-from etl.taxi import layout, report, tlc
+from etl.taxi import report, tlc
+from etl.taxi.columns import ZONE_CHECKS, ZONES
 from etl.taxi.fetches import FetchNewestMonth, FetchTrips, FetchZones
 from etl.taxi.settings import ColorParameter, MonthParameter, TaxiSettings
+from etl.taxi.trip_file import TripFile
 
 
-class _EditionLoad(etl.StageTask, etl.LoadTask):
-    """Types a download on its way into the table, with no staged copy."""
-
-    def reads(self) -> Any:
-        # The edition counts, and not whether its recheck succeeded.
-        return self.input()
-
-
-class LoadTrips(_EditionLoad):
+class LoadTrips(etl.StageTask, etl.LoadTask):
     """Replaces one month of `taxi_trips`."""
 
     settings = TaxiSettings
@@ -33,20 +28,31 @@ class LoadTrips(_EditionLoad):
     def requires(self) -> FetchTrips:
         return FetchTrips(self.month, self.color, source=self.source)
 
+    def reads(self) -> Any:
+        # Depend on the stored file, so that it is loaded even if the check for a newer one fails.
+        return self.input()
+
     def output(self) -> etl.Table:
         return self.table("taxi_trips").partition(color=self.color, file_month=self.month)
 
     def build(self) -> None:
-        file = layout.TripFile(self.input().path, self.scratch, self.month)
-        query, month = self.sql("flag_trips.sql"), {"month": self.month}
-        self.replace(self.stage(file.trips(), query, checks=file.checks, parameters=month))
+        file = TripFile(self.input().path, self.scratch, self.month)
+        flagged = self.stage(
+            file.trips(),
+            self.sql("flag_trips.sql"),
+            checks=file.checks,
+            parameters={"month": self.month},
+        )
+        self.replace(flagged)
 
 
-# Each warehouse has types of its own for counts, sums and hours.
+# These types are declared because each warehouse would choose different ones.
 _TOTALS = {"trips": "BIGINT", "total_amount": "DECIMAL(18,2)"}
 
 
 class _Summary(etl.Model):
+    """One month's partition of a summary table. Each subclass has a .sql file of its name."""
+
     settings = TaxiSettings
     month = MonthParameter()
     color = ColorParameter()
@@ -83,22 +89,25 @@ class SummarizeTrips(etl.Task):
         return [model(self.month, self.color) for model in models]
 
 
-class LoadZones(_EditionLoad):
+class LoadZones(etl.LoadTask):
     isolated = True
+    columns = ZONES
+    checks = ZONE_CHECKS
     source = etl.SourceParameter(description="Import this copy of the zone lookup instead.")
 
     def requires(self) -> FetchZones:
         return FetchZones(source=self.source)
 
+    def reads(self) -> Any:
+        return self.input()  # as in LoadTrips
+
     def output(self) -> etl.Table:
         return self.table("taxi_zones")
 
-    def build(self) -> None:
-        zones = layout.zones(self.input().path, self.scratch)
-        self.replace(self.stage(zones, checks=layout.ZONE_CHECKS))
-
 
 class TaxiReport(etl.Report):
+    """Reports the trips and takings of a range of months, by month, borough, hour and day."""
+
     settings = TaxiSettings
     collects_failures = True
     file_name = "report"
@@ -113,15 +122,15 @@ class TaxiReport(etl.Report):
 
     def compose(self) -> dict[str, Any]:
         summaries, zones = self.requires()
-        loads = [LoadTrips(each.month, self.color).output() for each in summaries]
-        unreadable = sum(trips.facts["rows_quarantined"] for trips in loads)
-        return report.compose(self.color, self.start, self.end, unreadable, zones.output())
+        loads = [LoadTrips(summary.month, self.color) for summary in summaries]
+        quarantined = sum(load.output().facts["rows_quarantined"] for load in loads)
+        return report.compose(self.color, self.start, self.end, quarantined, zones.output())
 
     as_text = staticmethod(report.as_text)
 
 
 class CatchUpTrips(etl.Task):
-    """The report up to the newest published month. For a schedule: no new month is no failure."""
+    """Runs TaxiReport up to the newest published month. It succeeds if there is no new month."""
 
     settings = TaxiSettings
     start = MonthParameter(description="The first month, such as 2020-12.")

@@ -1,5 +1,5 @@
 -- A month's trips and takings by pickup zone, without the flagged trips.
--- This runs in any warehouse, so it keeps to SQL that they all share.
+-- It runs in any warehouse, so it uses only standard SQL.
 SELECT
     pickup_location_id AS location_id,
     count(*) AS trips,

@@ -1,5 +1,5 @@
 -- A month's trips and takings by day, without the flagged trips.
--- This runs in any warehouse, so it keeps to SQL that they all share.
+-- It runs in any warehouse, so it uses only standard SQL.
 SELECT
     CAST(pickup_at AS DATE) AS "day",
     count(*) AS trips,

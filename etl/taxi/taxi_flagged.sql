@@ -1,5 +1,5 @@
 -- A month's flagged trips and their takings, for each combination of flags.
--- This runs in any warehouse, so it keeps to SQL that they all share.
+-- It runs in any warehouse, so it uses only standard SQL.
 SELECT
     is_outside_month,
     is_negative_fare,

@@ -1,5 +1,5 @@
 -- A month's trips and takings by hour, without the flagged trips.
--- This runs in any warehouse, so it keeps to SQL that they all share.
+-- It runs in any warehouse, so it uses only standard SQL.
 SELECT
     EXTRACT(HOUR FROM pickup_at) AS "hour",
     count(*) AS trips,

@@ -12,7 +12,7 @@ FIRST_MONTH = {"yellow": date(2009, 1, 1), "green": date(2014, 1, 1)}
 # A month appears about two months after its end, and has been later.
 _LONGEST_DELAY_MONTHS = 6
 # The host answers 403 for a file that it does not have, as it does to a client that it blocks.
-_ABSENT = (403, 404)
+_NOT_FOUND = (403, 404)
 _ADVICE = "Check the taxi.url setting, and that this network is not blocked."
 
 
@@ -23,16 +23,17 @@ def months(start: date, end: date) -> list[date]:
             f"The end, {end:%Y-%m}, is before the start, {start:%Y-%m}. "
             "Give a later --end, or change the setting taxi.end."
         )
-    if start < (first := min(FIRST_MONTH.values())):
+    first = min(FIRST_MONTH.values())
+    if start < first:
         raise etl.EtlError(f"TLC's trips start in {first:%Y-%m}. Choose a later --start.")
     if end > etl.started().date():
         raise etl.EtlError(
             f"{end:%Y-%m} is not published yet. CatchUpTrips reports up to the newest month."
         )
-    return [_shifted(start, n) for n in range(_months_between(start, end) + 1)]
+    return [_add_months(start, n) for n in range(_months_between(start, end) + 1)]
 
 
-def _shifted(month: date, by: int) -> date:
+def _add_months(month: date, by: int) -> date:
     year, index = divmod(month.year * 12 + month.month - 1 + by, 12)
     return date(year, index + 1, 1)
 
@@ -50,22 +51,24 @@ def zones_url() -> str:
 
 
 @contextlib.contextmanager
-def asking_for(color: str, month: date, *, had_it: bool) -> Iterator[None]:
-    """Around a download: says why a month is not there."""
-    if month < (first := FIRST_MONTH[color]):
+def explain_missing(color: str, month: date, *, is_stored: bool) -> Iterator[None]:
+    """Wrap a month's download, so that its error says why the host does not have the file."""
+    first = FIRST_MONTH[color]
+    if month < first:
         raise etl.EtlError(f"TLC's {color} trips start in {first:%Y-%m}, after {month:%Y-%m}.")
     not_yet = etl.EtlError(
         f"The {color} trips of {month:%Y-%m} are not published yet. "
         "TLC adds a month about two months after its end."
     )
-    if (age := _months_between(month, etl.started())) < 0:
+    age = _months_between(month, etl.started())
+    if age < 0:
         raise not_yet
     try:
         yield
     except Refused as error:
-        if error.reply.status not in _ABSENT:
+        if error.reply.status not in _NOT_FOUND:
             raise
-        if age <= _LONGEST_DELAY_MONTHS and not had_it:
+        if age <= _LONGEST_DELAY_MONTHS and not is_stored:
             raise not_yet from None
         raise etl.EtlError(
             f"{error.reply.url} answered {error.reply.status}, though TLC should have this month. "
@@ -74,13 +77,13 @@ def asking_for(color: str, month: date, *, had_it: bool) -> Iterator[None]:
 
 
 def newest_month(color: str) -> date:
-    """Asks for the latest months in turn. If none is there, the cause is not TLC's delay."""
+    """The newest published month, found by trying each recent month, newest first."""
     for age in range(1, _LONGEST_DELAY_MONTHS + 2):
-        month = _shifted(etl.started(), -age)
+        month = _add_months(etl.started(), -age)
         try:
             reply = etl.Http().peek(trips_url(color, month))
         except Refused as error:
-            if error.reply.status in _ABSENT:
+            if error.reply.status in _NOT_FOUND:
                 continue
             raise
         if not reply.body.startswith(b"PAR1"):
@@ -91,7 +94,7 @@ def newest_month(color: str) -> date:
 
 
 def probes() -> dict[str, Callable[[], str]]:
-    """Small read-only requests, for `etl doctor`."""
+    """The small requests with which `etl doctor` tests the host."""
 
     def trips() -> str:
         color = TaxiSettings.load().color

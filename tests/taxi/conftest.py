@@ -1,6 +1,6 @@
 import pytest
 
-from etl.demo.server import Server
+from etl.demo import Server
 from etl.taxi.demo import Host
 from tests.support.running import free_port
 

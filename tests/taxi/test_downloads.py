@@ -7,7 +7,7 @@ import pytest
 import time_machine
 
 import etl
-from etl.demo.server import Response
+from etl.demo import Response
 from etl.taxi import CatchUpTrips, FetchTrips, LoadTrips, TaxiReport, probes
 from etl.taxi.demo import write_trips
 from tests.support.running import attempt, build, command

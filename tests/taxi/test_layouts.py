@@ -10,7 +10,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from etl.core import duck
+from etl import duck
 from etl.stage import quarantined_rows
 from etl.taxi import FetchTrips, LoadTrips, LoadZones
 from etl.taxi.demo import write_trips

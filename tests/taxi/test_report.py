@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import etl
-from etl.demo.server import Response
+from etl.demo import Response
 from etl.taxi import LoadTrips, LoadZones, TaxiReport
 from etl.taxi.demo import write_trips
 from etl.taxi.tlc import months
