@@ -3,12 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
-from pathlib import Path
 from typing import Any, Self
 
 import etl
-from etl import duck
-from etl.sources import tables
 
 # ERA5 appears five days late as a first estimate, which is replaced within about three months.
 SETTLES_AFTER = timedelta(days=120)
@@ -60,12 +57,7 @@ class Coverage:
         return replace(self, first=min(start, self.first), unsettled=unsettled)
 
 
-def unpack(batches: etl.Batches, query: str, scratch: Path) -> tables.FileRows:
-    """A row for each day of each reply that counts."""
-    since = Coverage.from_cursor(batches[batches.count()].cursor).since
-    files = duck.patterns(*(batch.path for batch in batches.after(since - 1)))
-    days = scratch / "replies.parquet"
-    with duck.connect(scratch, shared=True) as db:
-        sql = duck.bound(query, {"files": files, "folder": f"{batches.key}/"})
-        db.execute(f"COPY ({sql}) TO {duck.literal(str(days))}")
-    return tables.read(days, scratch)
+def current_batches(batches: etl.Batches) -> list[etl.Batch]:
+    """The batches since the last full fetch."""
+    newest = batches[batches.count()]
+    return batches.after(Coverage.from_cursor(newest.cursor).since - 1)

@@ -26,8 +26,10 @@ class StageHistory(etl.StageTask):
         return self.staged("days.parquet")
 
     def build(self) -> None:
+        files = duck.patterns(*(batch.path for batch in history.current_batches(self.input())))
+        values = {"files": files, "folder": f"{self.input().key}/"}
         self.stage(
-            history.unpack(self.input(), self.sql("replies.sql"), self.scratch),
+            etl.Rows.of(self.sql("replies.sql"), values),
             self.sql("days.sql"),
             parameters={"city": self.place.city, "start": WeatherSettings.load().history_start},
             to=self.output().draft,

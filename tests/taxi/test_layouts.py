@@ -106,6 +106,11 @@ def test_a_new_column_is_kept_whatever_type_it_has_in_each_month():
     ) == [(kind, Decimal("0.10"), "x", "yellow") for kind in (None, "7", "app")]
 
 
+def test_a_renamed_column_does_not_replace_one_that_has_its_new_name():
+    build(LoadTrips(JANUARY_2010, source=parquet_file(1, source_color=["a"], color=["b"])))
+    assert rows("SELECT source_color, source_source_color FROM taxi_trips") == [("a", "b")]
+
+
 def test_dirty_trips_are_flagged_and_only_untypable_ones_quarantined():
     source = csv_file(
         trip(pickup="2020-12-01 00:00:00"),
@@ -233,6 +238,16 @@ def test_a_zone_lookup_loses_its_padding_and_its_count():
     build(LoadZones(source=source))
     found = rows("SELECT location_id, borough, zone FROM taxi_zones ORDER BY 1")
     assert found == [(1, "Queens", "A"), (7, "Queens", None)]
+
+
+def test_a_zone_lookup_may_gain_and_lose_columns_but_not_all_its_zones():
+    build(LoadZones(source=csv_file("1,Queens,A,big", header="LocationID,Borough,Zone,Size")))
+    assert rows("SELECT zone, size FROM taxi_zones") == [("A", "big")]
+    build(LoadZones(source=csv_file("1,Queens,B", header="LocationID,Borough,Zone")))
+    assert (
+        "row_count" in attempt(LoadZones(source=csv_file(header="LocationID,Borough,Zone"))).error
+    )
+    assert rows("SELECT zone FROM taxi_zones") == [("B",)]
 
 
 def test_rows_that_do_not_fit_the_header_are_named():
