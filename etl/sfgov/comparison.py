@@ -12,7 +12,7 @@ from etl import duck
 from etl.sfgov import batches
 from etl.sfgov.columns import Plan
 from etl.sfgov.settings import Dataset
-from etl.sources.changes import Changes, Reading
+from etl.sources.changes import BatchFormat, Changes
 
 
 def checksum(fields: Sequence[str]) -> str:
@@ -37,7 +37,7 @@ class Comparison(Changes):
                 self.at_hand.get(batch.number) or batches.read([batch], scratch)[0]
             )
 
-        super().__init__(db, raw, key, Reading(summary, self.wanted, [":dated", ":imported"]))
+        super().__init__(db, raw, key, BatchFormat(summary, self.wanted, [":dated", ":imported"]))
 
     def changed_rows(self, text: batches.TextRows) -> str:
         """All the rows of each key whose rows differ from the last received."""

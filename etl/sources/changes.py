@@ -1,8 +1,10 @@
-"""Finds what has changed in a source with a key, so that only that is stored.
+"""Finds what has changed in a source with a key, so that only the changes are stored.
 
-The ledger lists each key that the batches hold, with a hash of its last row. It is one Parquet
-file in state/, made from the batches alone and named after the last batch that it covers. So no
-kill can leave it wrong, and it may be deleted at any time. All rows here are DuckDB SELECTs.
+New rows are compared with the *ledger*: a Parquet file in state/ that lists each stored key with a
+hash of its last row. The ledger is computed from the batches alone, and is named after the last
+batch that it covers. So a kill cannot leave it wrong, and it may be deleted at any time.
+
+Rows are passed and returned as DuckDB SELECT statements.
 """
 
 import functools
@@ -27,7 +29,7 @@ def parquet_rows(batch: Batch) -> str:
 
 
 def row_hash(db: duck.Connection, rows: str) -> str:
-    """SQL for a hash of a row. The order of the columns, and any that are NULL, do not count."""
+    """Return SQL for the hash of a row. It ignores NULL values and the order of the columns."""
     names = sorted(set(db.sql(rows).columns) - {DELETED})
     values = (f"{duck.literal(f'{name}=')} || {duck.name(name)}::TEXT" for name in names)
     # DuckDB's own hash() is quicker, but some small edits leave it the same.
@@ -35,22 +37,22 @@ def row_hash(db: duck.Connection, rows: str) -> str:
 
 
 @dataclass(frozen=True)
-class Reading:
-    """How to read batches that a fetch adds by itself, and not through `Changes.store()`."""
+class BatchFormat:
+    """How to read batches that a fetch writes itself, without `Changes.store()`."""
 
-    # A batch's rows, with the key and the columns that they had when they were compared.
+    # Returns a SELECT of a batch's rows, with the columns on which they were compared.
     rows: Callable[[Batch], str] = parquet_rows
-    # Whatever else decides those rows. A change makes the ledger again.
+    # Anything else that `rows` depends on. The ledger is rebuilt when it changes.
     version: object = None
     # Columns to keep beside each key, at their last value that was not NULL.
     kept: Sequence[str] = ()
 
 
 class Changes:
-    """Compares rows just read with the `batches`. Make a new one after adding a batch.
+    """Compares newly read rows with the stored batches. Make a new instance after adding a batch.
 
-    No two rows of one read may have the same key, and the key's types may change only with a
-    complete batch or with the version of the `reading`.
+    The rows of one read must have distinct keys. The key's types may change only with a complete
+    batch, or with the version of the `batch_format`.
     """
 
     def __init__(
@@ -58,52 +60,53 @@ class Changes:
         db: duck.Connection,
         batches: Batches,
         key: Sequence[str],
-        reading: Reading | None = None,
+        batch_format: BatchFormat | None = None,
     ) -> None:
         self._db, self._batches, self._key = db, batches, tuple(key)
-        self._reading, self._is_own_format = reading or Reading(), reading is not None
-        self._kept = "".join(f", {duck.name(name)}" for name in self._reading.kept)
-        self._slots = [f"_key{nth}" for nth in range(len(key))]
-        self._keys = ", ".join(self._slots)
+        self._format = batch_format or BatchFormat()
+        self._is_custom_format = batch_format is not None
+        self._kept = "".join(f", {duck.name(name)}" for name in self._format.kept)
+        # The ledger has its own names for the key's columns, so that none clashes with `_hash`.
+        self._aliases = [f"_key{nth}" for nth in range(len(key))]
+        self._keys = ", ".join(self._aliases)
 
     @functools.cached_property
     def is_first(self) -> bool:
-        """Whether there are no sound batches with this key, so that all must be read."""
+        """Whether the whole source has to be read, because no usable batch has this key."""
         last = self._batches.last()
-        if last is None or self._is_own_format:
+        if last is None or self._is_custom_format:
             return last is None
         return last.key != self._key or self._has_gap(last)
 
     @property
     def known_keys(self) -> str:
-        """The keys that the source had, as far as the batches know, with the kept columns."""
-        pairs = zip(self._slots, self._key, strict=True)
-        named = ", ".join(f"{slot} AS {duck.name(name)}" for slot, name in pairs)
+        """A SELECT of the stored keys that are not deleted, with the `kept` columns."""
+        pairs = zip(self._aliases, self._key, strict=True)
+        named = ", ".join(f"{alias} AS {duck.name(name)}" for alias, name in pairs)
         return f"SELECT {named}{self._kept} FROM ({self._ledger})"
 
     def count(self) -> int:
         return self._count(self._ledger)
 
     def changed(self, rows: str) -> str:
-        """Those of `rows` that are new, or differ from the last that was stored for their key."""
-        same = " AND ".join(f"r.{s} IS NOT DISTINCT FROM l.{s}" for s in [*self._slots, "_hash"])
-        hashed = (
-            f"SELECT *, {self._key_in_slots}, {row_hash(self._db, rows)} AS _hash FROM ({rows})"
-        )
+        """Select the `rows` that are new, or differ from the last row stored for their key."""
+        same = " AND ".join(f"r.{s} IS NOT DISTINCT FROM l.{s}" for s in [*self._aliases, "_hash"])
+        hashed = f"SELECT *, {self._aliased_key}, {row_hash(self._db, rows)} AS _hash FROM ({rows})"
         return f"""
             SELECT * EXCLUDE ({self._keys}, _hash) FROM ({hashed}) r
             ANTI JOIN ({self._ledger}) l ON {same}"""
 
     def unknown(self, rows: str) -> str:
-        """Those of `rows` whose key the batches lack."""
+        """Select the `rows` whose key is not stored."""
         return f"""
-            SELECT * EXCLUDE ({self._keys}) FROM (SELECT *, {self._key_in_slots} FROM ({rows}))
+            SELECT * EXCLUDE ({self._keys}) FROM (SELECT *, {self._aliased_key} FROM ({rows}))
             ANTI JOIN ({self._ledger}) USING ({self._keys})"""
 
     def deleted(self, present: str, among: str = "true") -> str:
-        """A row with its key and `_deleted` for each known key that `present` lacks.
+        """Select a deletion, which is a key and `_deleted`, for each stored key not in `present`.
 
-        If that has only some of the source's keys, `among` is the condition that picked them.
+        If `present` covers only some of the source's keys, `among` is the condition that selected
+        them.
         """
         names = list(map(duck.name, self._key))
         return f"""
@@ -117,9 +120,9 @@ class Changes:
     ) -> Batch | None:
         """Add a Parquet batch of the changed `rows` and the deletions, if there are any.
 
-        `present` has every key that the source holds: `rows` itself after a complete read, or None
-        if they are not known. See `deleted()` for `among`. The first read must be complete, and
-        is stored whole.
+        `present` selects every key that the source holds. Pass `rows` itself after a complete read,
+        or None if the keys are not known. See `deleted()` for `among`. The first read must be
+        complete, and is stored whole.
         """
         is_first = self.is_first
         if not is_first:
@@ -138,20 +141,23 @@ class Changes:
 
     @functools.cached_property
     def _ledger(self) -> str:
+        """A SELECT of the ledger. Its file is brought up to date first."""
         last = self._batches.last()
         if last is None or self.is_first:
-            names = [*self._slots, *map(duck.name, self._reading.kept)]
+            names = [*self._aliases, *map(duck.name, self._format.kept)]
             blank = "".join(f"NULL AS {name}, " for name in names)
             return f"SELECT {blank}0::UBIGINT AS _hash WHERE false"
         path = self._path(last)
         if not self._is_readable(path):
-            self._write(self._entries_up_to(last), path)
+            self._write(self._ledger_rows_up_to(last), path)
         return f"SELECT * FROM {duck.parquet(path)}"
 
     def _path(self, batch: Batch) -> Path:
         folder = data_dir() / "state/ledgers" / digest(self._batches.key)
-        own = [self._key, self._reading.kept, self._reading.version] if self._is_own_format else []
-        return folder / f"{digest([FORMAT, batch.digest, *own])}.parquet"
+        inputs: list[object] = [FORMAT, batch.digest]
+        if self._is_custom_format:
+            inputs += [self._key, self._format.kept, self._format.version]
+        return folder / f"{digest(inputs)}.parquet"
 
     def _is_readable(self, path: Path) -> bool:
         import duckdb
@@ -162,20 +168,23 @@ class Changes:
             return False
 
     def _has_gap(self, last: Batch) -> bool:
-        """Whether the changes in some batch are lost to the ledger, or to the table."""
+        """Whether a batch that the ledger or the table needs is damaged or skipped."""
         start, later, has_ledger = self._since_last_ledger(last)
         unread = later if has_ledger else [start, *later]
         lost = [batch for batch in unread if file_digest(batch.path) != batch.sha256]
-        if number := max(self._batches.skipped(), default=0):
-            following = (self._batches[n] for n in range(number + 1, last.number + 1))
-            lost += [] if any(batch.complete for batch in following) else [self._batches[number]]
+        skipped = max(self._batches.skipped(), default=0)
+        if skipped and not any(batch.complete for batch in self._batches.after(skipped)):
+            lost.append(self._batches[skipped])
         if lost:
             shown = disk.shown(lost[0].path)
             log.warning("%s is damaged or skipped, so the whole source is stored again.", shown)
         return bool(lost)
 
     def _since_last_ledger(self, last: Batch) -> tuple[Batch, list[Batch], bool]:
-        """The newest batch that has a ledger or is complete, those after it, and which it is."""
+        """Find the newest batch that has a ledger or is complete.
+
+        Returns that batch, the batches after it (newest first), and whether it has a ledger.
+        """
         start, later = last, []
         while not (has_ledger := self._is_readable(self._path(start))):
             if start.complete or start.number == 1:
@@ -186,27 +195,27 @@ class Changes:
             start = earlier
         return start, later, has_ledger
 
-    def _entries_up_to(self, last: Batch) -> str:
-        """Those of the newest ledger or complete batch, with the batches after it applied."""
+    def _ledger_rows_up_to(self, last: Batch) -> str:
+        """Select the newest ledger or complete batch, with the later batches applied to it."""
         start, later, has_ledger = self._since_last_ledger(last)
         picked = f"SELECT {self._keys}, _hash{self._kept} FROM"
         if has_ledger:
             entries = f"{picked} {duck.parquet(self._path(start))}"
         else:
-            entries = f"{picked} ({self._entries(start)}) WHERE NOT _is_gone"
+            entries = f"{picked} ({self._ledger_rows(start)}) WHERE NOT _is_gone"
         if not later:
             return entries
         self._db.execute(
-            "CREATE OR REPLACE TEMP TABLE later_entries AS " + self._entries(later.pop())
+            "CREATE OR REPLACE TEMP TABLE later_entries AS " + self._ledger_rows(later.pop())
         )
         # One at a time: a union of thousands of batches would be too deep a query.
         for batch in later:
-            self._db.execute(f"INSERT INTO later_entries {self._entries(batch)}")
+            self._db.execute(f"INSERT INTO later_entries {self._ledger_rows(batch)}")
         if self._kept:
             self._db.execute(f"""
                 INSERT INTO later_entries
                 SELECT *, true, 0 FROM ({entries}) SEMI JOIN later_entries USING ({self._keys})""")
-        names = map(duck.name, self._reading.kept)
+        names = map(duck.name, self._format.kept)
         last_values = "".join(f", arg_max({name}, _batch) OVER same_key" for name in names)
         return f"""
             FROM ({entries}) ANTI JOIN later_entries USING ({self._keys})
@@ -215,11 +224,11 @@ class Changes:
             WINDOW same_key AS (PARTITION BY {self._keys})
             QUALIFY _batch = max(_batch) OVER same_key AND NOT _is_gone"""
 
-    def _entries(self, batch: Batch) -> str:
-        rows = self._reading.rows(batch)
+    def _ledger_rows(self, batch: Batch) -> str:
+        rows = self._format.rows(batch)
         is_gone = f"{DELETED} IS TRUE" if DELETED in self._db.sql(rows).columns else "false"
         return f"""
-            SELECT {self._key_in_slots}, {row_hash(self._db, rows)} AS _hash{self._kept},
+            SELECT {self._aliased_key}, {row_hash(self._db, rows)} AS _hash{self._kept},
                    {is_gone} AS _is_gone, {batch.number} AS _batch
             FROM ({rows})"""
 
@@ -234,9 +243,9 @@ class Changes:
             older.unlink()
 
     @property
-    def _key_in_slots(self) -> str:
-        pairs = zip(self._key, self._slots, strict=True)
-        return ", ".join(f"{duck.name(name)} AS {slot}" for name, slot in pairs)
+    def _aliased_key(self) -> str:
+        pairs = zip(self._key, self._aliases, strict=True)
+        return ", ".join(f"{duck.name(name)} AS {alias}" for name, alias in pairs)
 
     def _count(self, rows: str) -> int:
         return int(self._db.execute(f"SELECT count(*) FROM ({rows})").fetchall()[0][0])

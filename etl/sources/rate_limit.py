@@ -1,4 +1,4 @@
-"""The one rate limiter. All processes that share a data folder share its count of calls."""
+"""A rate limiter whose count of calls is shared by all processes that use one data folder."""
 
 import contextlib
 import math
@@ -24,11 +24,11 @@ _MOST_ENTRIES = 400
 
 @dataclass(frozen=True)
 class Limit:
-    """At most so many `calls` in any stretch of `seconds`."""
+    """At most this many `calls` in any period of `seconds`."""
 
     calls: float
     seconds: float
-    # A quota starts afresh on the clock, as at midnight UTC, and is not waited for.
+    # A quota is reset at fixed times, such as midnight UTC. Reaching it is an error, not a wait.
     is_quota: bool = False
 
     def __post_init__(self) -> None:
@@ -36,7 +36,7 @@ class Limit:
             raise EtlError("A rate limit needs a number of calls and a time, both above zero.")
 
     def renewal(self) -> float:
-        """When a quota next starts afresh, in Unix time."""
+        """Return the Unix time at which a quota is next reset."""
         now = time.time()
         return now - now % self.seconds + self.seconds
 
@@ -56,7 +56,7 @@ class LimitReached(EtlError):
 class _Usage:
     # The time and the cost of each call, oldest first.
     calls: list[tuple[float, float]]
-    # Until when the service has asked to be left alone.
+    # The service has asked for no calls before this Unix time.
     not_before: float
 
 
@@ -77,34 +77,37 @@ class RateLimiter:
         self._last_call: tuple[float, float] | None = None
 
     @contextlib.contextmanager
-    def call(self, unless: type[Exception]) -> Iterator[None]:
-        """Wait for a turn. The block counts as a call, `unless` it raises that error."""
-        self._take()
+    def call(self, free_on: type[Exception]) -> Iterator[None]:
+        """Wait for a turn, and count the block as a call. It is free if it raises `free_on`."""
+        self._wait_for_turn()
         try:
             yield
-        except unless:
-            self.settle(0)
+        except free_on:
+            self.recount_last_call(0)
             raise
-        self.settle()
+        self.recount_last_call()
 
-    def settle(self, cost: float | None = None) -> None:
-        """Count the last call as made now, when it has ended, and at this cost if it differs.
+    def recount_last_call(self, cost: float | None = None) -> None:
+        """Move the last call's time to now, and change its cost if one is given.
 
-        The service counted it at some moment before now, so its clock need not agree with ours.
+        The service counted the call at some time before it ended. Counting from the end is
+        therefore safe, whatever the service's clock says.
         """
-        if last := self._last_call:
-            with self._usage() as usage:
-                if last in usage.calls:
-                    usage.calls.remove(last)
-                self._count(usage, last[1] if cost is None else cost)
+        if self._last_call is None:
+            return
+        _, last_cost = self._last_call
+        with self._usage() as usage:
+            if self._last_call in usage.calls:
+                usage.calls.remove(self._last_call)
+            self._count(usage, last_cost if cost is None else cost)
 
     def pause(self, seconds: float) -> None:
         """Hold back every process's next call, as the service has asked, for up to two minutes."""
         with self._usage() as usage:
             usage.not_before = max(usage.not_before, time.time() + seconds)
 
-    def _take(self) -> None:
-        """Wait until a call fits, and count it at once, so that a kill cannot hide it."""
+    def _wait_for_turn(self) -> None:
+        """Wait until a call is allowed. Count it at once, so that a kill cannot lose the count."""
         self._wait_until(self._read().not_before, None)
         while self._limits:
             with self._usage() as usage:
@@ -116,28 +119,31 @@ class RateLimiter:
 
     def _count(self, usage: _Usage, cost: float) -> None:
         self._last_call = (time.time(), cost)
-        usage.calls += [self._last_call] if cost else []
+        if cost:
+            usage.calls.append(self._last_call)
 
     def _next_turn(self, usage: _Usage) -> tuple[float, Limit | None]:
-        turns = [(_first_moment(limit, usage.calls, self._cost), limit) for limit in self._limits]
+        turns = [(_earliest_turn(limit, usage.calls, self._cost), limit) for limit in self._limits]
         return max([(usage.not_before, None), *turns], key=lambda turn: turn[0])
 
     def _wait_until(self, moment: float, limit: Limit | None) -> None:
-        whole = moment - time.time()
-        if whole > _LONGEST_WAIT_SECONDS or (limit and limit.is_quota):
+        wait = moment - time.time()
+        if wait > _LONGEST_WAIT_SECONDS or (limit and limit.is_quota):
             raise LimitReached(self._service, moment, limit)
-        if whole > _SHORTEST_REPORTED_WAIT_SECONDS:
-            log.info("waiting   %d s for the rate limit of %s", math.ceil(whole), self._service)
+        if wait > _SHORTEST_REPORTED_WAIT_SECONDS:
+            log.info("waiting   %d s for the rate limit of %s", math.ceil(wait), self._service)
         while (left := moment - time.time()) > 0:
-            if self._progress and whole > _SHORTEST_REPORTED_WAIT_SECONDS:
+            if self._progress and wait > _SHORTEST_REPORTED_WAIT_SECONDS:
                 message = f"waiting {left:.0f} s for {self._service}'s limit"
-                self._progress(whole - left, whole, message)
+                self._progress(wait - left, wait, message)
             time.sleep(min(left, 0.5))
 
     @contextlib.contextmanager
     def _usage(self) -> Iterator[_Usage]:
+        """Lock and read the shared state, and write it back after the block."""
         with disk.lock(f"rate limit of {self._service}"):
-            yield (usage := self._read())
+            usage = self._read()
+            yield usage
             self._file.write(calls=_merged(usage.calls), not_before=usage.not_before)
 
     def _read(self) -> _Usage:
@@ -151,20 +157,21 @@ class RateLimiter:
             return _Usage([], 0)
 
 
-def _first_moment(limit: Limit, calls: Sequence[tuple[float, float]], cost: float) -> float:
-    """When a call of this cost fits the limit. It may be in the past."""
+def _earliest_turn(limit: Limit, calls: Sequence[tuple[float, float]], cost: float) -> float:
+    """Return the Unix time from which the limit allows a call of this cost. It may be past."""
     if limit.is_quota:
         began = limit.renewal() - limit.seconds
         used = sum(each for at, each in calls if at >= began)
         return limit.renewal() if used + cost > limit.calls else 0
     for at, each in reversed(calls):
-        if (cost := cost + each) > limit.calls:
+        cost += each
+        if cost > limit.calls:
             return at + limit.seconds
     return 0
 
 
 def _merged(calls: list[tuple[float, float]]) -> list[tuple[float, float]]:
-    """Two calls become one at the later time, which can only make a wait longer."""
+    """Shorten the list by joining old calls in pairs, at the later time. No wait gets shorter."""
     if len(calls) <= _MOST_ENTRIES:
         return calls
     old, recent = calls[: _MOST_ENTRIES // 2], calls[_MOST_ENTRIES // 2 :]

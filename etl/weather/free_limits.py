@@ -49,7 +49,7 @@ def handle_error(reason: str, limiter: RateLimiter) -> None:
     That can happen in spite of the limiter, which cannot count others' calls from this IP address.
     """
     # The service counts any failed request as one call.
-    limiter.settle(cost=1)
+    limiter.recount_last_call(cost=1)
     if reason.startswith("Minutely"):
         until_next_minute = SECONDS["minute"] - time.time() % SECONDS["minute"]
         margin = SECONDS["minute"] * 0.05

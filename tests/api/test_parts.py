@@ -60,7 +60,7 @@ def test_a_limit_holds_when_old_calls_are_merged(monkeypatch):
     with time_machine.travel(datetime.now(UTC)) as clock:
         monkeypatch.setattr(time, "sleep", clock.shift)
         for _ in range(100):
-            with limiter.call(unless=ConnectionError):
+            with limiter.call(free_on=ConnectionError):
                 moments.append(time.time())
     for calls, seconds in [(30, 60), (3, 1)]:
         assert min(b - a for a, b in zip(moments, moments[calls:], strict=False)) >= seconds
@@ -76,7 +76,7 @@ def test_a_short_retry_after_holds_back_other_clients(monkeypatch, asked, waited
             Http(limiter=RateLimiter("shop")).json(server.url)
         monkeypatch.setattr(time, "sleep", clock.shift)
         began = time.time()
-        with RateLimiter("shop").call(unless=ConnectionError):
+        with RateLimiter("shop").call(free_on=ConnectionError):
             assert time.time() - began == pytest.approx(waited, abs=5)
 
 

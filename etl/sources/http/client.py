@@ -173,7 +173,8 @@ class Http:
         self, url: str, query: Query | None, headers: Mapping[str, str], **options: Any
     ) -> requests.Response:
         self._before()
-        with self._limiter.call(unless=Unreachable) if self._limiter else contextlib.nullcontext():
+        turn = self._limiter.call(free_on=Unreachable) if self._limiter else None
+        with turn or contextlib.nullcontext():
             response = self._send(url, params=query, headers=headers, **options)
         self._note_answer(url)
         status = response.status_code
