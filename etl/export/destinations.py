@@ -1,7 +1,6 @@
 """Where an export goes."""
 
 import abc
-import contextlib
 import posixpath
 import re
 import shutil
@@ -13,14 +12,16 @@ from etl.core.errors import EtlError
 from etl.core.masking import hide_passwords, remember_secret
 from etl.sources import folders
 
-# A third is added in the encoding, and most mail servers take 25 MB.
+# Base64 adds a third, and most mail servers accept 25 MB.
 MAX_MAIL_BYTES = 18_000_000
 
 
 class Destination(abc.ABC):
-    # Of the file, as it is delivered.
+    """A place to deliver one file to."""
+
+    # The name under which the file is delivered.
     name: str
-    # Tells it from any other destination, and stays the same when a password changes.
+    # Identifies the destination. It stays the same when a password changes.
     identity: str
 
     @abc.abstractmethod
@@ -28,11 +29,14 @@ class Destination(abc.ABC):
 
     @abc.abstractmethod
     def probe(self) -> str:
-        """Try it, and change nothing."""
+        """Check that it can be reached, change nothing, and say what was found."""
 
 
 def destination_of(address: str, login: folders.Login, name: str, default: str) -> Destination:
-    """A file's `name` makes the address that of a folder, as does a slash at its end."""
+    """Parse an export's address. It names a folder if `name` is given or it ends in a slash.
+
+    `default` is the file's name if neither `name` nor the address has one.
+    """
     if "/" in name:
         raise EtlError(f"The file_name {name} has a slash. Put its folder in the address.")
     if address.startswith(("mailto:", "mailtos:")):
@@ -42,6 +46,7 @@ def destination_of(address: str, login: folders.Login, name: str, default: str) 
     # Refuses a mistyped address, before any part of it is shown as a file's name.
     folders.identity(address, login)
     folder, slash, name = address.rpartition("/")
+    # The address is just a host or a bucket, such as s3://bucket.
     if folder.endswith(":/"):
         return _InFolder(f"{address}/", default, login)
     return _InFolder(folder + slash or "./", folders.unescaped(name, address), login)
@@ -56,7 +61,7 @@ class _InFolder(Destination):
         with folders.opened(self._address, self._login) as folder:
             try:
                 if isinstance(folder, folders.Local):
-                    # Not its parents, whose absence may be that of a shared disk.
+                    # Missing parents are not created: a shared disk may not be mounted.
                     Path(folder.path).mkdir(exist_ok=True)
                 folder.put(file, folder.at(self.name))
             except OSError as error:
@@ -96,8 +101,8 @@ class _Mailbox(Destination):
                 f"{self.name} is larger than {MAX_MAIL_BYTES // 10**6} MB, which is too much for a "
                 "mail. Export fewer rows, or to a folder."
             )
-        with contextlib.ExitStack() as stack:
-            named = Path(stack.enter_context(tempfile.TemporaryDirectory()), self.name)
+        with tempfile.TemporaryDirectory() as folder:
+            named = Path(folder, self.name)
             shutil.copyfile(file, named)
             alerts.send_file(self._service(), named)
 
@@ -106,9 +111,9 @@ class _Mailbox(Destination):
         return "its mail address is well formed; nothing was sent"
 
     def _service(self) -> object:
-        if not self._url.startswith(("mailto://", "mailtos://")) or not (
-            service := alerts.service_of(self._url)
-        ):
+        names_a_server = self._url.startswith(("mailto://", "mailtos://"))
+        service = alerts.service_of(self._url) if names_a_server else None
+        if not service:
             raise EtlError(
                 "A mail address should name its server, as in "
                 "mailtos://user:password@smtp.example.org?from=etl@example.org&to=team@example.org"

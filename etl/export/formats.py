@@ -1,6 +1,7 @@
 """Writes rows as CSV, xlsx or Parquet. Equal rows give equal content."""
 
 import hashlib
+import shutil
 import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,39 +16,49 @@ from etl.warehouse.table import Table
 
 
 def rows_of_tables(parts: Sequence[Table], order: Sequence[str], scratch: Path) -> Path:
-    """A Parquet file of them. A table has no order of its own, so they are always sorted."""
+    """Write the tables' rows to a Parquet file, always sorted, since a table has no order."""
     rows = " UNION ALL BY NAME ".join(part.copy(scratch).subquery for part in parts)
     with duck.connect(scratch) as db:
         columns = db.sql(rows).columns
-        return _stored(db, rows, [*_sorted_by(order, columns), *map(duck.name, columns)], scratch)
+        return _write_sorted(
+            db, rows, [*_order_terms(order, columns), *map(duck.name, columns)], scratch
+        )
 
 
 def rows_of_files(paths: Sequence[Path], order: Sequence[str], scratch: Path) -> Path:
-    """A Parquet file of them, in the files' order unless another is given."""
+    """Write the files' rows to a Parquet file, in their own order unless `order` is given."""
     table = tables.read(paths, scratch)
     if not table.columns:
         raise EtlError(f"{table.name} has no columns to export.")
     with duck.connect(scratch) as db:
         tables.require_no_fault(db, table)
-        own = [f"list_position({duck.literal([tables.label(p) for p in paths])}, _file)", "_row"]
-        by = [*_sorted_by(order, list(table.columns)), *own]
-        picks = ", ".join(map(duck.name, table.columns))
-        return _stored(db, table.traced, by, scratch, picks)
+        original_order = [
+            f"list_position({duck.literal([tables.label(p) for p in paths])}, _file)",
+            "_row",
+        ]
+        by = [*_order_terms(order, list(table.columns)), *original_order]
+        selected = ", ".join(map(duck.name, table.columns))
+        return _write_sorted(db, table.traced, by, scratch, selected)
 
 
-def _sorted_by(order: Sequence[str], columns: Sequence[str]) -> list[str]:
+def _order_terms(order: Sequence[str], columns: Sequence[str]) -> list[str]:
+    terms = []
     for name in order:
-        if name.removeprefix("-") not in columns:
+        column = name.removeprefix("-")
+        if column not in columns:
             raise EtlError(f"order_by names {name}, and the columns are: {', '.join(columns)}.")
-    return [duck.name(name.removeprefix("-")) + " DESC" * name.startswith("-") for name in order]
+        terms.append(f"{duck.name(column)} DESC" if name.startswith("-") else duck.name(column))
+    return terms
 
 
-def _stored(
-    db: duck.Connection, rows: str, order: Sequence[str], scratch: Path, picks: str = "*"
+def _write_sorted(
+    db: duck.Connection, rows: str, order: Sequence[str], scratch: Path, selected: str = "*"
 ) -> Path:
     path = new_file(scratch)
-    ordered = parquet_types.exact(db, f"SELECT {picks} FROM ({rows}) ORDER BY {', '.join(order)}")
-    # Threads would move the bounds of row groups.
+    ordered = parquet_types.exact(
+        db, f"SELECT {selected} FROM ({rows}) ORDER BY {', '.join(order)}"
+    )
+    # With several threads, the row groups would differ from run to run.
     db.execute(f"SET threads = 1; COPY (\n{ordered}\n) TO {duck.literal(str(path))}")
     return path
 
@@ -57,10 +68,10 @@ def _csv(rows: Path, to: Path) -> int:
 
 
 def _parquet(rows: Path, to: Path) -> int:
+    shutil.move(rows, to)
     with duck.connect() as db:
-        return int(
-            db.execute(f"SELECT count(*) FROM {duck.parquet(rows.replace(to))}").fetchall()[0][0]
-        )
+        [(count,)] = db.execute(f"SELECT count(*) FROM {duck.parquet(to)}").fetchall()
+    return int(count)
 
 
 def _xlsx(rows: Path, to: Path) -> int:
@@ -78,7 +89,7 @@ WRITERS: dict[str, Callable[[Path, Path], int]] = {
 
 
 def content_digest(path: Path) -> str:
-    """A workbook also holds the time that it was saved, which is no part of its content."""
+    """Return a digest of a file's content, without the time at which a workbook was saved."""
     if path.suffix != ".xlsx" or not zipfile.is_zipfile(path):
         return file_digest(path)
     content = hashlib.sha256()

@@ -1,4 +1,4 @@
-"""The task that delivers what it requires, whenever that has changed."""
+"""The task that delivers a table or a file whenever its content has changed."""
 
 import os
 import posixpath
@@ -31,12 +31,12 @@ FORMAT = 1
 
 
 class Export(Task):
-    """Writes the table or the file that it requires under reports/, and delivers that file.
+    """Writes the required table or file under reports/, and delivers it to `address()`.
 
-    The end of the file's name chooses the format: .csv, .xlsx or .parquet.
+    The file name's suffix chooses the format: .csv, .xlsx or .parquet.
     """
 
-    # For an address that is a folder or a mailbox. By default the class's name, as CSV.
+    # The file's name, if the address is a folder or a mailbox. By default the class's, as CSV.
     file_name: ClassVar[str] = ""
     # A table's rows are sorted by these columns, and then by the others. `-total` is descending.
     order_by: ClassVar[str | Sequence[str]] = ()
@@ -51,7 +51,7 @@ class Export(Task):
         return revealed(self.address())
 
     def login(self) -> folders.Login:
-        """By default, the settings under [ssh] or [s3]."""
+        """The options for logging in. By default, the settings under [ssh] or [s3]."""
         return None
 
     def probe(self) -> str:
@@ -63,10 +63,12 @@ class Export(Task):
 
     def build(self) -> None:
         output = self.output()
-        suffix, sources = output.location.suffix, self._sources(output.location.suffix)
+        suffix = output.location.suffix
+        sources = self._sources(suffix)
         files = [
             path for source in sources if isinstance(source, Tabular) for path in source.files()
         ]
+        # A CSV file is always rewritten, so that no cell can run as a formula.
         is_ready = len(files) == 1 and files[0].suffix.lower() == suffix and suffix != ".csv"
         if self.as_is and len(files) != 1:
             raise EtlError(f"{self.task_family} has as_is, and so has to require one file.")
@@ -86,19 +88,23 @@ class Export(Task):
         self.record(rows_exported=formats.WRITERS[suffix](rows, output.draft))
 
     def _sources(self, suffix: str) -> list[Any]:
+        """Return the required targets to export: one table's partitions, or files."""
         sources = flatten(self.input())
-        # A report has a file for people and one for programs.
-        named = [s for s in sources if isinstance(s, File) and s.location.suffix == suffix]
-        sources = named if named and suffix not in formats.WRITERS else sources
-        kinds = {s.name if isinstance(s, Table) else isinstance(s, Tabular) for s in sources}
-        if len(kinds) != 1 or False in kinds:
+        if suffix not in formats.WRITERS:
+            # A report has several files. Take the one with the wanted suffix.
+            named = [s for s in sources if isinstance(s, File) and s.location.suffix == suffix]
+            sources = named or sources
+        table_names = {source.name for source in sources if isinstance(source, Table)}
+        is_one_table = len(table_names) == 1 and all(isinstance(s, Table) for s in sources)
+        are_files = not table_names and all(isinstance(s, Tabular) for s in sources)
+        if not (sources and (is_one_table or are_files)):
             raise EtlError(
                 f"{self.task_family} has to require one table, partitions of one table, or files."
             )
         return list(sources)
 
     def _destination(self) -> Destination:
-        # Where a file goes does not shape it.
+        # The destination does not affect the content, so its settings are not inputs.
         with observation.untracked():
             default = f"{tables.snake_case(self.task_family)}.csv"
             return destination_of(self._address(), self.login(), self.file_name, default)
@@ -122,7 +128,8 @@ class Export(Task):
                 log.info("held back %s, as the run is %s", destination, cause)
         elif self.is_forced or not self._is_delivered(receipt):
             with disk.lock(f"export {destination.identity}"):
-                # From here on, either file may be there.
+                # Clear the record first. If the delivery is interrupted, either version may be
+                # there.
                 last.write()
                 destination.deliver(self.output().published_path)
                 last.write(**self._delivery(receipt))
@@ -138,6 +145,6 @@ class Export(Task):
         return {"to": digest(self._destination().identity), "content": receipt.facts.get("content")}
 
     def _last_delivery(self) -> StateFile:
-        # In raw/, so that losing what can be rebuilt sends nobody the same file again.
+        # It is in raw/, so that deleting state/ or reports/ does not send the same file again.
         name = Path(self._key("raw", f"_exports/{self.task_family}.json"))
         return StateFile(data_dir() / name, FORMAT, durable=True)

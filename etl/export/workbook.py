@@ -30,7 +30,7 @@ _WIDTH_SAMPLE, _WIDEST = 200, 60
 
 
 def write(rows: Path, to: Path) -> int:
-    """The rows of a Parquet file. Returns their number."""
+    """Write the rows of a Parquet file as a workbook, and return their number."""
     with duck.connect() as db:
         found = db.sql(f"FROM {duck.parquet(rows)}")
         [(count,)] = found.count("*").fetchall()
@@ -39,26 +39,25 @@ def write(rows: Path, to: Path) -> int:
                 f"A workbook holds {MAX_ROWS:,} rows, and there are {count:,}. Export them as .csv "
                 "or .parquet."
             )
-        picks = {
+        selected = {
             name: duck.name(name) + ("" if _NATIVE.fullmatch(kind.id) else "::VARCHAR")
             for name, kind in zip(found.columns, found.types, strict=True)
         }
-        lengths = ", ".join(f"max(length({pick}::VARCHAR))" for pick in picks.values())
-        [longest], [widths] = (
-            r.aggregate(lengths).fetchall() for r in (found, found.limit(_WIDTH_SAMPLE))
-        )
+        lengths = ", ".join(f"max(length({value}::VARCHAR))" for value in selected.values())
+        [longest] = found.aggregate(lengths).fetchall()
+        [widths] = found.limit(_WIDTH_SAMPLE).aggregate(lengths).fetchall()
 
         book = openpyxl.Workbook(write_only=True)
         sheet = book.create_sheet("Sheet1")
         sheet.freeze_panes = "A2"
-        for place, (name, most, width) in enumerate(zip(picks, longest, widths, strict=True), 1):
+        for place, (name, most, width) in enumerate(zip(selected, longest, widths, strict=True), 1):
             if (most or 0) > MAX_TEXT:
                 raise _too_long(f"The column {name}")
             # A date or a number in too narrow a column shows as ####.
             wanted = max(len(name), width or 0) + 2
             sheet.column_dimensions[get_column_letter(place)].width = min(wanted, _WIDEST)
-        sheet.append([_text(sheet, name) for name in picks])
-        db.execute(f"SELECT {', '.join(picks.values())} FROM {duck.parquet(rows)}")
+        sheet.append([_text(sheet, name) for name in selected])
+        db.execute(f"SELECT {', '.join(selected.values())} FROM {duck.parquet(rows)}")
         while chunk := db.fetchmany(10_000):
             for row in chunk:
                 sheet.append([_cell(sheet, value) for value in row])
@@ -67,7 +66,7 @@ def write(rows: Path, to: Path) -> int:
 
 
 def _cell(sheet: Any, value: Any) -> Any:
-    """What Excel cannot hold exactly is written as text."""
+    """Return the cell for a value. One that Excel cannot hold exactly is written as text."""
     match value:
         case None | bool():
             return value

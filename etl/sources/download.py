@@ -34,11 +34,11 @@ class Download(Fetch):
         return revealed(self.address())
 
     def request(self) -> object:
-        return file_digest(path) if (path := self._local()) else self._address()
+        return file_digest(path) if (path := self._local_file()) else self._address()
 
     def fetch(self) -> None:
         output: Raw = self.output()
-        if path := self._local():
+        if path := self._local_file():
             shutil.copyfile(path, output.draft)
             return
         # Skip the conditional request if the URL changed or the fetch is forced.
@@ -56,7 +56,7 @@ class Download(Fetch):
 
     def probe(self) -> str:
         """For `etl doctor`: look at the file without keeping it."""
-        if path := self._local():
+        if path := self._local_file():
             return f"{path} has {path.stat().st_size:,} bytes"
         reply = Http().peek(self._address())
         url = urls.masked(reply.url)
@@ -64,7 +64,7 @@ class Download(Fetch):
             raise EtlError(f"{url} is empty or a web page, not a data file. Check the address.")
         return f"{url} answers"
 
-    def _local(self) -> Path | None:
+    def _local_file(self) -> Path | None:
         address = self._address()
         if address.lstrip().lower().startswith(("http://", "https://")):
             return None

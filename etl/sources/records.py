@@ -19,6 +19,7 @@ PARENT = "_parent_"
 
 
 def are_records(batches: Sequence[Batch]) -> bool:
+    """Whether these batches were stored by an `ApiFetch`."""
     return bool(batches) and all(KEY_FIELDS in batch.cursor for batch in batches)
 
 
@@ -27,17 +28,17 @@ def key_fields(batch: Batch) -> list[str]:
 
 
 def column_name(field: str) -> str:
-    """No field of the source's own gets a leading underscore, so none is taken for a parent's."""
+    """Return a field's column name. Only a parent's key keeps its leading underscore."""
     return field if field.startswith(PARENT) else snake_case(field)
 
 
 def parent_column(column: str) -> str:
-    """What a child calls a column of its parent's key."""
+    """Return the name of a parent's key column in its child table."""
     return PARENT + column.lstrip("_")
 
 
 def pointer(field: str, *, nested: bool = False) -> str:
-    """A literal for the JSON pointer to a field, or if `nested` to a dotted path."""
+    """Return a SQL literal of the JSON pointer to a field, or to a dotted path if `nested`."""
     escaped = field.replace("~", "~0").replace("/", "~1")
     return duck.literal("/" + (escaped.replace(".", "/") if nested else escaped))
 

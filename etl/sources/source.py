@@ -1,4 +1,4 @@
-"""What the fetches of APIs, databases and folders share."""
+"""The base class of the fetches for APIs, databases and folders."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -19,7 +19,7 @@ class Source(Fetch):
     # The column or columns that identify a row. A load takes them as its own key by default.
     primary_key: ClassVar[str | Sequence[str] | None] = None
 
-    # The kind of file that each batch is, and the version of its layout and its cursor.
+    # The suffix of each batch's file, and the version of its layout and cursor.
     _batch_suffix: ClassVar[str] = ".parquet"
     _batch_version: ClassVar[int] = 1
 

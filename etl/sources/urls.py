@@ -1,4 +1,4 @@
-"""What may be shown of a URL. Its login, its query and its path can each hold a secret."""
+"""Removes secrets from URLs and replies. A URL's login, query and path can each hold one."""
 
 import re
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ _SHORTEST_SECRET = 6
 
 
 def without_secrets(url: str) -> str:
-    """The URL without its login and query. Its path is whole, so use `masked` in messages."""
+    """Return the URL without its login and query. The path stays, so use `masked` in messages."""
     return re.sub(r"//[^/]*@", "//", re.split(r"[?#]", url)[0])
 
 
@@ -21,13 +21,13 @@ def host(url: str) -> str:
 
 
 def masked(url: str) -> str:
-    """The URL for a message: no login, no query, and `***` for what may be a token in the path."""
+    """Return the URL for a message: no login, no query, and `***` for any token in the path."""
     parts = without_secrets(url).split("/")
     return "/".join([*parts[:3], *("***" if may_be_token(part) else part for part in parts[3:])])
 
 
 def scrubbed(body: bytes, url: str, header_values: Iterable[str] = ()) -> bytes:
-    """A server's reply, with `***` wherever it quotes a secret of the request."""
+    """Return a reply's body with `***` wherever it quotes a secret of the request."""
     query = parse_qsl(url.partition("?")[2])
     tokens = [part for part in without_secrets(url).split("/")[3:] if may_be_token(part)]
     secrets = [

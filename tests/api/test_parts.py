@@ -10,7 +10,7 @@ import time_machine
 
 from etl.demo.server import Response, Server
 from etl.sources import api, rate_limit
-from etl.sources.api.paging import Shifted
+from etl.sources.api.paging import RecordsShifted
 from etl.sources.api.replies import Page, as_lines
 from etl.sources.http import Http, Reply, Transient
 from etl.sources.rate_limit import Limit, RateLimiter
@@ -26,11 +26,11 @@ def test_offset_paging_skips_no_record_that_was_there_throughout():
                 start = position.parameters["offset"]
                 records = [{"id": n} for n in sorted(source)[start : start + size]]
                 page = Page.of(Reply("http://shop", 200, {}, json.dumps(records).encode()), "")
-                read |= {record["id"] for record in paging.unread(page, position, ["id"])}
+                read |= {record["id"] for record in paging.new_records(page, position, ["id"])}
                 position = paging.after(page, position, ["id"])
                 source ^= set(dice.sample(range(99), dice.randrange(3)))
                 lasting &= source
-        except Shifted:
+        except RecordsShifted:
             continue
         finished += 1
         assert read >= lasting

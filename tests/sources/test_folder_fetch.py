@@ -400,7 +400,7 @@ def test_a_wrong_path_pattern_login_or_source_is_named_and_loses_nothing(
     place.put("Inventory.csv", csv((1, 1)))
     assert "matches stock*. It holds Inventory.csv" in attempt(task).error
     place.put("stock.csv", csv((1, 1)))
-    assert "has 1 files that match stock*" in succeeds("doctor", "shop:Load")
+    assert "has 1 file matching stock*" in succeeds("doctor", "shop:Load")
     build(task)
 
     place.path.rename("away")

@@ -1,6 +1,6 @@
-"""The words in which an `etl.ApiFetch` declares its paging, cursor, login and rate limit.
+"""The functions with which an `etl.ApiFetch` declares its paging, cursor, login and rate limit.
 
-A *path* names a value in a reply, as `links.next` does. `header(name)` can stand in for one.
+A *path* names a value in a reply, such as `links.next`. `header(name)` can replace a path.
 """
 
 from collections.abc import Callable, Mapping
@@ -26,7 +26,7 @@ __all__ = [  # noqa: RUF022
 
 
 def header(name: str) -> Header:
-    """A header of the reply, wherever a path is asked for."""
+    """Name a header of the reply, in place of a path."""
     return Header(name)
 
 
@@ -41,32 +41,32 @@ def link_header() -> Paging:
 
 
 def token(path: Path, parameter: str, *, more: Path | None = None) -> Paging:
-    """Send the value at `path` back, until there is none, or until the value at `more` is false."""
+    """Send back the token at `path`, until there is none or the value at `more` is false."""
     return paging.Token(path, parameter, more)
 
 
 def page_number(parameter: str, *, start: int = 1) -> Paging:
-    """Count pages, until one is empty or not found."""
+    """Send a page number, until a page is empty or not found."""
     return paging.PageNumber(parameter, start)
 
 
 def offset(parameter: str, *, start: int = 0) -> Paging:
-    """Count the records received, until a page is empty."""
+    """Send the number of records to skip, until a page is empty."""
     return paging.Offset(parameter, start)
 
 
 def keyset(field: str, parameter: str) -> Paging:
-    """Send the last record's `field`, until no more come."""
+    """Send the last record's `field`, until no new record comes."""
     return paging.Keyset(field, parameter)
 
 
 def single_page() -> Paging:
-    """One reply has all the records."""
+    """Read one reply, which has all the records."""
     return Paging()
 
 
 def custom(next_page: Callable[[Page], str | Mapping[str, Any] | None]) -> Paging:
-    """`next_page` gives the next page's address or parameters, or None after the last."""
+    """Call `next_page` for the next page's address or parameters, until it returns None."""
     return paging.Custom(next_page)
 
 
@@ -79,9 +79,10 @@ def since(
     unit: Literal["seconds", "milliseconds", "counter"] | None = None,
     format: str | None = None,
 ) -> Since:
-    """Ask only for the records whose `field` has reached the newest value seen, less `overlap`.
+    """Ask only for records whose `field` is at least the newest value seen, minus `overlap`.
 
-    Once in `sweep_every` everything is read, which finds deletions and what came later still.
+    Once in `sweep_every`, all records are read. That finds deletions, and changes that appeared
+    later than the overlap allows.
     """
     if overlap is None:
         overlap = 100 if unit == "counter" else timedelta(hours=1)
@@ -89,5 +90,5 @@ def since(
 
 
 def at_most(requests: float, *, per: timedelta) -> Limit:
-    """A limit on the requests to a host, from all tasks and workers that declare one."""
+    """Limit the requests to a host. All tasks and workers with a limit share the count."""
     return Limit(requests, per.total_seconds())

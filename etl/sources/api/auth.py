@@ -23,17 +23,17 @@ from etl.storage.state import StateFile
 Secret = str | SecretStr | None
 
 FORMAT = 1
-# A token is renewed when this share of its life has passed, so that it does not end on the way.
-_USED_SHARE = 0.9
+# A token is renewed after this share of its lifetime, so that it cannot expire during a request.
+_RENEW_AFTER_SHARE = 0.9
 
 
 @dataclass(repr=False)
 class Auth:
-    """What each request carries."""
+    """A login: the headers and query parameters to add to each request."""
 
     headers: Mapping[str, str] = field(default_factory=dict)
     query: Mapping[str, str] = field(default_factory=dict)
-    # The texts that must be stored and shown nowhere.
+    # The values that must never be stored or shown.
     secrets: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -45,30 +45,31 @@ class Auth:
         return False
 
     def renew(self) -> bool:
-        """False if it is of a kind that cannot be renewed."""
+        """Get new credentials. Returns False if this kind of login cannot be renewed."""
         return False
 
 
 def bearer(token: Secret) -> Auth:
-    """The header `Authorization: Bearer TOKEN`."""
-    text = _revealed(token, "token")
+    """Send the header `Authorization: Bearer TOKEN`."""
+    text = _required(token, "token")
     return Auth({"Authorization": f"Bearer {text}"}, secrets=[text])
 
 
 def key(secret: Secret, *, header: str = "X-Api-Key", parameter: str | None = None) -> Auth:
-    """A key in a `header`, or else in a `parameter` of the query."""
-    text = _revealed(secret, "key")
+    """Send an API key in a `header`, or in the query if a `parameter` is given."""
+    text = _required(secret, "key")
     if parameter:
         return Auth(query={parameter: text}, secrets=[text])
     return Auth({header: text}, secrets=[text.rpartition(" ")[2]])
 
 
 def basic(user: Secret, password: Secret = "") -> Auth:
-    """HTTP's basic login."""
-    name, word = _revealed(user, "user"), _text(password)
+    """Log in with HTTP basic authentication."""
+    name, word = _required(user, "user"), _text(password)
     login = base64.b64encode(f"{name}:{word}".encode()).decode()
     # Some services take a key as the user, with no password or a dummy such as X.
-    return Auth({"Authorization": f"Basic {login}"}, secrets=[login, word if word[1:] else name])
+    secret = word if len(word) > 1 else name
+    return Auth({"Authorization": f"Basic {login}"}, secrets=[login, secret])
 
 
 def oauth(
@@ -81,18 +82,18 @@ def oauth(
     parameters: Mapping[str, str] | None = None,
     login_in_body: bool = False,
 ) -> Auth:
-    """OAuth 2, by client credentials or by a `refresh_token`.
+    """Log in with OAuth 2, by client credentials or by a `refresh_token`.
 
-    The client logs in with a basic header, or with `login_in_body` in the form, where any other
-    `parameters` go too.
+    The client's id and secret go in a basic header, or in the form with `login_in_body`. Any other
+    `parameters` are added to the form.
     """
-    name, secret = _revealed(client_id, "client id"), _text(client_secret)
+    name, secret = _required(client_id, "client id"), _text(client_secret)
     form = {"grant_type": "client_credentials", **({"scope": scope} if scope else {})}
     if refresh_token is not None:
-        token = _revealed(refresh_token, "refresh token")
+        token = _required(refresh_token, "refresh token")
         form |= {"grant_type": "refresh_token", "refresh_token": token}
     else:
-        _revealed(client_secret, "client secret")
+        _required(client_secret, "client secret")
     if login_in_body or not secret:
         login = Auth()
         form |= {"client_id": name, **({"client_secret": secret} if secret else {})}
@@ -113,26 +114,30 @@ class _OAuth(Auth):
 
     def renew(self) -> bool:
         asked_at = time.monotonic()
-        grant = self._refreshed() if "refresh_token" in self._form else self._ask(self._form)
+        grant = (
+            self._refreshed() if "refresh_token" in self._form else self._request_token(self._form)
+        )
         self.headers = {"Authorization": f"Bearer {grant['access_token']}"}
         lifetime = str(grant.get("expires_in")).partition(".")[0]
-        self._due_at = asked_at + (_USED_SHARE * int(lifetime) if lifetime.isdigit() else math.inf)
+        seconds = int(lifetime) if lifetime.isdigit() else math.inf
+        self._due_at = asked_at + _RENEW_AFTER_SHARE * seconds
         return True
 
     def _refreshed(self) -> dict[str, Any]:
-        """A server may replace the refresh token at each use. The newest is kept for all runs."""
+        """Use the refresh token. If the server replaces it, save the new one for later runs."""
         given = self._form["refresh_token"]
         folder, name = data_dir() / "state/oauth", digest([given])
         kept = StateFile(folder / f"{name}.json", FORMAT, durable=True)
         with disk.lock(f"OAuth token {name[:12]}"):
-            self._keep_secret(current := kept.read().get("refresh_token", given))
-            grant = self._ask(self._form | {"refresh_token": current})
+            current = kept.read().get("refresh_token", given)
+            self._add_secret(current)
+            grant = self._request_token(self._form | {"refresh_token": current})
             if (newest := grant.get("refresh_token") or current) != current:
                 disk.make_private_folder(folder)
                 kept.write(refresh_token=newest)
         return grant
 
-    def _ask(self, form: Mapping[str, str]) -> dict[str, Any]:
+    def _request_token(self, form: Mapping[str, str]) -> dict[str, Any]:
         http = Http(secrets=self._login.headers, also_secret=self.secrets)
         try:
             grant = http.post(self._url, form=form, parse=lambda reply: json.loads(reply.body))
@@ -145,11 +150,11 @@ class _OAuth(Auth):
             raise EtlError(
                 f"{urls.masked(self._url)} sent no access_token. Is it the token address?"
             )
-        self._keep_secret(grant["access_token"])
-        self._keep_secret(grant.get("refresh_token"))
+        self._add_secret(grant["access_token"])
+        self._add_secret(grant.get("refresh_token"))
         return grant
 
-    def _keep_secret(self, text: str | None) -> None:
+    def _add_secret(self, text: str | None) -> None:
         if text and text not in self.secrets:
             self.secrets.append(text)
             remember_secret(text)
@@ -159,7 +164,7 @@ def _text(secret: Secret) -> str:
     return secret.get_secret_value() if isinstance(secret, SecretStr) else secret or ""
 
 
-def _revealed(secret: Secret, what: str) -> str:
+def _required(secret: Secret, what: str) -> str:
     # A secret that is read from a file often ends in a line break.
     if not (text := _text(secret).strip()):
         raise EtlError(f"The API's {what} is empty. Check the setting that holds it.")

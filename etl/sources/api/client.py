@@ -1,4 +1,4 @@
-"""Asks an API for pages, and keeps its credentials to its own origin."""
+"""Sends an API's requests. Credentials go only to the API's own origin, and are never stored."""
 
 import copy
 import re
@@ -12,8 +12,7 @@ import requests
 from etl.core.errors import EtlError
 from etl.core.masking import SECRET_WORDS, may_be_token
 from etl.sources import urls
-from etl.sources.api import auth as logins
-from etl.sources.api.auth import Auth
+from etl.sources.api.auth import Auth, basic
 from etl.sources.api.paging import Position
 from etl.sources.api.replies import Page
 from etl.sources.http import MIB, Http, Query, Refused, Reply
@@ -38,54 +37,59 @@ _REMEDIES = {
 
 
 @dataclass(frozen=True)
-class Listing:
-    """The first request for a list of records. With a `body` it is a POST."""
+class ListRequest:
+    """The request for the first page of a list of records. With a `body` it is a POST."""
 
     url: str
     body: Mapping[str, Any] | None = None
-    # For every page, such as the cursor's.
+    # Sent with every page, such as the cursor's parameter.
     parameters: Mapping[str, Any] = field(default_factory=dict)
-    # Of a child endpoint: the parent's key, which is added to each record.
+    # For a child endpoint: the parent's key, which is added to each record.
     parent: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Client:
+    """Adds the login to each request, renews it when needed, and masks it in replies."""
+
     def __init__(
         self,
         address: str,
         auth: Auth | None,
+        *,
         headers: Mapping[str, str],
         records: str,
         limiter: RateLimiter | None,
-        *,
-        encode: Callable[[Mapping[str, Any]], Mapping[str, Any]] = dict,
-        inspect: Callable[[Reply], None] = lambda reply: None,
-        max_bytes: int = MAX_REPLY_BYTES,
+        encode: Callable[[Mapping[str, Any]], Mapping[str, Any]],
+        inspect: Callable[[Reply], None],
+        max_bytes: int,
     ) -> None:
         self._encode, self._inspect, self._max_bytes = encode, inspect, max_bytes
         self._origin = _origin(address)
         user, password = requests.utils.get_auth_from_url(address)
-        self._auth = auth or (logins.basic(user, password) if user else Auth())
+        self._auth = auth or (basic(user, password) if user else Auth())
         self._headers, self._records, self._limiter = headers, records, limiter
         given = parse_qsl(urlsplit(address).query)
         self._secret_query = {name: text for name, text in given if _SECRET_PARAMETER.search(name)}
         self._secret_query |= self._auth.query
         self._has_credentials = bool(auth or user or headers or self._secret_query)
-        self._http = self._connected()
+        self._http = self._new_http()
 
-    def page(self, listing: Listing, position: Position) -> Page:
-        return self._logged_in(lambda: self._ask(listing, position))
+    def page(self, listing: ListRequest, position: Position) -> Page:
+        return self._with_login(lambda: self._request_page(listing, position))
 
     def get(self, url: str, query: Query, parse: Callable[[Reply], T]) -> T:
-        """A reply that is no page of records."""
+        """Send a GET for something other than a page of records, such as metadata."""
         if self._has_credentials and _origin(url) != self._origin:
             raise EtlError(f"Credentials go only to {self._origin}, and not to {_origin(url)}.")
         query = {**self._secret_query, **query}
-        url, limit = _without(query, url), self._max_bytes
-        return self._logged_in(lambda: self._http.get(url, query, parse=parse, limit=limit))
+        url, limit = _without_parameters(query, url), self._max_bytes
+        return self._with_login(lambda: self._http.get(url, query, parse=parse, limit=limit))
 
-    def storable(self, listing: Listing, position: Position) -> Position:
-        """Without the credentials that a link repeats. They are added again when it is followed."""
+    def without_credentials(self, listing: ListRequest, position: Position) -> Position:
+        """Remove credentials from a next link, so that it can be saved. `page()` adds them again.
+
+        Raises if the link leads to another origin, which must not get the credentials.
+        """
         if not position.url:
             return position
         # A body may hold credentials too.
@@ -95,9 +99,10 @@ class Client:
                 f"{self._origin}. If both are one service, use that address, or page by "
                 "api.token(), api.page_number() or api.offset()."
             )
-        return replace(position, url=_without(self._secret_query, position.url))
+        return replace(position, url=_without_parameters(self._secret_query, position.url))
 
-    def _logged_in(self, ask: Callable[[], T]) -> T:
+    def _with_login(self, ask: Callable[[], T]) -> T:
+        """Send a request. Renew the login first if it is due, and once more after a 401."""
         if self._auth.is_due():
             self._renew()
         try:
@@ -109,10 +114,10 @@ class Client:
 
     def _renew(self) -> bool:
         if is_renewed := self._auth.renew():
-            self._http = self._connected()
+            self._http = self._new_http()
         return is_renewed
 
-    def _connected(self) -> Http:
+    def _new_http(self) -> Http:
         return Http(
             headers={"Accept": "application/json"},
             secrets={**self._headers, **self._auth.headers},
@@ -123,18 +128,19 @@ class Client:
         )
 
     def _secrets(self) -> list[str]:
+        """Return the values to mask in an error page."""
         given = [*self._auth.secrets, *self._secret_query.values()]
         given += [text for name, text in self._headers.items() if _SECRET_PARAMETER.search(name)]
-        return [spelled for text in given for spelled in _spellings(text)]
+        return [encoded for text in given for encoded in _encodings(text)]
 
-    def _ask(self, listing: Listing, position: Position) -> Page:
+    def _request_page(self, listing: ListRequest, position: Position) -> Page:
         query, body = dict(self._secret_query), copy.deepcopy(listing.body)
         for name, given in self._encode({**listing.parameters, **position.parameters}).items():
             if body is not None and not name.startswith("?"):
-                _put(body, name, given)
+                _set_at_path(body, name, given)
             elif not position.url:
                 query[name.removeprefix("?")] = given
-        url = _without(query, position.url or listing.url)
+        url = _without_parameters(query, position.url or listing.url)
         if body is None:
             return self._http.get(url, query, parse=self._parse, limit=self._max_bytes)
         return self._http.post(url, query, json=body, parse=self._parse, limit=self._max_bytes)
@@ -147,31 +153,32 @@ class Client:
         return Page.of(replace(reply, body=body), self._records)
 
     def _masks(self) -> dict[str, str]:
-        """What must not be stored, and what is stored in its place."""
+        """Map each secret that a page could repeat to the text that is stored instead."""
         named = {**self._secret_query, **self._headers}
         sure = [text.rpartition(" ")[2] for n, text in named.items() if _SURELY_SECRET.search(n)]
-        masks = {s: "***" for text in [*self._auth.secrets, *sure] for s in _spellings(text)}
+        masks = {s: "***" for text in [*self._auth.secrets, *sure] for s in _encodings(text)}
         # The records may hold the same text as data, so it is masked only within an address.
         for name, text in self._secret_query.items():
             if may_be_token(text):
-                masks |= {f"{name}={spelled}": f"{name}=***" for spelled in _spellings(text)}
+                masks |= {f"{name}={encoded}": f"{name}=***" for encoded in _encodings(text)}
         return masks
 
 
 def explained(refusal: Refused) -> EtlError:
+    """Return the error for a refused request, with a remedy for its status."""
     status = refusal.reply.status
     remedy = "A POST follows no redirect. Use the final address." if status < 400 else ""
     return EtlError(f"{str(refusal).rstrip('.')}. {_REMEDIES.get(status, remedy)}".rstrip())
 
 
-def _spellings(secret: str) -> list[str]:
-    """As it is, in a query, and in JSON whose slashes are escaped."""
+def _encodings(secret: str) -> list[str]:
+    """Return the forms in which a reply may quote a secret: plain, URL-encoded or JSON-escaped."""
     spellings = [secret, quote_plus(secret), secret.replace("/", r"\/")]
     return [] if _NOT_MASKED.fullmatch(secret) else list(dict.fromkeys(spellings))
 
 
 def _origin(url: str) -> str:
-    """As the library that sends the request reads the URL."""
+    """Return the scheme, host and port, parsed exactly as `requests` will parse them."""
     try:
         parts = urlsplit(requests.Request("GET", url).prepare().url or "")
         port = parts.port or {"http": 80, "https": 443}[parts.scheme]
@@ -183,14 +190,14 @@ def _origin(url: str) -> str:
     return f"{parts.scheme}://{parts.hostname}:{port}"
 
 
-def _without(names: Collection[str], url: str) -> str:
-    """The URL without its login and these parameters. The others stay as they are spelled."""
+def _without_parameters(names: Collection[str], url: str) -> str:
+    """Remove a URL's login and the named parameters. The others keep their encoding."""
     pairs = filter(None, urlsplit(url).query.split("&"))
     kept = "&".join(pair for pair in pairs if unquote_plus(pair.partition("=")[0]) not in names)
     return urls.without_secrets(url) + (kept and f"?{kept}")
 
 
-def _put(body: Any, path: str, given: Any) -> None:
+def _set_at_path(body: Any, path: str, given: Any) -> None:
     *outer, name = path.split(".")
     for step in outer:
         body = body.setdefault(step, {})

@@ -7,13 +7,14 @@ from typing import Any, ClassVar, TypeVar
 from etl.core import duck
 from etl.core.digests import input_digest
 from etl.core.errors import EtlError
+from etl.core.words import plural
 from etl.sources import records, urls
 from etl.sources.api import custom_fetch, parents
 from etl.sources.api.auth import Auth
-from etl.sources.api.change_capture import Plan, sync
-from etl.sources.api.client import MAX_REPLY_BYTES, Client, Listing, explained
+from etl.sources.api.change_capture import Plan, capture_changes
+from etl.sources.api.client import MAX_REPLY_BYTES, Client, ListRequest, explained
 from etl.sources.api.cursor import Since
-from etl.sources.api.page_reader import Reader
+from etl.sources.api.page_reader import PageReader
 from etl.sources.api.paging import Paging, Undeclared
 from etl.sources.api.replies import Page, Path, as_lines
 from etl.sources.http import Query, Refused, Reply
@@ -24,20 +25,20 @@ T = TypeVar("T")
 
 
 class ApiFetch(Source):
-    """Reads the records at `address()`, and stores those that have changed or are gone.
+    """Reads the records at `address()`, and stores those that are new, changed or deleted.
 
-    Declare how with the functions of `etl.sources.api`.
+    Declare its paging, cursor, login and rate limit with the functions of `etl.sources.api`.
     """
 
     # The path to the list in a reply, such as "data.items". Empty if the reply is the list.
     records: ClassVar[str] = ""
     # How to ask for the next page, such as `api.next_link("next")`.
     paging: ClassVar[Paging] = Undeclared()
-    # With none, each run reads everything.
+    # Such as `api.since("updated_at", "since")`. Without a cursor, each run reads everything.
     cursor: ClassVar[Since | None] = None
     # The path to the number of records on all pages. A read that finds fewer fails.
     total: ClassVar[Path | None] = None
-    # A field that is set, and not to false or 0, in a record that stands for a deletion.
+    # The field that marks a record as deleted, by any value but false or 0.
     tombstone: ClassVar[str | None] = None
     # Such as `api.at_most(100, per=timedelta(minutes=1))`.
     rate_limit: ClassVar[Limit | Sequence[Limit]] = ()
@@ -57,27 +58,27 @@ class ApiFetch(Source):
         return None
 
     def encode_parameters(self, parameters: Mapping[str, Any]) -> Mapping[str, Any]:
-        """What to send for those of `paging` and `cursor`, such as one `$filter` for both."""
+        """Rewrite the parameters of `paging` and `cursor`, such as into one `$filter`."""
         return parameters
 
     def check_reply(self, reply: Reply) -> None:
-        """Sees each reply first. Raise api.Stale or api.Transient to ask again, or EtlError."""
+        """Inspect each reply. Raise api.Stale or api.Transient to retry, or EtlError to stop."""
 
     def parent(self) -> "ApiFetch | None":
-        """Ask once for each record of this fetch. In the address, `{id}` stands for its field."""
+        """Send one request for each record of this fetch. `{id}` in the address is its field."""
         return None
 
     def requires(self) -> Any:
         return self.parent() or []
 
     def request(self) -> object:
-        """A change makes the next read a complete one."""
+        """A digest of what is asked. When it changes, the next run reads all records."""
         asked = [self._address(), self.body(), self.records, self._declared_key(), self.tombstone]
         cursor = self.cursor and [self.cursor.field, self.cursor.parameter, self.cursor.unit]
         return input_digest([*asked, cursor, self.paging])
 
     def fetch(self) -> None:
-        self._require_sound_declaration()
+        self._check_declaration()
         plan = Plan(
             client=self._client(self._limiter()),
             listings=self._listings(),
@@ -90,15 +91,16 @@ class ApiFetch(Source):
             tombstone=self.tombstone,
             max_pages=self.max_pages,
         )
-        self.record(**sync(self, plan))
+        self.record(**capture_changes(self, plan))
 
     def probe(self) -> str:
-        self._require_sound_declaration()
+        self._check_declaration()
         if (page := self._first_page()) is None:
             return "its parent has no record to ask about"
-        return f"{urls.masked(self._address())} has {len(page.records):,} records on its first page"
+        count = plural(len(page.records), "record")
+        return f"{urls.masked(self._address())} has {count} on its first page"
 
-    # For a fetch() that decides for itself what to read and how to store it
+    # For a task that overrides fetch()
 
     def get(
         self,
@@ -108,7 +110,7 @@ class ApiFetch(Source):
         parse: Callable[[Reply], T],
         is_probe: bool = False,
     ) -> T:
-        """As `Http.get()`, with the task's login. A probe stays out of the rate limit's count."""
+        """Like `Http.get()`, with the task's login. A probe does not count in the rate limit."""
         try:
             return self._client(None if is_probe else self._limiter()).get(url, query or {}, parse)
         except Refused as refusal:
@@ -122,27 +124,34 @@ class ApiFetch(Source):
         version: object = None,
         check: Callable[[Reply], None] = lambda reply: None,
     ) -> str:
-        """A SELECT of these fields as text, and of `_row`, from all the pages for `parameters`.
+        """Read all pages for `parameters`. Return a SELECT of `fields` as text, and of `_row`.
 
-        After a failure, the next run goes on from the last page if it names the same `version` of
-        the source. `check` sees each page as `check_reply()` does.
+        After a failure, the next run resumes if it passes the same `version` of the source. `check`
+        is called for each page, like `check_reply()`.
         """
-        spool = custom_fetch.spool(
-            self.output(), self._address(), version, [self.body(), parameters]
+        address, body = self._address(), self.body()
+        store = custom_fetch.open_store(self.output(), address, version, [body, parameters])
+        reader = PageReader(
+            client=self._client(self._limiter(), check),
+            store=store,
+            paging=self.paging,
+            identity=self._declared_key(),
+            total=self.total,
+            max_pages=self.max_pages,
+            show_progress=self.progress,
         )
-        client, key = self._client(self._limiter(), check), self._declared_key()
-        reader = Reader(client, spool, self.paging, key, self.total, self.max_pages, self.progress)
-        reader.read([Listing(self._address(), self.body(), parameters)])
-        custom_fetch.require_whole(spool, self._address())
-        return custom_fetch.as_text(spool, fields, self.scratch)
+        reader.read([ListRequest(address, body, parameters)])
+        custom_fetch.require_complete(store, address)
+        return custom_fetch.select_as_text(store, fields, self.scratch)
 
     def build(self) -> None:
         super().build()
         custom_fetch.discard(self.output())
 
     def _first_page(self) -> Page | None:
-        listing = Listing(self._address(), self.body())
-        listings: Iterable[Listing] = [listing]
+        """Request one page, for `probe()`. None if the parent has no record to ask about."""
+        listing = ListRequest(self._address(), self.body())
+        listings: Iterable[ListRequest] = [listing]
         if parent := self.parent():
             page = parent._first_page()
             found = map(json.loads, as_lines(page.records).splitlines() if page else ())
@@ -167,28 +176,34 @@ class ApiFetch(Source):
                 check(reply)
 
         return Client(
-            *(self._address(), self.auth(), self.headers(), self.records, limiter),
+            self._address(),
+            self.auth(),
+            headers=self.headers(),
+            records=self.records,
+            limiter=limiter,
             encode=self.encode_parameters,
             inspect=inspect,
             max_bytes=self.max_reply_bytes,
         )
 
-    def _listings(self) -> list[Listing]:
-        listing = Listing(self._address(), self.body())
+    def _listings(self) -> list[ListRequest]:
+        listing = ListRequest(self._address(), self.body())
         if not (parent := self.parent()):
             return [listing]
         key = parent._key_fields()
         with duck.connect(self.scratch, shared=True) as db:
-            living = parents.living(db, parent.output(), key, parents.named_fields(listing))
-        return parents.listings(listing, living, key)
+            current = parents.current_records(
+                db, parent.output(), key, parents.named_fields(listing)
+            )
+        return parents.listings(listing, current, key)
 
     def _key_fields(self) -> list[str]:
-        """A child's key need be unique only within its parent."""
+        """Return the key. A child's own key is unique only within its parent, so it gets both."""
         parent, own = self.parent(), self._declared_key()
         inherited = parent._key_fields() if parent and own else []
         return [*map(parents.field_for, inherited), *own]
 
-    def _require_sound_declaration(self) -> None:
+    def _check_declaration(self) -> None:
         family, parent = self.task_family, self.parent()
         if not isinstance(self.paging, Paging) or not isinstance(self.cursor, Since | None):
             raise EtlError(

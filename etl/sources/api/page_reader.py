@@ -1,4 +1,4 @@
-"""Reads listings page by page into a spool, and refuses paging that does not end or add up."""
+"""Reads lists of records page by page, and refuses paging that repeats or never ends."""
 
 import contextlib
 import json
@@ -11,9 +11,9 @@ from typing import Any
 from etl.core.digests import digest
 from etl.core.errors import EtlError, one_line
 from etl.sources import urls
-from etl.sources.api.client import Client, Listing, explained
-from etl.sources.api.page_store import Extent, Spool
-from etl.sources.api.paging import PageNumber, Paging, Position, Shifted, identify
+from etl.sources.api.client import Client, ListRequest, explained
+from etl.sources.api.page_store import PageStore
+from etl.sources.api.paging import PageNumber, Paging, Position, RecordsShifted, record_digest
 from etl.sources.api.replies import Page, Path, as_lines, value
 from etl.sources.http import Refused, Transient
 from etl.sources.rate_limit import LimitReached
@@ -24,57 +24,60 @@ _MOST_EMPTY_PAGES = 200
 _GONE = (404, 410)
 
 
-class _Repeated(Exception):
+class _RepeatedPage(Exception):
     """The server has sent a page, a link or a token for the second time."""
 
 
-class _Expired(Exception):
-    """The server no longer takes the position that an earlier run had reached."""
+class _PositionRefused(Exception):
+    """The server no longer accepts a link or a token that it gave earlier."""
 
 
 @dataclass(frozen=True)
-class Reader:
+class PageReader:
     client: Client
-    spool: Spool
+    store: PageStore
     paging: Paging
-    # The fields that tell records apart. With none, their whole content does.
+    # The fields that tell records apart. If there are none, whole records are compared.
     identity: Sequence[str]
     total: Path | None
     max_pages: int
     show_progress: Callable[[float, float | None, str], None]
-    # The fields in which no two records of a page may agree.
+    # The fields that must be unique within a page.
     key: Sequence[str] = ()
 
-    def read(self, listings: Iterable[Listing]) -> None:
-        """Add their records to the spool. They come in the order of `name_of()`."""
-        progress = self.spool.progress
+    def read(self, listings: Iterable[ListRequest]) -> None:
+        """Add all their records to the store. The requests must be sorted by `sort_key()`."""
+        progress = self.store.progress
         try:
             for listing in listings:
-                if progress.done is None or name_of(listing) > progress.done:
-                    self._listing(listing)
+                if progress.done is None or sort_key(listing) > progress.done:
+                    self._read_list(listing)
         except (LimitReached, Transient) as error:
             progress.was_throttled = isinstance(error, LimitReached) or error.wait > 0
-            self.spool.save()
+            self.store.save()
             raise
         except Refused as refusal:
             if refusal.reply.status not in (401, 403):
-                self.spool.discard()
+                self.store.discard()
             raise explained(refusal) from None
         except EtlError:
             # The pages so far may be what is wrong.
-            self.spool.discard()
+            self.store.discard()
             raise
-        # An empty file stands for no listing, too.
-        self.spool.add(b"", 0)
+        # Create the file, even if there was nothing to request.
+        self.store.add(b"", 0)
 
-    def _listing(self, listing: Listing) -> None:
-        progress, name = self.spool.progress, name_of(listing)
+    def _read_list(self, listing: ListRequest) -> None:
+        """Read one list. Start it again if its pages shift, repeat or expire."""
+        progress, name = self.store.progress, sort_key(listing)
         if progress.current != name:
-            progress.start = progress.start if progress.current else progress.extent
+            # The records of another list that was left unfinished are dropped.
+            if not progress.current:
+                progress.start = progress.extent
             self._rewind(name)
         for attempt in range(1, _ATTEMPTS + 1):
             try:
-                self._pages(listing)
+                self._read_pages(listing)
                 progress.found += 1
                 break
             except Refused as refusal:
@@ -84,50 +87,52 @@ class Reader:
                 self._rewind(name)
                 progress.not_found += 1
                 break
-            except (Shifted, _Repeated, _Expired) as fault:
+            except (RecordsShifted, _RepeatedPage, _PositionRefused) as fault:
                 if attempt == _ATTEMPTS:
-                    raise _gave_up(listing, fault) from None
+                    raise _paging_error(listing, fault) from None
                 self._rewind(name)
         if len(progress.totals) == 1:
             progress.advertised += progress.totals[0] or 0
         progress.done, progress.current = name, None
-        self.spool.save()
+        self.store.save()
 
     def _rewind(self, name: str) -> None:
-        progress = self.spool.progress
+        """Go back to the start of this list, and drop the records read from it so far."""
+        progress = self.store.progress
         progress.current, progress.position, progress.totals = name, None, []
         progress.extent = progress.start
 
-    def _pages(self, listing: Listing) -> None:
-        progress, paging = self.spool.progress, self.paging
+    def _read_pages(self, listing: ListRequest) -> None:
+        progress, paging = self.store.progress, self.paging
         is_resumed = progress.position is not None
         position = Position(**progress.position) if progress.position else paging.first()
         seen: set[str] = set()
         empty_pages = 0
+        # The read may pass max_pages while the advertised total says that more is to come.
         for number in range(1, 10 * self.max_pages):
-            page = self._page(listing, position, is_resumed=is_resumed and number == 1)
+            page = self._request_page(listing, position, is_resumed=is_resumed and number == 1)
             if page is None:
                 return
             following = paging.after(page, position, self.identity)
             if following:
-                following = self.client.storable(listing, following)
-                marks = self._marks(page, following)
-                if not seen.isdisjoint(marks):
+                following = self.client.without_credentials(listing, following)
+                fingerprints = self._fingerprints(page, following)
+                if not seen.isdisjoint(fingerprints):
                     # Some servers answer with the last page for any later one.
-                    if self._has_all():
+                    if self._has_advertised_total():
                         return
-                    raise _Repeated
-                seen.update(marks)
-            self._keep(listing, page, position)
+                    raise _RepeatedPage
+                seen.update(fingerprints)
+            self._store_page(listing, page, position)
             if following is None:
                 return
             progress.position, position = vars(following), following
-            self.spool.save()
+            self.store.save()
             empty_pages = 0 if page.records else empty_pages + 1
-            is_overdue = number >= self.max_pages and self._has_all() is not False
-            if is_overdue or empty_pages > _MOST_EMPTY_PAGES:
+            is_over_limit = number >= self.max_pages and self._has_advertised_total() is not False
+            if is_over_limit or empty_pages > _MOST_EMPTY_PAGES:
                 break
-            # Or two pages would be in memory while the next is parsed.
+            # Otherwise two pages would be in memory while the next is parsed.
             del page
         raise EtlError(
             f"{urls.masked(listing.url)} has no last page after {number:,} pages"
@@ -135,30 +140,35 @@ class Reader:
             + ". Check the `paging`. If there are so many, ask for larger pages or raise max_pages."
         )
 
-    def _page(self, listing: Listing, position: Position, *, is_resumed: bool) -> Page | None:
-        """None if the server refuses a page because the one before it was the last."""
+    def _request_page(
+        self, listing: ListRequest, position: Position, *, is_resumed: bool
+    ) -> Page | None:
+        """Return a page, or None if the server refuses it because it is past the last."""
         try:
             return self.client.page(listing, position)
         except Refused as refusal:
             status = refusal.reply.status
             if status in (401, 403) or position == self.paging.first():
                 raise
-            if isinstance(self.paging, PageNumber) and (status == 404 or self._has_all()):
+            if isinstance(self.paging, PageNumber) and (
+                status == 404 or self._has_advertised_total()
+            ):
                 return None
             # Deletions can take away the page that a link has named.
             if is_resumed or status in _GONE:
-                raise _Expired(refusal) from None
+                raise _PositionRefused(refusal) from None
             raise
 
-    def _keep(self, listing: Listing, page: Page, position: Position) -> None:
-        progress = self.spool.progress
-        records = self.paging.unread(page, position, self.identity)
+    def _store_page(self, listing: ListRequest, page: Page, position: Position) -> None:
+        progress = self.store.progress
+        records = self.paging.new_records(page, position, self.identity)
         if listing.parent:
             records = [{**listing.parent, **r} if isinstance(r, dict) else r for r in records]
         self._require_unique(listing, records)
         total = self._total(page, is_first=not progress.totals)
-        self.spool.add(as_lines(records), len(records))
+        self.store.add(as_lines(records), len(records))
         progress.has_errors |= page.has_errors
+        # Keep the first total, and the latest other one. Two entries mean that it has changed.
         if total not in progress.totals and (total is not None or not progress.totals):
             progress.totals = [*progress.totals[:1], total]
         if position != self.paging.first() and page.records:
@@ -172,10 +182,12 @@ class Reader:
         count = progress.extent.records
         self.show_progress(count, None if listing.parent else total, f"{count:,} records")
 
-    def _require_unique(self, listing: Listing, records: list[Any]) -> None:
-        """A record may come again on a later page. Two on one page are different records."""
+    def _require_unique(self, listing: ListRequest, records: list[Any]) -> None:
+        """Fail if different records on one page share a key. A later page may repeat a key."""
+        if not self.key:
+            return
         firsts: dict[str, Any] = {}
-        for record in records if self.key else ():
+        for record in records:
             key = [record.get(name) for name in self.key] if isinstance(record, dict) else [None]
             if None not in key and firsts.setdefault(str(key), record) != record:
                 shown = ", ".join(str(value(record, name)) for name in self.key)[:80]
@@ -186,37 +198,39 @@ class Reader:
                 )
 
     def _total(self, page: Page, *, is_first: bool) -> int | None:
-        """Some servers count only for the first page."""
+        """Return the advertised number of records. Some servers send it only on the first page."""
         found = str(page.get(self.total)) if self.total else ""
         if self.total and is_first and page.records and not found.isdigit():
             raise EtlError(f"The reply has no whole number in {self.total}. Check `total`.")
         return int(found) if found.isdigit() else None
 
-    def _has_all(self) -> bool | None:
-        """Whether the listing has given as many records as it advertises. None if it does not."""
-        progress = self.spool.progress
+    def _has_advertised_total(self) -> bool | None:
+        """Whether as many records have come as the server advertises. None if it gives no total."""
+        progress = self.store.progress
         total = progress.totals[-1] if progress.totals else None
-        return None if total is None else _since(progress.start, progress.extent) >= total
+        if total is None:
+            return None
+        return progress.extent.records - progress.start.records >= total
 
-    def _marks(self, page: Page, following: Position) -> list[str]:
-        """Digests of where a page leads and of what it holds. Neither should come twice."""
-        ends = [identify(record, self.identity) for record in page.records[:1] + page.records[-1:]]
-        return [digest(vars(following)), *([digest([ends, len(page.records)])] if ends else [])]
+    def _fingerprints(self, page: Page, following: Position) -> list[str]:
+        """Return digests of the page's content and next position. A repeat means a loop."""
+        ends = [
+            record_digest(record, self.identity) for record in page.records[:1] + page.records[-1:]
+        ]
+        content = [digest([ends, len(page.records)])] if ends else []
+        return [digest(vars(following)), *content]
 
 
-def name_of(listing: Listing) -> str:
+def sort_key(listing: ListRequest) -> str:
+    """Identify a request by its parent's key, so that a resumed read can skip finished ones."""
     return json.dumps(list(listing.parent.values()))
 
 
-def _since(start: Extent, end: Extent) -> int:
-    return end.records - start.records
-
-
-def _gave_up(listing: Listing, fault: Exception) -> EtlError:
+def _paging_error(listing: ListRequest, fault: Exception) -> EtlError:
     url = urls.masked(listing.url)
-    if isinstance(fault, _Expired):
+    if isinstance(fault, _PositionRefused):
         return EtlError(f"A page after the first is refused: {fault}. Check the `paging`.")
-    if isinstance(fault, _Repeated):
+    if isinstance(fault, _RepeatedPage):
         return EtlError(
             f"{url} repeats a page, so its paging would never end. Check the parameter in "
             "`paging`. If the last page has a token too, give api.token() the path that says "

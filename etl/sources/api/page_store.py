@@ -1,4 +1,4 @@
-"""The records of a read that is under way, kept in state/ so that a later run can finish it."""
+"""Keeps the records of an unfinished read in state/, so that a later run can resume it."""
 
 import os
 import shutil
@@ -17,7 +17,7 @@ MAX_RECORD_BYTES = 16 << 20
 
 @dataclass(frozen=True)
 class Extent:
-    """How much of the file counts. A kill or a power cut may leave more, or less."""
+    """The valid part of the records' file. A kill or a power cut may leave more or less there."""
 
     size: int = 0
     checksum: int = 0
@@ -26,44 +26,50 @@ class Extent:
 
 @dataclass
 class Progress:
+    """How far a read has got. A read has one list, or one for each parent record."""
+
     # A digest of what is asked, and of the batches that the read follows.
     scope: str
-    # In Unix time: the start by our clock and by the server's, and the last page.
+    # When the read began, by our clock and by the server's. All times are Unix times.
     began_at: float
     began_on_server_at: float | None = None
+    # When the last page arrived.
     paused_at: float = 0
+    # Whether a rate limit stopped the read.
     was_throttled: bool = False
     pages: int = 0
     extent: Extent = field(default_factory=Extent)
-    # Of the listings that are finished: the last one's name, how many were found and how many
-    # not, and the sum of the totals that they advertised throughout.
+    # The sort key of the last finished list.
     done: str | None = None
+    # How many finished lists existed, and how many answered 404.
     found: int = 0
     not_found: int = 0
+    # The sum of their advertised totals, without any total that changed during the read.
     advertised: int = 0
     has_several_pages: bool = False
-    # Whether a reply had errors beside its records, so that others may be missing.
+    # Whether a reply had errors beside its records, so that other records may be missing.
     has_errors: bool = False
-    # Whether all is being read a second time, to see that what is missing is really gone.
+    # Whether this is the second read, which confirms that missing records are really deleted.
     is_confirming: bool = False
-    # Of the listing under way: its name, where its records start, its next page, and its totals.
+    # The unfinished list: its sort key, where its records start, its next page, and its totals.
     current: str | None = None
     start: Extent = field(default_factory=Extent)
     position: dict[str, Any] | None = None
     totals: list[int | None] = field(default_factory=list)
 
 
-class Spool:
-    """One JSON record to a line, and the `progress` that they stand for."""
+class PageStore:
+    """A JSON Lines file of records, and the `progress` of the read that fetched them."""
 
     def __init__(self, folder: Path, fresh: Progress) -> None:
         self.path = folder / "records.jsonl"
         self._state = StateFile(folder / "progress.json", FORMAT)
-        self.progress = self._earlier(fresh.scope) or fresh
+        self.progress = self._saved_progress(fresh.scope) or fresh
 
     def add(self, lines: bytes, records: int) -> None:
-        """They count once `save()` has been called."""
-        data, extent = lines + b"\n" if records else b"", self.progress.extent
+        """Append records. They survive the run only once `save()` has been called."""
+        data = lines + b"\n" if records else b""
+        extent = self.progress.extent
         if len(data) > MAX_RECORD_BYTES and max(map(len, data.split(b"\n"))) > MAX_RECORD_BYTES:
             raise EtlError(f"A record is larger than the limit of {MAX_RECORD_BYTES:,} bytes.")
         disk.make_folder(self.path.parent)
@@ -80,7 +86,8 @@ class Spool:
     def discard(self) -> None:
         shutil.rmtree(self.path.parent, ignore_errors=True)
 
-    def _earlier(self, scope: str) -> Progress | None:
+    def _saved_progress(self, scope: str) -> Progress | None:
+        """Return an earlier run's progress, if it has this scope and its records are intact."""
         stored = self._state.read()
         if stored.get("scope") != scope or not self.path.exists():
             return None

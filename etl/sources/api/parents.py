@@ -10,8 +10,8 @@ from urllib.parse import quote
 from etl.core import duck
 from etl.core.errors import EtlError
 from etl.sources import records, urls
-from etl.sources.api.client import Listing
-from etl.sources.api.page_reader import name_of
+from etl.sources.api.client import ListRequest
+from etl.sources.api.page_reader import sort_key
 from etl.sources.api.replies import value
 from etl.sources.tables.columns import DELETED
 from etl.storage.batches import Batches
@@ -20,35 +20,38 @@ _PLACEHOLDER = re.compile(r"\{([\w.]+)\}")
 
 
 def field_for(key_field: str) -> str:
-    """The field in which a child record gets this field of its parent's key."""
+    """Return the name under which a child record holds this field of its parent's key."""
     return records.parent_column(records.column_name(key_field))
 
 
-def named_fields(listing: Listing) -> list[str]:
-    """In the body only a whole text is a placeholder, since a GraphQL query has braces too."""
+def named_fields(listing: ListRequest) -> list[str]:
+    """Return the parent's fields that the request's `{placeholders}` name.
+
+    In the body, only a whole string counts as a placeholder, since GraphQL has braces too.
+    """
     in_body = re.findall(rf'"{_PLACEHOLDER.pattern}"', json.dumps(listing.body))
     return [*_PLACEHOLDER.findall(listing.url), *in_body]
 
 
-def living(
+def current_records(
     db: duck.Connection, batches: Batches, key: Sequence[str], fields: Sequence[str]
 ) -> list[dict[str, Any]]:
-    """The key and these fields of each record that the batches hold and have not deleted."""
-    held = batches.after()
-    start = max((place for place, batch in enumerate(held) if batch.complete), default=0)
+    """Return the key and these fields of each stored record that is not deleted."""
+    stored = batches.after()
+    start = max((place for place, batch in enumerate(stored) if batch.complete), default=0)
     pointers = {name: records.pointer(name, nested=True) for name in fields}
     pointers |= {name: records.pointer(name) for name in key}
     keys = ", ".join(f"{records.RECORD} ->> {pointers[name]}" for name in key)
     members = (f"{duck.literal(name)}, {records.RECORD} -> {at}" for name, at in pointers.items())
     found = db.execute(f"""
         SELECT arg_max(json_object({", ".join(members)}), (_file, _row))
-        FROM ({records.rows(held[start:])})
+        FROM ({records.rows(stored[start:])})
         GROUP BY {keys} HAVING NOT arg_max({DELETED}, (_file, _row))""").fetchall()
     return [json.loads(text) for (text,) in found]
 
 
-def listings(pattern: Listing, parents: Sequence[Any], key: Sequence[str]) -> list[Listing]:
-    """In the order of their names. A parent that lacks a named field has no children."""
+def listings(pattern: ListRequest, parents: Sequence[Any], key: Sequence[str]) -> list[ListRequest]:
+    """Return each parent's request, sorted. A parent that lacks a named field is left out."""
     fields = named_fields(pattern)
     if not fields or _PLACEHOLDER.search(urls.host(pattern.url)):
         raise EtlError(
@@ -58,10 +61,10 @@ def listings(pattern: Listing, parents: Sequence[Any], key: Sequence[str]) -> li
     usable = [p for p in parents if all(value(p, name) is not None for name in [*fields, *key])]
     if parents and not usable:
         raise EtlError(f"No parent has a value for {' and '.join(fields)}. Check address().")
-    return sorted((_listing(pattern, parent, key) for parent in usable), key=name_of)
+    return sorted((_listing(pattern, parent, key) for parent in usable), key=sort_key)
 
 
-def _listing(pattern: Listing, parent: Mapping[str, Any], key: Sequence[str]) -> Listing:
+def _listing(pattern: ListRequest, parent: Mapping[str, Any], key: Sequence[str]) -> ListRequest:
     def segment(placeholder: re.Match[str]) -> str:
         if (text := str(value(parent, placeholder[1]))) in ("", ".", ".."):
             raise EtlError(

@@ -13,12 +13,12 @@ from etl.core.log import log
 from etl.sources import urls
 from etl.sources.http import Reply
 
-# A float would alter a number such as 0.10000000000000000001. So each fraction is parsed as its
-# text between two marks, which are Unicode's noncharacter and a name of our own.
+# A float would alter a number such as 0.10000000000000000001. So each fraction is kept as a string
+# between these two markers. They hold a Unicode noncharacter, which real text does not.
 _OPEN, _CLOSE = "\ufdd0etl<", ">etl\ufdd0"
 _CONSTANTS = {"NaN": None, "Infinity": "Infinity", "-Infinity": "-Infinity"}
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
-# Only names that no last page has. One may well have a `cursors.after` or a `nextSyncToken`.
+# Only names that a last page never has. It may well have a `cursors.after` or a `nextSyncToken`.
 _NAMES_A_NEXT_PAGE = re.compile(
     r"(?i)(^|\.)(next(_?(page|link|url|cursor))*(_?token)?|has_?(more|next_?page))$"
 )
@@ -28,7 +28,7 @@ MISSING: Any = object()
 
 @dataclass(frozen=True)
 class Header:
-    """In the place of a path: the value of this header of the reply."""
+    """Names a header of the reply, in place of a path."""
 
     name: str
 
@@ -50,15 +50,16 @@ class Page:
 
     @classmethod
     def of(cls, reply: Reply, records_path: str) -> "Page":
-        """Raises ValueError if the reply is not JSON."""
+        """Parse a reply. Raises ValueError if it is not JSON."""
         if reply.status == 204:
             return cls(reply, {}, [])
         document = json.loads(
             reply.body, parse_float=f"{_OPEN}{{}}{_CLOSE}".format, parse_constant=_CONSTANTS.get
         )
-        records = at(document, records_path)
+        records = _lookup(document, records_path)
         errors = value(document, "errors") or value(document, "error")
-        if has_errors := bool(errors and errors is not records):
+        has_errors = bool(errors and errors is not records)
+        if has_errors:
             said = as_lines([errors]).decode()[:300]
             message = f"{urls.masked(reply.url)} answered with an error: {said}"
             if not (isinstance(records, list) and records):
@@ -80,8 +81,8 @@ class Page:
             return self.reply.headers.get(path.name, default)
         return value(self.document, path, default)
 
-    def sign_of_more(self) -> str | None:
-        """Where the reply seems to point to a next page, if it does."""
+    def next_page_hint(self) -> str | None:
+        """Return the field or header that seems to point to a next page, if there is one."""
         if re.search(r"""rel=["']?next""", self.reply.headers.get("Link", "")):
             return "the header Link"
         headers = (
@@ -97,25 +98,28 @@ class Page:
         return next(members, None) or next(headers, None)
 
 
-def at(document: Any, path: str) -> Any:
-    """What a dotted path names, or MISSING. A name may have dots itself, as `@odata.nextLink`."""
+def _lookup(document: Any, path: str) -> Any:
+    """Return the value at a dotted path, or MISSING. A name may have dots: `@odata.nextLink`."""
     while path:
         if not isinstance(document, dict):
             return MISSING
-        name, _, path = (path, "", "") if path in document else path.partition(".")
+        if path in document:
+            return document[path]
+        name, _, path = path.partition(".")
         document = document.get(name, MISSING)
     return document
 
 
 def value(document: Any, path: str, default: Any = None) -> Any:
-    found = at(document, path)
+    """Return the value at a dotted path. A fraction is returned as its text."""
+    found = _lookup(document, path)
     if isinstance(found, str):
         return found.removeprefix(_OPEN).removesuffix(_CLOSE)
     return default if found is MISSING else found
 
 
 def as_lines(records: list[Any]) -> bytes:
-    """The records as JSON, one to a line, with their numbers as they were written."""
+    """Return the records as JSON Lines, with their numbers exactly as the source wrote them."""
     try:
         # It writes the same bytes as the json module, in a quarter of the time.
         lines = b"\n".join(map(pydantic_core.to_json, records))

@@ -13,7 +13,7 @@ DEFAULT_TIMEOUT = 3600
 # The longest that a load waits for a lock that another program holds.
 DEFAULT_LOCK_TIMEOUT = 60
 
-# People paste passwords as they are, so all up to the last @ that a host follows is the login.
+# Passwords are often pasted unescaped, so the login extends to the last @ before a host.
 _URL = re.compile(
     r"""(?P<scheme>\w+)://
     (?:(?P<user>[^:/?]*)(?::(?P<password>.*))?@)?
@@ -59,19 +59,27 @@ class Address:
             for key, _, text in (pair.partition("=") for pair in given if pair)
         }
         timeout = seconds("timeout", options.pop("timeout", str(DEFAULT_TIMEOUT)), role)
-        lock_timeout = options.pop("lock_timeout", str(DEFAULT_LOCK_TIMEOUT))
-        patience = seconds("lock_timeout", lock_timeout, role)
-        # A wait has to end before the server is taken to have stalled.
-        limits = timeout, min(patience, max(timeout - 1, 1))
+        lock_timeout = seconds(
+            "lock_timeout", options.pop("lock_timeout", str(DEFAULT_LOCK_TIMEOUT)), role
+        )
         if known_options is not None and options.keys() - known_options:
             raise EtlError(
                 f"The {role} URL has an unknown option after its ?. "
                 f"It takes {', '.join(sorted(['timeout', 'lock_timeout', *known_options]))}."
             )
-        port = int(part["port"]) if part["port"] else None
-        login = part["scheme"].lower(), part["user"], part["password"]
-        place = part["host"].strip("[]"), port, part["database"]
-        return cls(*login, *place, *limits, options, role)
+        return cls(
+            scheme=part["scheme"].lower(),
+            user=part["user"],
+            password=part["password"],
+            host=part["host"].strip("[]"),
+            port=int(part["port"]) if part["port"] else None,
+            database=part["database"],
+            timeout=timeout,
+            # A wait for a lock has to end before the server counts as stalled.
+            lock_timeout=min(lock_timeout, max(timeout - 1, 1)),
+            options=options,
+            role=role,
+        )
 
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
@@ -90,7 +98,7 @@ class Address:
         return int(text)
 
     def error(self, cause: object, remedies: dict[str, str]) -> EtlError:
-        """The server's or driver's words, then the remedy whose pattern they match first."""
+        """Return an error with the driver's message and the first remedy whose pattern matches."""
         text = " ".join(str(cause).split())[:600].rstrip(".?")
         found = (v for k, v in {**remedies, **_REMEDIES}.items() if re.search(k, text, re.I))
         remedy = next(found, "").replace("{role}", self.role)

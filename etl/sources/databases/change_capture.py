@@ -16,8 +16,8 @@ from etl.sources.databases.snapshot import Snapshot
 from etl.sources.tables.columns import snake_names
 from etl.storage.batches import Batch, Batches
 
-# A prime, so that keys with a regular step still spread over all remainders.
-_REMAINDERS = 4093
+# A prime, so that keys with a regular step still spread over all buckets.
+_BUCKETS = 4093
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,10 @@ class Read:
 
     path: Path
     count: int
-    # The columns that are text in spite of their type, since some value does not fit that.
+    # The columns that are stored as text, because a value does not fit their type.
     as_text: set[str]
     is_complete: bool
-    # A SELECT with all of the source's keys that are `among` these. None if none was deleted.
+    # A SELECT of the source's keys that meet the condition `among`. None if none was deleted.
     present: str | None = None
     among: str = "true"
 
@@ -38,8 +38,8 @@ class Read:
         return f"SELECT * FROM {duck.parquet(self.path)}"
 
 
-class Sync:
-    """Columns have snake_case names here, as they have in the batches and in the table."""
+class ChangeCapture:
+    """Reads a snapshot and stores its changes. Columns have the batches' snake_case names."""
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class Sync:
         places = {column.name: place for place, column in enumerate(snapshot.columns, 1)}
         if len(places) < len(snapshot.columns):
             raise EtlError(f"Two columns read from {snapshot.selection} have one name. Rename one.")
-        # By their names in the source.
+        # Maps each column's name in the source to its snake_case name.
         self.names = snake_names(places, ())
         self._columns = {self.names[column.name]: column for column in snapshot.columns}
         self._types = [[name, column.type] for name, column in self._columns.items()]
@@ -64,9 +64,10 @@ class Sync:
         self._last = {} if self._changes.is_first else batches[batches.count()].cursor
 
     def read(self, condition: str | None, *, retype: bool) -> Read:
-        """The rows that meet the condition, if those are enough, and otherwise all.
+        """Read the rows that meet the condition, or all rows if that is not enough.
 
-        It ends the snapshot. A column that had to become text stays so, unless this is to `retype`.
+        This ends the snapshot. A column that once had to become text stays text, unless `retype` is
+        set.
         """
         unchanged = {pair[0] for pair in self._last.get("columns", ()) if pair in self._types}
         as_text = set() if retype else unchanged & set(self._last.get("as_text", ()))
@@ -76,11 +77,13 @@ class Sync:
             return changed
         exported = self._export(list(self._columns), "true")
         self._snapshot.end()
-        read = self._typed(exported, as_text, is_complete=True)
+        read = self._to_parquet(exported, as_text, is_complete=True)
         for name in sorted(read.as_text - as_text):
             log.warning(
                 "%s of %s is stored as text, since it has a value that %s cannot hold exactly.",
-                *(self._columns[name].name, self._snapshot.selection, self._columns[name].type),
+                self._columns[name].name,
+                self._snapshot.selection,
+                self._columns[name].type,
             )
         return replace(read, present=read.sql)
 
@@ -98,44 +101,46 @@ class Sync:
         return None
 
     def _read_changed(self, condition: str, as_text: set[str]) -> Read | None:
-        """None if all rows have to be read after all."""
+        """Read the changed rows and find deletions. Returns None if all rows must be read."""
         exported = self._export(list(self._columns), condition)
-        read = self._typed(exported, as_text, is_complete=False)
+        read = self._to_parquet(exported, as_text, is_complete=False)
         if read.as_text != as_text:
             return None
         names = ", ".join(map(duck.name, self._key))
         new = self._changes.unknown(f"SELECT {names} FROM ({read.sql})")
         self._db.execute(f"CREATE TEMP TABLE new_keys AS {new}")
         expected = f"{self._changes.known_keys} UNION ALL FROM new_keys"
-        # With all new rows in hand, the numbers agree only if none was deleted.
-        if [(self._snapshot.count(),)] == self._rows(f"SELECT count(*) FROM ({expected})"):
+        # All new rows have been read, so the counts agree only if no row was deleted.
+        [(expected_count,)] = self._rows(f"SELECT count(*) FROM ({expected})")
+        if self._snapshot.count() == expected_count:
             return read
         in_source, among = self._where_keys_differ(expected, as_text)
-        keys = self._typed(self._export(self._key, in_source), as_text, is_complete=False)
+        keys = self._to_parquet(self._export(self._key, in_source), as_text, is_complete=False)
         missed = f"FROM ({keys.sql}) ANTI JOIN ({expected}) USING ({names}) LIMIT 1"
         if keys.as_text != as_text or self._rows(missed):
             return None
         return replace(read, present=keys.sql, among=among)
 
     def _where_keys_differ(self, expected: str, as_text: set[str]) -> tuple[str, str]:
-        """A condition that the deleted keys meet, and few others, for the source and for DuckDB.
+        """Return a condition that all deleted keys meet, as SQL for the source and for DuckDB.
 
-        Whole numbers are counted by their remainder, which all databases work out alike.
+        Integer keys are put in buckets by their remainder, which all databases compute alike. Only
+        the buckets whose counts differ have to be read.
         """
         name, column = self._key[0], self._columns[self._key[0]]
         if column.type not in ("INTEGER", "BIGINT") or name in as_text:
             return "true", "true"
-        theirs = f"q.{self._snapshot.quoted(column.name)} % {_REMAINDERS}"
-        ours = f"{duck.name(name)} % {_REMAINDERS}"
+        source_sql = f"q.{self._snapshot.quoted(column.name)} % {_BUCKETS}"
+        local_sql = f"{duck.name(name)} % {_BUCKETS}"
         found = self._snapshot.run(
-            f"SELECT {theirs}, count(*) FROM {self._snapshot.relation} GROUP BY 1"
+            f"SELECT {source_sql}, count(*) FROM {self._snapshot.relation} GROUP BY 1"
         )
-        held = self._rows(f"SELECT {ours}, count(*) FROM ({expected}) GROUP BY 1")
-        differing = {remainder for remainder, _ in set(found) ^ set(held)}
+        stored = self._rows(f"SELECT {local_sql}, count(*) FROM ({expected}) GROUP BY 1")
+        differing = {remainder for remainder, _ in set(found) ^ set(stored)}
         if not differing or None in differing:
             return "true", "true"
         listed = ", ".join(str(int(remainder)) for remainder in differing)
-        return f"{theirs} IN ({listed})", f"{ours} IN ({listed})"
+        return f"{source_sql} IN ({listed})", f"{local_sql} IN ({listed})"
 
     def _rows(self, sql: str) -> list[Any]:
         return self._db.execute(sql).fetchall()
@@ -147,7 +152,7 @@ class Sync:
             count = self._snapshot.export(list(columns.values()), condition, file)
         return Exported(path, count, columns)
 
-    def _typed(self, exported: Exported, as_text: set[str], *, is_complete: bool) -> Read:
+    def _to_parquet(self, exported: Exported, as_text: set[str], *, is_complete: bool) -> Read:
         path = exported.path.with_suffix(".parquet")
         read = Read(path, exported.count, exported.to_parquet(self._db, path, as_text), is_complete)
         exported.path.unlink()
@@ -156,7 +161,7 @@ class Sync:
         return read
 
     def _require_key(self, rows: str) -> None:
-        """Of rows that share a key, all but one would be lost."""
+        """Fail if a key is NULL or repeats, since all but one of its rows would be lost."""
         names = list(map(duck.name, self._key))
         is_null = " OR ".join(f"{name} IS NULL" for name in names)
         for has_null, value in self._rows(f"""

@@ -25,24 +25,24 @@ _FITS = {
     "DATE": _IN_YEARS,
     "TIMESTAMP": _IN_YEARS,
 }
-_MISFIT = "a value does not fit its type"
+_TYPE_MISMATCH = "a value does not fit its type"
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _BLOCK = 1 << 20
-# Threads overshoot it a little. Groups just above DuckDB's own 122,880 rows take twice as long to
-# load into it, since it writes them all again to be rid of the remainders.
-_MOST_IN_A_GROUP = 118_000
+# Threads overshoot this a little. A row group just over DuckDB's own 122,880 rows loads twice as
+# slowly, because DuckDB rewrites it to merge the remainder.
+_MAX_ROW_GROUP = 118_000
 
 
 class Exported:
-    """A file of `count` rows, with these columns by the names that they are to have."""
+    """A text file of `count` rows. `columns` maps each Parquet column's name to its source."""
 
     def __init__(self, path: Path, count: int, columns: Mapping[str, SourceColumn]) -> None:
         self.path, self.count, self._columns = path, count, columns
 
     def to_parquet(self, db: duck.Connection, to: Path, as_text: Collection[str]) -> set[str]:
-        """Returns the columns that are text in spite of their type.
+        """Write the rows as Parquet. Returns the columns that were kept as text.
 
-        They are those of `as_text`, and any with a value that its type cannot hold exactly.
+        Those are the columns in `as_text`, and any with a value that its type cannot hold exactly.
         """
         import duckdb
 
@@ -52,17 +52,17 @@ class Exported:
         except duckdb.InvalidInputException as error:
             if "Invalid unicode" in str(error):
                 raise self._not_utf8() from None
-            if _MISFIT not in str(error):
+            if _TYPE_MISMATCH not in str(error):
                 raise
         tests = self._tests(as_text)
         measures = ", ".join(f"bool_and({test})" for test in tests.values())
         [fits] = db.execute(f"SELECT {measures} FROM ({self._parsed(as_text)})").fetchall()
-        misfits = {name for name, does_fit in zip(tests, fits, strict=True) if not does_fit}
-        self._write(db, to, {*as_text, *misfits})
-        return {*as_text, *misfits}
+        mismatched = {name for name, does_fit in zip(tests, fits, strict=True) if not does_fit}
+        self._write(db, to, {*as_text, *mismatched})
+        return {*as_text, *mismatched}
 
     def _not_utf8(self) -> EtlError:
-        """SQLite stores whatever bytes it is given as text."""
+        """Return the error for invalid text. SQLite stores any bytes as text without checking."""
         with self.path.open("rb") as lines:
             texts = (line.decode(errors="surrogateescape") for line in lines)
             fields = next(filter(_STRAY_BYTE.search, texts), "").split("\t")[1:]
@@ -79,17 +79,17 @@ class Exported:
         for place, (name, column) in enumerate(self._columns.items()):
             value = f"text{place}"
             if name in tests:
-                value = f"if({tests[name]}, value{place}, error('{_MISFIT}'))"
+                value = f"if({tests[name]}, value{place}, error('{_TYPE_MISMATCH}'))"
             elif name in as_text or column.type == "VARCHAR":
                 value = _unescaped(value)
             picks.append(f"{value} AS {duck.name(name)}")
-        groups = row_group(self.path.stat().st_size, self.count, _MOST_IN_A_GROUP)
+        groups = row_group(self.path.stat().st_size, self.count, _MAX_ROW_GROUP)
         db.execute(f"""
             COPY (SELECT {", ".join(picks)} FROM ({self._parsed(as_text)}))
             TO {duck.literal(str(to))} (FORMAT parquet, USE_TMP_FILE false, {groups})""")
 
     def _tests(self, as_text: Collection[str]) -> dict[str, str]:
-        """For each column that may have a value that does not fit, the test that all must pass."""
+        """Return a SQL test for each column whose values may not fit its type."""
         tests = {}
         for place, (name, column) in enumerate(self._columns.items()):
             text, value = f"text{place}", f"value{place}"
@@ -102,7 +102,7 @@ class Exported:
         return tests
 
     def _parsed(self, as_text: Collection[str]) -> str:
-        """Each field, and for those that are tested also the value, or NULL if it has none."""
+        """Select each field as text, and each tested one also as its type, or NULL on failure."""
         tests, fields, values = self._tests(as_text), ["lead: VARCHAR"], []
         for place, (name, column) in enumerate(self._columns.items()):
             is_text = name in tests or name in as_text
@@ -119,7 +119,7 @@ class Exported:
 
     @functools.cached_property
     def _longest_line(self) -> int:
-        """No line has more bytes than this."""
+        """An upper bound on the length of a line, in bytes."""
         longest = unbroken = 0
         with self.path.open("rb") as content:
             while block := content.read(_BLOCK):
@@ -129,7 +129,7 @@ class Exported:
 
 
 def _unescaped(text: str) -> str:
-    # An escaped backslash is first respelled, so that what follows it is not taken for an escape.
+    # An escaped backslash is replaced first, so that the next letter is not read as an escape.
     value = rf"replace({text}, '\\', '\s')"
     for letter, code in _ESCAPES.items():
         value = rf"replace({value}, '\{letter}', chr({code}))"

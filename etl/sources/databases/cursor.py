@@ -9,8 +9,8 @@ from etl.sources.databases.snapshot import SourceColumn
 
 _NUMBERS = ("SMALLINT", "INTEGER", "BIGINT", "DECIMAL(20,0)")
 _TIMES = ("DATE", "TIMESTAMP")
-_USUAL_NUMBERS = 1000
-_USUAL_TIME = timedelta(minutes=15)
+_DEFAULT_NUMBER_OVERLAP = 1000
+_DEFAULT_TIME_OVERLAP = timedelta(minutes=15)
 
 
 @dataclass(frozen=True)
@@ -28,15 +28,15 @@ class Cursor:
                 f"The cursor {column.name} has to be a time, a date or a whole number, and it is "
                 f"read as {column.type}. Choose another column, or none."
             )
-        usual = _USUAL_TIME if is_time else _USUAL_NUMBERS
-        overlap = usual if overlap is None else overlap
-        if type(overlap) is not type(usual) or overlap != abs(overlap):
+        default = _DEFAULT_TIME_OVERLAP if is_time else _DEFAULT_NUMBER_OVERLAP
+        overlap = default if overlap is None else overlap
+        if type(overlap) is not type(default) or overlap != abs(overlap):
             kind = "a timedelta" if is_time else "a whole number"
             raise EtlError(f"The overlap for {column.name} has to be {kind}, and not negative.")
         return cls(column, overlap)
 
     def reached(self, db: duck.Connection, rows: str, name: str) -> int | str | None:
-        """The greatest value in the column `name` of the rows."""
+        """Return the greatest value in the column `name` of the rows."""
         if isinstance(self.overlap, int):
             greatest = f"max(TRY_CAST({duck.name(name)} AS HUGEINT))"
         else:
@@ -48,7 +48,7 @@ class Cursor:
         return found
 
     def start(self, reached: int | str) -> int | date:
-        """The least value that the next run asks for."""
+        """Return the least value that the next run asks for."""
         if isinstance(self.overlap, int):
             return int(reached) - self.overlap
         start = datetime.fromisoformat(str(reached)) - self.overlap

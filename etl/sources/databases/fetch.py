@@ -1,4 +1,4 @@
-"""A task that follows a table or a query of PostgreSQL, MySQL, MariaDB or SQLite."""
+"""The task that copies a table or a query from PostgreSQL, MySQL, MariaDB or SQLite."""
 
 import contextlib
 import importlib
@@ -10,7 +10,8 @@ from typing import Any, ClassVar, cast
 from etl.core import duck, run
 from etl.core.digests import digest
 from etl.core.errors import EtlError
-from etl.sources.databases.change_capture import Sync
+from etl.core.words import plural
+from etl.sources.databases.change_capture import ChangeCapture
 from etl.sources.databases.cursor import Cursor
 from etl.sources.databases.snapshot import Selection, Snapshot
 from etl.sources.source import Source
@@ -59,32 +60,33 @@ class DatabaseFetch(Source):
                 method = f"the cursor {cursor.column.name}"
             elif key and snapshot.position():
                 method = "xmin"
+        columns = plural(len(snapshot.columns), "column")
         has_key = f"the key ({', '.join(key)})" if key else "no key"
         return (
-            f"{snapshot.selection} in {self.source_id()} has {len(snapshot.columns)} columns and "
+            f"{snapshot.selection} in {self.source_id()} has {columns} and "
             f"{has_key}; changes are found by {method}"
         )
 
     def fetch(self) -> None:
-        before = self._progress()
+        before = self._last_progress()
         with duck.connect(self.scratch, shared=True) as db, self._snapshot() as snapshot:
             key = self._source_key(snapshot)
             cursor = self._cursor(snapshot, key)
             progress: dict[str, Any] = {"request": digest(self.request())}
             progress["position"] = snapshot.position()
-            sync = Sync(db, snapshot, self.output(), key, self.scratch)
-            read = sync.read(self._condition(snapshot, cursor, before), retype=self.is_forced)
+            capture = ChangeCapture(db, snapshot, self.output(), key, self.scratch)
+            read = capture.read(self._condition(snapshot, cursor, before), retype=self.is_forced)
             if cursor:
-                reached = cursor.reached(db, read.sql, sync.names[cursor.column.name])
+                reached = cursor.reached(db, read.sql, capture.names[cursor.column.name])
                 progress |= {"reached": reached, "compared_at": run.started().isoformat()}
                 if not read.is_complete:
                     progress["compared_at"] = before["compared_at"]
                     progress["reached"] = before["reached"] if reached is None else reached
-            sync.store(read, progress)
+            capture.store(read, progress)
         self.record(progress=progress, rows_fetched=read.count)
 
-    def _progress(self) -> dict[str, Any]:
-        """Where the last run got to. Empty if that says nothing about this one."""
+    def _last_progress(self) -> dict[str, Any]:
+        """Return how far the last run got. Empty if it is forced, or the request has changed."""
         batches = self.output()
         if self.is_forced or not (last := batches.last()):
             return {}
@@ -95,7 +97,7 @@ class DatabaseFetch(Source):
     def _condition(
         self, snapshot: Snapshot, cursor: Cursor | None, before: dict[str, Any]
     ) -> str | None:
-        """Which rows may have changed. None if any may have."""
+        """Return a SQL condition for the rows that may have changed, or None for all rows."""
         if not cursor:
             return snapshot.written_since(before["position"]) if before.get("position") else None
         if before.get("reached") is None:

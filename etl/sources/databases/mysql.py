@@ -1,4 +1,4 @@
-"""MySQL and MariaDB as sources. The server spells each row, as the driver is slow at fields."""
+"""MySQL and MariaDB as sources. The server joins each row into one value, as the driver is slow."""
 
 import contextlib
 import itertools
@@ -28,11 +28,11 @@ _TYPES = {
 _BINARY = 63
 # The server calls these binary too, though they are text.
 _ALWAYS_TEXT = (FIELD_TYPE.TIME, FIELD_TYPE.JSON)
-# No UTF-8 has these bytes, so the server need not escape any text. Its replace() would take
-# minutes on one long text with many line breaks.
+# Separators that never occur in UTF-8, so the server need not escape any text. Its replace() would
+# take minutes on one long text with many line breaks.
 _FIELD, _ROW, _NULL = b"\xff", b"\xfe", b"\xfd"
-_RESPELLED = {b"\\": rb"\\", b"\t": rb"\t", b"\n": rb"\n", b"\r": rb"\r", b"\0": rb"\0"}
-_RESPELLED |= {_FIELD: b"\t", _ROW: b"\n", _NULL: rb"\N"}
+_ESCAPES = {b"\\": rb"\\", b"\t": rb"\t", b"\n": rb"\n", b"\r": rb"\r", b"\0": rb"\0"}
+_ESCAPES |= {_FIELD: b"\t", _ROW: b"\n", _NULL: rb"\N"}
 _REMEDIES = {
     "table .* doesn't exist|unknown column": "Correct the name.",
     "unknown database": "Correct the database's name in the source setting.",
@@ -115,7 +115,8 @@ class _Snapshot(Snapshot):
         return list(self._cursor.fetchall())
 
     def export(self, columns: Sequence[SourceColumn], condition: str, to: BinaryIO) -> int:
-        # A text that outgrows the server's limit becomes NULL, and so must make the whole line so.
+        # concat() returns NULL past max_allowed_packet. That makes the whole line NULL, which is
+        # detected below.
         fields = (
             f"{_bytes(_FIELD)}, "
             f"if(q.{self.quoted(column.name)} <=> NULL, {_bytes(_NULL)}, concat({column.sql}))"
@@ -129,7 +130,7 @@ class _Snapshot(Snapshot):
                 to.write(self._as_text(rows))
                 count += len(rows)
         finally:
-            # Else the driver reads all the rows that are left, after an error.
+            # Otherwise the driver reads all remaining rows after an error.
             cursor._result.unbuffered_active = False
         return count
 
@@ -140,7 +141,7 @@ class _Snapshot(Snapshot):
                 "max_allowed_packet. Raise that, or leave its large column out with source_columns."
             )
         text = b"".join(itertools.chain.from_iterable(rows))
-        for old, new in _RESPELLED.items():
+        for old, new in _ESCAPES.items():
             text = text.replace(old, new)
         return text
 

@@ -14,7 +14,7 @@ from etl.sources.databases.address import CONNECT_SECONDS, STALLED, Address
 from etl.sources.databases.postgres_connection import cause_of, connected, hang_up
 from etl.sources.databases.snapshot import Selection, Snapshot, SourceColumn, decimal
 
-# By type id: the type, and the SQL for a value. 1700, numeric, is apart. All others are text.
+# By type OID: the DuckDB type, and the SQL for a value. Any other type but numeric is text.
 _TYPES = {
     16: ("BOOLEAN", "{}"),
     21: ("SMALLINT", "{}"),
@@ -26,7 +26,8 @@ _TYPES = {
     1114: ("TIMESTAMP", "{}"),
     1184: ("TIMESTAMP", "{} AT TIME ZONE 'UTC'"),
 }
-# Each lasts for one transaction, since behind a pooler the connection then serves someone else.
+_NUMERIC = 1700
+# These are set for one transaction only, since a pooler passes the connection on to others.
 _SETTINGS = {
     "TimeZone": "UTC",
     "DateStyle": "ISO",
@@ -63,8 +64,9 @@ _KEY = """
     WHERE conrelid = %(table)s::regclass AND contype = 'p'
     ORDER BY array_position(conkey, attnum)
 """
-# Whether xmin tells of every change, and then all that can change rows without a new xmin: a
-# restore or failover, attached or rewritten tables, replaced columns, and renamed enum labels.
+# The first column says whether xmin reveals every change. The next two are the snapshot's bounds.
+# The rest cover what can change rows without a new xmin: a restore or failover, attached or
+# rewritten tables, replaced columns, and renamed enum labels.
 _POSITION = """
     WITH RECURSIVE family AS (
         SELECT %(table)s::regclass::oid AS oid
@@ -94,7 +96,8 @@ def snapshot(url: str, selection: Selection) -> Iterator[Snapshot]:
     server = address(url)
     try:
         with connected(server, CONNECT_SECONDS) as connection:
-            yield (taken := _Snapshot(connection, server, selection))
+            taken = _Snapshot(connection, server, selection)
+            yield taken
             taken.end()
     except psycopg2.Error as error:
         raise server.error(cause_of(error), _REMEDIES) from None
@@ -127,18 +130,18 @@ class _Snapshot(Snapshot):
 
     def _column(self, described: Any) -> SourceColumn:
         kind, value = _TYPES.get(described.type_code, ("VARCHAR", "{}"))
-        if described.type_code == 1700 and described.precision:
+        if described.type_code == _NUMERIC and described.precision:
             kind = decimal(described.precision, described.scale)
         return SourceColumn(described.name, kind, value.format(f"q.{self.quoted(described.name)}"))
 
     def run(self, sql: str, **values: object) -> Sequence[Any]:
-        with self._watched():
+        with self._stall_timeout():
             self._cursor.execute(sql, values or None)
         return self._cursor.fetchall() if self._cursor.description else []
 
     def export(self, columns: Sequence[SourceColumn], condition: str, to: BinaryIO) -> int:
         values = ", ".join(column.sql for column in columns)
-        with self._watched(to):
+        with self._stall_timeout(to):
             self._cursor.copy_expert(
                 f"COPY (SELECT '', {values} FROM {self.relation} WHERE {condition}) TO STDOUT", to
             )
@@ -161,7 +164,7 @@ class _Snapshot(Snapshot):
         return {"xmin": oldest, "xmax": following, "layout": digest(layout)} if has_xmin else None
 
     def written_since(self, position: dict[str, Any]) -> str | None:
-        """Whatever the last snapshot could not see is from its xmin or a later transaction."""
+        """A row that the last snapshot could not see has that snapshot's xmin, or a later one."""
         now = self._position
         if not now or now["layout"] != position["layout"] or now["xmax"] < position["xmax"]:
             return None
@@ -170,14 +173,15 @@ class _Snapshot(Snapshot):
         return f"age(q.xmin) <= age('{position['xmin'] % 2**32}'::xid)"
 
     @contextlib.contextmanager
-    def _watched(self, output: BinaryIO | None = None) -> Iterator[None]:
-        """Hang up on a server that adds nothing to the output for as long as the timeout."""
+    def _stall_timeout(self, output: BinaryIO | None = None) -> Iterator[None]:
+        """Close the connection if the server sends nothing for as long as the timeout."""
         has_ended, has_stalled = threading.Event(), threading.Event()
 
         def watch() -> None:
             received = 0
             while not has_ended.wait(self._server.timeout):
-                if received == (received := output.tell() if output else 0):
+                before, received = received, output.tell() if output else 0
+                if received == before:
                     has_stalled.set()
                     hang_up(self._connection)
                     return

@@ -33,7 +33,7 @@ def connected(address: Address, seconds: int) -> Iterator[Any]:
 
 
 def hang_up(connection: Any) -> None:
-    """From another thread. libpq has no timeout for a reply, and would wait for ever."""
+    """Break a connection from another thread. libpq has no timeout for a reply."""
     with socket.socket(fileno=os.dup(connection.fileno())) as wire:
         wire.shutdown(socket.SHUT_RDWR)
 

@@ -11,7 +11,7 @@ from etl.core.errors import EtlError
 
 @dataclass(frozen=True)
 class Selection:
-    """What to read: a table or a query, and these of its columns or else all."""
+    """What to read: a table or a query. With no `columns`, all are read."""
 
     table: str | None
     query: str | None
@@ -28,12 +28,12 @@ class SourceColumn:
     type: str
     # The source's SQL for its value, in a form that DuckDB reads exactly.
     sql: str
-    # Where the source does not enforce the type: what the text of a value that fits looks like.
+    # If the source does not enforce the type: a regular expression for the values that fit it.
     pattern: str | None = None
 
 
 class Snapshot(abc.ABC):
-    """A read-only transaction. Its statements call the table or the query `q`."""
+    """A read-only transaction. In its statements, the table or query has the alias `q`."""
 
     # Whether a column of text may be a cursor, since the database has no type for times.
     times_are_text = False
@@ -54,14 +54,14 @@ class Snapshot(abc.ABC):
 
     @abc.abstractmethod
     def end(self) -> None:
-        """Let go of the source, which cannot clean up old rows while a snapshot needs them."""
+        """End the transaction. The source cannot clean up old rows while it lasts."""
 
     def position(self) -> dict[str, Any] | None:
-        """What `written_since()` needs in a later run, if the source can tell that at all."""
+        """Return this snapshot's position, for a later `written_since()`. None if unsupported."""
         return None
 
     def written_since(self, position: dict[str, Any]) -> str | None:
-        """A condition that every row written since then meets. None if there is no safe one."""
+        """Return a condition that all rows written since `position` meet. None if none is safe."""
         return None
 
     def at_least(self, column: SourceColumn, value: int | date) -> str:
@@ -72,7 +72,7 @@ class Snapshot(abc.ABC):
         return int(self.run(f"SELECT count(*) FROM {self.relation}")[0][0])
 
     def column(self, name: str, purpose: str, remedy: str = "") -> SourceColumn:
-        """By its exact name, or else whatever its letter case."""
+        """Find a column by its exact name, or else ignoring case. `purpose` is for the error."""
         exact = [column for column in self.columns if column.name == name]
         if found := exact or [c for c in self.columns if c.name.lower() == name.lower()]:
             return found[0]
@@ -98,7 +98,7 @@ class Snapshot(abc.ABC):
 
     @property
     def select(self) -> str:
-        """Of the chosen columns, as they are."""
+        """A SELECT of the chosen columns, unconverted."""
         chosen = ", ".join(f"q.{self.quoted(name)}" for name in self.selection.columns)
         return f"SELECT {chosen or '*'} FROM {self.relation}"
 

@@ -49,7 +49,7 @@ _REMEDIES = {
 
 
 def address(url: str) -> Path:
-    """As it is written, so that a project that moves keeps its source."""
+    """Return the path as it is written, so that moving the project does not change the source."""
     return _parsed(url)[0]
 
 
@@ -64,12 +64,12 @@ def _parsed(url: str) -> tuple[Path, int]:
 
 @contextlib.contextmanager
 def snapshot(url: str, selection: Selection) -> Iterator[Snapshot]:
-    path, patience = _parsed(url)
+    path, lock_timeout = _parsed(url)
     if not (file := path.expanduser().absolute()).is_file():
         raise EtlError(f"There is no file {file}. Correct the source setting.")
     try:
         uri = f"{file.as_uri()}?mode=ro"
-        connection = sqlite3.connect(uri, timeout=patience, isolation_level=None, uri=True)
+        connection = sqlite3.connect(uri, timeout=lock_timeout, isolation_level=None, uri=True)
         with contextlib.closing(connection):
             yield _Snapshot(connection, selection)
     except sqlite3.Error as error:
@@ -105,7 +105,7 @@ class _Snapshot(Snapshot):
         return SourceColumn(name, kind, _VALUE.format(value), pattern or _PATTERNS.get(kind))
 
     def _type_of_values(self, value: str) -> str:
-        """For a column that declares no type, such as a query's count(*)."""
+        """Infer the type of a column that declares none, such as a query's count(*)."""
         kinds = self.run(f"SELECT DISTINCT typeof({value}) FROM {self.relation}")
         found = {kind for (kind,) in kinds}
         if not (numbers := found & {"integer", "real"}) or found & {"text", "blob"}:

@@ -1,4 +1,4 @@
-"""From an address to its folder."""
+"""Opens the folder that an address names."""
 
 import contextlib
 import os
@@ -32,7 +32,7 @@ class S3Settings(Section, S3Options):
 
 @contextlib.contextmanager
 def opened(address: str | os.PathLike[str], login: Login = None) -> Iterator[Folder]:
-    """The folder at a path, `sftp://` or `s3://`. Nothing is contacted until it is asked."""
+    """Yield the folder at a path or an `sftp://` or `s3://` address. It connects on first use."""
     address = os.fspath(address)
     if address.startswith("s3://"):
         with observation.untracked():
@@ -43,7 +43,7 @@ def opened(address: str | os.PathLike[str], login: Login = None) -> Iterator[Fol
         server = sftp.Address.parse(address)
         remember_secret(server.password or "")
         with observation.untracked():
-            # A copy, as the way to log in is no input of a task.
+            # Copy the settings, so that reading them later does not make them a task's input.
             options = (
                 login if isinstance(login, SshOptions) else SshOptions(**dict(SshSettings.load()))
             )
@@ -54,7 +54,7 @@ def opened(address: str | os.PathLike[str], login: Login = None) -> Iterator[Fol
 
 
 def identity(address: str | os.PathLike[str], login: Login = None) -> str:
-    """Tells one folder from another, and holds no secret."""
+    """Return a text that identifies the folder, and holds no secret."""
     address = os.fspath(address)
     if address.startswith("s3://"):
         with observation.untracked():
@@ -69,7 +69,7 @@ def identity(address: str | os.PathLike[str], login: Login = None) -> str:
 
 
 def unescaped(part: str, address: str) -> str:
-    """A part of an address, as the folder spells it. An S3 key is written with no escapes."""
+    """Decode the percent escapes in a part of an address. S3 addresses and paths have none."""
     return unquote(part) if address.lower().startswith(("sftp://", "file://")) else part
 
 

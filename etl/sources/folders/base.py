@@ -1,4 +1,4 @@
-"""What every kind of folder can do."""
+"""The interface that local, SFTP and S3 folders share."""
 
 import abc
 import contextlib
@@ -23,6 +23,8 @@ _KINDS: dict[int, Kind] = {
 
 
 class Status(NamedTuple):
+    """What a listing says of one file, folder or link."""
+
     kind: Kind
     size: int = 0
     # In seconds since 1970. SFTP gives whole seconds, and no inode.
@@ -33,7 +35,7 @@ class Status(NamedTuple):
 
     @classmethod
     def of(cls, found: Any) -> "Status":
-        """From what `os.stat()` or an SFTP server gives."""
+        """Convert the result of `os.stat()`, or of an SFTP server's stat."""
         return cls(
             _KINDS.get(stat.S_IFMT(found.st_mode or 0), "other"),
             found.st_size or 0,
@@ -44,17 +46,17 @@ class Status(NamedTuple):
 
     @property
     def version(self) -> str:
-        """Changes whenever the file's content may have."""
+        """A text that changes whenever the file's content may have changed."""
         # S3 gives one object's time with and without milliseconds.
         return f"{self.size} {int(self.modified)} {self.tag}"
 
 
 @dataclass(frozen=True)
 class OpenFile:
-    """Stays the same file if it is renamed or replaced meanwhile, or else cannot be read."""
+    """An open file. If it is replaced meanwhile, reads return the old content or fail."""
 
     status: Status
-    # The bytes from one offset up to another, in blocks. Fewer, if the file ends sooner.
+    # Yields the bytes between two offsets, in blocks. It stops early at the end of the file.
     blocks: Callable[[int, int], Iterator[bytes]]
 
     def read(self, start: int, end: int) -> bytes:
@@ -64,42 +66,42 @@ class OpenFile:
 class Folder(abc.ABC):
     """The folder at `path` on a `host`. Its methods take any path on that host.
 
-    What is wrong with one file is an OSError. What is wrong with the host is not.
+    A problem with one file raises OSError. A problem with the host raises another error.
     """
 
-    # As the start of an address, with no login. Empty for this machine.
+    # The start of the address, such as sftp://host, with no login. Empty for this machine.
     host = ""
     path: str
 
     @abc.abstractmethod
     def entries(self, path: str) -> dict[str, Status]:
-        """What a folder holds, by name. Links are not followed."""
+        """List a folder, by name. Links are not followed."""
 
     @abc.abstractmethod
     def status(self, path: str) -> Status:
-        """Of a file, or of what a link leads to."""
+        """Return a file's status. Links are followed."""
 
     @abc.abstractmethod
     def open(self, path: str) -> contextlib.AbstractContextManager[OpenFile]: ...
 
     @abc.abstractmethod
     def put(self, file: Path, path: str) -> None:
-        """Copy a local file there. It appears whole or not at all, in the place of any other."""
+        """Copy a local file to `path`, replacing any file there. It appears whole or not at all."""
 
     @abc.abstractmethod
     def make_folder(self, path: str) -> None:
-        """With its parents, unless it exists."""
+        """Create a folder and its parents, unless it exists."""
 
     @abc.abstractmethod
     def remove(self, path: str) -> None:
-        """A file, or an empty folder."""
+        """Remove a file or an empty folder."""
 
     def real(self, path: str) -> str:
-        """The one spelling of a path, with no link in it."""
+        """Return the canonical path, with all links resolved."""
         return path
 
     def at(self, name: str) -> str:
-        """The path of something in this folder."""
+        """Return the path of an entry of this folder."""
         return posixpath.join(self.path, name)
 
     def read(self, path: str) -> bytes:
@@ -118,6 +120,6 @@ class Folder(abc.ABC):
 
 
 def draft_of(path: str) -> str:
-    """Where a file is written first. What a kill leaves there is overwritten next time."""
+    """Return the temporary name under which `path` is written. A leftover is overwritten."""
     folder, name = posixpath.split(path)
     return posixpath.join(folder, f".{name}.tmp")

@@ -13,6 +13,7 @@ from etl.core.errors import EtlError, one_line
 from etl.core.limits import MAX_LOCAL_BYTES
 from etl.core.log import log
 from etl.core.receipt import Receipt
+from etl.core.words import plural
 from etl.sources import folders, tables
 from etl.sources.folders.file_index import (
     Duplicate,
@@ -58,7 +59,8 @@ class FolderFetch(Source):
         with folders.opened(self._address(), self.login()) as folder:
             found = folders.matching(folder, self._patterns())
         self._require_a_match(folder, found)
-        return f"{folder} has {len(found.files):,} files that match {', '.join(self._patterns())}"
+        count = plural(len(found.files), "file")
+        return f"{folder} has {count} matching {', '.join(self._patterns())}"
 
     def fetch(self) -> None:
         if self.identical_files not in ("fail", "load", "skip"):

@@ -10,7 +10,7 @@ from etl.sources.folders.base import BLOCK, Folder, OpenFile, Status
 
 
 class Fsspec(Folder):
-    """It logs in as that package does, and a `put()` is only as atomic as the package makes it."""
+    """The fsspec package handles the login, and decides whether `put()` is atomic."""
 
     def __init__(self, files: Any, path: str) -> None:
         self._files, self.path = files, path
@@ -47,5 +47,5 @@ class Fsspec(Folder):
 
 
 def _status(found: Mapping[str, Any]) -> Status:
-    # The packages agree on no more than these two.
+    # Type and size are the only fields that all fsspec packages provide.
     return Status("folder" if found["type"] == "directory" else "file", found["size"] or 0)

@@ -45,7 +45,7 @@ class Local(Folder):
         draft = Path(draft_of(path))
         try:
             draft.touch()
-            # Whoever has made the last one private wants the next to be so too.
+            # Keep the permissions of the file that is replaced, in case it was made private.
             with contextlib.suppress(FileNotFoundError, PermissionError):
                 draft.chmod(Path(path).stat().st_mode | 0o200)
             shutil.copyfile(file, draft)

@@ -8,23 +8,23 @@ from dataclasses import dataclass, field
 from etl.core.errors import EtlError
 from etl.sources.folders.base import Folder, Status
 
-# Hidden files, Office's lock files, and what editors and uploaders write on the way.
-_NO_DATA = re.compile(r"^(\.|~\$)|(~|\.(tmp|part|partial|filepart|crdownload))$", re.IGNORECASE)
+# Hidden files, Office's lock files, and the temporary files of editors and uploaders.
+_IGNORED = re.compile(r"^(\.|~\$)|(~|\.(tmp|part|partial|filepart|crdownload))$", re.IGNORECASE)
 
 
 @dataclass
 class Matches:
-    """All by their paths within the folder."""
+    """The result of a search. Files are named by their paths within the folder."""
 
     files: dict[str, Status] = field(default_factory=dict)
     # The folders that cannot be listed and the links that lead nowhere, each with the reason.
     faults: dict[str, str] = field(default_factory=dict)
-    # What the folder itself holds, whether it matches or not.
+    # The entries at the top of the folder, whether they match or not.
     names: list[str] = field(default_factory=list)
 
 
 def matching(folder: Folder, patterns: Iterable[str]) -> Matches:
-    """As in a shell, but in either case. `**` stands for any number of folders."""
+    """Find the files that match shell patterns, ignoring case. `**` is any number of folders."""
     search = _Search(folder)
     try:
         search.found.names = list(search.entries(""))
@@ -35,7 +35,9 @@ def matching(folder: Folder, patterns: Iterable[str]) -> Matches:
         ) from None
     for pattern in patterns:
         parts = [part for part in pattern.lower().split("/") if part not in ("", ".")]
-        search.descend("", [*parts, "*"] if parts[-1:] in ([], ["**"]) else parts)
+        if not parts or parts[-1] == "**":
+            parts.append("*")
+        search.descend("", parts)
     search.follow_links()
     return search.found
 
@@ -55,7 +57,7 @@ class _Search:
                 raise EtlError(
                     f"{self._folder} has a name that is not UTF-8: {error.object!r}. Rename it."
                 ) from None
-            self._listed[within] = {n: s for n, s in entries.items() if not _NO_DATA.search(n)}
+            self._listed[within] = {n: s for n, s in entries.items() if not _IGNORED.search(n)}
         return self._listed[within]
 
     def descend(self, within: str, parts: list[str]) -> None:
@@ -78,7 +80,7 @@ class _Search:
                 if status.kind == "folder":
                     self.descend(f"{within}{name}/", parts)
             elif rest:
-                if status.kind == "folder" or self._is_folder_elsewhere(within + name, status):
+                if status.kind == "folder" or self._links_to_outside_folder(within + name, status):
                     self.descend(f"{within}{name}/", rest)
             elif status.kind == "file":
                 self.found.files[within + name] = status
@@ -86,10 +88,12 @@ class _Search:
                 self._links.add(within + name)
 
     def follow_links(self) -> None:
-        """A link such as `latest.csv` may be another name of a file, and not another file."""
+        """Add the links to files. Skip one, such as `latest.csv`, whose file matches already."""
         folder, files = self._folder, self.found.files
-        root = folder.real(folder.path) if self._links else ""
-        known = {f"{root}/{name}" for name in files} if self._links else set()
+        if not self._links:
+            return
+        root = folder.real(folder.path)
+        known = {f"{root}/{name}" for name in files}
         for name in sorted(self._links):
             try:
                 status, real = folder.status(folder.at(name)), folder.real(folder.at(name))
@@ -100,16 +104,14 @@ class _Search:
                 known.add(real)
                 files[name] = status
 
-    def _is_folder_elsewhere(self, name: str, status: Status) -> bool:
-        """Whether it is a link to a folder that has no other name here."""
-        folder = self._folder
+    def _links_to_outside_folder(self, name: str, status: Status) -> bool:
+        """Whether this is a link to a folder outside. One inside is searched by its own name."""
+        if status.kind != "link":
+            return False
+        folder, path = self._folder, self._folder.at(name)
         try:
-            return (
-                status.kind == "link"
-                and folder.status(folder.at(name)).kind == "folder"
-                and not f"{folder.real(folder.at(name))}/".startswith(
-                    f"{folder.real(folder.path)}/"
-                )
-            )
+            if folder.status(path).kind != "folder":
+                return False
+            return not f"{folder.real(path)}/".startswith(f"{folder.real(folder.path)}/")
         except OSError:
             return False

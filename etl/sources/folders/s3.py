@@ -23,7 +23,9 @@ _RANGE_BYTES = 16 << 20
 
 
 class S3Options(Options):
-    # Without these, the AWS_ variables of the same names.
+    """How to log in to S3. The settings under [s3] have the same names."""
+
+    # By default, the AWS_ environment variables of the same names.
     access_key_id: SecretStr | None = None
     secret_access_key: SecretStr | None = None
     session_token: SecretStr | None = None
@@ -32,7 +34,7 @@ class S3Options(Options):
     # Ask the machine's metadata service, or its container's, for the credentials of its role.
     machine_role: bool = False
     region: str | None = None
-    # Of another service than Amazon's.
+    # The URL of a service other than Amazon's.
     endpoint: Url | None = None
     timeout_seconds: float = Field(default=30, gt=0, le=3600)
     attempts: int = Field(default=4, ge=1, le=20)
@@ -62,7 +64,7 @@ class S3(Folder):
         listed = self._ask("list_with_delimiter", prefix or None)
         found = {key: Status("folder") for key in listed["common_prefixes"]}
         found |= {each["path"]: _status(each) for each in listed["objects"]}
-        # A folder exists as long as a key starts with it, if only the marker that a console makes.
+        # A folder exists if any key starts with it, even just the marker that a console creates.
         if prefix and not found:
             raise FileNotFoundError(errno.ENOENT, "No key starts with this prefix")
         return {key.removeprefix(prefix): found[key] for key in found if key.startswith(prefix)}
@@ -91,7 +93,7 @@ class S3(Folder):
         self._ask("put", _key(path), file.absolute(), chunk_size=part, max_concurrency=4)
 
     def make_folder(self, path: str) -> None:
-        """A prefix needs no making."""
+        """Do nothing: S3 has no folders, only prefixes."""
 
     def remove(self, path: str) -> None:
         self._ask("delete", _key(path))
@@ -103,34 +105,34 @@ class S3(Folder):
             raise self._explained(failure.kind, str(failure)) from None
 
     def _explained(self, kind: str, text: str) -> Exception:
-        """obstore's own messages quote whole replies, which may hold a key's id."""
+        """Translate an obstore error. Its text quotes whole replies, which may hold a key id."""
         code = re.search(r"<Code>(\w{1,60})</Code>", text)
         status = re.search(r"status code: (\d{3})", text)
-        said = " ".join(found[1] for found in (status, code) if found)
+        answer = " ".join(found[1] for found in (status, code) if found)
         if kind == "ModuleNotFoundError":
             return EtlError(
                 "An s3:// address needs obstore. In the checkout, run: pip install '.[s3]'"
             )
         if kind == "Ended":
-            return EtlError(f"The process that speaks to {self.host} was ended. Run again.")
-        if "NoSuchBucket" in said:
+            return EtlError(f"The client process for {self.host} was ended. Run again.")
+        if "NoSuchBucket" in answer:
             return EtlError(f"There is no bucket {self.host}. Check its name.")
         if kind.endswith("NotFoundError"):
             return FileNotFoundError(errno.ENOENT, "No such object")
         if kind == "PreconditionError":
             return OSError(errno.ESTALE, "It was replaced while it was read")
-        if said.startswith("4"):
-            return PermissionError(errno.EACCES, f"S3 refused ({said})")
-        return EtlError(self._fault(said, text))
+        if answer.startswith("4"):
+            return PermissionError(errno.EACCES, f"S3 refused ({answer})")
+        return EtlError(self._describe_failure(answer, text))
 
-    def _fault(self, said: str, text: str) -> str:
+    def _describe_failure(self, answer: str, text: str) -> str:
         where = f"{self.host} at {urls.masked(self._endpoint)}" if self._endpoint else self.host
         if "redirect" in text.lower():
             return f"{where} is in another region. Set s3.region."
         if "path" in text.partition("\n")[0].lower():
             return f"{where} cannot take or list a key with `//`, `..` or a control character."
-        if said:
-            return f"{where} answered {said}. Run again later."
+        if answer:
+            return f"{where} answered {answer}. Run again later."
         return f"{where} gave no answer as S3 would. Check s3.endpoint, and the network."
 
 
@@ -148,7 +150,7 @@ def store_arguments(bucket: str, options: S3Options) -> dict[str, Any]:
             "allow_http": (endpoint or "").startswith("http://"),
             "connect_timeout": timeout,
             "read_timeout": timeout,
-            # That is for a whole transfer, which may be of many gigabytes.
+            # This one limits a whole transfer, which may be many gigabytes.
             "timeout": timedelta(days=1),
         },
         "retry_config": {"max_retries": options.attempts - 1},
@@ -157,7 +159,7 @@ def store_arguments(bucket: str, options: S3Options) -> dict[str, Any]:
 
 
 def _credentials(bucket: str, options: S3Options) -> dict[str, Any]:
-    """Without keys, obstore asks the metadata address, whatever the environment says."""
+    """Return the store's credentials. Without keys, obstore would ask the metadata address."""
     if options.machine_role:
         return {"keys": None}
     given = (options.access_key_id, options.secret_access_key, options.session_token)

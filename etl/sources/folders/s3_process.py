@@ -25,12 +25,12 @@ class Failure(Exception):
 
 class StoreProcess:
     def __init__(self, arguments: dict[str, Any]) -> None:
-        """`arguments` are those of an S3Store, with any `keys` in place of a provider of them."""
+        """`arguments` are those of an S3Store, with `keys` in place of a credential provider."""
         self._arguments = arguments
         self._child: subprocess.Popen[bytes] | None = None
 
     def ask(self, method: str, *values: Any, **options: Any) -> Any:
-        """Call a method of the store. `get` gives the bytes."""
+        """Call a method of the store, and return its result. For `get`, that is the bytes."""
         pipe = subprocess.PIPE
         # With -P, this folder's modules cannot hide those of the standard library.
         child = self._child = self._child or subprocess.Popen(

@@ -18,7 +18,7 @@ class Sftp(Folder):
     def __init__(
         self, address: sftp.Address, options: sftp.SshOptions, stack: contextlib.ExitStack
     ) -> None:
-        """It connects when it is first asked something, for as long as `stack` lasts."""
+        """Connects on first use. The connection is closed with `stack`."""
         port = f":{address.port}" if address.port not in (None, 22) else ""
         host = f"[{address.host}]" if ":" in address.host else address.host
         self.host, self.path = f"sftp://{host}{port}", address.path
@@ -78,7 +78,7 @@ class Sftp(Folder):
         try:
             yield self._connect()
         except OSError as error:
-            # paramiko reports a lost connection as it does a file that cannot be read.
+            # paramiko raises OSError for a lost connection too, which is not one file's problem.
             if _is_lost_connection(error):
                 raise EOFError(sftp.cause_of(error, self._options)) from None
             raise
@@ -94,8 +94,8 @@ def _rename(client: "SFTPClient", draft: str, path: str) -> None:
     except OSError as error:
         if _is_lost_connection(error):
             raise
-        # That is an extension of OpenSSH's. The protocol's own rename replaces nothing, so the
-        # last file steps aside, and comes back if the new one cannot take its place.
+        # posix-rename is an OpenSSH extension. The standard rename cannot overwrite, so the old
+        # file is moved aside first, and moved back if the rename fails.
         last = f"{draft}.last"
         with contextlib.suppress(FileNotFoundError):
             client.remove(last)

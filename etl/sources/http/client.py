@@ -1,4 +1,4 @@
-"""The one HTTP client: timeouts, bounded retries, size limits, and only whole bodies."""
+"""The HTTP client, with timeouts, retries and size limits. It never returns part of a body."""
 
 import contextlib
 import functools
@@ -40,12 +40,12 @@ T = TypeVar("T")
 Query = Mapping[str, str | int | float]
 
 _CONNECT_SECONDS = 3.05
-# A host that has never answered gets two attempts, and no more that would start later than this.
+# If a host has never answered, no third attempt starts later than this.
 _UNREACHABLE_SECONDS = 10
 _LONGEST_WAIT_SECONDS = 120
-# Over half of a service's replies can be stale, and then 1 request in 15,000 runs out.
+# Even if over half of a service's replies are stale, only 1 request in 15,000 fails.
 _STALE_ATTEMPTS = 16
-_WORTH_RETRYING = {408, 425, 429, 500, 502, 503, 504}
+_RETRIED_STATUSES = {408, 425, 429, 500, 502, 503, 504}
 
 
 class HttpSettings(Section):
@@ -57,12 +57,13 @@ class HttpSettings(Section):
 
 
 class Http:
-    """A client for one service.
+    """An HTTP client for one service.
 
-    `secrets` are headers that follow no redirect to another host. Their values, and the texts in
-    `also_secret`, are masked in an error page. `inspect` sees each reply before the usual rules
-    do, and may raise Transient or Stale to ask again, or EtlError to stop. Ahead of every attempt,
-    `before` is called and the `limiter` is waited for.
+    `secrets` are headers that are not sent on a redirect to another host. Their values, and those
+    in `also_secret`, are masked in error pages.
+
+    Before each attempt, the client calls `before` and waits for the `limiter`. It passes each reply
+    to `inspect`, which may raise Transient or Stale to retry, or EtlError to stop.
     """
 
     def __init__(
@@ -81,8 +82,7 @@ class Http:
         self._inspect = inspect
         self._before = before
         self._limiter = limiter
-        self._session = Session(secrets or {})
-        self._session.headers.update({**(headers or {}), **(secrets or {})})
+        self._session = Session(headers or {}, secrets or {})
         self._secrets = [*(secrets or {}).values(), *also_secret]
         self._answered: set[str] = set()
 
@@ -94,7 +94,7 @@ class Http:
         parse: Callable[[Reply], T],
         limit: int = 64 * MIB,
     ) -> T:
-        """Read a reply into memory. One that `parse` rejects with ValueError is asked for again."""
+        """Return `parse(reply)`. If `parse` raises ValueError, the request is sent again."""
         return self._read(url, query, parse, limit)
 
     def post(
@@ -107,7 +107,7 @@ class Http:
         parse: Callable[[Reply], T],
         limit: int = 64 * MIB,
     ) -> T:
-        """As `get()`, with a body. It is retried too, so it must be a request that only reads.
+        """Like `get()`, with a body. It is retried too, so the request must change nothing.
 
         It follows no redirect, which would drop the body or take it to another host.
         """
@@ -128,7 +128,7 @@ class Http:
             except (ValueError, RecursionError):
                 raise Transient(f"{summary(reply)}, which is cut off or malformed") from None
 
-        # A stale reply is no sign of trouble, so it has attempts of its own and no backoff.
+        # A stale reply does not mean overload, so it has its own attempts and no backoff.
         for _ in range(_STALE_ATTEMPTS - 1):
             with contextlib.suppress(Stale):
                 return self._retrying(url, attempt)
@@ -138,7 +138,7 @@ class Http:
         return self.get(url, query, parse=lambda reply: json.loads(reply.body), limit=limit)
 
     def peek(self, url: str) -> Reply:
-        """The first bytes of a file, to see that it is there and of the right kind."""
+        """Return the first bytes of a file, to check that it exists and is of the right kind."""
 
         def attempt() -> Reply:
             with self._open(url, None, {"Range": "bytes=0-1023"}) as response:
@@ -156,10 +156,11 @@ class Http:
         limit: int = 4096 * MIB,
         progress: Progress | None = None,
     ) -> dict[str, str]:
-        """Stream a file to `path`, which appears only when whole, and return its validators.
+        """Stream a file to `path`, which appears only once it is complete.
 
-        Given the validators `known` from last time, an unchanged file is not written at all.
-        What has arrived in `partial` is resumed, also by a later run.
+        Returns the file's validators, such as its ETag. Pass them as `known` next time, and an
+        unchanged file is not downloaded. If `partial` is given, an unfinished download is kept
+        there, and a later call resumes it.
         """
         transfer = Transfer(url, partial or path.with_name(f"{path.name}.part"), limit, progress)
 
@@ -172,6 +173,7 @@ class Http:
     def _open(
         self, url: str, query: Query | None, headers: Mapping[str, str], **options: Any
     ) -> requests.Response:
+        """Send one request, and return the response with its body unread. Raises on an error."""
         self._before()
         turn = self._limiter.call(free_on=Unreachable) if self._limiter else None
         with turn or contextlib.nullcontext():
@@ -187,7 +189,7 @@ class Http:
         self._inspect(reply)
         if status == 429 and self._limiter and 0 < _retry_after(reply) <= _LONGEST_WAIT_SECONDS:
             self._limiter.pause(_retry_after(reply))
-        if status in _WORTH_RETRYING:
+        if status in _RETRIED_STATUSES:
             raise Transient(summary(reply), _retry_after(reply))
         raise Refused(reply)
 
@@ -219,7 +221,7 @@ class Http:
             raise Unreachable(earlier[0])
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(Transient),
-            wait=self._pause,
+            wait=self._backoff_seconds,
             stop=lambda state: self._should_stop(state, url),
             reraise=True,
         )
@@ -233,22 +235,22 @@ class Http:
             when = f"in {error.wait:.0f} s, as it asks" if error.wait else "later"
             raise Transient(f"{error}. Try again {when}.", error.wait) from None
 
-    def _pause(self, state: tenacity.RetryCallState) -> float:
+    def _backoff_seconds(self, state: tenacity.RetryCallState) -> float:
         backoff = min(self._settings.backoff_seconds * 2.0 ** (state.attempt_number - 1), 30)
-        return max(backoff, _fault(state).wait)
+        return max(backoff, _last_error(state).wait)
 
     def _should_stop(self, state: tenacity.RetryCallState, url: str) -> bool:
-        next_start = (state.seconds_since_start or 0) + self._pause(state)
+        next_start = (state.seconds_since_start or 0) + self._backoff_seconds(state)
         is_overdue = state.attempt_number >= 2 and next_start > _UNREACHABLE_SECONDS
         return (
             state.attempt_number >= self._settings.attempts
-            or _fault(state).wait > _LONGEST_WAIT_SECONDS
+            or _last_error(state).wait > _LONGEST_WAIT_SECONDS
             or (is_overdue and not self._has_answered(url))
         )
 
 
 def _explained(error: Exception, url: str) -> EtlError:
-    """Why a request got no reply. The library's own text may quote the URL or a header."""
+    """Return the error for a request with no reply. The library's own text may hold secrets."""
     host, cause = urls.host(url), _root_cause(error)
     reason = getattr(cause, "strerror", None) or str(cause)
     if isinstance(cause, ssl.SSLCertVerificationError):
@@ -281,7 +283,7 @@ def _retry_after(reply: Reply) -> float:
         return 0
 
 
-def _fault(state: tenacity.RetryCallState) -> Transient:
+def _last_error(state: tenacity.RetryCallState) -> Transient:
     error = state.outcome.exception() if state.outcome else None
     assert isinstance(error, Transient)
     return error

@@ -1,4 +1,4 @@
-"""A server's reply, the faults that it can be, and the reading of its body."""
+"""A server's reply, the errors that a request can raise, and the reading of a body."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -28,7 +28,7 @@ class Reply:
 
 
 class Refused(EtlError):
-    """An answer that asking again will not change."""
+    """An error reply that a retry would not change."""
 
     def __init__(self, reply: Reply) -> None:
         super().__init__(summary(reply))
@@ -45,7 +45,7 @@ class Stale(EtlError):
 
 
 class Transient(EtlError):
-    """A fault that may pass. `wait` is the pause, in seconds, that the server asked for."""
+    """An error that a retry may get past. `wait` is the server's Retry-After, in seconds."""
 
     def __init__(self, message: str, wait: float = 0) -> None:
         super().__init__(message)
@@ -53,12 +53,13 @@ class Transient(EtlError):
 
 
 class Unreachable(Transient):
-    """No answer at all."""
+    """The server did not answer at all."""
 
 
 def copy_body(
     response: requests.Response, sink: IO[bytes], limit: int, progress: Progress | None = None
 ) -> None:
+    """Write a response's body to `sink`. Fails if the sink would exceed `limit` bytes."""
     length = response.headers.get("Content-Length", "")
     total = sink.tell() + int(length) if length.isdigit() else None
     too_large = EtlError(
@@ -89,6 +90,7 @@ def reply_of(response: requests.Response, body: bytes = b"") -> Reply:
 
 
 def summary(reply: Reply) -> str:
+    """Describe a reply for a message: its URL, status and first words, without secrets."""
     text = urls.scrubbed(reply.body[:4000], reply.url).decode(errors="replace")
     if re.match(r"\s*<(!doctype|html)", text, re.IGNORECASE):
         title = re.search(r"<title>([^<]+)", text, re.IGNORECASE)

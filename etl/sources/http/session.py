@@ -1,4 +1,4 @@
-"""A requests session with our rules on credentials and on which authorities to trust."""
+"""A requests session with etl's rules for credentials and certificate authorities."""
 
 import functools
 import ssl
@@ -12,15 +12,16 @@ from etl.core.version import VERSION
 
 
 class Session(requests.Session):
-    """`secrets` are headers that follow no redirect to another host.
+    """Sends the `secrets` as headers, and drops them on a redirect to another host.
 
-    requests lets ~/.netrc replace the caller's own login. Here it is used only if there is none.
+    requests lets ~/.netrc override the caller's login. This session uses that file only if the
+    caller gave no login.
     """
 
-    def __init__(self, secrets: Mapping[str, str]) -> None:
+    def __init__(self, headers: Mapping[str, str], secrets: Mapping[str, str]) -> None:
         super().__init__()
         self._secrets = secrets
-        self.headers.update({"User-Agent": f"luigi-etl/{VERSION}", **secrets})
+        self.headers.update({"User-Agent": f"luigi-etl/{VERSION}", **headers, **secrets})
         self.mount("https://", _SystemTrust())
 
     def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
@@ -39,7 +40,7 @@ class Session(requests.Session):
 
 
 class _SystemTrust(requests.adapters.HTTPAdapter):
-    """Trusts the system's authorities, and so SSL_CERT_FILE, beside those that requests ships."""
+    """Trusts the system's certificate authorities (and SSL_CERT_FILE), as well as certifi's."""
 
     @functools.cached_property
     def _context(self) -> ssl.SSLContext:

@@ -1,4 +1,4 @@
-"""A download that goes on from where an earlier attempt, or an earlier run, was cut off."""
+"""A download that resumes where an earlier attempt or run was cut off."""
 
 import contextlib
 import re
@@ -15,7 +15,7 @@ from etl.sources.http.replies import Progress, Transient, copy_body, reply_of, s
 
 
 class Transfer:
-    """The bytes so far are in `part`. A file beside it says of which URL and version they are."""
+    """The bytes received so far are in `part`. A file beside it has their URL and version."""
 
     def __init__(self, url: str, part: Path, limit: int, progress: Progress | None) -> None:
         self._url, self._part, self._limit, self._progress = url, part, limit, progress
@@ -24,22 +24,25 @@ class Transfer:
 
     def attempt(
         self,
-        ask: Callable[[Mapping[str, str]], requests.Response],
+        send: Callable[[Mapping[str, str]], requests.Response],
         path: Path,
         known: Mapping[str, Any],
     ) -> dict[str, str]:
-        """Write `path` unless it is the `known` version. `ask` sends a request with its headers."""
+        """Download to `path`, unless the file is the `known` version. Returns its validators.
+
+        `send` sends the request with the given headers.
+        """
         last = {key: str(value) for key, value in known.items()}
         # Offsets count the bytes as stored, so the server must not compress them.
-        headers = {"Accept-Encoding": "identity", **self._resuming()}
-        response = ask(headers | validators.conditions(last))
+        headers = {"Accept-Encoding": "identity", **self._range_headers()}
+        response = send(headers | validators.conditions(last))
         if response.status_code == 304:
             response.close()
             if "etag" in last:
                 return last
             # By date, 304 means only "not newer", which is also true of a file that was
             # rolled back. The headers of a plain request show its date and size.
-            response = ask(headers)
+            response = send(headers)
             if last and validators.of(response.headers) == last:
                 response.close()
                 return last
@@ -59,7 +62,7 @@ class Transfer:
             if not self._part.exists():
                 self._version.unlink(missing_ok=True)
 
-    def _resuming(self) -> dict[str, str]:
+    def _range_headers(self) -> dict[str, str]:
         if not (self._part.exists() and self._version.exists()):
             return {}
         origin, _, validator = self._version.read_text().partition("\n")
@@ -68,7 +71,7 @@ class Transfer:
         return {"Range": f"bytes={self._part.stat().st_size}-", "If-Range": validator}
 
     def _receive(self, response: requests.Response) -> None:
-        """Add the body to the part, or start it afresh if the server sent the whole file."""
+        """Append the body to the part, or replace the part if the server sent the whole file."""
         part = self._part
         stamp = f"{self._origin}\n{validators.for_resuming(response.headers)}"
         span = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))

@@ -7,7 +7,7 @@ from typing import Any
 
 
 def of(headers: Mapping[str, str]) -> dict[str, str]:
-    """What to keep of a reply, to ask later whether the file has changed."""
+    """Return the validators of a reply, with which to ask later whether the file has changed."""
     found = {"etag": headers["ETag"]} if "ETag" in headers else {}
     if _has_strong_date(headers):
         size = headers.get("Content-Range", "").partition("/")[2] or headers.get("Content-Length")
@@ -16,15 +16,15 @@ def of(headers: Mapping[str, str]) -> dict[str, str]:
 
 
 def conditions(known: Mapping[str, Any]) -> dict[str, str]:
-    """The header that asks for a file only if it differs from the `known` version."""
+    """Return the header that asks for a file only if it differs from the `known` version."""
     if "etag" in known:
         return {"If-None-Match": str(known["etag"])}
     return {"If-Modified-Since": str(known["modified"])} if "modified" in known else {}
 
 
 def for_resuming(headers: Mapping[str, str]) -> str:
-    """The value for If-Range (RFC 9110, 13.1.5). Empty if a cut download must start again."""
-    # The server's offsets would count packed bytes, and the file holds unpacked ones.
+    """Return the value for If-Range (RFC 9110, 13.1.5), or "" if the download cannot resume."""
+    # The server's offsets would count compressed bytes, and the file holds decompressed ones.
     if headers.get("Content-Encoding", "identity").lower() != "identity":
         return ""
     if "ETag" in headers:
@@ -33,7 +33,7 @@ def for_resuming(headers: Mapping[str, str]) -> str:
 
 
 def _has_strong_date(headers: Mapping[str, str]) -> bool:
-    """A file that was sent in the second of its last change may change again under that date."""
+    """Whether Last-Modified is reliable. A file sent in that same second may change again."""
     modified, sent = (parsedate_tz(headers.get(name, "")) for name in ("Last-Modified", "Date"))
     with contextlib.suppress(ValueError, OverflowError):
         return bool(modified and sent and mktime_tz(modified) < mktime_tz(sent))

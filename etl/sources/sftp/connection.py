@@ -17,22 +17,28 @@ if TYPE_CHECKING:
     from paramiko import SFTPClient, SFTPFile, Transport
 
 _FAST_CIPHERS = ("aes128-gcm@openssh.com", "aes256-gcm@openssh.com")
-_MAX_DEPTH = 8
-# Far above what is ever in flight, so that it seldom has to be renewed.
+_MAX_JUMPS = 8
+# The SSH window, in bytes. It is large, so that it seldom has to be renewed.
 _WINDOW = 64 << 20
 
 
 @contextlib.contextmanager
 def connect(address: Address, options: SshOptions) -> Iterator["SFTPClient"]:
-    """A logged-in client. Faults of the connection, also within the block, raise EtlError.
+    """Yield a logged-in client. Connection errors raise EtlError, also within the block.
 
-    What the server says of a file (missing, forbidden) stays an OSError, for the caller to name.
+    An error about one file, such as a missing one, stays an OSError for the caller to report.
     """
     import paramiko
 
     # paramiko would log a traceback of each fault that is reported here.
     logging.getLogger("paramiko").setLevel(logging.CRITICAL)
-    faults = (paramiko.SSHException, paramiko.SFTPError, EOFError, ConnectionError, TimeoutError)
+    connection_errors = (
+        paramiko.SSHException,
+        paramiko.SFTPError,
+        EOFError,
+        ConnectionError,
+        TimeoutError,
+    )
     with contextlib.ExitStack() as stack:
         try:
             transport = _open(address, options, stack)
@@ -40,21 +46,21 @@ def connect(address: Address, options: SshOptions) -> Iterator["SFTPClient"]:
             channel.settimeout(options.timeout_seconds)
             channel.invoke_subsystem("sftp")
             client = paramiko.SFTPClient(channel)
-        except (*faults, OSError) as error:
+        except (*connection_errors, OSError) as error:
             raise EtlError(
                 f"Cannot connect to {address}: {cause_of(error, options)}. "
                 "Check the host and port, and that `sftp` can log in there."
             ) from None
         try:
             yield client
-        except faults as error:
+        except connection_errors as error:
             raise EtlError(
                 f"The connection to {address} broke: {cause_of(error, options)}. Run again."
             ) from None
 
 
 def blocks(file: "SFTPFile", start: int, end: int) -> Iterator[bytes]:
-    """A file's bytes between two offsets, or up to its end, with many requests in flight."""
+    """Yield a file's bytes between two offsets, or up to its end, with many requests in flight."""
     from etl.sources.sftp import prefetch
 
     return prefetch.blocks(file, start, end)
@@ -69,26 +75,27 @@ def cause_of(error: Exception, options: SshOptions) -> str:
 def _open(
     address: Address, options: SshOptions, stack: contextlib.ExitStack, depth: int = 0
 ) -> "Transport":
+    """Connect through any proxy, verify the server's key, and log in."""
     import paramiko
 
     folder, timeout = options.folder.expanduser(), options.timeout_seconds
     alias = address.alias or address.host
     config = ssh_config.resolve(folder, alias, address.port, address.user, timeout)
     host, port = config.host, config.port
-    link: Any
+    sock: Any
     if jumps := config.proxy_jump:
-        if depth == _MAX_DEPTH or "," in jumps:
-            raise EtlError(f"Give each host one ProxyJump in {folder / 'config'}, with no circle.")
-        # The password is the final host's, and no jump host's business.
+        if depth == _MAX_JUMPS or "," in jumps:
+            raise EtlError(f"Give each host one ProxyJump in {folder / 'config'}, and no loop.")
+        # The password is for the final host, and must not be sent to a jump host.
         passwordless = options.model_copy(update={"password": None})
         jump = _open(Address.parse(f"sftp://{jumps}"), passwordless, stack, depth + 1)
-        link = jump.open_channel("direct-tcpip", (host, port), ("127.0.0.1", 0), timeout=timeout)
+        sock = jump.open_channel("direct-tcpip", (host, port), ("127.0.0.1", 0), timeout=timeout)
     elif config.proxy_command:
-        link = stack.enter_context(_proxy(config.proxy_command))
+        sock = stack.enter_context(_proxy(config.proxy_command))
     else:
-        link = socket.create_connection((host, port), timeout)
-        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-    transport = stack.enter_context(paramiko.Transport(link))
+        sock = socket.create_connection((host, port), timeout)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    transport = stack.enter_context(paramiko.Transport(sock))
     transport.banner_timeout = transport.handshake_timeout = transport.auth_timeout = timeout
 
     own = [options.known_hosts.expanduser()] if options.known_hosts else config.user_known_hosts
@@ -105,7 +112,7 @@ def _open(
 
 @contextlib.contextmanager
 def _proxy(command: str) -> Iterator[socket.socket]:
-    """A link through a ProxyCommand. paramiko's own uses no shell, and spins when it exits."""
+    """Run a ProxyCommand. paramiko's version uses no shell, and loops for ever when it exits."""
     ours, theirs = socket.socketpair()
     with theirs:
         end = theirs.fileno()

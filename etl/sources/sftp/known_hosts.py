@@ -1,4 +1,4 @@
-"""Verifies a server's key as OpenSSH does. paramiko's own reader stops at a marker line."""
+"""Verifies a server's key as OpenSSH does. paramiko cannot read @cert-authority or @revoked."""
 
 import base64
 import contextlib
@@ -21,7 +21,7 @@ _CERTIFICATE = "-cert-v01@openssh.com"
 
 
 class KnownHost:
-    """What the known_hosts files say of one host."""
+    """One host's entries in the known_hosts files."""
 
     def __init__(self, host: str, port: int, files: Sequence[Path]) -> None:
         self._host, self._port, self._file = host.lower(), port, shlex.quote(str(files[0]))
@@ -45,7 +45,7 @@ class KnownHost:
         self._revoked = {*keys("@revoked", self._name), *keys("@revoked", self._host)}
 
     def preferred(self, algorithms: Sequence[str]) -> list[str]:
-        """A server has several keys: ask first for one that can be verified."""
+        """Sort the key algorithms, so that the server offers a key that can be verified."""
         types = self._keys.values()
         known = [a for a in algorithms if ("ssh-rsa" if a.startswith("rsa") else a) in types]
         certified = [a + _CERTIFICATE for a in algorithms if self._authorities]
@@ -71,7 +71,7 @@ class KnownHost:
         )
 
     def _authority(self, key: "PKey") -> str | None:
-        """The key that signed the server's certificate, if that is valid now and for this host."""
+        """Return the key that signed the server's certificate, if that is valid for this host."""
         from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
         from cryptography.hazmat.primitives import serialization as keys
 

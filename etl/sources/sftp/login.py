@@ -19,6 +19,7 @@ _USUAL_KEYS = ("id_ed25519", "id_ecdsa", "id_rsa")
 def log_in(
     transport: "Transport", address: Address, config: HostConfig, options: SshOptions
 ) -> None:
+    """Try each credential in turn. If none is accepted, the error lists those that were tried."""
     import paramiko
 
     user = config.user
@@ -43,7 +44,10 @@ def log_in(
 def _credentials(
     config: HostConfig, options: SshOptions, password: str | None, tried: list[str]
 ) -> Generator["PKey | str", None, None]:
-    """What was named comes first, as a server allows few attempts. Each is noted in `tried`."""
+    """Yield the keys and the password, and add a description of each to `tried`.
+
+    The configured ones come first, since a server allows only a few attempts.
+    """
     if options.key_file and not options.key_file.expanduser().is_file():
         raise EtlError(f"There is no key file {options.key_file}. Correct ssh.key_file.")
     named = [options.key_file] if options.key_file else config.key_files
@@ -59,7 +63,7 @@ def _credentials(
 
 
 def _with_certificates(keys: Iterator["PKey"], config: HostConfig) -> Iterator["PKey"]:
-    """Each key with each of its certificates, and then alone."""
+    """Yield each key with each of its certificates, and then without one."""
     import paramiko
 
     named = []
@@ -72,7 +76,7 @@ def _with_certificates(keys: Iterator["PKey"], config: HostConfig) -> Iterator["
         # A certificate holds its key's public numbers, which follow the name of the key's type.
         numbers = key.asbytes()[4 + len(key.get_name()) :]
         matching = [certificate for certificate in named if numbers in certificate.key_blob]
-        # paramiko has read the one that lies beside the key's file.
+        # paramiko has already loaded any certificate that is next to the key's file.
         beside = [key.public_blob] if key.public_blob else []
         for certificate in [*(matching or beside), None]:
             key.public_blob = certificate
@@ -107,7 +111,7 @@ def _read_keys(paths: list[Path], options: SshOptions, tried: list[str]) -> Iter
     passphrase = options.passphrase and options.passphrase.get_secret_value().encode()
     for path in filter(Path.is_file, map(Path.expanduser, paths)):
         for attempt in dict.fromkeys([None, passphrase or None]):
-            # Each way of being no key raises another kind of error.
+            # paramiko raises many different errors for a file that is not a usable key.
             with contextlib.suppress(Exception):
                 key = paramiko.PKey.from_path(path, attempt)  # type: ignore[arg-type]
                 break

@@ -14,6 +14,8 @@ from etl.core.settings import Options
 
 
 class SshOptions(Options):
+    """How to log in to an SFTP server. The settings under [ssh] have the same names."""
+
     # Holds `config`, `known_hosts` and the usual key files.
     folder: Path = Path("~/.ssh")
     known_hosts: Path | None = None
@@ -31,12 +33,12 @@ class Address:
     user: str | None = None
     path: str = "."
     password: str | None = field(default=None, repr=False)
-    # The host with its capitals, which count in an ssh config's `Host` lines.
+    # The host as it was typed. Letter case matters in an ssh config's `Host` lines.
     alias: str = field(default="", compare=False)
 
     @classmethod
     def parse(cls, url: str) -> Self:
-        """`sftp://user@host:port/folder`, where a folder under `/~/` is in the user's home."""
+        """Parse `sftp://user@host:port/folder`. A folder under `/~/` is in the user's home."""
         with contextlib.suppress(ValueError):
             parts = urlsplit(url, allow_fragments=False)
             if parts.scheme == "sftp" and re.fullmatch(r"[\w:][\w.:%-]*", parts.hostname or ""):

@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import paramiko
 
-# Every server must take the first size of request, and OpenSSH takes the second.
+# Every server must accept reads of the first size. OpenSSH accepts the second.
 _SAFE_READ, _LARGE_READ = 32 << 10, 255 << 10
 # A prefetch cannot be stopped and is held in memory, so each has only this many requests.
 _REQUESTS = 32
@@ -36,7 +36,7 @@ def blocks(file: paramiko.SFTPFile, start: int, end: int) -> Iterator[bytes]:
 
 
 class _Reader(paramiko.SFTPFile):
-    """Serves one prefetch on another file's handle, and takes any unread replies with it."""
+    """Runs one prefetch on another file's handle. Unread replies are dropped with this object."""
 
     def _start_prefetch(self: Any, chunks: Any, max_concurrent_requests: Any = None) -> None:
         # paramiko asks from a thread. If the reader overtakes it, the rest is fetched twice.

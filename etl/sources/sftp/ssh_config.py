@@ -1,4 +1,4 @@
-"""What an ssh config says of one host. OpenSSH reads it (`ssh -G`), so it means the same here."""
+"""Reads one host's settings from an ssh config. OpenSSH itself does the parsing, by `ssh -G`."""
 
 import getpass
 import hashlib
@@ -15,7 +15,7 @@ from pathlib import Path
 
 from etl.core.errors import EtlError
 
-# Put last, in place of ssh's own defaults, which lie in ~/.ssh whatever the folder is.
+# Appended to the config. ssh's own default files are in ~/.ssh, even if another folder is set.
 _NO_DEFAULT_FILES = "\nHost *\nIdentityFile none\nUserKnownHostsFile none\n"
 _INCLUDE = re.compile(r"^([ \t]*include[ \t=]+)(.*)", re.IGNORECASE | re.MULTILINE)
 
@@ -39,7 +39,7 @@ class HostConfig:
 def resolve(
     folder: Path, alias: str, port: int | None, user: str | None, timeout: float
 ) -> HostConfig:
-    """The settings in `folder`/config for a host. A given port or user wins over the file's."""
+    """Return a host's settings in `folder`/config. A given port or user overrides the file's."""
     found: dict[str, list[str]] = defaultdict(list)
     if (path := folder / "config").is_file():
         given = [*(["-p", str(port)] if port else []), *(["-l", user] if user else [])]
@@ -99,7 +99,7 @@ def _ask_ssh(path: Path, arguments: list[str], timeout: float) -> str:
 
 
 def _with_absolute_includes(text: str, folder: Path) -> str:
-    """ssh would look for them in ~/.ssh, also when the config lies elsewhere."""
+    """Make Include paths absolute. ssh resolves them in ~/.ssh, wherever the config is."""
 
     def absolute(line: re.Match[str]) -> str:
         patterns = (Path(pattern).expanduser() for pattern in shlex.split(line[2], comments=True))
