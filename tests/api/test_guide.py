@@ -19,7 +19,7 @@ def test_the_guides_examples(service):
     query = "SELECT sum(amount * n) AS total FROM orders JOIN order_items ON _parent_id = id"
     assert etl.Warehouse.of("shop").query(query).to_pylist() == [{"total": 84}]
     assert "7 rows changed" in succeeds("run", "shop:FetchNotes", env=settings)
-    assert "has 1 records" in succeeds("doctor", "shop:FetchNotes", env=settings)
+    assert "has 1 record on" in succeeds("doctor", "shop:FetchNotes", env=settings)
 
 
 def test_a_new_pipeline_runs_twice_and_passes_its_own_test():

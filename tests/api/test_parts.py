@@ -8,11 +8,11 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import time_machine
 
+import etl
 from etl.demo.server import Response, Server
 from etl.sources import api, rate_limit
 from etl.sources.api.paging import RecordsShifted
 from etl.sources.api.replies import Page, as_lines
-from etl.sources.http import Http, Reply, Transient
 from etl.sources.rate_limit import Limit, RateLimiter
 
 
@@ -25,7 +25,7 @@ def test_offset_paging_skips_no_record_that_was_there_throughout():
             while position:
                 start = position.parameters["offset"]
                 records = [{"id": n} for n in sorted(source)[start : start + size]]
-                page = Page.of(Reply("http://shop", 200, {}, json.dumps(records).encode()), "")
+                page = Page.of(api.Reply("http://shop", 200, {}, json.dumps(records).encode()), "")
                 read |= {record["id"] for record in paging.new_records(page, position, ["id"])}
                 position = paging.after(page, position, ["id"])
                 source ^= set(dice.sample(range(99), dice.randrange(3)))
@@ -72,8 +72,8 @@ def test_a_short_retry_after_holds_back_other_clients(monkeypatch, asked, waited
     monkeypatch.setenv("ETL_HTTP__ATTEMPTS", "1")
     refusal = Response(status=429, headers={"Retry-After": asked})
     with Server(lambda request: refusal) as server, time_machine.travel(datetime.now(UTC)) as clock:
-        with pytest.raises(Transient):
-            Http(limiter=RateLimiter("shop")).json(server.url)
+        with pytest.raises(api.Transient):
+            etl.Http(limiter=RateLimiter("shop")).json(server.url)
         monkeypatch.setattr(time, "sleep", clock.shift)
         began = time.time()
         with RateLimiter("shop").call(free_on=ConnectionError):

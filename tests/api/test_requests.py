@@ -3,13 +3,13 @@
 import base64
 import itertools
 import json
-import time
 from pathlib import Path
 from urllib.parse import parse_qsl
 
 import pytest
 
 from etl.demo.server import Response, Server
+from etl.sources.rate_limit import RateLimiter
 from tests.api.service import CURSOR, PAGINGS
 from tests.support.forking import fails, forked, succeeds
 from tests.support.running import attempt, build
@@ -170,15 +170,23 @@ def test_a_counter_is_a_cursor_too(service, fetching):
     assert service.requests[-1].query["from"] == "400"
 
 
-def test_workers_share_a_rate_limit(service, declare, shop):
-    moments = []
-    service.meddle = lambda request: moments.append(time.monotonic())
+def test_workers_share_a_rate_limit(service, declare, shop, monkeypatch):
+    # The server's times would also show how long a busy worker takes to send its request.
+    wait_for_turn = RateLimiter._wait_for_turn
+
+    def record_turn(limiter):
+        wait_for_turn(limiter)
+        with Path("turns").open("a") as file:
+            file.write(f"{limiter._last_call[0]}\n")
+
+    monkeypatch.setattr(RateLimiter, "_wait_for_turn", record_turn)
     service.fill(12)
-    limit = "rate_limit = api.at_most(2, per=timedelta(seconds=0.4))"
+    limit = "rate_limit = api.at_most(2, per=timedelta(seconds=0.2))"
     declare(PAGINGS["token"], limit, "part = luigi.IntParameter(0)")
     build(*map(shop().Get, range(3)), workers=3)
-    assert len(moments) == 9
-    assert min(late - early for early, late in zip(moments, moments[2:], strict=False)) > 0.3
+    moments = sorted(map(float, Path("turns").read_text().split()))
+    assert len(moments) == len(service.requests) == 9
+    assert min(late - early for early, late in zip(moments, moments[2:], strict=False)) > 0.19
 
 
 def test_a_limit_too_long_to_wait_for_keeps_the_pages_for_the_next_run(service, fetching):

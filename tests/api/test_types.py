@@ -8,7 +8,8 @@ import pytest
 
 from etl.demo.server import Response
 from tests.api.service import pipeline
-from tests.support.running import attempt, build, command
+from tests.support.forking import succeeds
+from tests.support.running import attempt, build
 from tests.warehouse.loading import held
 
 # A field's values as the server spells them, its column's type, and what that holds.
@@ -135,7 +136,7 @@ def test_a_child_table_feeds_later_tasks_and_is_repaired_from_the_raw_layer(serv
     assert build(module.Tags()).built == ["Get", "Load", "Tags"]
 
     Path("data/warehouse.duckdb").unlink()
-    command("etl", "verify", "--repair")
+    succeeds("verify", "--repair")
     assert held(module.Load().table("tags")) == [(1, 1, "b")]
 
 

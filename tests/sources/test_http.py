@@ -1,3 +1,4 @@
+import contextlib
 import functools
 import gzip
 import itertools
@@ -6,7 +7,7 @@ import random
 import socket
 import ssl
 import subprocess
-import time
+import threading
 from base64 import b64encode
 from datetime import timedelta
 from http.server import SimpleHTTPRequestHandler
@@ -19,6 +20,7 @@ import etl
 from etl.demo.server import Response, Server
 from etl.sources import urls
 from etl.sources.http import Http, Refused, Transient, Unreachable
+from etl.sources.http.session import Session
 from tests.support.running import attempt, build, free_port, program
 
 BODY = bytes(range(256)) * 1000
@@ -99,31 +101,50 @@ def test_a_silent_server_times_out(monkeypatch):
             Http().json(f"http://{host}")
 
 
-def stalling(*turns):
-    """A service that stays silent for too long on these requests, counted from 0."""
-    count = itertools.count()
-    return lambda _: time.sleep(1.5 if next(count) in turns else 0) or Response.json(1)
-
-
 @pytest.fixture
-def impatient(monkeypatch):
-    monkeypatch.setenv("ETL_HTTP__TIMEOUT_SECONDS", "0.4")
+def stalling(monkeypatch):
+    """Makes a server that never answers the given requests, counted from 0.
+
+    Only those requests get a short timeout, so a busy machine cannot make another one fail.
+    """
     monkeypatch.setattr("etl.sources.http.client._UNREACHABLE_SECONDS", 0)
+    send, count, has_ended = Session.request, itertools.count(), threading.Event()
+
+    def answer(request):
+        if request.headers["X-Stall"]:
+            has_ended.wait()
+        return Response.json(1)
+
+    @contextlib.contextmanager
+    def serve(*turns):
+        def request(session, method, url, **options):
+            if next(count) in turns:
+                options |= {"timeout": (30, 0.05), "headers": {"X-Stall": "yes"}}
+            return send(session, method, url, **options)
+
+        monkeypatch.setattr(Session, "request", request)
+        with Server(answer) as server:
+            try:
+                yield server
+            finally:
+                has_ended.set()
+
+    return serve
 
 
-def test_a_first_reply_that_stalls_is_asked_for_again(impatient):
-    with Server(stalling(0)) as server:
+def test_a_first_reply_that_stalls_is_asked_for_again(stalling):
+    with stalling(0) as server:
         assert Http().json(server.url) == 1
 
 
-def test_a_host_that_has_answered_any_task_of_the_run_gets_every_attempt(impatient):
-    with Server(stalling(1, 2)) as server:
+def test_a_host_that_has_answered_any_task_of_the_run_gets_every_attempt(stalling):
+    with stalling(1, 2) as server:
         assert len(build(*(GetFile(server.url, name) for name in "abc")).built) == 3
 
 
-def test_a_request_that_fails_does_not_write_off_a_host_that_has_answered(impatient, monkeypatch):
+def test_a_request_that_fails_does_not_write_off_a_host_that_has_answered(stalling, monkeypatch):
     monkeypatch.setenv("ETL_HTTP__ATTEMPTS", "1")
-    with Server(stalling(1)) as server:
+    with stalling(1) as server:
         result = attempt(*(GetFile(server.url, name) for name in "abc"))
     assert "did not answer in time" in result.error
     assert len(result.built) == 2

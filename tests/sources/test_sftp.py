@@ -146,8 +146,9 @@ def agent_with(key, monkeypatch):
         argv = [program("ssh-agent", "openssh-client"), "-D", "-a", address]
         with subprocess.Popen(argv, stdout=subprocess.DEVNULL) as agent:
             try:
-                wait_until(address.exists)
-                subprocess.run(["ssh-add", "-q", key], check=True)
+                # The socket's file appears before the agent listens on it.
+                add = ["ssh-add", "-q", key]
+                wait_until(lambda: subprocess.run(add, check=False).returncode == 0)
                 key.unlink()
                 yield address
             finally:

@@ -277,7 +277,7 @@ def _has_rows(path: Path, scratch: Path) -> bool:
     if size == 0 or size > _LARGEST_FILE_WITHOUT_ROWS:
         return size > 0
     try:
-        return tables.read(path, scratch).rows > 0
+        return tables.read(path, scratch).count > 0
     except EtlError:
         # The load may read this format itself.
         return True

@@ -75,7 +75,8 @@ def test_a_reply_that_breaks_off_or_stalls_stores_nothing(source):
     source.execute(THINGS[0], f"INSERT INTO things VALUES {rows}")
     for stalls, complaint in [(False, "The connection broke"), (True, "did not answer in time")]:
         with Relay(source.server.port, limit=30_000, stalls=stalls) as relay:
-            source.use(source.url.replace(str(source.server.port), str(relay.port)) + "?timeout=1")
+            url = source.url.replace(str(source.server.port), str(relay.port))
+            source.use(f"{url}?timeout=1" if stalls else url)
             assert complaint in source.refusal()
         assert source.batches.count() == 0
 
