@@ -60,7 +60,8 @@ if TYPE_CHECKING:
         unique,
     )
     from etl.warehouse.base import Warehouse
-    from etl.warehouse.loads.task import Child, LoadTask
+    from etl.warehouse.loads.rules import Child
+    from etl.warehouse.loads.task import LoadTask
     from etl.warehouse.models.task import Model
     from etl.warehouse.table import Table
 
@@ -90,7 +91,7 @@ __all__ = [  # noqa: RUF022
 # A pipeline with no tables should not pay for these at start-up.
 _IMPORTED_ON_USE = {
     "ApiFetch": "etl.sources.api.fetch",
-    "Child": "etl.warehouse.loads.task",
+    "Child": "etl.warehouse.loads.rules",
     "Column": "etl.sources.tables",
     "DatabaseFetch": "etl.sources.databases.fetch",
     "Export": "etl.export",

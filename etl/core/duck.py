@@ -7,7 +7,7 @@ import os
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -143,6 +143,11 @@ os.register_at_fork(before=_close_idle)
 def name(identifier: str) -> str:
     """Any text as a column's or table's name."""
     return '"' + identifier.replace('"', '""') + '"'
+
+
+def names(identifiers: Iterable[str]) -> str:
+    """Several of `name()`, with commas between them."""
+    return ", ".join(map(name, identifiers))
 
 
 def literal(value: object) -> str:

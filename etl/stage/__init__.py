@@ -1,8 +1,8 @@
 """Staging: type the rows, check them, and set aside those that are bad."""
 
+from etl.stage.check_setting import CheckSetting
 from etl.stage.checks import (
     Check,
-    CheckSetting,
     accepted,
     between,
     fresh,

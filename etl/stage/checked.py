@@ -13,7 +13,9 @@ from etl.storage.target import Target
 
 
 class CheckedTask(Task):
-    # They run on the new rows before those are published.
+    """A task with `checks`."""
+
+    # The rules for its new rows. Nothing is published if one fails.
     checks: ClassVar[Sequence[Check]] = ()
 
     @property
@@ -22,6 +24,7 @@ class CheckedTask(Task):
         return self._file("quarantine", f"{snake_case(self.task_family)}.parquet")
 
     def _checks_rows(self) -> bool:
+        """Whether its builds run checks, and so write a quarantine."""
         return True
 
     def _runnable(self, check: Check) -> Check:
@@ -36,6 +39,6 @@ class CheckedTask(Task):
     def _publish(self, targets: list[Target], receipt: Receipt) -> None:
         super()._publish(targets, receipt)
         if not self._checks_rows():
-            # The rows that checks since removed had set aside are in the table now.
+            # Its checks have been removed, so the rows that they set aside are in the table now.
             self.quarantine.discard()
             self.quarantine.own_location.unlink(missing_ok=True)

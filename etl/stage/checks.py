@@ -1,30 +1,32 @@
 """Checks, declared a line each. One fails the load unless it is told to warn or quarantine."""
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import UTC, date, datetime, timedelta
-from typing import Literal, Self
-
-from pydantic import model_validator
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal, Self
 
 from etl.core import duck, run
 from etl.core.errors import EtlError
 from etl.core.log import log
-from etl.core.settings import Options
 from etl.engine.definition import label
 from etl.engine.task import Task
 
 Action = Literal["fail", "warn", "quarantine"]
+QUARANTINED_SHARE = "quarantined_at_most"
 
 
 @dataclass(frozen=True)
 class Counts:
+    """The numbers of rows that a build ends with, for the checks that are about all rows."""
+
     task: Task
+    # The good rows.
     staged: int
     quarantined: int
-    # With the versions of a key that newer ones have replaced.
+    # All rows that were read, including the versions of a key that newer ones have replaced.
     read: int
-    # The rows staged by the last build that was published, if these take their place.
+    # The good rows of the last published build, if the new ones take their place.
     before: int | None
 
 
@@ -38,13 +40,21 @@ class Check:
     columns: tuple[str, ...] = ()
     # SQL that is true for a row that breaks the rule.
     broken: str | None = None
+    # True if no two rows may have the same values in its columns.
     is_key: bool = False
     # The table and the column in which each of its column's values has to be.
     parent: tuple[str, str] | None = None
     # How old its column's newest value may be.
     max_age: timedelta | None = None
     # Says what is wrong with the counts, if anything.
-    judge: Callable[[Counts], str | None] | None = field(default=None, repr=False, compare=False)
+    test_counts: Callable[[Counts], str | None] | None = field(
+        default=None, repr=False, compare=False
+    )
+
+    @property
+    def limits_quarantine(self) -> bool:
+        """Whether it is a `quarantined_at_most` check."""
+        return self.name.startswith(QUARANTINED_SHARE)
 
     def warn(self) -> Self:
         """Log and record a failure, and load the rows all the same."""
@@ -52,7 +62,7 @@ class Check:
 
     def quarantine(self) -> Self:
         """Set aside the rows that fail, and load the rest."""
-        if self.judge or self.max_age:
+        if self.test_counts or self.max_age:
             raise EtlError(f"{self.name} is about all the rows, so it can only warn or fail.")
         return replace(self, action="quarantine")
 
@@ -103,7 +113,7 @@ def references(column: str, parent: str) -> Check:
 
 
 def fresh(column: str, hours: float) -> Check:
-    """The table's newest time or day is at most this old. It is judged in every run."""
+    """The table's newest time or day is at most this old. It is checked in every run."""
     if hours <= 0:
         raise EtlError(f"fresh({column}) needs a number of hours above 0.")
     return Check(f"fresh({column}, {hours:g} h)", columns=(column,), max_age=timedelta(hours=hours))
@@ -112,25 +122,34 @@ def fresh(column: str, hours: float) -> Check:
 def row_count(at_least: int = 1, at_most: int | None = None) -> Check:
     """The number of good rows is in this range."""
 
-    def judge(counts: Counts) -> str | None:
+    def test_counts(counts: Counts) -> str | None:
         if counts.staged < at_least:
             return f"there are {counts.staged:,} rows, and should be at least {at_least:,}"
         if at_most is not None and counts.staged > at_most:
             return f"there are {counts.staged:,} rows, and should be at most {at_most:,}"
         return None
 
-    return Check(f"row_count({at_least}, {at_most})", judge=judge)
+    return Check(f"row_count({at_least}, {at_most})", test_counts=test_counts)
 
 
 def shrinks_at_most(share: float = 0.2) -> Check:
     """The rows are at most this share fewer than those that were last published."""
     return Check(
         f"shrinks_at_most({_share(share)})",
-        judge=lambda counts: _shrinkage(counts.task, counts.before or 0, counts.staged, share),
+        test_counts=lambda counts: _shrinkage(
+            counts.task, counts.before or 0, counts.staged, share
+        ),
     )
 
 
-QUARANTINED_SHARE = "quarantined_at_most"
+def allowed_shrinkage(results: Iterable[Mapping[str, Any]]) -> float:
+    """The share of rows that the `shrinks_at_most` checks among a receipt's results let go."""
+    shares = [
+        float(found[1]) if result["action"] == "fail" else 1
+        for result in results
+        if (found := re.fullmatch(r"shrinks_at_most\((.*)\)", result["check"]))
+    ]
+    return max(shares, default=0)
 
 
 def quarantined_at_most(share: float = 0.05) -> Check:
@@ -139,7 +158,7 @@ def quarantined_at_most(share: float = 0.05) -> Check:
     Unless the share is 0, one bad row among good ones passes.
     """
 
-    def judge(counts: Counts) -> str | None:
+    def test_counts(counts: Counts) -> str | None:
         read = counts.read
         is_lone = counts.quarantined == 1 and counts.staged > 0 and share > 0
         if counts.quarantined <= share * read or is_lone:
@@ -148,7 +167,7 @@ def quarantined_at_most(share: float = 0.05) -> Check:
             f"{counts.quarantined:,} of {read:,} rows are bad, which is more than {share * 100:g}%"
         )
 
-    return Check(f"{QUARANTINED_SHARE}({_share(share)})", judge=judge)
+    return Check(f"{QUARANTINED_SHARE}({_share(share)})", test_counts=test_counts)
 
 
 def guard_shrinkage(task: Task, before: int, after: int, at_most: float = 0.2) -> None:
@@ -171,7 +190,7 @@ def _shrinkage(task: Task, before: int, after: int, share: float) -> str | None:
 
 
 def _literal(value: object) -> str:
-    """In a spelling that every warehouse reads."""
+    """The value as SQL that every warehouse reads."""
     if isinstance(value, float):
         return f"CAST('{value!r}' AS DOUBLE)"
     if isinstance(value, datetime) and value.tzinfo:
@@ -183,75 +202,3 @@ def _share(share: float) -> float:
     if not 0 <= share <= 1:
         raise EtlError(f"A share is between 0 and 1, such as 0.2 for 20%, and not {share}.")
     return share
-
-
-_Value = bool | int | float | datetime | date | str
-_OPTIONS = {
-    "not_null": (),
-    "unique": (),
-    "between": ("low", "high"),
-    "accepted": ("values",),
-    "satisfies": ("name",),
-    "row_count": ("high",),
-    "shrinks_at_most": (),
-    "quarantined_at_most": (),
-}
-
-
-class CheckSetting(Options):
-    """A check in the settings: `{accepted = "state", values = ["CA"], action = "quarantine"}`."""
-
-    not_null: str | tuple[str, ...] | None = None
-    unique: str | tuple[str, ...] | None = None
-    between: str | None = None
-    accepted: str | None = None
-    satisfies: str | None = None
-    row_count: int | None = None
-    shrinks_at_most: float | None = None
-    quarantined_at_most: float | None = None
-
-    low: _Value | None = None
-    high: _Value | None = None
-    values: tuple[_Value, ...] | None = None
-    name: str | None = None
-    action: Action = "fail"
-
-    def check(self) -> Check:
-        check = self._declared()
-        return (
-            check.quarantine()
-            if self.action == "quarantine"
-            else replace(check, action=self.action)
-        )
-
-    def _declared(self) -> Check:
-        for columns, declare in ((self.not_null, not_null), (self.unique, unique)):
-            if columns:
-                return declare(columns) if isinstance(columns, str) else declare(*columns)
-        if self.between:
-            return between(self.between, self.low, self.high)
-        if self.accepted:
-            return accepted(self.accepted, self.values or ())
-        if self.satisfies:
-            return satisfies(self.satisfies, self.name)
-        if self.row_count is not None and isinstance(self.high, int | None):
-            return row_count(self.row_count, self.high)
-        if self.shrinks_at_most is not None:
-            return shrinks_at_most(self.shrinks_at_most)
-        if self.quarantined_at_most is not None:
-            return quarantined_at_most(self.quarantined_at_most)
-        raise EtlError("a check needs a column, a predicate or a count to work on")
-
-    @model_validator(mode="after")
-    def _is_one_check(self) -> Self:
-        given = {key for key, value in self if value is not None} - {"action"}
-        kinds = sorted(given & _OPTIONS.keys())
-        if len(kinds) != 1:
-            raise ValueError(f"a check has exactly one of {', '.join(_OPTIONS)}")
-        if extra := sorted(given - {*kinds, *_OPTIONS[kinds[0]]}):
-            raise ValueError(f"{kinds[0]} takes no {extra[0]}")
-        try:
-            self.check()
-        except EtlError as error:
-            raise ValueError(str(error)) from None
-        return self

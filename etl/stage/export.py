@@ -27,9 +27,9 @@ def write_csv(rows: "Rows | str | pyarrow.Table", path: str | os.PathLike[str]) 
         result.create_view("result")
         cells = []
         for place, (name, kind) in enumerate(zip(result.columns, result.types, strict=True), 1):
-            [(title,)] = db.execute(f"SELECT {_inert(duck.literal(name))}").fetchall()
+            [(title,)] = db.execute(f"SELECT {_as_text(duck.literal(name))}").fetchall()
             is_text = kind.id in ("varchar", "enum", "blob", "union", "variant")
-            cell = _inert(f"#{place}::VARCHAR") if is_text else f"#{place}"
+            cell = _as_text(f"#{place}::VARCHAR") if is_text else f"#{place}"
             cells.append(f"{cell} AS {duck.name(title)}")
         [(count,)] = db.execute(
             f"COPY (SELECT {', '.join(cells)} FROM result) TO {duck.literal(os.fspath(path))} "
@@ -38,7 +38,7 @@ def write_csv(rows: "Rows | str | pyarrow.Table", path: str | os.PathLike[str]) 
     return int(count)
 
 
-def _inert(text: str) -> str:
+def _as_text(text: str) -> str:
     risky = f"regexp_matches({text}, '{_FORMULA}') AND NOT regexp_full_match({text}, '{_NUMBER}')"
     return f"CASE WHEN {risky} THEN '''' || {text} ELSE {text} END"
 

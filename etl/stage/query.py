@@ -13,9 +13,10 @@ PLACE = {"_file": "VARCHAR", "_row": "BIGINT"}
 
 
 class Query:
-    """Its `sql` gives its `columns`, then `_file` and `_row`, which are NULL if it drops them.
+    """A user's query. Its `sql` gives its `columns`, and each row's place in `_file` and `_row`.
 
-    The views have those two only if they are asked for, as they would spoil `SELECT DISTINCT *`.
+    The place is NULL until `trace()` has found it. The views have those two columns only if they
+    are asked for, since they would change the result of `SELECT DISTINCT *`.
     """
 
     def __init__(
@@ -42,7 +43,7 @@ class Query:
             self.trace()
 
     def trace(self) -> None:
-        """Carry each row's place through the query, if that is seen to leave its rows unchanged."""
+        """Carry each row's place through the query, unless that changes the query's result."""
         if self._is_traced:
             return
         self._is_traced = True
@@ -50,7 +51,7 @@ class Query:
             self.sql = sql
 
     def _with_places(self) -> str | None:
-        """The query with the place of the first table's row, unless its rows are sums of many."""
+        """The query, with the place of the first table's row added. None if it aggregates."""
         import duckdb
 
         tree = json.loads(json.dumps(self._tree))

@@ -10,7 +10,7 @@ from etl.storage import disk
 
 
 def query_file(cls: type, base: type, example: str = ".") -> Path:
-    """Its own, such as stage_orders.sql for StageOrders, or that of a parent below `base`."""
+    """The class's own, as stage_orders.sql for StageOrders, or else its nearest parent's."""
     paths = [
         Path(module).with_name(f"{snake_case(ancestor.__name__)}.sql")
         for ancestor in cls.__mro__[: cls.__mro__.index(base)]

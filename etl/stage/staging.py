@@ -1,6 +1,6 @@
 """Runs a query over typed tables, checks its result, and quarantines the bad rows.
 
-Clean data is written once and looked at once. Only bad rows bring on the passes that trace them.
+Clean rows are written once and read once. More passes are made only to trace bad rows.
 """
 
 import functools
@@ -65,6 +65,7 @@ class StageTask(CheckedTask):
         )
 
     def _checks_rows(self) -> bool:
+        # Even in a class that is a LoadTask too, which may answer otherwise.
         return True
 
     def _compute(self) -> None:
@@ -127,7 +128,7 @@ def _check(
     if not views or not all(views.values()):
         raise EtlError(f"{task.task_family} has no input to stage.")
     checker = Checker(db, task, flatten(list(views.values())), checks)
-    has_faults = checker.set_aside_faults()
+    has_faults = checker.quarantine_faults() > 0
     result = Query(db, views, query, parameters or {}, has_faults=has_faults, positions=positions)
     note_files_in_query(result.sql)
     checker.require_columns(result.columns)
@@ -142,16 +143,16 @@ def _check(
         result.trace()
         return checker.numbered(result.sql)
 
-    good, sifted = kept(result.sql), None
-    count, failed = checker.audit(good, checker.checks)
+    good, remaining = kept(result.sql), None
+    count, failed = checker.count_failures(good, checker.checks)
     quarantining = [check for check in checker.checks if check.action == "quarantine"]
     if any(failed[check] for check in quarantining):
-        sifted, set_aside = checker.sift(numbered(), result.columns, quarantining)
-        count, failed = checker.audit(good := kept(sifted), checker.checks)
+        remaining, set_aside = checker.quarantine_failures(numbered(), result.columns, quarantining)
+        count, failed = checker.count_failures(good := kept(remaining), checker.checks)
         failed |= set_aside
-    bad = checker.gather()
+    bad = checker.collect_quarantined()
     counts = Counts(task, count, bad, count + bad, before)
-    results = checker.judge(counts, failed, lambda: sifted or numbered())
+    results = checker.results(counts, failed, lambda: remaining or numbered())
     facts = {"rows_read": count + bad, "rows_quarantined": bad, "checks": results}
     return Rows(good, count=count), checker.quarantined, facts
 

@@ -59,6 +59,7 @@ def _named_content(task: Task, target: Target) -> tuple[str, Any]:
         rows = target.to_arrow()
         # A table has no order of its own.
         key = task._primary_key() if isinstance(task, TableTask) else []
+        key = key or target.facts.get("source_key", [])
         names = [*key, *([VALID_FROM] if key else []), *rows.column_names]
         order = [(name, "ascending") for name in dict.fromkeys(names) if name in rows.column_names]
         return str(target) if _has_siblings(task, target) else target.name, rows.sort_by(

@@ -76,7 +76,7 @@ def apply(db, pending, *, continues):
     new = "SELECT *, v AS _b_as_of, v AS _c_as_of, _arrival::TEXT AS _file, rowid AS _n FROM new"
     held = "FROM t SEMI JOIN new USING (k)" if continues else None
     deletions = "SELECT *, 99 AS _row, true AS _is_deletion FROM gone"
-    ends = versions.ends(new, held, deletions, [], ["k"])
+    ends = versions.deletions(new, held, deletions, [], ["k"])
     live = versions.not_deleted(new, held, ends, ["k"], "v")
     states = {str(n): State(imported="file", fields=[*b["has"]]) for n, b in pending.items()}
     rows = combined(versions.with_values(live, new, held, ["k"]), PLAN, states)

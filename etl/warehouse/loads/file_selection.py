@@ -16,7 +16,7 @@ from etl.sources import tables
 from etl.stage.checker import Checker
 from etl.storage.batches import Batch, Batches
 from etl.warehouse import origin
-from etl.warehouse.loads.changes import MustRebuild
+from etl.warehouse.loads.rules import MustRebuild
 from etl.warehouse.portable import storable
 from etl.warehouse.schema import Schema
 
@@ -25,6 +25,8 @@ _MOST_SHOWN = 20
 
 
 class BadFiles(Exception):
+    """These files have to be left out, and the load tried again without them."""
+
     def __init__(self, reasons: Mapping[str, str]) -> None:
         # By the label of each one's batch.
         self.reasons = reasons
@@ -37,13 +39,15 @@ class Selection:
         """`last` is the table's receipt. Unless the load `is_whole`, it adds to those rows."""
         facts = last.facts if last and not origin.batches_lacking(last) else {}
         self._is_whole = is_whole
-        # Of bad files, as the receipt keeps them.
+        # The following are all by the label of a batch. The bad files, as the receipt keeps them.
         self._refused: dict[str, dict[str, Any]] = {}
-        self._sources: dict[Path, str] = {}
+        # The files that the table holds.
         self._held: set[str] = set()
+        # The files that an earlier load refused, and that get another try.
         self._retried: set[str] = set()
-        each_sources = [list(self._batches_of(source, facts)) for source in sources]
-        self.batches = list(heapq.merge(*each_sources, key=lambda batch: batch.added_at))
+        self._sources: dict[Path, str] = {}
+        by_source = [list(self._batches_of(source, facts)) for source in sources]
+        self.batches = list(heapq.merge(*by_source, key=lambda batch: batch.added_at))
         self._labels = {(b.path.parent, b.number): tables.label(b.path) for b in self.batches}
 
     def _batches_of(self, source: Batches, facts: Mapping[str, Any]) -> Iterator[Batch]:
@@ -63,7 +67,8 @@ class Selection:
                     "kind of source into a partition or a table of its own."
                 )
             if batch.number not in refused:
-                self._held.update([label] if batch.number <= reached else ())
+                if batch.number <= reached:
+                    self._held.add(label)
             elif batch.source_file in removed:
                 self._refused[label] = refused[batch.number]
             else:
@@ -88,7 +93,7 @@ class Selection:
         return {label: self.batches[place].added_at for label, place in self._places().items()}
 
     def chosen(self) -> dict[str, Batch]:
-        """By their labels, in the order in which their files first came."""
+        """The batches to load, by their labels, in the order in which their files first came."""
         chosen, superseded, places = {}, set[str](), self._places()
         for batch in reversed(self.batches):
             label = self._label(batch)
@@ -107,43 +112,41 @@ class Selection:
         ]
 
     def refuse(self, bad: BadFiles) -> None:
+        """Leave these files out. Raises if the table holds one of them already."""
         chosen = self.chosen()
         names = {label: one_line(batch.source_file or "") for label, batch in chosen.items()}
         for label, reason in bad.reasons.items():
             batch, name = chosen[label], names[label]
             for other in (other for other in names if other in reason):
                 reason = reason.replace(other, names[other])
+            if not reason.startswith(name):
+                reason = f"{name}: {reason}"
             self._refused[label] = {
                 "source": self._sources[batch.path],
                 "batch": batch.number,
                 "file": batch.source_file,
-                "reason": (reason if reason.startswith(name) else f"{name}: {reason}")[
-                    :_LONGEST_REASON
-                ],
+                "reason": reason[:_LONGEST_REASON],
             }
         if held := [self._refused[label]["reason"] for label in bad.reasons if label in self._held]:
-            raise CheckFailed(
-                "\n  ".join(
-                    [
-                        "The table was left as it is, because files that it holds no longer pass. "
-                        "Change the columns or the checks, or deliver a corrected file.",
-                        *_shortened(held),
-                    ]
-                )
+            cause = (
+                "The table was left as it is, because files that it holds no longer pass. "
+                "Change the columns or the checks, or deliver a corrected file."
             )
+            raise CheckFailed("\n  ".join([cause, *_shortened(held)]))
 
-    def screen(self, checker: Checker, good: str, rows: str, schema: Schema) -> None:
-        """Called with the good versions and the rows that would be loaded, before any check."""
+    def check(self, checker: Checker, good: str, rows: str, schema: Schema) -> None:
+        """Raise BadFiles if a file fails a check. Of the `good` rows, `rows` would be loaded."""
         reasons = checker.bad_files(good, storable(schema))
         if reasons := reasons or checker.repeating_files(rows, self._held):
             raise BadFiles(reasons)
+        # A corrected file, or one that was refused before, belongs before rows that the table has.
         are_old = (b.replaces or label in self._retried for label, b in self.chosen().items())
         if not self._is_whole and any(are_old):
             raise MustRebuild
 
     @contextlib.contextmanager
     def naming_bad_files(self) -> Iterator[None]:
-        """What fails the whole load, such as a count, may follow from the files left out."""
+        """If a check fails the whole load, name the files that were left out: they may be why."""
         try:
             yield
         except CheckFailed as error:

@@ -1,9 +1,8 @@
 """Loads batches that are the files of a folder, and leaves out each file that is bad."""
 
-import functools
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from etl.core import duck, memory, parquet_types
@@ -15,61 +14,48 @@ from etl.sources.rows import Rows, new_file
 from etl.sources.tables.columns import Declaration, unused
 from etl.stage.checked import CheckedTask
 from etl.storage.batches import Batch, Batches
-from etl.warehouse.loads import changes
+from etl.warehouse.loads import changes, reading
 from etl.warehouse.loads.file_selection import BadFiles, Selection
 from etl.warehouse.loads.history import History
+from etl.warehouse.loads.rules import Change, MustRebuild, NewRows, Rules
 from etl.warehouse.portable import portable
 from etl.warehouse.table import Table
 
 COLUMN = "source_file"
-_MOST_TABLES = 8
+_MOST_PARTS = 8
 _CORRECTED = (
     "%s has changed, which corrects the past in %s. To keep a file's earlier rows as past "
     "versions, deliver each under a new name."
 )
 
 
-@dataclass(frozen=True)
-class Reading:
-    """What a load says about its files. See `LoadTask`."""
-
-    columns: Declaration
-    spelling: tables.Spelling | None
-    own_rows: Callable[[Sequence[Batch]], list[tables.FileRows] | None]
-    combine_versions: Callable[..., Rows | None]
-    keep_history: bool
-
-
 def work_out(
     task: CheckedTask,
     table: Table,
     sources: Sequence[Batches],
-    declared: Reading,
-    rules: changes.Rules,
+    rules: Rules,
     follows: Receipt | None,
-) -> changes.Change:
+) -> Change:
     """As `changes.work_out()`. Its facts have the bad files, under `refused`."""
     if follows and not follows.stored["rows"]:
-        # Its columns may have been made up, for want of a file.
-        raise changes.MustRebuild
+        # An empty table's columns may be placeholders, from before any file had come.
+        raise MustRebuild
     selection = Selection(sources, table.last_receipt(), is_whole=not follows)
     key = [name for name in rules.key if name not in table.values]
     # A row that comes again in another file is no new version.
-    history = History(selection.first_received(), [COLUMN]) if declared.keep_history else None
+    history = History(selection.first_received(), [COLUMN]) if rules.keep_history else None
 
-    def attempt() -> changes.Change:
+    def attempt() -> Change:
         chosen, checks = selection.chosen(), rules.checks
-        typed = _read(chosen, declared, key, task.scratch)
+        typed = _read(chosen, rules, key, task.scratch)
         if not typed and follows:
             typed = [_no_rows({}, (), task.scratch)]
         elif not typed:
             named = [*key, *filter(None, [rules.newest_by])]
-            typed = [_no_rows(declared.columns, named, task.scratch)]
-            checks = [check for check in checks if check.judge]
-        combine = functools.partial(declared.combine_versions, batches=list(chosen.values()))
-        new = changes.NewRows(
-            typed, list(chosen), combine_versions=combine, screen=selection.screen, history=history
-        )
+            typed = [_no_rows(rules.columns, named, task.scratch)]
+            checks = [check for check in checks if check.test_counts]
+        batches = list(chosen.values())
+        new = NewRows(typed, list(chosen), batches, check_files=selection.check, history=history)
         return changes.work_out(task, table, new, replace(rules, checks=checks), follows)
 
     with selection.naming_bad_files():
@@ -84,11 +70,11 @@ def work_out(
 
 
 def _read(
-    batches: Mapping[str, Batch], declared: Reading, key: Collection[str], scratch: Path
+    batches: Mapping[str, Batch], rules: Rules, key: Collection[str], scratch: Path
 ) -> list[tables.FileRows]:
     """Each file as it would be typed by itself, with its name in a column. Raises BadFiles."""
-    columns = {name: column for name, column in declared.columns.items() if name != COLUMN}
-    spelling = declared.spelling
+    columns = {name: column for name, column in rules.columns.items() if name != COLUMN}
+    spelling = rules.spelling
     reasons: dict[str, str] = {}
 
     def refuse(path: Path, error: EtlError) -> None:
@@ -101,7 +87,7 @@ def _read(
         table = table.typed({**columns, **deletions}, spelling)
         table.require([name for name in key if name != COLUMN and not table.find(name)])
         with duck.connect(scratch, shared=True) as db:
-            # Some types, and some values of these two, fit no warehouse.
+            # Raises for a type, or a value of these two types, that no warehouse can store.
             converted = portable(Rows(table.traced), db, guard=False)
             if any(kind.endswith(("_NS", "HUGEINT")) for kind in table.columns.values()):
                 db.execute(f"SELECT count(COLUMNS(*)) FROM {converted.subquery}")
@@ -110,7 +96,7 @@ def _read(
     found, paths = [], []
     for batch in batches.values():
         try:
-            own = declared.own_rows([batch])
+            own = reading.through_hook([batch], rules, scratch)
         except EtlError as error:
             refuse(batch.path, error)
         else:
@@ -119,13 +105,13 @@ def _read(
     found += tables.read_each(paths, scratch, tables.names(columns), typed, spelling, refuse)
     if reasons:
         raise BadFiles(reasons)
-    names = _names(batches, scratch)
-    return [_named(table, names) for table in _fewer(found, scratch)]
+    names = _file_names(batches, scratch)
+    return [_with_file_names(table, names) for table in _combined(found, scratch)]
 
 
-def _fewer(found: list[tables.FileRows], scratch: Path) -> list[tables.FileRows]:
-    """Files whose spelling was inferred are typed apart, and no query can hold a thousand."""
-    if len(found) <= _MOST_TABLES:
+def _combined(found: list[tables.FileRows], scratch: Path) -> list[tables.FileRows]:
+    """Joins parts of the same layout, since no query can name a thousand files typed apart."""
+    if len(found) <= _MOST_PARTS:
         return found
     layouts: dict[object, list[tables.FileRows]] = defaultdict(list)
     for table in found:
@@ -159,7 +145,7 @@ def _no_rows(columns: Declaration, more: Collection[str], scratch: Path) -> tabl
     return tables.read([], scratch).typed({**columns, **text})
 
 
-def _names(batches: Mapping[str, Batch], scratch: Path) -> Rows:
+def _file_names(batches: Mapping[str, Batch], scratch: Path) -> Rows:
     import pyarrow
 
     names = [batch.source_file for batch in batches.values()]
@@ -167,8 +153,8 @@ def _names(batches: Mapping[str, Batch], scratch: Path) -> Rows:
     return Rows.arrow(pyarrow.table([list(batches), names], schema=schema), scratch)
 
 
-def _named(table: tables.FileRows, names: Rows) -> tables.FileRows:
-    """A file's own column of that name stays, under another."""
+def _with_file_names(table: tables.FileRows, names: Rows) -> tables.FileRows:
+    """Adds the column `source_file`. A file's own column of that name gets another."""
     own = {name: unused(name, [*table.columns, COLUMN]) for name in table.columns if name == COLUMN}
     rename = "".join(f" RENAME ({COLUMN} AS {new})" for new in own.values())
     relation = f"""

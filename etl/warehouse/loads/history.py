@@ -14,7 +14,6 @@ from datetime import datetime
 from etl.core import duck
 from etl.core.errors import EtlError
 from etl.sources.changes import row_hash
-from etl.warehouse.loads.versions import listed
 from etl.warehouse.schema import Schema
 
 VALID_FROM = "valid_from"
@@ -25,6 +24,8 @@ KEY_BYTES = len("2000-01-01 00:00:00.000000")
 
 @dataclass(frozen=True)
 class History:
+    """What a load knows about its batches, from which their rows get their times."""
+
     # When each batch was received, by its `_file`.
     received: Mapping[str, datetime]
     # The columns in which a change makes no new version.
@@ -32,6 +33,7 @@ class History:
 
 
 def require_free_names(table: str, schema: Schema) -> None:
+    """Raise if the rows have a column that history adds."""
     for name in (name for name in schema if name.lower() in COLUMNS):
         raise EtlError(
             f"The rows for {table} have a column {name}, and keep_history adds one. Give theirs "
@@ -42,6 +44,8 @@ def require_free_names(table: str, schema: Schema) -> None:
 
 @dataclass(frozen=True)
 class Timeline:
+    """Writes the SQL for the history of the keys that one load may change."""
+
     db: duck.Connection
     history: History
     # The batches' `_file`s, in the order of `_arrival`.
@@ -55,7 +59,7 @@ class Timeline:
 
         That is `_n` among the `new` versions, or `_held_from` among the rows that the table `held`.
         """
-        keys = listed(self.key)
+        keys = duck.names(self.key)
         in_order = "_life, _is_end DESC, _version NULLS FIRST, _arrival, _row, _n"
         # Drops a version that equals the one before it, and an end that has nothing to end.
         changes = f"""
@@ -84,10 +88,19 @@ class Timeline:
             rows += f" UNION ALL {select} ({held}) v ON {same} AND p._held_from = v.valid_from"
         return rows
 
+    def without_current_rows(self, rows: str, newest: str, kept: str) -> str:
+        """A key whose `newest` version was not `kept`, as a repeat, has past rows only."""
+        keys = duck.names(self.key)
+        repeats = f"""
+            SELECT {keys}, true AS _is_repeat FROM ({newest}) ANTI JOIN ({kept}) USING ({keys})"""
+        return f"""
+            FROM ({rows}) LEFT JOIN ({repeats}) USING ({keys})
+            WHERE valid_to IS NOT NULL OR _is_repeat IS NULL"""
+
     def _events(self, new: str, ends: str | None, held: str | None) -> str:
         """An end has no `_hash`. Events that the table holds have arrival 0, and their time."""
-        keys = listed(self.key)
-        compared = listed(name for name in self.schema if name not in self.history.ignored)
+        keys = duck.names(self.key)
+        compared = duck.names(name for name in self.schema if name not in self.history.ignored)
         digest = row_hash(self.db, f"SELECT {compared or 0} FROM ({new})")
         version = duck.name(self.newest_by) if self.newest_by else "0"
         select = f"SELECT {keys}, {version} AS _version, {digest} AS _hash"
@@ -105,7 +118,7 @@ class Timeline:
 
     def _timed(self, events: str) -> str:
         """The events with their `_life` and `_time`. An end counts among the next life."""
-        keys = listed(self.key)
+        keys = duck.names(self.key)
         lives = f"""
             SELECT *, sum(_is_end::INTEGER) OVER (
                 PARTITION BY {keys} ORDER BY _arrival, _row, _n ROWS UNBOUNDED PRECEDING

@@ -16,8 +16,8 @@ from etl.sources.tables import json_numbers
 from etl.sources.tables.columns import DELETED, MAX_COLUMNS, Declaration, declared
 from etl.storage.batches import Batch
 from etl.warehouse.loads import json_types
-from etl.warehouse.loads.changes import MustRebuild
 from etl.warehouse.loads.json_types import Seen
+from etl.warehouse.loads.rules import MustRebuild
 
 # For each field, in order of appearance, the values of its `Seen`. It is kept in the receipt.
 Fields = Mapping[str, Sequence[Any]]
@@ -25,7 +25,7 @@ Fields = Mapping[str, Sequence[Any]]
 
 @dataclass(frozen=True)
 class Flat:
-    """Records with field N's text in the column `vN`."""
+    """Records as a table, with the text of field N in the column `vN`."""
 
     name: str
     sql: str
@@ -44,7 +44,10 @@ class Flat:
 def of_batches(
     batches: Sequence[Batch], known: Fields | None, lists: Collection[str], scratch: Path
 ) -> Flat:
-    """`known` are the table's fields so far. A record is at fault if one of `lists` is no list."""
+    """The batches' records. `known` are the table's fields so far.
+
+    A record has a fault if a path in `lists` holds something other than a list.
+    """
     faults = "".join(
         f"WHEN json_type({records.RECORD}, {records.pointer(path, nested=True)}) "
         f"NOT IN ('ARRAY', 'NULL') THEN {duck.literal(f'{path} is not a list')} "
@@ -71,8 +74,10 @@ def flatten(
     files: Sequence[str],
     faults: str = "",
 ) -> Flat:
-    """`rows` have `_record`, `_file`, `_row`, `_deleted`, and the `extra` columns."""
-    name = files[0] + f" and {len(files) - 1:,} more" * bool(files[1:]) if files else "no batch"
+    """Split records into fields. `rows` have `_record`, `_file`, `_row`, `_deleted` and `extra`."""
+    name = files[0] if files else "no batch"
+    if len(files) > 1:
+        name += f" and {len(files) - 1:,} more"
     record = records.RECORD
     with duck.connect(scratch, shared=True) as db:
         fields = list(dict.fromkeys([*known, *_field_names(db, rows)]))
@@ -107,6 +112,7 @@ def flatten(
 
 
 def require_same_types(flat: Flat, known: Fields) -> Flat:
+    """A field whose type has widened needs all its earlier values read again."""
     if any(Seen(*was).type != flat.fields[name].type for name, was in known.items()):
         raise MustRebuild
     return flat

@@ -58,7 +58,7 @@ def kind_of(json_type: str, value: str) -> str:
 
 
 def survey(db: duck.Connection, rows: str, known: Mapping[int, Seen]) -> dict[int, Seen]:
-    """What is `known` of each field N, and then its values `vN` of the kinds `kN` in `rows`."""
+    """Add to what is `known` of each field N its values `vN`, of the kinds `kN`, in `rows`."""
 
     def measured(fields: list[int], measure: str) -> dict[int, object]:
         picks = ", ".join(measure.replace("#", str(n)) for n in fields)
@@ -83,7 +83,7 @@ def survey(db: duck.Connection, rows: str, known: Mapping[int, Seen]) -> dict[in
 
 
 def _digits(number: str) -> str:
-    """The significant ones."""
+    """SQL for the significant digits of a number that is given as text."""
     return f"trim(replace(split_part(lower({number}), 'e', 1), '.', ''), '-0')"
 
 

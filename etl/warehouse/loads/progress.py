@@ -1,7 +1,7 @@
 """Which of its sources' batches a table holds already."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from luigi.task import flatten
@@ -24,7 +24,7 @@ def receipt_to_follow(
 ) -> Receipt | None:
     """The output's receipt, if nothing has changed since but that the sources have new batches.
 
-    The tables that are `only_checked` against may have changed too, since they shape no row.
+    The tables that are `only_checked` against may have changed too, since they affect no row.
     """
     receipt, *others = (target.receipt() for target in task._targets())
     if receipt is None or "batches" not in receipt.facts or task.is_forced:
@@ -58,13 +58,14 @@ def pending(sources: Sequence[Batches], held: Reached) -> tuple[list[list[Batch]
 
 
 @contextlib.contextmanager
-def offering_to_skip(batches: Callable[[], Iterable[Batch]]) -> Iterator[None]:
-    """A batch is never replaced, so one that cannot be read would hold back all later ones."""
+def offering_to_skip(sources: Sequence[Batches]) -> Iterator[None]:
+    """Add to an error about one batch how to skip it. It would hold back all later batches."""
     try:
         yield
     except EtlError as error:
         # A corrected version of a row, or of a folder's file, lifts the failure by itself.
-        named = [b for b in batches() if b.path.name in str(error) and not b.source_file]
+        batches = (batch for source in sources for batch in source.after())
+        named = [b for b in batches if b.path.name in str(error) and not b.source_file]
         if isinstance(error, CheckFailed | OutOfMemory) or len(named) != 1:
             raise
         raise EtlError(

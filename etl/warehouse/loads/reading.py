@@ -1,4 +1,4 @@
-"""Reads what a load is given, whether files, batches or a query's result, as typed tables."""
+"""Reads what a load is given, whether files, batches or a query's result, as typed rows."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,13 +8,13 @@ from typing import Any
 from etl.core import duck
 from etl.core.errors import EtlError
 from etl.sources import records, tables
-from etl.sources.rows import Rows
+from etl.sources.rows import Rows, as_rows
 from etl.sources.tables import given
 from etl.sources.tables.columns import OWN, Declaration, declared, key
 from etl.storage.batches import Batch, Batches
 from etl.storage.files import File
 from etl.storage.raw import Raw
-from etl.warehouse.loads.changes import NewRows
+from etl.warehouse.loads.rules import NewRows, Rules
 from etl.warehouse.schema import check_names
 from etl.warehouse.table import Table
 
@@ -39,10 +39,10 @@ def source_key(sources: Sequence[Batches], columns: Declaration) -> list[str]:
     return [renamed.get(key(name), records.column_name(name)) for names in keys for name in names]
 
 
-def require_sources_key(
+def require_source_key(
     family: str, key: Sequence[str], sources: Sequence[Batches], columns: Declaration, table: Table
 ) -> None:
-    """A source tells its changes by its own key. By another, deleted and edited rows would stay."""
+    """Raise unless the load has its source's key. With another, deleted rows would stay."""
     for source in sources:
         theirs = [] if source.are_files() else source_key([source], columns)
         ours, wanted = ({n.lower() for n in names} - set(table.values) for names in (key, theirs))
@@ -58,6 +58,7 @@ def require_sources_key(
 def of_files(
     targets: Sequence[Any], columns: Declaration, spelling: tables.Spelling | None, scratch: Path
 ) -> NewRows:
+    """The rows of these files. Staged files keep their types unless `columns` are declared."""
     read = [
         tables.read(target.path, scratch, tables.names(columns), spelling) for target in targets
     ]
@@ -69,15 +70,12 @@ def of_files(
 
 
 def of_batches(
-    batches: Sequence[Batch],
-    columns: Declaration,
-    spelling: tables.Spelling | None,
-    scratch: Path,
-    *,
-    are_the_first: bool,
-    columns_may_change: bool = False,
+    batches: Sequence[Batch], rules: Rules, scratch: Path, *, are_the_first: bool
 ) -> list[tables.FileRows]:
     """Each batch is typed as it would be by itself, so it does not matter which come together."""
+    columns, spelling = rules.columns, rules.spelling
+    # History goes on when a source with a key drops a column.
+    columns_may_change = rules.keep_history and any(batch.key for batch in batches)
     optional = {name: replace(column, required=False) for name, column in declared(columns).items()}
     untyped: list[tables.FileRows] = []
 
@@ -99,7 +97,19 @@ def of_batches(
     return found or [tables.read([], scratch).typed(columns, spelling)]
 
 
-def of_batch_rows(rows: Rows, batches: Sequence[Batch], scratch: Path) -> tables.FileRows:
+def through_hook(
+    batches: Sequence[Batch], rules: Rules, scratch: Path
+) -> list[tables.FileRows] | None:
+    """What the load's `read_batches()` gives, typed. None if it leaves the reading to etl."""
+    rows = rules.read_batches(batches)
+    if rows is None or isinstance(rows, list):
+        return rows
+    if not isinstance(rows, tables.FileRows):
+        rows = _with_labels(as_rows(rows, scratch), batches, scratch)
+    return [rows.typed(rules.columns, rules.spelling) if rules.columns else rows]
+
+
+def _with_labels(rows: Rows, batches: Sequence[Batch], scratch: Path) -> tables.FileRows:
     """Rows whose `_file` is the path or the name of their batch, and `_row` their place in it."""
     names = duck.literal([batch.path.name for batch in batches])
     labels = duck.literal([tables.label(batch.path) for batch in batches])

@@ -7,7 +7,7 @@ from etl.core import duck
 from etl.core.errors import one_line
 from etl.engine.definition import label
 from etl.sources.tables.file_rows import as_json
-from etl.stage import checker, quarantine
+from etl.stage import check_results, quarantine
 from etl.stage.checked import CheckedTask
 from etl.stage.checks import Check, Counts
 from etl.warehouse.models.draft_table import Aside
@@ -18,7 +18,7 @@ _BROKEN = "_etl_broken"
 _ORDERED_TYPES = ("BOOLEAN", "SMALLINT", "INTEGER", "BIGINT", "DOUBLE", "DECIMAL", "DATE", "TIME")
 
 
-class Checking:
+class DraftChecker:
     def __init__(
         self,
         task: CheckedTask,
@@ -30,30 +30,32 @@ class Checking:
         """`parents` has what to read each table from that a `references` check names."""
         self._parents = parents
         self._task, self._name, self._aside = task, table, aside
-        self._checks = checker.with_defaults(checks)
-        checker.require_columns(checks, list(aside.schema))
-        self._of_rows = [check for check in self._checks if not check.judge]
+        self._checks = check_results.with_defaults(checks)
+        check_results.require_columns(checks, list(aside.schema))
+        self._of_rows = [check for check in self._checks if not check.test_counts]
 
     def run(self, before: int | None) -> dict[str, Any]:
         """Set aside the bad rows, and return the facts for the receipt. Raises if a check fails."""
-        read, failed = self._audit()
-        sifting = [check for check in self._of_rows if check.action == "quarantine"]
+        read, failed = self._count_failures()
+        quarantining = [check for check in self._of_rows if check.action == "quarantine"]
         bad, rejects = 0, quarantine.NO_ROWS
-        if any(failed[check] for check in sifting):
-            rejects, set_aside = self._sift(sifting)
-            bad, failed = sum(set_aside.values()), self._audit()[1] | set_aside
+        if any(failed[check] for check in quarantining):
+            rejects, set_aside = self._quarantine(quarantining)
+            bad, failed = sum(set_aside.values()), self._count_failures()[1] | set_aside
 
         def samples(check: Check | None) -> str:
-            return self._samples(self._breaking([check], checker.SAMPLES) if check else rejects)
+            return self._samples(
+                self._breaking([check], check_results.SAMPLES) if check else rejects
+            )
 
         counts = Counts(self._task, read - bad, bad, read, before)
-        results = checker.judged(self._checks, counts, failed, samples)
-        if sifting:
+        results = check_results.results(self._checks, counts, failed, samples)
+        if quarantining:
             with duck.connect(self._task.scratch, shared=True) as db:
                 quarantine.write(db, self._task.quarantine, rejects, accumulate=False)
         return {"rows_read": read, "rows_quarantined": bad, "checks": results}
 
-    def _audit(self) -> tuple[int, dict[Check, int]]:
+    def _count_failures(self) -> tuple[int, dict[Check, int]]:
         """The number of rows, and of those that break each check."""
         single = [check for check in self._of_rows if not check.is_key]
         measures = ["count(*)", *(f"count(CASE WHEN {self._test(c)} THEN 1 END)" for c in single)]
@@ -61,26 +63,27 @@ class Checking:
         failed = dict(zip(single, map(int, numbers), strict=True))
         for check in (check for check in self._of_rows if check.is_key):
             repeats = f"""
-                SELECT count(*) - 1 AS n FROM {self._aside.table} WHERE {checker.has_key(check)}
-                GROUP BY {_listed(check.columns)} HAVING count(*) > 1"""
+                SELECT count(*) - 1 AS n FROM {self._aside.table}
+                WHERE {check_results.has_key(check)}
+                GROUP BY {duck.names(check.columns)} HAVING count(*) > 1"""
             failed[check] = int(self._aside.row(f"SELECT sum(n) FROM ({repeats}) r")[0] or 0)
         return int(count), failed
 
-    def _sift(self, checks: Sequence[Check]) -> tuple[str, dict[Check, int]]:
+    def _quarantine(self, checks: Sequence[Check]) -> tuple[str, dict[Check, int]]:
         """Take out the rows that break these. Returns them, and how many broke each first."""
-        rejects, names = self._breaking(checks), _listed(self._aside.schema)
+        rejects, names = self._breaking(checks), duck.names(self._aside.schema)
         with duck.connect(self._task.scratch, shared=True) as db:
             counts = dict(db.execute(f"SELECT n, count(*) FROM ({rejects}) GROUP BY n").fetchall())
-        good = f"SELECT {names} FROM ({self._judged(checks)}) j WHERE {_BROKEN} IS NULL"
+        good = f"SELECT {names} FROM ({self._with_first_broken(checks)}) j WHERE {_BROKEN} IS NULL"
         self._aside.keep_only(good)
         set_aside = {check: counts.get(number, 0) for number, check in enumerate(checks)}
         return f"SELECT * EXCLUDE (n) FROM ({rejects})", set_aside
 
     def _breaking(self, checks: Sequence[Check], limit: int | None = None) -> str:
         """A local copy of the rows that break these, in the quarantine's layout and with `n`."""
-        select = f"SELECT * FROM ({self._judged(checks)}) j WHERE {_BROKEN} IS NOT NULL"
+        select = f"SELECT * FROM ({self._with_first_broken(checks)}) j WHERE {_BROKEN} IS NOT NULL"
         rows = self._aside.copy_out(select + f" LIMIT {limit}" * bool(limit), {_BROKEN: "BIGINT"})
-        reasons = " ".join(f"WHEN {n} THEN {checker.reason(c)}" for n, c in enumerate(checks))
+        reasons = " ".join(f"WHEN {n} THEN {check_results.reason(c)}" for n, c in enumerate(checks))
         return f"""
             SELECT {duck.literal(label(self._task))} AS task, NULL::VARCHAR AS source_file,
                 NULL::BIGINT AS source_row, CASE {_BROKEN} {reasons} END AS reason,
@@ -88,14 +91,14 @@ class Checking:
             FROM {rows.subquery} t"""
 
     def _samples(self, rows: str) -> str:
-        select = f"SELECT reason, original FROM ({rows}) ORDER BY ALL LIMIT {checker.SAMPLES}"
+        select = f"SELECT reason, original FROM ({rows}) ORDER BY ALL LIMIT {check_results.SAMPLES}"
         with duck.connect(self._task.scratch, shared=True) as db:
             found = db.execute(select).fetchall()
         return "".join(f"\n    {one_line(reason)}: {one_line(row)[:200]}" for reason, row in found)
 
-    def _judged(self, checks: Sequence[Check]) -> str:
+    def _with_first_broken(self, checks: Sequence[Check]) -> str:
         """Every row, with the number of the first check that it breaks."""
-        names, single = _listed(self._aside.schema), [c for c in checks if not c.is_key]
+        names, single = duck.names(self._aside.schema), [c for c in checks if not c.is_key]
         cases = "".join(f" WHEN {self._test(c)} THEN {checks.index(c)}" for c in single)
         first = f"CASE{cases} END" if cases else "CAST(NULL AS INTEGER)"
         rows = f"SELECT {names}, {first} AS {_BROKEN} FROM {self._rows(single)}"
@@ -106,8 +109,8 @@ class Checking:
         )
         # A row that is bad in itself must not displace a good one with the same key.
         for check in (check for check in checks if check.is_key):
-            same = f"PARTITION BY {_listed(check.columns)}, {_BROKEN} ORDER BY {order}"
-            repeats = f"{checker.has_key(check)} AND row_number() OVER ({same}) > 1"
+            same = f"PARTITION BY {duck.names(check.columns)}, {_BROKEN} ORDER BY {order}"
+            repeats = f"{check_results.has_key(check)} AND row_number() OVER ({same}) > 1"
             first = f"coalesce({_BROKEN}, CASE WHEN {repeats} THEN {checks.index(check)} END)"
             rows = f"SELECT {names}, {first} AS {_BROKEN} FROM ({rows}) k"
         return rows
@@ -115,7 +118,7 @@ class Checking:
     def _test(self, check: Check) -> str:
         if not check.parent:
             return f"({check.broken})"
-        return f"({checker.has_key(check)} AND {self._parent_key(check)} IS NULL)"
+        return f"({check_results.has_key(check)} AND {self._parent_key(check)} IS NULL)"
 
     def _parent_key(self, check: Check) -> str:
         return f"_etl_key_{self._checks.index(check)}"
@@ -136,10 +139,6 @@ class Checking:
                 keys = f"SELECT DISTINCT {sides[0]} AS {key} FROM {parent}"
                 rows += f" LEFT JOIN ({keys}) {key}s ON {key} = {sides[1]}"
         return rows
-
-
-def _listed(columns: Any) -> str:
-    return ", ".join(map(duck.name, columns))
 
 
 def _as_text(column: str) -> str:

@@ -25,7 +25,7 @@ from etl.warehouse import producers
 from etl.warehouse.database import Database
 from etl.warehouse.loads import reading
 from etl.warehouse.models import draft_table, inputs, query, views_and_functions
-from etl.warehouse.models.checking import Checking
+from etl.warehouse.models.checking import DraftChecker
 from etl.warehouse.prepared_load import Load
 from etl.warehouse.publishing import publisher
 from etl.warehouse.sql_tokens import TableName, value_names
@@ -122,7 +122,7 @@ class Model(TableTask):
             new.fill(statement, self.columns)
             doing[0] = "Its checks"
             checks = self._all_checks(list(new.schema))
-            self.record(**Checking(self, table.name, new, checks, parents).run(before))
+            self.record(**DraftChecker(self, table.name, new, checks, parents).run(before))
             rows = new.rows()
         self._loads[table.key] = Load(
             "replace", table.name, rows, self.scratch, table.values, self._primary_key()
@@ -136,7 +136,7 @@ class Model(TableTask):
         result = " UNION ALL ".join(chunk.subquery for chunk in chunks)
         replacing = f"REPLACE ({', '.join(casts)})" if casts else ""
         rows = Rows(f"SELECT * {replacing} FROM ({result})")
-        [read] = reading.of_rows(rows, {}, None, self.scratch).tables
+        [read] = reading.of_rows(rows, {}, None, self.scratch).parts
         good = stage(self, read, self._all_checks(list(read.columns)), before=before)
         self._loads[table.key] = Load("replace", table.name, good, self.scratch, table.values)
 

@@ -1,8 +1,6 @@
 """Refuses a load that would destroy rows: those that cannot be rebuilt, or suspiciously many."""
 
-import re
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from etl.core import duck
 from etl.core.errors import CheckFailed, EtlError
@@ -70,16 +68,6 @@ def rows_lost(held: Table, prepared: PreparedLoad) -> int:
         old, new = (f"SELECT {picks} FROM {rows.subquery}" for rows in (present, prepared.rows))
         lost = f"({old} EXCEPT ALL {new})" if names else present.subquery
         return int(engine.execute(f"SELECT count(*) FROM {lost}").fetchall()[0][0])
-
-
-def allowed_share(results: Iterable[dict[str, Any]]) -> float:
-    """The share of rows that the `shrinks_at_most` checks among these results let go."""
-    shares = [
-        float(found[1]) if result["action"] == "fail" else 1
-        for result in results
-        if (found := re.fullmatch(r"shrinks_at_most\((.*)\)", result["check"]))
-    ]
-    return max(shares, default=0)
 
 
 def shrinkage(before: ContentSummary, after: ContentSummary, allowed: float) -> str | None:

@@ -16,7 +16,6 @@ from etl.storage import disk
 from etl.storage.batches import Batches
 from etl.warehouse import origin
 from etl.warehouse.content_summary import ContentSummary
-from etl.warehouse.loads.versions import listed
 from etl.warehouse.portable import portable
 from etl.warehouse.prepared_load import Load, partition_key
 from etl.warehouse.table import Table
@@ -81,7 +80,7 @@ class MergeLog:
 def _as_batch(load: Load) -> Rows:
     rows = f"SELECT *, false AS {DELETED} FROM {load.rows.subquery}"
     if load.deletions:
-        keys = listed(name for name in load.key if name not in load.partition)
+        keys = duck.names(name for name in load.key if name not in load.partition)
         gone = f"SELECT {keys}, true AS {DELETED} FROM {load.deletions.subquery}"
         rows += f" UNION ALL BY NAME {gone}"
     return Rows(rows)
@@ -93,7 +92,7 @@ def _replayed(paths: list[Path], new: Rows, load: Load) -> Rows:
     if paths:
         earlier = f"SELECT *, file_index AS _etl_batch FROM {duck.parquet(*paths)}"
         versions = f"{earlier} UNION ALL BY NAME {versions}"
-    keys = listed(name for name in load.key if name not in load.partition)
+    keys = duck.names(name for name in load.key if name not in load.partition)
     order = f"PARTITION BY {keys} ORDER BY _etl_batch DESC, {DELETED} IS TRUE"
     return Rows(f"""
         SELECT * EXCLUDE (_etl_batch, {DELETED}) FROM ({versions})

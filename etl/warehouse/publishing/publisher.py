@@ -10,6 +10,7 @@ from etl.core.receipt import Receipt
 from etl.engine import lineage
 from etl.engine.definition import TaskDefinition, label
 from etl.engine.walk import Walk
+from etl.stage.checks import allowed_shrinkage
 from etl.storage import disk
 from etl.storage.batches import Batches
 from etl.storage.raw import Raw
@@ -157,7 +158,7 @@ class Publisher:
         results = (result for r in receipts if r for result in r.facts.get("checks", []))
         before = ContentSummary.current_in(stored) or ContentSummary(stored["rows"])
         after = prepared.load.current or prepared.contents
-        if complaint := guards.shrinkage(before, after, guards.allowed_share(results)):
+        if complaint := guards.shrinkage(before, after, allowed_shrinkage(results)):
             if not lineage.is_named_by("allow_shrink", self._task, self._walk):
                 raise guards.refuse_shrinkage(self._task.task_family, table, complaint)
             log.info("allowed   %s: %s", table, complaint)
