@@ -1,1 +1,1 @@
-"""What everything else stands on: the run and its events, settings, receipts and observation."""
+"""The lowest layer: the run and its events, settings, receipts, and tracking what tasks read."""

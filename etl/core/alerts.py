@@ -26,7 +26,7 @@ class AlertSettings(Section):
 
 
 def destinations() -> list[Any]:
-    """The Apprise service of each of `alerts.urls`. Nothing is sent."""
+    """Return the Apprise service of each of `alerts.urls`. Nothing is sent."""
     services = [service_of(url.get_secret_value()) for url in AlertSettings.load().urls]
     if None in services:
         raise EtlError(
@@ -37,7 +37,7 @@ def destinations() -> list[Any]:
 
 
 def service_of(url: str) -> Any:
-    """None if Apprise does not accept the URL."""
+    """Return the Apprise service for a URL, or None if Apprise does not accept it."""
     try:
         import apprise
     except ImportError:
@@ -70,7 +70,7 @@ def send(
     services = destinations()
     if not services:
         return False
-    mask, faults = Masker(), []
+    mask, errors = Masker(), []
     title, body = " ".join(mask(title).split()), mask(body)
     with tempfile.TemporaryDirectory() as folder:
         files = [_masked(path, Path(folder, str(n)), mask) for n, path in enumerate(attachments)]
@@ -78,14 +78,14 @@ def send(
             with _warnings() as warnings:
                 if only in (None, number) and not _deliver(service, title, body, files):
                     entry = f"entry {number} of alerts.urls ({service.service_name})"
-                    faults.append(f"{entry}: {_cause(warnings)}")
-    if faults:
-        raise EtlError(f"The alert was not delivered to {'; '.join(faults)}.")
+                    errors.append(f"{entry}: {_cause(warnings)}")
+    if errors:
+        raise EtlError(f"The alert was not delivered to {'; '.join(errors)}.")
     return True
 
 
 def _masked(path: Path, folder: Path, mask: Masker) -> Path:
-    """The file itself if it has nothing to mask, or else a masked copy of it in `folder`."""
+    """Return the file itself if it has nothing to mask, or else a masked copy of it in `folder`."""
     try:
         content = path.read_bytes()
     except OSError as error:
@@ -103,16 +103,16 @@ def _masked(path: Path, folder: Path, mask: Masker) -> Path:
 
 
 def _masked_csv(text: str, mask: Masker) -> str:
-    """Cell by cell, so that a mask never swallows a comma or a quote."""
-    mark = "\ufeff" if text.startswith("\ufeff") else ""
+    """Mask cell by cell, so that a mask never swallows a comma or a quote."""
+    byte_order_mark = "\ufeff" if text.startswith("\ufeff") else ""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    rows = list(csv.reader(io.StringIO(text.removeprefix(mark), newline="")))
+    rows = list(csv.reader(io.StringIO(text.removeprefix(byte_order_mark), newline="")))
     masked = [[mask(cell) for cell in row] for row in rows]
     if masked == rows:
         return text
     written = io.StringIO()
     csv.writer(written, lineterminator="\r\n" if "\r\n" in text else "\n").writerows(masked)
-    return mark + written.getvalue()
+    return byte_order_mark + written.getvalue()
 
 
 def _deliver(service: Any, title: str, body: str, attachments: Sequence[Path]) -> bool:
@@ -138,7 +138,7 @@ def _deliver(service: Any, title: str, body: str, attachments: Sequence[Path]) -
 
 
 def _cause(warnings: list[str]) -> str:
-    """Apprise's own words may quote a token, so only a status code is passed on."""
+    """Return why a delivery failed. Apprise's text may quote a token, so only a status is kept."""
     if status := re.search(r"error=(\d{3})\b", " ".join(warnings)):
         return f"it answered with status {status[1]}. Check the URL's tokens"
     return "it could not be reached, or refused. Check the URL's host, port and credentials"
@@ -147,15 +147,15 @@ def _cause(warnings: list[str]) -> str:
 @contextlib.contextmanager
 def _warnings() -> Iterator[list[str]]:
     """Collect what Apprise logs, and keep it out of every log."""
-    said: list[str] = []
+    messages: list[str] = []
 
     def collect(record: logging.LogRecord) -> bool:
-        said.append(record.getMessage())
+        messages.append(record.getMessage())
         return False
 
     logger = logging.getLogger("apprise")
     logger.addFilter(collect)
     try:
-        yield said
+        yield messages
     finally:
         logger.removeFilter(collect)

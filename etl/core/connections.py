@@ -24,7 +24,7 @@ _idle: ContextVar[dict[Hashable, _Idle] | None] = ContextVar("connections", defa
 
 @contextlib.contextmanager
 def keeping() -> Iterator[None]:
-    """A block in which this thread's connections are reused. They are closed at its end."""
+    """Reuse this thread's connections within a block, and close them at its end."""
     idle: dict[Hashable, _Idle] = {}
     token = _idle.set(idle)
     try:
@@ -37,7 +37,7 @@ def keeping() -> Iterator[None]:
 
 @contextlib.contextmanager
 def reused(server: str, connect: Callable[[], contextlib.AbstractContextManager[T]]) -> Iterator[T]:
-    """A connection that nobody else is using. After an error it is closed."""
+    """Yield an idle connection to the server, or a new one. After an error it is closed."""
     # A forked child must leave its parent's connections alone.
     idle, key = _idle.get(), (os.getpid(), server)
     kept = idle.pop(key, None) if idle else None
@@ -47,6 +47,6 @@ def reused(server: str, connect: Callable[[], contextlib.AbstractContextManager[
     with kept.cleanup if kept else contextlib.ExitStack() as cleanup:
         connection = kept.connection if kept else cleanup.enter_context(connect())
         yield connection
-        # A stream of rows may be read to its end after the block has ended.
+        # The `keeping()` block may have ended by now, if a stream of rows was read after it.
         if idle is not None and idle is _idle.get() and key not in idle:
             idle[key] = _Idle(connection, cleanup.pop_all(), time.monotonic())

@@ -31,24 +31,24 @@ _SCALARS = (
 
 
 def digest(value: object) -> str:
-    """A short digest of anything JSON can spell. Secrets are masked by their own `str`."""
-    text = json.dumps(value, sort_keys=True, default=_spell)
+    """Return a short hash of a value. Types that JSON lacks count by their `str`."""
+    text = json.dumps(value, sort_keys=True, default=_as_json)
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
-def _spell(value: object) -> object:
+def _as_json(value: object) -> object:
     return sorted(value) if isinstance(value, set | frozenset) else str(value)
 
 
 def file_digest(path: Path) -> str:
-    """The SHA-256 of a file, read again only after the file has been touched."""
-    # The cached digest does not open the file, so it is reported here.
+    """Return the SHA-256 of a file. It is cached until the file is written or replaced."""
+    # A cached digest does not open the file, so the audit hook has to be told of the read.
     sys.audit("etl.file_digest", path)
     return _sha256(path, file_version(path))
 
 
 def file_version(path: Path) -> tuple[int, ...]:
-    """Changes whenever the file is written or replaced."""
+    """Return a value that changes whenever the file is written or replaced."""
     stat = path.stat()
     return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
@@ -73,11 +73,11 @@ def is_secret(name: str, value: object) -> bool:
 
 
 def input_digest(value: object, *, plain_data_only: bool = False) -> str:
-    """The digest of a value that shapes an output. It stays the same when a secret is rotated.
+    """Return the digest of a task's input. It stays the same when a secret in it is changed.
 
-    Other objects than plain data count by their `str`, or with `plain_data_only` not at all.
+    Objects that are not plain data count by their `str`, or with `plain_data_only` not at all.
     """
-    text = json.dumps(_spelled(value, plain_data_only, ()))
+    text = json.dumps(_without_secrets(value, plain_data_only, ()))
     # A secret may sit inside another value, as in `f"Bearer {token}"`.
     for name in filter(is_secret_variable, os.environ):
         if len(secret := os.environ[name]) >= _SHORTEST_SECRET:
@@ -85,7 +85,8 @@ def input_digest(value: object, *, plain_data_only: bool = False) -> str:
     return digest(text)
 
 
-def _spelled(value: object, plain_only: bool, parents: tuple[int, ...]) -> object:
+def _without_secrets(value: object, plain_only: bool, parents: tuple[int, ...]) -> object:
+    """Return the value in JSON's types, with secrets masked or left out. `parents` stops cycles."""
     if isinstance(value, str):
         return _SECRET_IN_QUERY.sub(r"\1***", hide_passwords(value))
     if isinstance(value, int | float | None):
@@ -94,7 +95,9 @@ def _spelled(value: object, plain_only: bool, parents: tuple[int, ...]) -> objec
         return repr(value)
     if id(value) in parents:
         return None
-    inner = functools.partial(_spelled, plain_only=plain_only, parents=(*parents, id(value)))
+    inner = functools.partial(
+        _without_secrets, plain_only=plain_only, parents=(*parents, id(value))
+    )
     if isinstance(value, BaseModel):
         value = dict(value)
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):

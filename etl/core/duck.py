@@ -1,4 +1,4 @@
-"""DuckDB as the engine that moves rows. Connections are short: they do not survive a fork."""
+"""Opens DuckDB connections, and quotes names, values and paths for DuckDB's SQL."""
 
 import contextlib
 import datetime
@@ -23,12 +23,12 @@ Connection: TypeAlias = "DuckDBPyConnection"
 _DAMAGED = (
     "\nAn input file is damaged. Import a sound copy, or fetch it again with `etl run --force`."
 )
-# At a commit, it comes as another kind of error.
+# Matched by its text, because at a commit DuckDB raises it as another type of error.
 _OUT_OF_MEMORY = re.compile("failed to (allocate data|pin block)|could not allocate block")
 _VALUE = re.compile(rb"\$(\w+)")
 # Starting an engine costs more than most queries. One that has worked for longer than this is not
 # kept, since it may hold much memory.
-_LIGHT_SECONDS = 0.5
+_MOST_SECONDS_TO_REUSE = 0.5
 _RESERVED = ('"main"', '"memory"', '"system"', '"temp"')
 # By process id, since another thread may hand back an engine just as this process forks.
 _idle: dict[int, list[Connection]] = defaultdict(list)
@@ -42,22 +42,19 @@ def connect(
     read_only: bool = False,
     shared: bool = False,
 ) -> Iterator[Connection]:
-    """A connection in UTC that downloads nothing, spills to `scratch`, and raises EtlError.
+    """Open a connection that uses UTC, downloads nothing, spills to `scratch` and raises EtlError.
 
-    Whoever changes no setting but `threads`, and attaches nothing, may ask for a `shared` engine.
+    Keep it short, since it does not survive a fork. `shared` reuses a running DuckDB instance,
+    which is quicker. Use it only if you attach nothing, and change no setting but `threads`.
     """
-    with (
-        explaining(),
-        _borrowed(scratch, database, read_only)
-        if shared and (scratch or not database)
-        else _start(scratch, database, read_only) as connection,
-    ):
+    open_connection = _borrowed if shared and (scratch or not database) else _start
+    with explaining(), open_connection(scratch, database, read_only) as connection:
         yield connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
 
 
 @contextlib.contextmanager
 def explaining() -> Iterator[None]:
-    """A block in which DuckDB's errors become EtlError."""
+    """Raise DuckDB's errors in a block as EtlError."""
     import duckdb
 
     try:
@@ -74,7 +71,7 @@ def explaining() -> Iterator[None]:
 
 
 def explained(error: Exception) -> EtlError:
-    """An error of DuckDB's, with our remedy in the place of its own."""
+    """Return a DuckDB error as an EtlError, with a remedy where one is known."""
     if _OUT_OF_MEMORY.search(str(error)):
         return memory.OutOfMemory()
     remedy = _DAMAGED if re.search("TProtocolException|[Dd]ecompress", str(error)) else ""
@@ -100,24 +97,27 @@ def _spill_folder(scratch: Path | None) -> str:
 
 @contextlib.contextmanager
 def _borrowed(scratch: Path | None, database: Path | None, read_only: bool) -> Iterator[Connection]:
-    """A database in an engine that nobody else is using. After an error the engine is not kept."""
+    """Attach a database to an idle DuckDB instance, which is kept for reuse unless this fails."""
     import duckdb
 
     with contextlib.ExitStack() as cleanup:
         engine = cleanup.enter_context(_idle_engine(scratch) or _start(scratch, None, False))
         began = time.monotonic()
-        # Under the name that DuckDB gives a file that it opens, which users' views may spell out.
+        # Use the name that DuckDB gives a file when it opens it, since users' views may contain it.
         own = name(database.name.lstrip(".").partition(".")[0] if database else "own")
-        own = own if own.lower() not in _RESERVED else f'{own[:-1]}_db"'
+        if own.lower() in _RESERVED:
+            own = f'{own[:-1]}_db"'
         attach = f"ATTACH {literal(str(database or ':memory:'))} AS {own}"
+        if read_only:
+            attach += " (READ_ONLY)"
         with engine.cursor() as connection:
-            yield connection.execute(f"{attach} {'(READ_ONLY)' * read_only}; USE {own}")
+            yield connection.execute(f"{attach}; USE {own}")
         # All has been committed, so a checkpoint that finds the disk full loses nothing.
         with contextlib.suppress(duckdb.Error):
             engine.execute(f"DETACH {own}; RESET threads")
             # This fails for an engine that has spilled, which has to close to clear its folder.
             engine.execute("SET temp_directory = ''")
-            if time.monotonic() - began < _LIGHT_SECONDS:
+            if time.monotonic() - began < _MOST_SECONDS_TO_REUSE:
                 _idle[os.getpid()].append(engine)
                 cleanup.pop_all()
 
@@ -141,7 +141,7 @@ os.register_at_fork(before=_close_idle)
 
 
 def name(identifier: str) -> str:
-    """Any text as a column's or table's name."""
+    """Quote any text as the name of a column or a table."""
     return '"' + identifier.replace('"', '""') + '"'
 
 
@@ -151,7 +151,7 @@ def names(identifiers: Iterable[str]) -> str:
 
 
 def literal(value: object) -> str:
-    """A value as SQL, for the places that take no bound parameter, such as a view or COPY."""
+    """Return a value as SQL, for places that take no bound parameter, such as a view or COPY."""
     match value:
         case None:
             return "NULL"
@@ -171,7 +171,7 @@ def literal(value: object) -> str:
 
 
 def bound(sql: str, values: Mapping[str, object]) -> str:
-    """A query with a typed literal for each `$name`, and with no closing semicolon.
+    """Return the query with a typed literal for each `$name`, and no closing semicolon.
 
     A prepared statement would tie it to one connection, and a warehouse loads through its own.
     """
@@ -181,7 +181,8 @@ def bound(sql: str, values: Mapping[str, object]) -> str:
     for at, kind in reversed(duckdb.tokenize(sql)):
         if kind == duckdb.token_type.comment or text[at : at + 2] in (b"--", b"/*"):
             continue
-        if is_end := is_end and text[at : at + 1] == b";":
+        is_end = is_end and text[at : at + 1] == b";"
+        if is_end:
             text = text[:at] + b" " + text[at + 1 :]
         elif kind != duckdb.token_type.string_const and (found := _VALUE.match(text, at)):
             text = text[:at] + _value_of(found[1].decode(), values).encode() + text[found.end() :]
@@ -194,29 +195,30 @@ def _value_of(key: str, values: Mapping[str, object]) -> str:
         raise EtlError(f"The query uses ${key}, and the parameters are: {known}.")
     try:
         # After IN, brackets would make a list one value.
-        spelled = literal(values[key])
-        return spelled if spelled.startswith("[") else f"({spelled})"
+        sql = literal(values[key])
+        return sql if sql.startswith("[") else f"({sql})"
     except TypeError as error:
         raise EtlError(f"${key} cannot be bound: {error}. Convert it first.") from None
 
 
 def over(query: str, views: Mapping[str, str]) -> str:
-    """A query in which each name of `views` stands for that SELECT."""
+    """Return the query with a common table expression for each of `views`."""
     named = (f"{name(view)} AS NOT MATERIALIZED (\n{sql}\n)" for view, sql in views.items())
     return f"WITH {', '.join(named)}\nSELECT * FROM (\n{query}\n)" if views else query
 
 
 def files(*paths: str | os.PathLike[str]) -> str:
+    """Return the paths as an SQL list for a `read_*` function."""
     return literal(patterns(*paths))
 
 
 def patterns(*paths: str | os.PathLike[str]) -> list[str]:
-    """Paths for a `read_*` function, which would take `*`, `?` and `[` for a pattern."""
+    """Escape paths for a `read_*` function, which takes `*`, `?` and `[` for wildcards."""
     return [re.sub(r"([*?\[])", r"[\1]", os.fspath(path)) for path in paths]
 
 
 def parquet(*paths: str | os.PathLike[str], by_name: bool = True) -> str:
-    """A FROM clause over Parquet files. Without `by_name` they must all have the same columns."""
+    """Return a table function over Parquet files. Without `by_name`, their columns must match."""
     # Otherwise a folder such as `env=prod` above the data folder would add a column, and a search
     # for NaN would be answered from the footer's minimum and maximum, which leave it out.
     options = f"hive_partitioning = false, can_have_nan = true, union_by_name = {by_name}"

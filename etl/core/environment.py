@@ -13,12 +13,12 @@ FOLDER = "environments"
 
 
 def name() -> str:
-    """Of the environment that this run is in. Empty in production."""
+    """Return the name of this run's environment. Empty in production."""
     return run.current().options.env
 
 
 def own_dir() -> Path:
-    """The part of the data folder that this run may write to. In production, all of it."""
+    """Return the part of the data folder that this run may write to. In production, all of it."""
     return run.current().once("own_dir", lambda: folder_of(name()) if name() else data_dir())
 
 
@@ -27,7 +27,7 @@ def folder_of(environment: str) -> Path:
 
 
 def own_path(path: Path) -> Path:
-    """Where this run keeps its own copy of a path of production's."""
+    """Return where this run writes a file that production keeps at `path`."""
     if not name():
         return path
     whole = path.resolve() if ".." in path.parts else path

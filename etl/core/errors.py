@@ -1,4 +1,4 @@
-"""What users see of a fault: a message with no traceback, and no secret."""
+"""Errors for users: a message with no traceback and no secret."""
 
 import re
 
@@ -8,7 +8,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """With no password or token, and with nothing that would steer a terminal."""
+    """Return the text with secrets masked and terminal control characters replaced."""
     return without_controls(hide_secrets(text))
 
 
@@ -17,31 +17,31 @@ def without_controls(text: str) -> str:
 
 
 def one_line(text: str) -> str:
-    """A value from a file, with its line breaks and control characters spelled out."""
+    """Return the text with its line breaks and control characters escaped."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 class EtlError(Exception):
-    """A user's mistake or a source's fault. The message names the cause and the remedy."""
+    """An error that is shown without a traceback. Its message names the cause and the remedy."""
 
     def __init__(self, message: str) -> None:
         super().__init__(hide_secrets(message))
 
 
 class CheckFailed(EtlError):
-    """The rows are at fault, so older ones might pass."""
+    """The data failed a check, as opposed to an error in the code or the system."""
 
 
 class DiskError(EtlError):
-    """What the system said of a file, as a sentence."""
+    """An `OSError`, such as a full disk, as a message for users."""
 
     original: OSError
 
 
 def explained(error: BaseException) -> BaseException:
-    """A full or read-only disk is no bug, and gets no traceback."""
+    """Return an `OSError` as a `DiskError`, which gets no traceback, and any other unchanged."""
     if isinstance(error, OSError) and error.strerror:
-        sentence = DiskError(f"{error.strerror}: {error.filename or 'while writing a file'}")
-        sentence.original = error
-        return sentence
+        disk_error = DiskError(f"{error.strerror}: {error.filename or 'while writing a file'}")
+        disk_error.original = error
+        return disk_error
     return error

@@ -21,7 +21,7 @@ class Event:
 
 @dataclass(frozen=True)
 class TaskScheduled(Event):
-    """Luigi has met the task. The first of a run is the task that was asked for."""
+    """Luigi has added the task to the run. The first such task is the one that was asked for."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class TaskStarted(Event):
 
 @dataclass(frozen=True)
 class TaskReasonChanged(Event):
-    """Now that its inputs are built, it has another reason to run than it had, or none."""
+    """Now that its inputs are built, the task has another reason to run, or none."""
 
     reason: str
 
@@ -66,7 +66,7 @@ class TaskCompleted(Event):
 class RunEnded(Event):
     """Its `task` is the one that was asked for."""
 
-    # "unfinished": nothing failed, but that task did not get its turn.
+    # "unfinished": nothing failed, but the task that was asked for did not get to run.
     status: Literal["succeeded", "failed", "unfinished"]
     had_work: bool
 

@@ -1,4 +1,4 @@
-"""Between Arrow tables and pandas DataFrames, with no value altered. Both are imported on use."""
+"""Converts between Arrow tables and pandas DataFrames without altering any value."""
 
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
@@ -19,7 +19,7 @@ def to_pandas(table: "pyarrow.Table") -> "pandas.DataFrame":
 
 
 def to_arrow(rows: Any) -> "pyarrow.Table":
-    """A DataFrame or an Arrow table as the latter. A named index becomes columns."""
+    """Return a DataFrame or an Arrow table as an Arrow table. A named index becomes columns."""
     import pyarrow
 
     if isinstance(rows, pyarrow.Table):
@@ -51,7 +51,7 @@ def to_arrow(rows: Any) -> "pyarrow.Table":
 
 
 def _with_long_integers_as_decimals(frame: "pandas.DataFrame") -> "pandas.DataFrame":
-    """Arrow takes Python's integers only up to 64 bits."""
+    """Convert integers of over 64 bits to decimals, since Arrow does not take them."""
     import pandas
 
     frame = frame.copy(deep=False)
@@ -63,7 +63,7 @@ def _with_long_integers_as_decimals(frame: "pandas.DataFrame") -> "pandas.DataFr
 
 
 def _with_narrow_decimals(table: "pyarrow.Table") -> "pyarrow.Table":
-    """DuckDB would read a decimal of more than 38 digits as a float."""
+    """Cast decimals to at most 38 digits, since DuckDB would read wider ones as floats."""
     import pyarrow
 
     for place, field in enumerate(table.schema):
@@ -81,6 +81,6 @@ def _with_narrow_decimals(table: "pyarrow.Table") -> "pyarrow.Table":
 
 
 def has_wide_decimals(kind: "pyarrow.DataType") -> bool:
-    """Whether it is or holds a decimal of more than 38 digits."""
+    """Whether a type is, or contains, a decimal of more than 38 digits."""
     members = (kind.field(place).type for place in range(kind.num_fields))
     return getattr(kind, "precision", 0) > 38 or any(map(has_wide_decimals, members))

@@ -4,12 +4,12 @@ import contextlib
 import gc
 from collections.abc import Iterator
 
-# Counting the frozen objects takes as long as a small import.
+# Saves calling `gc.get_freeze_count()`, which takes as long as a small import.
 _has_frozen = False
 
 
 def freeze() -> None:
-    """Never collect what exists now. For etl's own commands, and not for a user's program."""
+    """Never collect the objects that exist now. Only etl's own commands call this."""
     global _has_frozen
     _has_frozen = True
     gc.freeze()
@@ -17,13 +17,13 @@ def freeze() -> None:
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """An import makes many objects and little garbage. Scanning them takes a tenth of its time."""
+    """Pause garbage collection for an import, of whose time it would take a tenth."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
-        # Else the next collection would scan them all.
+        # Otherwise the next collection would scan all the new objects.
         if _has_frozen or gc.get_freeze_count():
             freeze()
         else:

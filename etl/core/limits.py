@@ -8,7 +8,7 @@ MAX_LOCAL_BYTES = 64 << 30
 
 
 def within_limit(path: Path) -> Path:
-    """Refuses a local file that is too large, before it is hashed or copied."""
+    """Return the path, or raise if the file is too large. Call it before hashing or copying."""
     if path.stat().st_size > MAX_LOCAL_BYTES:
         raise EtlError(f"{path} is larger than {MAX_LOCAL_BYTES >> 30} GiB. Split it.")
     return path

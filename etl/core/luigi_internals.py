@@ -15,13 +15,13 @@ CLASS_BOOKKEEPING = ("_namespace_at_class_time", "_unconsumed_params")
 
 
 def heartbeat() -> threading.Thread | None:
-    """The thread that lives exactly as long as a run does. Luigi has no event for either end."""
+    """Return the thread that lives exactly as long as a run. Luigi has no event for either end."""
     threads = threading.enumerate()
     return next((thread for thread in threads if isinstance(thread, KeepAliveThread)), None)
 
 
 def luigid_of(heartbeat: threading.Thread) -> tuple[RemoteScheduler, str] | None:
-    """The luigid of a run, and the run's worker id there. None with the local scheduler."""
+    """Return a run's luigid, and its worker id there. None with the local scheduler."""
     assert isinstance(heartbeat, KeepAliveThread)
     scheduler = heartbeat._scheduler
     return (scheduler, heartbeat._worker_id) if isinstance(scheduler, RemoteScheduler) else None

@@ -6,22 +6,22 @@ from collections.abc import Callable
 from urllib.parse import unquote
 
 _MASK = "***"
-# The words that name a secret, as a pattern for any letter case. Whoever uses it says where in a
-# name they count, and adds those that are secrets only there, such as a bare "key" in a query.
+# The words that mark a name as a secret's. Match them in any letter case. Each use decides where in
+# a name they count, and may add words, such as a bare "key" in a URL's query.
 SECRET_WORDS = (
     r"(?:password|passwd|secret|token|credential|authorization"
     r"|(?:api|access|private|secret)[-_]?key)"
 )
 
-# People paste passwords as they are, so all up to the last @ is the login.
+# People paste passwords unescaped, so everything up to the last @ is the login.
 _URL_PASSWORD = re.compile(r"(://[^/\s:]*:)\S{0,4096}@")
 # The same after a mistyped `://`, or with no scheme at all and a path or a port after the host.
 _MISTYPED_URL_PASSWORD = re.compile(
     r"((?:\w[:;]?//|\w:/|\w:\\\\)[^/\s:]{0,256}:)\S{0,4096}@"
     r"|((?<![\w.%-])[\w.%-]{1,256}:)(?!/)[^\s@]{1,256}@(?=[\w.-]+(?:/|:\d))"
 )
-# With a scheme, however mistyped, or else a host name that is unlikely to be a folder's.
-# An SSH key's fingerprint has slashes at random, and has to be shown whole.
+# A URL has a scheme, perhaps mistyped, or else a host name that is unlikely to be a folder's. An
+# SSH key's fingerprint may have slashes too, and is excluded so that it is shown whole.
 _URL = re.compile(
     r"""(?<![\w./+-])(?!sha256:)(?<!sha256:)(?P<scheme>
         [a-z][a-z0-9+]{0,30}(?:[:;]?//|:/)
@@ -30,7 +30,7 @@ _URL = re.compile(
     (?:(?P<user>[^\s/@:]+)@)?(?P<host>[^\s/?\#"<>]+)(?P<path>[^\s?\#"'<>,;()]*)""",
     re.VERBOSE | re.IGNORECASE,
 )
-# Their paths name files and databases, which the reader needs to see.
+# The paths of these schemes name files and databases, which the reader needs to see.
 _STORAGE = re.compile(r"file|s?ftp|s3|gs|hdfs|webhdfs|duckdb|sqlite|postgres|mysql|hive")
 # "pwd" is not among the words, since the variable PWD is the working folder.
 _SECRET_NAME = rf"(?:{SECRET_WORDS}|pwd)"
@@ -44,28 +44,29 @@ _NAMED_VALUE = re.compile(
     )(?(quote)(?:(?!(?P=quote)).){{1,4096}}|[^\s&"',;)]+)""",
     re.VERBOSE | re.IGNORECASE,
 )
-# What every match of `_URL` or of `_NAMED_VALUE` has in it, in lower case. Looking for these first
-# is many times quicker, and most lines of a talkative task's log have neither.
-_URL_SIGN = re.compile(r"//|:/|\.[a-z]{2,5}/")
-_NAME_SIGN = re.compile(rf"{_SECRET_NAME}|key=|auth=|sig=|signature=|bearer")
+# Every match of `_URL` or `_NAMED_VALUE` contains one of these, in lower case. Searching for them
+# first is many times quicker, since most lines of a log have neither.
+_URL_HINT = re.compile(r"//|:/|\.[a-z]{2,5}/")
+_NAME_HINT = re.compile(rf"{_SECRET_NAME}|key=|auth=|sig=|signature=|bearer")
 # A word, a number, or a code too short to be a secret. A token is not made of these alone.
 _PLAIN = re.compile(r"[A-Z]?[a-z]{0,15}|\d{1,8}|\w{1,4}")
 _SECRET_VARIABLE = re.compile(rf"{SECRET_WORDS}$", re.IGNORECASE)
-# STRIPE_KEY and SECRET_KEY_BASE hold secrets, and SORT_KEY and TOKEN_FILE do not. The value tells.
+# STRIPE_KEY and SECRET_KEY_BASE hold secrets, and SORT_KEY and TOKEN_FILE do not. For such names,
+# the value decides.
 _MAYBE_SECRET_VARIABLE = re.compile(rf"(?:{SECRET_WORDS}|(?<![a-z])key)s?(?![a-z])", re.IGNORECASE)
 _LIKE_A_KEY = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])[\w+=-][\w+/=-]{15,}")
-# Masking a short text or a plain word would garble messages, and the gaps would give it away.
+# Masking a short text or a plain word would garble messages, and the gaps would reveal it.
 _NOT_MASKED = re.compile(r".{0,7}|[a-z]{0,11}|.*://.*", re.DOTALL)
 
 _known_secrets: set[str] = set()
 # Each is called when another secret has become known.
 on_new_secret: list[Callable[[], None]] = []
-# The last masker, after what it was made from.
-_latest: list[tuple[object, "Masker"]] = []
+# The last masker, and the secrets and the environment that it was made from.
+_cached: "tuple[object, Masker] | None" = None
 
 
 def remember_secret(value: str) -> None:
-    """Mask this value from now on, wherever it stands."""
+    """Mask this value from now on, wherever it appears."""
     if value not in _known_secrets:
         _known_secrets.add(value)
         for listener in on_new_secret:
@@ -73,7 +74,7 @@ def remember_secret(value: str) -> None:
 
 
 def hide_passwords(text: str) -> str:
-    """Mask the password of every URL, and nothing that might tell two values apart."""
+    """Mask only the passwords of URLs, so that different values still look different."""
     return _URL_PASSWORD.sub(rf"\1{_MASK}@", text)
 
 
@@ -83,12 +84,13 @@ def hide_secrets(text: str) -> str:
 
 
 def current_masker() -> "Masker":
-    """The same one for as long as no secret is added and the environment stays as it is."""
+    """Return a `Masker`. It is reused until a secret is added or the environment changes."""
+    global _cached
     # Going through `os.environ` would decode each variable, for each line that a task prints.
     state = len(_known_secrets), dict(getattr(os.environ, "_data", os.environ))
-    if not _latest or _latest[0][0] != state:
-        _latest[:] = [(state, Masker())]
-    return _latest[0][1]
+    if not _cached or _cached[0] != state:
+        _cached = state, Masker()
+    return _cached[1]
 
 
 class Masker:
@@ -113,9 +115,9 @@ class Masker:
         if "@" in text:
             text = _MISTYPED_URL_PASSWORD.sub(rf"\1\2{_MASK}@", hide_passwords(text))
         lower = text.lower()
-        if _URL_SIGN.search(lower):
+        if _URL_HINT.search(lower):
             text = _URL.sub(_without_tokens, text)
-        return _NAMED_VALUE.sub(rf"\1{_MASK}", text) if _NAME_SIGN.search(lower) else text
+        return _NAMED_VALUE.sub(rf"\1{_MASK}", text) if _NAME_HINT.search(lower) else text
 
 
 def may_be_token(segment: str) -> bool:

@@ -29,19 +29,21 @@ class OutOfMemory(EtlError):
 
 
 def limit() -> int:
-    """In bytes, for a connection that starts now."""
-    return _most() if _is_retrying else Settings.load().memory or min(USUAL_BYTES, _most())
+    """Return the memory limit in bytes for a connection that starts now."""
+    if _is_retrying:
+        return _upper_limit()
+    return Settings.load().memory or min(USUAL_BYTES, _upper_limit())
 
 
 def retrying(work: Callable[[], T], name: str) -> T:
-    """Do the work. If it runs out of the usual memory, do it again with all that it may have."""
+    """Call `work`. If DuckDB runs out of the usual memory, call it again with a higher limit."""
     global _is_retrying
     try:
         return work()
     except OutOfMemory:
-        if limit() >= _most():
+        if limit() >= _upper_limit():
             raise
-    log.info("retrying  %s with up to %s MB of memory", name, f"{_most() // 10**6:,}")
+    log.info("retrying  %s with up to %s MB of memory", name, f"{_upper_limit() // 10**6:,}")
     _is_retrying = True
     try:
         return work()
@@ -49,12 +51,12 @@ def retrying(work: Callable[[], T], name: str) -> T:
         _is_retrying = False
 
 
-def _most() -> int:
+def _upper_limit() -> int:
     return Settings.load().memory or _of_machine() // 2
 
 
 def _of_machine() -> int:
-    """Or of the container or the process, if less."""
+    """Return the memory of the machine, or the container's or process's limit if that is less."""
     sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     sizes += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
     texts = (path.read_text().strip() for path in map(Path, _CONTAINER_LIMITS) if path.is_file())

@@ -19,7 +19,7 @@ import luigi
 
 from etl.core import run, source_code
 
-# The class of each kind, by the name that receipts store. It is imported only when one has it.
+# The class of each kind of observation, by the name that receipts store. It is imported on use.
 _KINDS = {
     "setting": "etl.core.settings:SettingRead",
     "file": "etl.engine.project_files:FileRead",
@@ -62,10 +62,11 @@ class Observation(abc.ABC):
     digest: str
 
     @abc.abstractmethod
-    def has_changed(self, reader: Reader) -> bool: ...
+    def has_changed(self, reader: Reader) -> bool:
+        """Whether reading it now would give something else."""
 
     def as_input_of(self, build: BuildScope) -> Self | None:
-        """What the receipt keeps of it, if anything."""
+        """Return what the receipt keeps of this read. None if it is not an input of the build."""
         return self
 
     def upstream_readers(self) -> set[str]:
@@ -91,7 +92,7 @@ def class_of(kind: str) -> Any:
 
 
 def first_change(observed: Iterable[Mapping[str, Any]], reader: Reader) -> str | None:
-    """Names the first of a receipt's observations that no longer holds."""
+    """Return a text that names the first of a receipt's observations to have changed, or None."""
     with untracked():
         for observation in map(Observation.of, observed):
             if observation.has_changed(reader):
@@ -106,7 +107,7 @@ Observations = dict[tuple[str, str], Observation]
 class Recording:
     """What one build has read so far, by kind and name, and the files that it has written."""
 
-    # Most builds read nothing, and are spared working it out.
+    # Called on first use, since most builds read nothing and need no scope.
     find_scope: Callable[[set[str]], BuildScope]
     read: Observations = field(default_factory=dict)
     written: set[str] = field(default_factory=set)
@@ -131,6 +132,7 @@ _remembered: dict[ast.stmt, Observations] = defaultdict(dict)
 
 @contextlib.contextmanager
 def recording(into: Recording | None) -> Iterator[None]:
+    """Add what a block reads to `into`. With None, record nothing."""
     global _recording
     outer, _recording = _recording, into
     try:
@@ -141,7 +143,7 @@ def recording(into: Recording | None) -> Iterator[None]:
 
 @contextlib.contextmanager
 def untracked() -> Iterator[None]:
-    """What this block reads is no input of the task. Say in `depends_on()` what matters of it."""
+    """Record no inputs in this block. Return from `depends_on()` what matters of its reads."""
     before, _thread.is_untracked = _thread.is_untracked, True
     try:
         yield
@@ -151,7 +153,7 @@ def untracked() -> Iterator[None]:
 
 @contextlib.contextmanager
 def apart() -> Iterator[None]:
-    """A block for other tasks' builds, in the midst of this one's."""
+    """Suspend the current recording, so that other tasks can be built within this build."""
     before, _thread.is_untracked = _thread.is_untracked, False
     try:
         with recording(None):
@@ -161,6 +163,7 @@ def apart() -> Iterator[None]:
 
 
 def is_tracking() -> bool:
+    """Whether this thread is outside any `untracked()` block."""
     return not _thread.is_untracked
 
 
@@ -179,7 +182,7 @@ def note_written(paths: Iterable[str]) -> None:
 
 
 def note(kind: str, name: str, observe: Callable[[], Observation | None]) -> None:
-    """Say that something is being read. `observe` is called only if a task may depend on it."""
+    """Record that something is being read. `observe` is called only if a task may depend on it."""
     if _thread.is_untracked:
         return
     with untracked():
@@ -193,20 +196,23 @@ def note(kind: str, name: str, observe: Callable[[], Observation | None]) -> Non
 
 
 def remembered_by(statements: Iterable[ast.stmt]) -> list[Observation]:
+    """Return what these top-level statements read at import, or read once and cached."""
     return [read for s in statements if s in _remembered for read in _remembered[s].values()]
 
 
 def _remembering_statements(kind: str) -> Iterator[ast.stmt]:
+    """Yield the user's top-level statements on the call stack that keep what is being read."""
     frame: FrameType | None = sys._getframe(2)
     while frame:
         name, file = frame.f_globals.get("__name__") or "", frame.f_code.co_filename
-        # What lies beyond is the program that started the run, or the module that imports this.
+        # The frames beyond these are the program that started the run, or an importing module.
         if name.startswith(("luigi.worker", "etl.engine.walk", "importlib._bootstrap")):
             return
         if source_code.is_users(name, file):
             module, line = source_code.module_at(name, Path(file)), frame.f_lineno
             statement = module.statement_at(line)
-            # An object often serves one build, whose files are no input of the next.
+            # A file that is cached on `self` does not count, since an object often serves one
+            # build.
             is_kept = module.is_memoising(line, in_objects=kind == "setting")
             if statement and (is_kept or _is_importing(frame, statement)):
                 yield statement

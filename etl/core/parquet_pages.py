@@ -11,14 +11,14 @@ from etl.core.memory import OutOfMemory
 _HAS_CHECKSUMS = re.compile(rb"PAR1(\x15[\x80-\xff]*[\x00-\x7f]){3}\x15")
 _ORDERED = re.compile(r"U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE|DATE|TIMESTAMP")
 
-# For each column, by its place, two values as text between which all its own lie. NaN is greatest.
+# By column position: a lower and an upper bound of its values, as text. NaN counts as greatest.
 Bounds = dict[int, tuple[str | None, str | None]]
 _MOST_FILES_REMEMBERED = 64
 _bounds: dict[tuple[int, ...], Bounds] = {}
 
 
 def is_parquet(start: bytes) -> bool:
-    """By a file's first bytes. A CSV may start with PAR1 too."""
+    """Whether a file's first bytes are those of Parquet. A CSV may start with PAR1 too."""
     return start.startswith(b"PAR1") and not start[4:5].decode("latin-1").isprintable()
 
 
@@ -28,7 +28,7 @@ def damaged(file: str, error: BaseException) -> EtlError:
 
 
 def require_sound(path: Path, scratch: Path | None = None) -> None:
-    """If this is a new Parquet file, raise unless every page of it can be read."""
+    """If the file is Parquet, raise unless every page of it can be read."""
     with path.open("rb") as content:
         start = content.read(32)
     if not is_parquet(start):
@@ -48,17 +48,18 @@ def require_sound(path: Path, scratch: Path | None = None) -> None:
 
 
 def bounds(path: Path) -> Bounds:
-    """What this process saw when it checked the file, if it did. That spares the load a pass."""
+    """Return the bounds that `require_sound()` found in this process, which saves a load a pass."""
     return _bounds.get(_version(path), {})
 
 
 def _version(path: Path) -> tuple[int, ...]:
-    """Stays the same when a draft is renamed."""
+    """Return a value that changes when the file is written, but not when it is renamed."""
     stat = path.stat()
     return stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns
 
 
 def _read_through(db: duck.Connection, path: Path) -> Bounds:
+    """Read every page, and return the bounds of the number, date and timestamp columns."""
     rows = duck.parquet(path)
     kinds = db.sql(f"FROM {rows}").types
     ordered = {n: kind for n, kind in enumerate(map(str, kinds), 1) if _ORDERED.fullmatch(kind)}
@@ -76,7 +77,7 @@ def _ends(column: str, kind: str) -> str:
 
 
 def _require_checksums(path: Path) -> None:
-    """DuckDB does not look at them."""
+    """Verify the pages' checksums with Arrow, since DuckDB ignores them."""
     import pyarrow.parquet
 
     try:

@@ -1,4 +1,4 @@
-"""Writing to Parquet with no value altered. DuckDB by itself would make a HUGEINT a DOUBLE."""
+"""Casts columns so that Parquet stores them exactly. DuckDB would write a HUGEINT as a DOUBLE."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ _LONGEST_INTERVAL_MICROSECONDS = 1000 * (2**32 - 1)
 
 
 def exact(db: duck.Connection, sql: str) -> str:
-    """The same SELECT in types that Parquet holds. It raises at a value that would be altered."""
+    """Return the SELECT with types that Parquet holds. It fails on a value that would change."""
     rows = db.sql(sql)
     changes = [
         f"{value} AS {duck.name(column)}"
@@ -46,7 +46,7 @@ def _converted(column: str, kind: Any) -> str | None:
 
 
 def _stored_type(kind: Any) -> str:
-    """The type with a decimal for each 128-bit integer, however deeply it is nested."""
+    """Return the type with a decimal for each 128-bit integer, however deeply it is nested."""
     if kind.id in _INTEGERS_OF_128_BITS:
         return WIDEST_INTEGER
     if kind.id in ("list", "array"):

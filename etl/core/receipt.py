@@ -21,7 +21,7 @@ def require_format(found: int, supported: int, what: object) -> None:
 
 @dataclass(frozen=True)
 class Recipe:
-    """What is known to decide a task's result before it is built. Values are held as digests."""
+    """The inputs of a task that are known before it is built, as digests."""
 
     task: str = ""
     code: str = ""
@@ -30,7 +30,7 @@ class Recipe:
     inputs: dict[str, str] = field(default_factory=dict)
 
     def change_since(self, old: Self) -> str | None:
-        """Why a result made by `old` is out of date, if it is."""
+        """Return the first difference from an older recipe, as a reason to rebuild, or None."""
         if self.task != old.task:
             return f"last built by {old.task}"
         if self.code != old.code:
@@ -53,22 +53,23 @@ class Receipt:
     facts: dict[str, Any] = field(default_factory=dict)
     # Equal digests mean equal content, so consumers need not be rebuilt.
     digest: str = ""
-    # The target's own means of recognising its data: a file's size and hash, a table's rows.
+    # What the target needs to recognise its data, such as a file's size and hash.
     stored: dict[str, Any] = field(default_factory=dict)
     # The task's module, family and parameters, with which `etl verify --repair` runs it again.
     builder: list[Any] = field(default_factory=list)
     # What the build read, as `Observation.stored()` gives it.
     observed: list[dict[str, Any]] = field(default_factory=list)
-    # The tasks upstream that read a table. A table made from a task is no input of that task.
+    # The labels of the tasks upstream that read a table. They tell whether a table was made from a
+    # task's output, in which case it is not an input of that task.
     upstream_readers: list[str] = field(default_factory=list)
 
     def to_json(self) -> str:
-        spelled = {"recipe": vars(self.recipe), "built_at": self.built_at.isoformat()}
-        return json.dumps({"format": FORMAT, **vars(self), **spelled})
+        converted = {"recipe": vars(self.recipe), "built_at": self.built_at.isoformat()}
+        return json.dumps({"format": FORMAT, **vars(self), **converted})
 
     @classmethod
     def from_json(cls, text: str | bytes, origin: object) -> Self | None:
-        """None for a damaged receipt: its output is simply built again."""
+        """Parse a receipt. A damaged one gives None, so that its output is built again."""
         try:
             data = json.loads(text)
             require_format(data["format"], FORMAT, f"The receipt of {origin}")

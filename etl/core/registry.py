@@ -10,7 +10,7 @@ ENTRY_POINTS = "etl.pipelines"
 
 @functools.cache
 def installed_pipelines() -> Mapping[str, str]:
-    """The last task of each, as `MODULE:Task`, by the pipeline's name. Imports none of them."""
+    """Return each pipeline's last task as `MODULE:Task`, by name. This imports none of them."""
     from importlib.metadata import entry_points
 
     with observation.untracked():

@@ -1,4 +1,4 @@
-"""The run under way: its options and its one reading of the clock, shared by all its processes."""
+"""The current run: its options and its start time, which all its processes share."""
 
 import contextlib
 import json
@@ -17,14 +17,14 @@ from etl.core.errors import EtlError
 
 T = TypeVar("T")
 
-# Carries the run to a worker that is spawned, since such a process inherits nothing else.
+# The environment variable that passes the run to spawned workers, which inherit nothing else.
 _HANDOVER = "_ETL_RUN"
 # It goes into the names of a folder and of a schema.
 ENVIRONMENT_NAME = re.compile(r"[a-z][a-z0-9_]{0,29}")
 
 
 class Memo:
-    """Values computed once for as long as their owner lives."""
+    """A cache: `memo(key, compute)` calls `compute` once for each key."""
 
     def __init__(self) -> None:
         self._values: dict[Hashable, Any] = {}
@@ -41,11 +41,11 @@ class RunOptions:
 
     force: Sequence[str] = ()
     allow_shrink: Sequence[str] = ()
-    # The two answers to a refusal: the source is the one that it was, or its data starts anew.
+    # The two ways past the refusal of a changed source: accept it as the same, or start anew.
     same_source: Sequence[str] = ()
     start_over: Sequence[str] = ()
     offline: bool = False
-    # For a rebuild: a file that was imported once is in the raw layer, and may be gone since.
+    # Set for a rebuild from the raw layer. It ignores `--source`, whose file may be gone by now.
     ignore_imports: bool = False
     # The name under which the history keeps the run. By default, that of its tasks' pipeline.
     pipeline: str = ""
@@ -68,7 +68,7 @@ class RunOptions:
 
     @classmethod
     def given(cls, **options: Any) -> Self:
-        """These options, and for each that is left out or empty its `ETL_` variable."""
+        """Return these options. Each that is left out or empty comes from its `ETL_` variable."""
         found: dict[str, Any] = {"env": os.environ.get("ETL_ENV", "")}
         for name, default in vars(cls()).items():
             text = os.environ.get(f"ETL_{name.upper()}", "")
@@ -81,9 +81,11 @@ class RunOptions:
 
 @dataclass
 class Run:
+    """One run of a pipeline. Its `once` caches values for the length of the run."""
+
     options: RunOptions = field(default_factory=RunOptions.given)
     started: datetime = field(default_factory=lambda: datetime.now(UTC))
-    # The process that schedules the run. None outside Luigi, as in `etl plan`.
+    # The id of the process that schedules the run. None outside Luigi, as in `etl plan`.
     pid: int | None = None
     # True once a task is scheduled that will report the failures of isolated tasks.
     collecting: bool = False
@@ -94,7 +96,7 @@ class Run:
     once: Memo = field(default_factory=Memo)
 
     def now(self) -> datetime:
-        """The time, but never before the start, should the clock be set back."""
+        """Return the time, but never one before the run's start, in case the clock is set back."""
         return max(datetime.now(UTC), self.started)
 
     @property
@@ -114,7 +116,7 @@ _latest: Run | None = None
 
 
 def current() -> Run:
-    """Each `luigi.build()` of a long-lived process is a run, with its own clock and settings."""
+    """Return the current run. Each call of `luigi.build()` is a run of its own."""
     global _latest
     if _latest and _is_under_way(_latest):
         return _latest
@@ -129,7 +131,7 @@ def current() -> Run:
 
 
 def latest() -> Run | None:
-    """The last run that Luigi began here, even if it is over."""
+    """Return the last run that Luigi began in this process, even if it is over."""
     return _latest
 
 
@@ -141,7 +143,7 @@ def _is_under_way(run: Run) -> bool:
 
 
 def _forget_if_over() -> None:
-    """A process that is forked after a run is no worker of it."""
+    """Forget a finished run, so that a process forked later does not take itself for its worker."""
     global _latest
     if _latest and not _is_under_way(_latest):
         _latest = None
@@ -161,12 +163,13 @@ def _begin(heartbeat: threading.Thread) -> Run:
 
 
 def pinned(options: RunOptions | None = None) -> contextlib.AbstractContextManager[Run]:
-    """Hold the clock and the settings still for a block. A `luigi.build()` in it is that run."""
+    """Use one start time and one set of settings in a block, and in a `luigi.build()` within it."""
     return resumed(Run(options) if options else current())
 
 
 @contextlib.contextmanager
 def resumed(run: Run) -> Iterator[Run]:
+    """Make a run the current one for a block, unless Luigi has a run under way."""
     token = _pinned.set(run)
     try:
         yield run
@@ -176,7 +179,7 @@ def resumed(run: Run) -> Iterator[Run]:
 
 @contextlib.contextmanager
 def from_raw_layer() -> Iterator[None]:
-    """A block of the run in which no source is asked, and nothing is forced."""
+    """Contact no source, import no file and force nothing in this block."""
     with pinned() as run:
         before = run.options
         run.options = replace(before, offline=True, ignore_imports=True, force=(), start_over=())
@@ -187,11 +190,11 @@ def from_raw_layer() -> Iterator[None]:
 
 
 def started() -> datetime:
-    """When this run began, in UTC. Pipelines read this, never the clock, so their tasks agree."""
+    """Return when this run began, in UTC. Use it in place of the clock, so that all tasks agree."""
     return current().started
 
 
 def is_offline() -> bool:
-    """Whether to make do with the raw layer as it is. An environment always does."""
+    """Whether this run must contact no source. A run in an environment never does."""
     options = current().options
     return options.offline or bool(options.env)

@@ -38,7 +38,7 @@ MAX_FILE_BYTES = 1 << 20
 RESERVED_SECTIONS = ("alerts", "dashboard", "http", "pipelines", "prune", "s3", "ssh")
 _declared = set(RESERVED_SECTIONS)
 # These say where and how outputs are made, not what they hold.
-_NO_INPUTS = ("data_dir", "warehouse", "memory")
+_NEVER_INPUTS = ("data_dir", "warehouse", "memory")
 
 
 def _web_address(url: str) -> str:
@@ -68,12 +68,12 @@ Many = Annotated[tuple[T, ...], BeforeValidator(lambda v: [v] if isinstance(v, s
 
 
 def revealed(value: str | os.PathLike[str] | SecretStr) -> str:
-    """An address as text. One with a password in it may come from a secret setting."""
+    """Return an address as text. It may be a `SecretStr`, if it has a password."""
     return value.get_secret_value() if isinstance(value, SecretStr) else os.fspath(value)
 
 
 class Options(BaseModel):
-    """A table of settings, with no room for unknown keys."""
+    """A table of settings. An unknown key is an error."""
 
     model_config = ConfigDict(
         extra="forbid",
@@ -111,8 +111,7 @@ class Section(Options):
 
     @classmethod
     def load(cls) -> Self:
-        """The settings of this run. Each that a build reads is an input of its task."""
-
+        """Return this run's settings. Each one that a build reads becomes an input of its task."""
         return run.current().once(cls, cls._read)
 
     @classmethod
@@ -139,7 +138,7 @@ class Section(Options):
             return dumped
 
     def overridden(self, options: Mapping[str, object]) -> Self:
-        """These settings with a task's options in their place, checked by the same rules."""
+        """Return a copy with a task's options in place of the settings, and validate it."""
         if not options:
             return self
         # Defaults are left out, since one may follow from another setting.
@@ -155,20 +154,20 @@ class Section(Options):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            # A default that follows from a faulty setting is no fault of its own.
+            # Leave out the defaults that failed only because they depend on a bad setting.
             causes = [f for f in error.errors() if f["type"] != "default_factory_not_called"]
-            faults = [cls._explain(fault, kind) for fault in causes]
-            raise EtlError("\n".join(faults)) from None
+            messages = [cls._explain(problem, kind) for problem in causes]
+            raise EtlError("\n".join(messages)) from None
 
     @classmethod
-    def _explain(cls, fault: Mapping[str, Any], kind: str) -> str:
-        key = ".".join(map(str, fault["loc"]))
+    def _explain(cls, problem: Mapping[str, Any], kind: str) -> str:
+        key = ".".join(map(str, problem["loc"]))
         name = flag(key) if kind == "Option" else f"{cls.section}.{key}".strip(".")
-        if fault["type"] == "missing" and len(fault["loc"]) == 1:
+        if problem["type"] == "missing" and len(problem["loc"]) == 1:
             variable = f"ETL_{name.upper().replace('.', '__')}"
             return f"Setting {name} is required. Set it in {config_path()}, or as {variable}."
-        if fault["type"] != "extra_forbidden":
-            return f"{kind} {name}: {fault['msg'].removeprefix('Value error, ')}"
+        if problem["type"] != "extra_forbidden":
+            return f"{kind} {name}: {problem['msg'].removeprefix('Value error, ')}"
         close = difflib.get_close_matches(key, cls.model_fields, n=1)
         hint = f"Did you mean {close[0]}?" if close else "docs/settings.md lists the settings."
         return f"Unknown setting {name} in {config_path()} or the environment. {hint}"
@@ -180,7 +179,7 @@ _classes: dict[str, type[Section]] = {}
 @dataclass(frozen=True)
 class SettingRead(observation.Observation):
     kind = "setting"
-    # MODULE:Class, of the section.
+    # The section's class, as MODULE:Class.
     declared_by: str
 
     def has_changed(self, reader: observation.Reader) -> bool:
@@ -197,7 +196,7 @@ class SettingRead(observation.Observation):
 def _note_read(settings: Section, keys: Iterable[str]) -> None:
     section, values = type(settings), object.__getattribute__(settings, "__dict__")
     for key in keys:
-        if key in values and key not in _NO_INPUTS and not is_secret(key, values[key]):
+        if key in values and key not in _NEVER_INPUTS and not is_secret(key, values[key]):
             name = f"{section.section}.{key}".lstrip(".")
             read = functools.partial(_setting_read, name, values[key], section)
             observation.note(SettingRead.kind, name, read)
@@ -212,13 +211,13 @@ def _import_path(section: type) -> str:
 
 
 class PipelineSettings(Section):
-    """What every pipeline's section may hold."""
+    """The base class for a pipeline's settings. Set `section` to the name of its table."""
 
     warehouse: SecretStr | None = None
 
 
 class Settings(Section):
-    """The keys above the first section."""
+    """The general settings, which stand above the first section of the file."""
 
     section: ClassVar[str] = ""
 
@@ -251,7 +250,7 @@ class Settings(Section):
 
 
 def flag(name: str) -> str:
-    """A task's parameter, as it is typed on the command line."""
+    """Return a task's parameter as it is typed on the command line."""
     return f"--{name.replace('_', '-')}"
 
 
@@ -261,7 +260,7 @@ def data_dir() -> Path:
 
 
 def warehouse_url(pipeline: str) -> str:
-    """The pipeline's own warehouse, else the shared one, else DuckDB in the data folder."""
+    """Return the pipeline's own warehouse, else the shared one, else DuckDB in the data folder."""
 
     def choose() -> str:
         if pipeline and (own := section_values(pipeline).get("warehouse")):
@@ -278,7 +277,7 @@ def config_path() -> Path:
 
 
 def section_values(section: str) -> dict[str, Any]:
-    """A section as given, unchecked: the file's table under `ETL_SECTION__KEY` variables."""
+    """Return a section's unchecked values. `ETL_SECTION__KEY` variables override the file."""
     table = _file().get(section, {})
     if not isinstance(table, dict):
         raise EtlError(f"In {config_path()}, {section} should be a section: write [{section}].")
@@ -292,18 +291,18 @@ def section_values(section: str) -> dict[str, Any]:
                 inner = level.get(parent)
                 level[parent] = dict(inner) if isinstance(inner, dict) else {}
                 level = level[parent]
-            level[key] = _Variable(text)
+            level[key] = _FromEnvironment(text)
     return values
 
 
-class _Variable(str):
-    """Text from the environment, where a list or a table is spelled as JSON."""
+class _FromEnvironment(str):
+    """Text from an environment variable, in which a list or a table is written as JSON."""
 
     __slots__ = ()
 
 
 def _decoded(value: object, annotation: object) -> object:
-    if not isinstance(value, _Variable):
+    if not isinstance(value, _FromEnvironment):
         return value
     is_text = annotation in (str, str | None, SecretStr, SecretStr | None)
     if value.startswith(("[", "{")) and not is_text:
@@ -333,7 +332,10 @@ def _read_file() -> dict[str, Any]:
 
 
 def _is_section(name: str) -> bool:
-    """A run imports one pipeline only, so the others are known by their modules or entry points."""
+    """Whether a table of the settings file belongs to some pipeline.
+
+    A run imports only one pipeline, so the others are recognised by their modules or entry points.
+    """
     if name in _declared:
         return True
     is_module = name.isidentifier() and bool(

@@ -1,4 +1,4 @@
-"""The source of the user's modules, as it was when Python imported them."""
+"""Keeps the source of the user's modules as it was at import, and indexes their statements."""
 
 import ast
 import contextlib
@@ -37,21 +37,23 @@ def is_installed(path: str) -> bool:
 
 
 def is_users(module: str, file: str) -> bool:
+    """Whether a module is the user's, and not Python's, a library's or the framework's."""
     is_own = module.partition(".")[0] in _pipeline_packages or not is_installed(file)
     return file.endswith(".py") and is_own and not is_framework(module)
 
 
 def note_pipeline_module(module: str) -> None:
+    """Record that a module defines a task or settings, which makes its package the user's."""
     if not is_framework(module):
         _pipeline_packages.add(module.partition(".")[0])
 
 
 def importable_name(module: str) -> str:
-    """The name by which another process finds a module, even the script that is running."""
+    """Return the name by which another process can import a module, even the running script."""
     if module not in ("__main__", "__mp_main__"):
         return module
     script = loaded(module)
-    # Importing a script that has no such guard would run it.
+    # Importing a script that has no `__main__` guard would run it.
     if not (script and any(map(is_main_guard, script.tree.body))):
         return "__main__"
     spec = getattr(sys.modules[module], "__spec__", None)
@@ -77,7 +79,7 @@ def keep_imported() -> None:
 
 
 def module_at(name: str, path: Path) -> "Module":
-    """A module as it was imported, or else as it was when first asked for."""
+    """Return a module's source as it was at import, or else when it was first asked for."""
     file = os.path.abspath(path)  # noqa: PTH100
     if file not in _sources:
         keep(file)
@@ -85,6 +87,7 @@ def module_at(name: str, path: Path) -> "Module":
 
 
 def loaded(name: str) -> "Module | None":
+    """Return the source of an imported module. None if it has no .py file."""
     file = getattr(sys.modules.get(name), "__file__", None)
     return module_at(name, Path(file)) if file and file.endswith(".py") else None
 
@@ -104,7 +107,7 @@ class Module:
         self.tree = ast.parse(source, path)
         self.statements: dict[str, list[ast.stmt]] = defaultdict(list)
         self.imports: dict[str, list[str]] = defaultdict(list)
-        # The functions through which other modules may add to something of this one's.
+        # The functions with which other modules can add to a variable of this module.
         self.registrars: set[ast.stmt] = set()
         for statement in self.tree.body:
             if isinstance(statement, Definition):
@@ -113,8 +116,8 @@ class Module:
             for node in ast.walk(statement):
                 for alias, dotted in self.imported(node):
                     self.imports[alias].append(dotted)
-            for name_altered in set(_altered(statement)):
-                self.statements[name_altered].append(statement)
+            for changed in set(_names_changed_by(statement)):
+                self.statements[changed].append(statement)
         for statement in self.tree.body:
             for variable in self._registries(statement):
                 self.statements[variable].append(statement)
@@ -123,7 +126,7 @@ class Module:
         self._add_changing_functions(source.splitlines())
 
     def _add_changing_functions(self, lines: list[bytes]) -> None:
-        """A variable is also made by each function that changes it, and by bare calls of that."""
+        """Index each function that changes a module variable, and its calls, under that name."""
         variables = "|".join(filter(self._is_variable, self.statements)) or "$^"
         # Searching the text is far quicker than walking every function.
         may_change = re.compile(
@@ -133,13 +136,13 @@ class Module:
             if any("singledispatch" in ast.unparse(d) for d in function.decorator_list):
                 self.registrars.add(function)
             if may_change.search(b"\n".join(lines[function.lineno - 1 : function.end_lineno])):
-                for variable in filter(self._is_variable, _changed_by(function)):
+                for variable in filter(self._is_variable, _objects_changed_by(function)):
                     self.statements[variable] += self.statements[function.name]
                     self.registrars.add(function)
 
     @property
     def is_as_imported(self) -> bool:
-        """False once the module has been imported again, or at last, from another source."""
+        """False once the module has been imported with a source other than this one."""
         return module_at(self.name, self.path) is self
 
     @property
@@ -148,7 +151,7 @@ class Module:
         return self.path.parents[self.name.count(".") + (self.path.stem == "__init__")]
 
     def _registries(self, statement: ast.stmt) -> set[str]:
-        """The names under which a decorator of this module may keep what it decorates."""
+        """Return the module variables in which the statement's decorators may register it."""
         names = set()
         for decorator in getattr(statement, "decorator_list", []):
             root = _root_name(decorator) or ""
@@ -159,7 +162,7 @@ class Module:
         return names
 
     def variables_in(self, *code: ast.AST) -> set[str]:
-        """The module's variables that this code mentions."""
+        """Return the module's variables that this code mentions."""
         names = {node.id for part in code for node in ast.walk(part) if isinstance(node, ast.Name)}
         return set(filter(self._is_variable, names))
 
@@ -168,7 +171,7 @@ class Module:
         return bool(statements and isinstance(statements[0], ast.Assign | ast.AnnAssign))
 
     def imported(self, node: ast.AST) -> Iterator[tuple[str, str]]:
-        """The local names that an import binds, each with the dotted name it stands for."""
+        """Yield each local name that an import binds, with the dotted name that it stands for."""
         if isinstance(node, ast.Import):
             for alias in node.names:
                 top = alias.name.partition(".")[0]
@@ -190,14 +193,18 @@ class Module:
         statement = self.statement_at(line)
         for function in statement.body if isinstance(statement, ast.ClassDef) else [statement]:
             if isinstance(function, ast.FunctionDef) and line in _lines(function):
-                return (in_objects and "self" in _changed_by(function)) or self._shares(function)
+                return (
+                    in_objects and "self" in _objects_changed_by(function)
+                ) or self._keeps_results(function)
         return False
 
-    def _shares(self, function: ast.FunctionDef) -> bool:
+    def _keeps_results(self, function: ast.FunctionDef) -> bool:
         return (
             any("cache" in ast.unparse(decorator) for decorator in function.decorator_list)
             or bool(_globals_set(function))
-            or any(name == "cls" or self._is_variable(name) for name in _changed_by(function))
+            or any(
+                name == "cls" or self._is_variable(name) for name in _objects_changed_by(function)
+            )
         )
 
 
@@ -206,8 +213,8 @@ def _lines(statement: ast.stmt) -> range:
 
 
 @functools.cache
-def _changed_by(function: ast.FunctionDef) -> set[str]:
-    """The names whose objects it changes, as by `X["a"] = 1`, `X.a = 1` or `X.update(a=1)`."""
+def _objects_changed_by(function: ast.FunctionDef) -> set[str]:
+    """Return each X that a function changes, as by `X["a"] = 1`, `X.a = 1` or `X.update(a=1)`."""
     return {
         name
         for node in ast.walk(function)
@@ -217,8 +224,8 @@ def _changed_by(function: ast.FunctionDef) -> set[str]:
     }
 
 
-def _altered(statement: ast.stmt) -> Iterator[str]:
-    """Names bound or changed by a statement such as `X = 1`, `X["a"] = 1` or `X.append(1)`."""
+def _names_changed_by(statement: ast.stmt) -> Iterator[str]:
+    """Yield the names that a statement binds or changes, as by `X = 1` or `X.append(1)`."""
     for node in ast.walk(statement):
         if isinstance(node, Definition):
             yield node.name
@@ -235,7 +242,7 @@ def _globals_set(statement: ast.stmt) -> set[str]:
 
 
 def dotted_name(node: ast.expr) -> list[str]:
-    """The parts of `a.b` or `a.b(...)`."""
+    """Return the parts of `a.b` or `a.b(...)`."""
     return ast.unparse(getattr(node, "func", node)).split(".")
 
 

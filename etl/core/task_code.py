@@ -1,8 +1,9 @@
-"""A task's code: its class, the definitions that it reaches, and the names that those mention.
+"""Finds the code that a task uses, and makes a digest of it.
 
-The source is read, not run, so imports inside functions count without being paid for. Comments,
-docstrings and layout do not count, nor does anything outside the pipeline. Of other tasks, only
-the methods that it calls do.
+That is the task's class, and every definition in the pipeline that the class refers to, directly or
+not. Of other tasks, only the methods that it calls count. Comments, docstrings and layout do not
+count. The source is parsed and not run, so an import inside a function counts without being
+executed.
 """
 
 import ast
@@ -25,21 +26,23 @@ from etl.core.digests import digest, input_digest, is_secret_variable
 from etl.core.settings import Options, Section
 from etl.core.source_code import Module
 
-# These say where data is. Their text names outputs and other tasks' sources, not files to read.
-_WIRING_METHODS = ("requires", "expand", "output", "byproducts", "reads")
+# The strings in these methods name outputs and sources, and not files that the task reads.
+_GRAPH_METHODS = ("requires", "expand", "output", "byproducts", "reads")
 
 
 @dataclass(frozen=True)
 class Code:
+    """The digest of a task's code, and the names and strings in that code."""
+
     digest: str
     # The folder that holds the pipeline's package.
     project: Path
     modules: frozenset[Module]
     # The top-level statements whose results it may use.
     statements: tuple[ast.stmt, ...]
-    # The environment variables that it names, but for secrets.
+    # The environment variables that it names, without secrets.
     variables: tuple[str, ...]
-    # Its text constants that may name a file or a folder, each with the folder of its module.
+    # Its strings, which may name a file or a folder. Each comes with the folder of its module.
     texts: tuple[tuple[Path, str], ...]
     # The classes of settings that it names: etl's sections, and subclasses of `luigi.Config`.
     settings: frozenset[type]
@@ -47,20 +50,21 @@ class Code:
     names: frozenset[str]
 
 
-_known: dict[type, Code] = {}
+_cache: dict[type, Code] = {}
 
 
 def code_of(task_class: type) -> Code:
-    code = _known.get(task_class)
+    """Return a task class's code. It is cached until one of its modules is imported again."""
+    code = _cache.get(task_class)
     if code is None or not all(module.is_as_imported for module in code.modules):
-        code = _known[task_class] = _read(task_class)
+        code = _cache[task_class] = _read(task_class)
     return code
 
 
 def users_classes(task_class: type) -> list[type]:
-    """The class and its ancestors, without Python's, Luigi's and etl's own."""
+    """Return the class and its ancestors, without Python's, Luigi's and etl's own."""
 
-    def is_theirs(cls: type) -> bool:
+    def is_users(cls: type) -> bool:
         # A class that `type()` makes may carry the name of the module of Luigi's metaclass.
         is_defined_there = getattr(sys.modules.get(cls.__module__), cls.__name__, None) is cls
         is_library = source_code.is_framework(cls.__module__) or cls.__module__ in (
@@ -69,66 +73,73 @@ def users_classes(task_class: type) -> list[type]:
         )
         return not (is_library and is_defined_there)
 
-    return list(filter(is_theirs, task_class.__mro__))
+    return list(filter(is_users, task_class.__mro__))
 
 
 def _read(task_class: type) -> Code:
-    reaches: list[_Reach] = []
-    shapes: list[str] = []
+    followed: list[_References] = []
+    digests: list[str] = []
     for cls in users_classes(task_class):
         module = source_code.loaded(cls.__module__)
         named = module and module.statements.get(cls.__qualname__.partition(".")[0])
         if module:
-            reaches.append(reach := _Reach(module))
-            reach.follow(named or _generating_statements(module))
+            followed.append(references := _References(module))
+            references.follow(named or _generating_statements(module))
         if not named:
             # A notebook has no source file.
             members = (getattr(member, "__code__", None) for member in vars(cls).values())
-            shapes += [_bytecode(code) for code in members if code]
-        shapes += _closures(cls)
-    visited = {statement: module for reach in reaches for statement, module in reach.visited}
-    surveys = {statement: _survey(statement) for statement in visited}
-    modules = frozenset([*visited.values(), *(reach.home for reach in reaches)])
-    # A bare call, such as `load_tables()`, may fill anything in its module.
+            digests += [_bytecode(code) for code in members if code]
+        digests += _closures(cls)
+    visited = {
+        statement: module for references in followed for statement, module in references.visited
+    }
+    summaries = {statement: _summarize(statement) for statement in visited}
+    modules = frozenset([*visited.values(), *(references.home for references in followed)])
+    # A top-level call, such as `load_tables()`, may change any variable of its module.
     calls = (s for module in modules for s in module.tree.body if isinstance(s, ast.Expr))
     return Code(
         # Receipts of an earlier format lack inputs that now count, so none of them may match.
-        digest([receipt.FORMAT, sorted([*shapes, *(each.shape for each in surveys.values())])]),
-        reaches[0].home.root if reaches else Path.cwd(),
+        digest([receipt.FORMAT, sorted([*digests, *(each.digest for each in summaries.values())])]),
+        followed[0].home.root if followed else Path.cwd(),
         modules,
         (*(visited[s].statement_at(s.lineno) or s for s in visited), *calls),
-        _variables(list(surveys.values())),
+        _variables(list(summaries.values())),
         tuple(
             (visited[statement].path.parent, text)
-            for statement, survey in surveys.items()
-            for text in survey.texts
+            for statement, summary in summaries.items()
+            for text in summary.texts
         ),
-        frozenset(cls for reach in reaches for cls in reach.settings),
-        frozenset(name for survey in surveys.values() for chain in survey.chains for name in chain),
+        frozenset(cls for references in followed for cls in references.settings),
+        frozenset(
+            name for summary in summaries.values() for chain in summary.chains for name in chain
+        ),
     )
 
 
 def _generating_statements(module: Module) -> list[ast.stmt]:
-    """For a class with no statement of its own name: all that call `type()` to make a class."""
+    """Return the statements that make a class by calling `type()`."""
 
     def makes_a_class(node: ast.AST) -> bool:
-        is_call = isinstance(node, ast.Call) and len(node.args) == 3
-        return is_call and getattr(getattr(node, "func", None), "id", "") == "type"
+        match node:
+            case ast.Call(func=ast.Name(id="type"), args=[_, _, _]):
+                return True
+        return False
 
     return [s for s in module.tree.body if any(map(makes_a_class, ast.walk(s)))]
 
 
-def _variables(surveys: "list[_Survey]") -> tuple[str, ...]:
-    if not any(survey.reads_environment for survey in surveys):
+def _variables(summaries: "list[_Summary]") -> tuple[str, ...]:
+    """Return the environment variables that the code may read, without secrets."""
+    if not any(summary.reads_environment for summary in summaries):
         return ()
-    named = {name for survey in surveys for name in survey.variables}
-    # The name may also get there through a constant or an argument.
-    named |= {t for s in surveys for t in s.texts if re.fullmatch(r"[A-Z][A-Z0-9_]+", t)}
+    named = {name for summary in summaries for name in summary.variables}
+    # A name may also reach `os.environ` through a constant or an argument.
+    named |= {t for s in summaries for t in s.texts if re.fullmatch(r"[A-Z][A-Z0-9_]+", t)}
     return tuple(sorted(name for name in named if not is_secret_variable(name)))
 
 
 def _closures(cls: type) -> Iterator[str]:
-    """The plain values that the methods of a class made by a function have been given."""
+    """Yield a digest of the plain values that each method has captured in its closure."""
     for name, member in vars(cls).items():
         if inspect.isfunction(member) and member.__closure__:
             cells = zip(member.__code__.co_freevars, member.__closure__, strict=True)
@@ -141,8 +152,8 @@ def _bytecode(code: CodeType) -> str:
     return digest([code.co_code.hex(), code.co_names, constants])
 
 
-def _is_wiring(module: Module, name: str) -> bool:
-    """Other tasks count through their outputs, and settings through their values."""
+def _is_task_or_settings(module: Module, name: str) -> bool:
+    """Such classes are not followed: tasks count by their outputs, and settings by their values."""
     return _is_subclass(module, name, luigi.Task, Options)
 
 
@@ -153,24 +164,24 @@ def _is_subclass(module: Module, name: str, *of: type) -> bool:
 
 @functools.cache
 def _helper_members(module: Module) -> list[tuple[str, ast.stmt]]:
-    """Methods and constants of a module's tasks and settings that Luigi and etl do not define."""
+    """Return the methods and constants that a module's tasks and settings add to etl's."""
     found = []
     for node in module.tree.body:
-        if isinstance(node, ast.ClassDef) and _is_wiring(module, node.name):
+        if isinstance(node, ast.ClassDef) and _is_task_or_settings(module, node.name):
             cls = getattr(sys.modules[module.name], node.name)
             framework = set(cls.__mro__) - set(users_classes(cls))
             for member in node.body:
                 targets = getattr(member, "targets", [getattr(member, "target", member)])
                 name = getattr(targets[0], "name", "") or getattr(targets[0], "id", "")
-                # A parameter or a setting is not among the class's own attributes, or not as data.
+                # Parameters and settings are not constants. They count by their values.
                 is_constant = name in vars(cls) and not isinstance(vars(cls)[name], luigi.Parameter)
                 if is_constant and not any(hasattr(ancestor, name) for ancestor in framework):
                     found.append((name, member))
     return found
 
 
-class _Reach:
-    """Collects all that some statements refer to within one pipeline."""
+class _References:
+    """Collects the statements of one pipeline that some statements refer to, directly or not."""
 
     def __init__(self, home: Module) -> None:
         self.home = home
@@ -196,7 +207,10 @@ class _Reach:
                 self._todo += [*self._members_used(), *self._registered()]
 
     def _members_used(self) -> list[tuple[Module, ast.stmt]]:
-        """The class behind `self.requires().club()` is not known, so its name has to do."""
+        """Return the helper members whose names the code uses as attributes.
+
+        They are matched by name, because the class behind `self.requires().club()` is not known.
+        """
         return [
             (module, member)
             for module in self._modules
@@ -205,20 +219,22 @@ class _Reach:
         ]
 
     def _registered(self) -> Iterator[tuple[Module, ast.stmt]]:
-        """Definitions that an imported decorator may keep in a variable that is in use."""
+        """Yield the definitions that an imported decorator adds to a variable in use."""
         if not any(statement in module.registrars for statement, module in self.visited):
             return
         modules = {module for _, module in self.visited}
-        # A module of plugins is imported for that effect alone.
+        # A module of plugins may be imported only so that its decorators run.
         imported = {dotted for m in modules for names in m.imports.values() for dotted in names}
         modules |= {found for d in imported if (found := self._resolve(d.split("."))[0])}
         for module in modules:
             for statement in module.tree.body:
                 decorators = getattr(statement, "decorator_list", ())
-                if statement not in self._seen and any(self._keeps(module, d) for d in decorators):
+                if statement not in self._seen and any(
+                    self._registers_in_used_variable(module, d) for d in decorators
+                ):
                     yield module, statement
 
-    def _keeps(self, module: Module, decorator: ast.expr) -> bool:
+    def _registers_in_used_variable(self, module: Module, decorator: ast.expr) -> bool:
         first, *rest = source_code.dotted_name(decorator)
         for dotted in module.imports.get(first, []):
             home, names = self._resolve([*dotted.split("."), *rest])
@@ -229,12 +245,12 @@ class _Reach:
         return False
 
     def _visit(self, module: Module, statement: ast.stmt) -> None:
-        survey = _survey(statement)
+        summary = _summarize(statement)
         self.visited.append((statement, module))
         if isinstance(statement, ast.ClassDef):
             self._seen.update(statement.body)
-        local = [pair for node in survey.imports for pair in module.imported(node)]
-        for first, *rest in survey.chains:
+        local = [pair for node in summary.imports for pair in module.imported(node)]
+        for first, *rest in summary.chains:
             if not first:
                 self._attributes.update(rest)
                 continue
@@ -249,7 +265,7 @@ class _Reach:
         self._seen.add(key)
         if _is_subclass(module, name, luigi.Config, Section):
             self.settings.add(getattr(sys.modules[module.name], name))
-        if _is_wiring(module, name) and attributes in ([], ["load"]):
+        if _is_task_or_settings(module, name) and attributes in ([], ["load"]):
             home = getattr(sys.modules[module.name], name).__module__
             if not source_code.is_framework(home) and (defining := source_code.loaded(home)):
                 self._modules.add(defining)
@@ -266,7 +282,7 @@ class _Reach:
             self._use(module, name, names[1:])
 
     def _resolve(self, parts: list[str]) -> tuple[Module | None, list[str]]:
-        """The pipeline's module that a dotted name starts with, and the rest of the name."""
+        """Return the pipeline's module that a dotted name starts with, and the rest of the name."""
         if parts[: len(self._prefix)] != self._prefix or (parts[0] == "etl" and not self._prefix):
             return None, []
         for root in filter(None, [self.home.root, None if self._prefix else _root_of(parts[0])]):
@@ -277,7 +293,7 @@ class _Reach:
 
 
 def _root_of(package: str) -> Path | None:
-    """The folder that holds a package of the user's, as on PYTHONPATH or installed editable."""
+    """Return the folder that holds a user's package, on PYTHONPATH or installed as editable."""
     spec = None if package in sys.stdlib_module_names else _spec(package, tuple(sys.path))
     place = next(iter(spec.submodule_search_locations or []), spec.origin or "") if spec else ""
     return Path(place).parent if "/" in place and not source_code.is_installed(place) else None
@@ -300,64 +316,66 @@ def _find(root: Path, parts: tuple[str, ...]) -> Module | None:
 
 
 @dataclass
-class _Survey:
-    """What one statement holds."""
+class _Summary:
+    """The digest of one statement, and the names, imports and strings in it."""
 
-    shape: str = ""
-    # The dotted names that it reads. Each attribute is also one by itself, after a "".
+    # Of its syntax tree, without docstrings.
+    digest: str = ""
+    # The dotted names that it reads. Each attribute is also listed alone, as ("", name).
     chains: set[tuple[str, ...]] = field(default_factory=set)
     imports: list[ast.AST] = field(default_factory=list)
     texts: set[str] = field(default_factory=set)
     reads_environment: bool = False
-    # The texts that it looks up in the environment.
+    # The names that it looks up in the environment.
     variables: set[str] = field(default_factory=set)
 
 
 @functools.cache
-def _survey(statement: ast.stmt) -> _Survey:
-    survey, wiring_depth = _Survey(), 0
+def _summarize(statement: ast.stmt) -> _Summary:
+    summary, graph_method_depth = _Summary(), 0
 
-    def shape(node: object, attributes: tuple[str, ...] = ()) -> object:
-        nonlocal wiring_depth
+    def normalized(node: object, attributes: tuple[str, ...] = ()) -> object:
+        nonlocal graph_method_depth
         if isinstance(node, list):
-            return [shape(item) for item in node if not _is_docstring(item)]
+            return [normalized(item) for item in node if not _is_docstring(item)]
         if not isinstance(node, ast.AST):
             return repr(node)
         if isinstance(node, ast.Name):
-            survey.chains.add((node.id, *attributes))
+            summary.chains.add((node.id, *attributes))
             return node.id
         if isinstance(node, ast.Attribute):
-            survey.chains.add(("", node.attr))
-            return [shape(node.value, (node.attr, *attributes)), node.attr]
+            summary.chains.add(("", node.attr))
+            return [normalized(node.value, (node.attr, *attributes)), node.attr]
         if isinstance(node, ast.Import | ast.ImportFrom):
-            survey.imports.append(node)
+            summary.imports.append(node)
         if isinstance(node, ast.Constant):
-            if isinstance(node.value, str) and not wiring_depth:
-                survey.texts.add(node.value)
+            if isinstance(node.value, str) and not graph_method_depth:
+                summary.texts.add(node.value)
             return repr(node.value)
-        if isinstance(node, ast.Subscript | ast.Call) and not wiring_depth:
-            survey.variables.update(_looked_up(node))
-        is_wiring = isinstance(node, ast.FunctionDef) and node.name in _WIRING_METHODS
-        wiring_depth += is_wiring
+        if isinstance(node, ast.Subscript | ast.Call) and not graph_method_depth:
+            summary.variables.update(_looked_up(node))
+        is_graph_method = isinstance(node, ast.FunctionDef) and node.name in _GRAPH_METHODS
+        graph_method_depth += is_graph_method
         # Empty fields are left out because each Python release adds a few.
-        fields = {name: shape(value) for name, value in ast.iter_fields(node) if value}
-        wiring_depth -= is_wiring
+        fields = {name: normalized(value) for name, value in ast.iter_fields(node) if value}
+        graph_method_depth -= is_graph_method
         return [type(node).__name__, fields]
 
-    survey.shape = digest(shape(statement))
-    survey.reads_environment = any(_is_environment(chain) for chain in survey.chains)
-    return survey
+    summary.digest = digest(normalized(statement))
+    summary.reads_environment = any(_is_environment(chain) for chain in summary.chains)
+    return summary
 
 
 def _looked_up(node: ast.Subscript | ast.Call) -> list[str]:
-    """The NAME of `os.environ["NAME"]`, `os.environ.get("NAME")` or `os.getenv("NAME")`."""
-    holder, keys = (
-        (node.func, node.args) if isinstance(node, ast.Call) else (node.value, [node.slice])
-    )
-    if not isinstance(key := getattr(keys[0], "value", None) if keys else None, str):
-        return []
-    names = [getattr(part, "attr", "") or getattr(part, "id", "") for part in ast.walk(holder)]
-    return [key] if _is_environment(tuple(names)) else []
+    """Return the NAME of `os.environ["NAME"]`, `os.environ.get("NAME")` or `os.getenv("NAME")`."""
+    match node:
+        case (
+            ast.Call(func=holder, args=[ast.Constant(value=str(key)), *_])
+            | ast.Subscript(value=holder, slice=ast.Constant(value=str(key)))
+        ):
+            names = (getattr(n, "attr", "") or getattr(n, "id", "") for n in ast.walk(holder))
+            return [key] if _is_environment(tuple(names)) else []
+    return []
 
 
 def _is_environment(names: tuple[str, ...]) -> bool:

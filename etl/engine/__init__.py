@@ -1,1 +1,1 @@
-"""Tasks: which are up to date, how one is built and published, and what a run reports."""
+"""Decides which tasks are up to date, builds and publishes the others, and reports on the run."""

@@ -1,4 +1,4 @@
-"""Builds one task: lock, judge again, compute, check, and publish only what is still right."""
+"""Builds one task: lock its outputs, evaluate it again, compute, check and publish."""
 
 import contextlib
 import functools
@@ -11,7 +11,7 @@ import luigi
 from luigi.task import flatten
 
 from etl.core import connections, environment, events, memory, observation, run
-from etl.core.errors import CheckFailed, EtlError
+from etl.core.errors import EtlError
 from etl.core.log import log
 from etl.core.observation import BuildScope, Observation, Recording
 from etl.core.receipt import Receipt
@@ -19,9 +19,8 @@ from etl.core.settings import Section
 from etl.core.source_code import importable_name
 from etl.core.task_code import code_of
 from etl.engine import (
-    clock_checks,
+    deferred_failures,
     environment_guard,
-    left_out,
     lineage,
     project_files,
     task_logs,
@@ -44,11 +43,15 @@ _PROCESS_STARTERS = ("ProcessPoolExecutor", "Pool", "Process", "Parallel")
 
 def execute(task: TaskDefinition) -> None:
     """Build a task whose turn has come, unless it turns out to be up to date."""
+
+    def bring_up_to_date() -> tuple[events.Status, list[str]]:
+        return with_last_good_editions(task, lambda: _build_if_needed(task, Walk.of_run()))
+
     began = time.perf_counter()
-    events.emit(events.TaskStarted(task, _known_reason(task, Walk.of_run())))
+    events.emit(events.TaskStarted(task, _cached_reason(task, Walk.of_run())))
     try:
         with task_logs.capturing(task), connections.keeping():
-            status, failures = memory.retrying(lambda: _bring_up_to_date(task), label(task))
+            status, failures = memory.retrying(bring_up_to_date, label(task))
     except Exception as error:
         cause = validation.explain(task, error)
         report_failure(task, cause, time.perf_counter() - began)
@@ -61,23 +64,16 @@ def execute(task: TaskDefinition) -> None:
     if status != "skipped":
         retries.discard(task.task_id)
     events.emit(events.TaskFinished(task, status, time.perf_counter() - began, task.facts))
-    lacking = left_out.to_fail_with(task, Walk.of_run().verdicts.get(task))
-    if fatal := [*(failures if task.collects_failures else ()), *lacking]:
-        lines = "".join(f"\n  {failure}" for failure in fatal)
-        raise EtlError(
-            f"The rest is up to date, but this failed and is tried again next run:{lines}"
-        )
-    if stale := clock_checks.failures(task, Walk.of_run().verdicts.get(task)):
-        raise CheckFailed("\n  ".join(["All is built, but some data is too old.", *stale]))
+    deferred_failures.raise_due(task, failures)
     if failures and task.isolated:
         run_notes.record(task.task_id, failures)
 
 
 def catch_up(root: luigi.Task) -> bool:
-    """Rebuild what has gone out of date since its turn in this run. False if that cannot be done.
+    """Rebuild the tasks under `root` that went stale after their turn. Return whether it is done.
 
-    A report may read a whole table, and a partition that it does not require be loaded after it.
-    Luigi gives no task a second turn.
+    Luigi runs each task at most once in a run. But a report may read a whole table, and a partition
+    that it does not require may be loaded after it.
     """
     walk = Walk.of_run()
     walk.recheck_tables(root)
@@ -101,15 +97,16 @@ def catch_up(root: luigi.Task) -> bool:
 
 @contextlib.contextmanager
 def computed(task: TaskDefinition) -> Iterator[Receipt]:
-    """Build a task from the beginning, and leave it to the block to publish the result."""
+    """Run a task's build as if it were forced, and yield its receipt. The caller publishes it."""
     walk, this_run = Walk.of_run(), run.current()
-    # Twice, since `expand()` can be asked only once the required tasks are complete.
+    # Twice, because `expand()` can be called only once the required tasks are complete.
     for _ in range(2):
         for needed in walk.evaluate(task).inputs:
             catch_up(needed)
-    task._facts, options = {}, this_run.options
-    with _locked(targets := task._targets()):
-        _runnable(walk, task)
+    task._facts = {}
+    options, targets = this_run.options, task._targets()
+    with _locked(targets):
+        _require_runnable(walk, task)
         this_run.options = replace(options, force=[task.task_family])
         try:
             with _built(task, targets, walk) as receipt:
@@ -119,26 +116,22 @@ def computed(task: TaskDefinition) -> Iterator[Receipt]:
 
 
 def with_last_good_editions(task: TaskDefinition, attempt: Callable[[], T]) -> T:
-    """Offline no better edition can come, so a task that fails on one gets the last good one."""
+    """Call `attempt`. If it fails in an offline run, retry with the last editions that loaded."""
     walk = Walk.of_run()
     try:
         return attempt()
     except EtlError as failure:
         # An environment has to show the failure that production would have.
         is_final = isinstance(failure, memory.OutOfMemory) or not run.current().options.offline
-        if is_final or not _fall_back(task, walk, failure):
+        if is_final or not _use_last_good_editions(task, walk, failure):
             raise
     for needed in walk.evaluate(task).inputs:
         catch_up(needed)
     return attempt()
 
 
-def _bring_up_to_date(task: TaskDefinition) -> tuple[events.Status, list[str]]:
-    return with_last_good_editions(task, lambda: _build_if_needed(task, Walk.of_run()))
-
-
-def _fall_back(task: TaskDefinition, walk: Walk, failure: EtlError) -> bool:
-    """For the rest of an offline run, use the last editions that were loaded. False if it does."""
+def _use_last_good_editions(task: TaskDefinition, walk: Walk, failure: EtlError) -> bool:
+    """Switch the rest of the run to the last editions that loaded. Return whether any changed."""
     editions = [raw for raw in lineage.raw_targets(task, walk) if isinstance(raw, Raw)]
     replaced = [raw for raw in editions if raw.use_last_loaded()]
     for raw in replaced:
@@ -152,19 +145,22 @@ def _fall_back(task: TaskDefinition, walk: Walk, failure: EtlError) -> bool:
 
 
 def _build_if_needed(task: TaskDefinition, walk: Walk) -> tuple[events.Status, list[str]]:
-    task._facts, targets = {}, task._targets()
-    announced = _known_reason(task, walk)
+    """Return what became of the task, and the messages of isolated tasks that failed upstream."""
+    task._facts = {}
+    targets = task._targets()
+    announced = _cached_reason(task, walk)
     try:
         with _locked(targets):
             # Another process may have built it meanwhile, or its inputs came out the same.
             walk.forget(task)
-            walk.recheck_outputs(walk.evaluate(task).inputs)
-            verdict = _runnable(walk, task)
-            if (reason := _known_reason(task, walk)) != announced:
+            with caching_lookups():
+                walk.recheck_outputs(walk.evaluate(task).inputs)
+                verdict = _require_runnable(walk, task)
+            if (reason := _cached_reason(task, walk)) != announced:
                 events.emit(events.TaskReasonChanged(task, reason))
             if verdict.state is not State.WILL_RUN or (verdict.failures and task.isolated):
-                for receipt in filter(None, verdict.receipts[:1] if verdict.is_done else ()):
-                    task._confirm(receipt)
+                if verdict.is_done and verdict.receipt:
+                    task._confirm(verdict.receipt)
                 return "skipped", verdict.failures
             if _drop_own_copy(task, walk):
                 return "skipped", verdict.failures
@@ -174,16 +170,17 @@ def _build_if_needed(task: TaskDefinition, walk: Walk) -> tuple[events.Status, l
     except BuildInstead as instead:
         instead.build()
         after = walk.accept(task)
-    return "unchanged" if _digests(after) == _digests(verdict) else "built", verdict.failures
+    status: events.Status = "unchanged" if _digests(after) == _digests(verdict) else "built"
+    return status, verdict.failures
 
 
-def _known_reason(task: TaskDefinition, walk: Walk) -> str:
+def _cached_reason(task: TaskDefinition, walk: Walk) -> str:
     verdict = walk.verdicts.get(task)
     return verdict.reason if verdict and verdict.state is State.WILL_RUN else ""
 
 
 def return_to_production(task: TaskDefinition, walk: Walk) -> None:
-    """In an environment, read production's outputs of this task again if they will do."""
+    """Drop the environment's outputs of this task if production's are up to date."""
     if walk.needs_no_own_copy(task):
         with _locked(task._targets()):
             walk.forget(task)
@@ -211,7 +208,8 @@ def _locked(targets: list[Target]) -> contextlib.ExitStack:
         return stack.pop_all()
 
 
-def _runnable(walk: Walk, task: TaskDefinition) -> Verdict:
+def _require_runnable(walk: Walk, task: TaskDefinition) -> Verdict:
+    """Return the task's verdict. Raise if it has an error, or if a required task is not done."""
     verdict = walk.evaluate(task)
     if error := walk.error_of(task):
         raise error
@@ -226,7 +224,7 @@ def _runnable(walk: Walk, task: TaskDefinition) -> Verdict:
 
 @contextlib.contextmanager
 def _built(task: TaskDefinition, targets: list[Target], walk: Walk) -> Iterator[Receipt]:
-    """The drafts and the scratch folder last as long as the block, which publishes."""
+    """Compute the outputs and yield their receipt. The drafts last until the block ends."""
     verdict = walk.evaluate(task)
     if _restore_pruned(walk, verdict.inputs):
         verdict = walk.evaluate(task)
@@ -243,7 +241,7 @@ def _built(task: TaskDefinition, targets: list[Target], walk: Walk) -> Iterator[
             recipe = task._recipe(walk.digests(verdict.inputs))
             if change := recipe.change_since(task._build.recipe):
                 raise EtlError(f"Its {change} while it was building. Run again.")
-            receipt = _receipt(task, reads, verdict)
+            receipt = _make_receipt(task, reads, verdict)
         yield receipt
 
 
@@ -256,27 +254,27 @@ def _compute(
         return []
     code = code_of(type(task))
     versions = project_files.versions(project_files.named_in_code(code))
-    recording = Recording(functools.partial(_scope, task, targets, walk, inputs))
-    # What another process reads is out of sight, so all the settings that it might read count.
+    recording = Recording(functools.partial(_build_scope, task, targets, walk, inputs))
+    # The reads of a child process cannot be observed, so every setting that it might read counts.
     if not code.names.isdisjoint(_PROCESS_STARTERS):
         with observation.recording(recording):
             for section in (cls for cls in code.settings if issubclass(cls, Section)):
                 section.load().model_dump()
     _call_build(task, targets, recording)
 
-    def kept(reads: Iterable[Observation]) -> list[Observation]:
+    def inputs_among(reads: Iterable[Observation]) -> list[Observation]:
         return [as_input for read in reads if (as_input := read.as_input_of(recording.scope))]
 
-    # A file that the code names, and that has changed, is one that a library wrote for it.
+    # If a file that the code names has changed during the build, the build wrote it.
     named = [
         read for read, now in project_files.versions(versions).items() if now == versions[read]
     ]
-    direct = kept(recording.read.values())
-    # Not tables: other loads may go on for as long as the run does, and `catch_up()` follows them.
+    direct = inputs_among(recording.read.values())
+    # Only files are checked. Tables may be loaded throughout the run, which `catch_up()` handles.
     files = [read.stored() for read in direct if read.kind == "file"]
     if files and (change := observation.first_change(files, reader(task))):
         raise EtlError(f"Its {change} while it was building. Run again.")
-    return [*kept([*named, *observation.remembered_by(code.statements)]), *direct]
+    return [*inputs_among([*named, *observation.remembered_by(code.statements)]), *direct]
 
 
 def _call_build(task: TaskDefinition, targets: list[Target], recording: Recording | None) -> None:
@@ -287,7 +285,7 @@ def _call_build(task: TaskDefinition, targets: list[Target], recording: Recordin
             target.require_written()
 
 
-def _scope(
+def _build_scope(
     task: TaskDefinition,
     targets: list[Target],
     walk: Walk,
@@ -298,7 +296,7 @@ def _scope(
     return BuildScope(reader(task), [*targets], required, written, task._period())
 
 
-def _receipt(task: TaskDefinition, reads: list[Observation], verdict: Verdict) -> Receipt:
+def _make_receipt(task: TaskDefinition, reads: list[Observation], verdict: Verdict) -> Receipt:
     reads = [*map(Observation.of, task._build.inherited), *reads]
     latest = {str(read): read for read in reads}.values()
     readers = verdict.upstream_readers.union(*(read.upstream_readers() for read in latest))
@@ -319,7 +317,10 @@ def _receipt(task: TaskDefinition, reads: list[Observation], verdict: Verdict) -
 
 
 def _restore_pruned(walk: Walk, inputs: list[luigi.Task]) -> bool:
-    """A pruned file counts as complete until a consumer needs it. True if there was one."""
+    """Rebuild the inputs whose files were pruned, and return whether there were any.
+
+    A pruned file counts as complete until a task needs to read it.
+    """
 
     def is_pruned(task: luigi.Task) -> bool:
         return any(type(file) is File and file.is_pruned for file in flatten(task.output()))

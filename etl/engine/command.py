@@ -43,6 +43,7 @@ def is_luigi_command(argv: Sequence[str]) -> bool:
 
 
 def configure(argv: Sequence[str] = (), *, quiet: bool = False) -> None:
+    """Set etl's defaults in Luigi's configuration, install the console, and choose a scheduler."""
     # What has been imported stays until the end, and scanning it takes a tenth of a short run.
     imports.freeze()
     # Luigi's range tasks warn of a default of their own.
@@ -52,13 +53,13 @@ def configure(argv: Sequence[str] = (), *, quiet: bool = False) -> None:
         for option, value in options.items():
             if not config.has_option(section, option):
                 config.set(section, option, value)
-    if not _chosen(argv, "log-level", "logging-conf-file", "no-configure-logging"):
+    if not _is_set(argv, "log-level", "logging-conf-file", "no-configure-logging"):
         config.set("core", "no_configure_logging", "true")
         Console(quiet=quiet).install()
     if argv:
         atexit.register(_conclude)
     is_worker = multiprocessing.current_process().name != "MainProcess"
-    if is_worker or _given(argv, "help") or _chosen(argv, *_SCHEDULER):
+    if is_worker or _is_on_command_line(argv, "help") or _is_set(argv, *_SCHEDULER):
         return
     if luigid_answers():
         config.set("core", "scheduler_host", "127.0.0.1")
@@ -71,10 +72,12 @@ def configure(argv: Sequence[str] = (), *, quiet: bool = False) -> None:
 
 
 def _conclude() -> None:
-    """Luigi has no hook between the end of a run and the end of its command."""
+    """Report the end of the run. This runs at exit, as Luigi has no hook for that moment."""
     last = run.latest()
-    ended = run_result.conclude(last) if last and last.is_scheduling else None
-    if last and ended and ended.status == "succeeded" and run_result.shared_its_tasks(last):
+    if not (last and last.is_scheduling):
+        return
+    ended = run_result.conclude(last)
+    if ended and ended.status == "succeeded" and run_result.shared_its_tasks(last):
         # Luigi exits non-zero if another worker did some of the tasks, even when all are done.
         sys.stdout.flush()
         os._exit(0)
@@ -93,14 +96,14 @@ def luigid_answers(port: int = LUIGID_PORT) -> bool:
         connection.close()
 
 
-def _given(argv: Sequence[str], option: str) -> bool:
+def _is_on_command_line(argv: Sequence[str], option: str) -> bool:
     return any(word.partition("=")[0] == f"--{option}" for word in argv)
 
 
-def _chosen(argv: Sequence[str], *options: str) -> bool:
+def _is_set(argv: Sequence[str], *options: str) -> bool:
     """Whether the user has set one of these `[core]` options, in any of Luigi's spellings."""
     return any(
-        _given(argv, option)
+        _is_on_command_line(argv, option)
         or any(
             get_config().has_option("core", name)
             for name in (option, option.replace("-", "_"), f"default-{option}")

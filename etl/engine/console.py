@@ -29,9 +29,9 @@ HELD_ELSEWHERE = (
 _WENT_STALE = "An input went out of date during this run, by an edit or another run. Run again."
 
 
-def counted(rows: int, fate: str) -> str:
-    """As in `1 row quarantined`."""
-    return f"{rows:,} {'row' if rows == 1 else 'rows'} {fate.replace('_', ' ')}".rstrip()
+def counted(rows: int, outcome: str) -> str:
+    """Return a count of rows as text, such as `1 row quarantined`."""
+    return f"{rows:,} {'row' if rows == 1 else 'rows'} {outcome.replace('_', ' ')}".rstrip()
 
 
 def _write(text: str) -> None:
@@ -131,15 +131,18 @@ class Console(logging.Handler):
 
 
 def exit_interrupted() -> NoReturn:
-    """Leave at once: after Ctrl-C, Python may wait for ever for the thread of Luigi's queue."""
+    """Exit at once. After Ctrl-C, Python may wait for ever for the thread of Luigi's queue."""
     journal.wait_until_closed(2)
     print("Interrupted. Finished tasks are kept: run again to go on.", file=sys.stderr, flush=True)
     os._exit(128 + signal.SIGINT)
 
 
 def describe_error(error: BaseException | str) -> str:
-    """A sentence for a user's mistake or a source's fault; a traceback for a bug."""
-    if isinstance(error, str) or isinstance(error := explained(error), error_text.EXPECTED):
+    """Return an expected error's message, or the traceback of any other."""
+    if isinstance(error, str):
+        return error
+    error = explained(error)
+    if isinstance(error, error_text.EXPECTED):
         return str(error)
     if luigi_internals.is_failed_check(error):
         # A requirement was not complete, or else the task itself.

@@ -29,7 +29,7 @@ from etl.storage.target import OnDisk, Target
 
 
 class SourceParameter(luigi.OptionalStrParameter):
-    """Says where data comes from, not which data it is: it is in no path and no receipt."""
+    """A parameter that says where the data comes from. It is in no path and no receipt."""
 
     def __init__(self, description: str = "Import this local file instead of fetching.") -> None:
         super().__init__(default=None, positional=False, description=description)
@@ -37,7 +37,7 @@ class SourceParameter(luigi.OptionalStrParameter):
 
 @dataclass
 class Build:
-    """What one call of `build()` works with."""
+    """The state of one call of `build()`."""
 
     recipe: Recipe
     scratch: Path
@@ -49,18 +49,21 @@ class Build:
 
 
 class BuildInstead(Exception):
-    """Raised in the place of publishing. The engine lets go of the task's locks, and calls this."""
+    """Raised by `_publish()` to have the engine release the task's locks and call `build`."""
 
     def __init__(self, build: Callable[[], None]) -> None:
         self.build = build
 
 
 class TaskDefinition(luigi.Task):
+    """The methods and attributes of `etl.Task` that a pipeline overrides or calls."""
+
     # A parameter with no default takes the setting of the same name from this section.
     settings: ClassVar[type[Section] | None] = None
     # Names the task's folders and its warehouse setting. By default, its package.
     pipeline: ClassVar[str]
-    # This task's failure holds back only other isolated tasks, if a later task collects it.
+    # If this task fails, only the isolated tasks after it are held back. This needs a later task
+    # with `collects_failures`.
     isolated: ClassVar[bool] = False
     # After publishing, fail with the messages of the isolated tasks that failed upstream.
     collects_failures: ClassVar[bool] = False
@@ -92,7 +95,7 @@ class TaskDefinition(luigi.Task):
         return None
 
     def byproducts(self) -> list[Target]:
-        """Outputs that no other task reads."""
+        """Outputs that no other task reads, such as a quarantine."""
         return []
 
     def reads(self) -> Any:
@@ -103,7 +106,7 @@ class TaskDefinition(luigi.Task):
         return None
 
     def output_folder(self) -> str:
-        """Its folder within the pipeline's, so tasks with other parameters never share a file."""
+        """The folder for this task's files. It is named after the values of its parameters."""
         values = "_".join(disk.safe_name(value) for value in self.identity.values())
         return disk.safe_name(values) if len(values) > 160 else values
 
@@ -140,7 +143,7 @@ class TaskDefinition(luigi.Task):
 
     @property
     def facts(self) -> dict[str, Any]:
-        """What its last build in this process has recorded."""
+        """The values that `record()` was given in the task's last build in this process."""
         return self._facts
 
     def progress(self, done: float, total: float | None = None, message: str = "") -> None:
@@ -157,25 +160,25 @@ class TaskDefinition(luigi.Task):
 
     @property
     def is_forced(self) -> bool:
-        """Whether it was told to build again, in this run or in one that left it for the next."""
+        """Whether this run forces the task, or an earlier run forced it and it failed."""
         options = run.current().options
         is_named = self.task_family in options.force or self.task_family in options.start_over
         return is_named or retries.is_pending(self.task_id)
 
     def failures(self) -> list[str]:
-        """Why this isolated task has no new output in this run. Empty if all went well."""
+        """The error messages of this isolated task in this run. Empty if it has not failed."""
         return run_notes.recall(self.task_id) if run.current().collecting and self.isolated else []
 
     @property
     def identity(self) -> dict[str, str]:
-        """The parameters that say which data this is."""
+        """The significant parameters as text, by name. A `SourceParameter` is left out."""
         return self._identity
 
-    # The engine's side. Only etl's own kinds of task override these.
+    # Hooks for the engine. Only etl's own task classes override these.
 
     # Whether what `build()` reads counts as its input.
     _is_observed: ClassVar[bool] = True
-    # Whether it is the task that requires this one which fails for `_rejected_inputs()`.
+    # Whether a task that requires this one fails for its `_rejected_inputs()`, in its place.
     _defers_rejections: ClassVar[bool] = False
 
     @functools.cached_property
@@ -192,6 +195,7 @@ class TaskDefinition(luigi.Task):
         return hide_passwords(f"{self.task_family}({values})")
 
     def _key(self, layer: str, name: str) -> str:
+        """Return the path of one of its outputs, relative to the data folder."""
         return "/".join(filter(None, [layer, self.pipeline, self.output_folder(), name]))
 
     def _file(self, layer: str, name: str) -> File:
@@ -199,25 +203,26 @@ class TaskDefinition(luigi.Task):
         return run.current().once((self, layer, name), lambda: File(self._key(layer, name)))
 
     def _targets(self) -> list[Target]:
-        """Its outputs, and then its by-products."""
+        """Return its outputs, and then its by-products."""
         return [*flatten(self.output()), *self.byproducts()]
 
     def _implied(self) -> list[luigi.Task]:
-        """Tasks that it needs although `requires()` does not name them, as for a check."""
+        """Return the tasks that it needs besides `requires()`, such as those that a check reads."""
         return []
 
     def _period(self) -> date | None:
-        """The month, day or hour that it is for, if it has one such parameter and no more."""
+        """Return the month, day or hour that it is for, if it has exactly one date parameter."""
         dates = [value for name in self.identity if isinstance(value := getattr(self, name), date)]
         return dates[0] if len(dates) == 1 else None
 
     def _recipe(self, inputs: dict[str, str]) -> Recipe:
-        """Given the digests of the tasks that it requires."""
-        # What the author names here counts, even if its name is like a secret's.
+        """Return its recipe. `inputs` has the digests of the tasks that it requires."""
+        # Every value of `depends_on()` counts, even if its name looks like a secret's.
         named = {f"setting {name}": input_digest(v) for name, v in self.depends_on().items()}
         settings = declared_inputs(type(self)) | named
         if (read := self.reads()) is not None:
-            inputs = {target.key: content for target in flatten(read) if (content := target.digest)}
+            digests = {target.key: target.digest for target in flatten(read)}
+            inputs = {key: content for key, content in digests.items() if content}
         return Recipe(self._label, code_of(type(self)).digest, settings, inputs)
 
     def _prepare_in_environment(self) -> None:
@@ -234,21 +239,21 @@ class TaskDefinition(luigi.Task):
         self.build()
 
     def _publish(self, targets: list[Target], receipt: Receipt) -> None:
-        # The output goes last: whoever sees it can rely on the by-products too.
+        # The output goes last, so that its by-products exist whenever it does.
         for target in reversed(targets):
             if not isinstance(target, OnDisk):
                 raise EtlError(f"{self.task_family} outputs {target}. Make it an etl.LoadTask.")
             target.publish(receipt)
 
     def _confirm(self, receipt: Receipt) -> None:
-        """Its inputs were built again and came out the same, so its outputs stand."""
+        """Called when the task is skipped because its inputs were rebuilt and came out the same."""
 
     def _unfinished(self, receipt: Receipt) -> str | None:
-        """A reason to build again although no input has changed."""
+        """Return a reason to build again although no input has changed, or None."""
         return None
 
     def _rejected_inputs(self, receipt: Receipt) -> list[str]:
-        """What its output had to go without. The run fails with these messages."""
+        """Return a message for each input that its output was built without. They fail the run."""
         return []
 
     @property
@@ -256,7 +261,7 @@ class TaskDefinition(luigi.Task):
         return False
 
     def _failed_freshness_checks(self) -> list[dict[str, Any]]:
-        """The results of those that fail now, each with its `complaint`."""
+        """Return the results of its freshness checks that fail now, each with a `complaint`."""
         return []
 
     def __repr__(self) -> str:
@@ -264,7 +269,7 @@ class TaskDefinition(luigi.Task):
 
 
 def label(task: luigi.Task) -> str:
-    """How messages, receipts and the history name a task."""
+    """Return the name of a task in messages, receipts and the history."""
     return task._label if isinstance(task, TaskDefinition) else str(task)
 
 
@@ -273,19 +278,21 @@ def reader(task: TaskDefinition) -> observation.Reader:
 
 
 def named_digests(kind: str, values: Mapping[str, object]) -> dict[str, str]:
+    """Return the digest of each value that is not a secret, under the key "KIND NAME"."""
     return {
         f"{kind} {name}": input_digest(v) for name, v in values.items() if not is_secret(name, v)
     }
 
 
 def read_query(path: Path) -> str:
+    """Return a .sql file's text, and record the files that it names as inputs of the build."""
     text = query_text(path)
     project_files.note_files_in_query(text)
     return text
 
 
 def query_text(path: Path) -> str:
-    """Editors on Windows, and PowerShell's `>`, save UTF-16 or UTF-8 with a byte order mark."""
+    """Return a .sql file's text. Windows tools save UTF-16, or UTF-8 with a byte order mark."""
     is_wide = path.read_bytes().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return path.read_text(encoding="utf-16" if is_wide else "utf-8-sig")
@@ -294,7 +301,7 @@ def query_text(path: Path) -> str:
 
 
 def pipeline_of(module: str) -> str:
-    """`etl.mlb.tasks` belongs to mlb, and a user's `orders.tasks` or `orders.py` to orders."""
+    """Return a module's pipeline: mlb for `etl.mlb.tasks`, and orders for `orders.tasks`."""
     if module in ("__main__", "__mp_main__"):
         return Path(getattr(sys.modules[module], "__file__", "main")).stem
     return module.removeprefix("etl.").partition(".")[0]

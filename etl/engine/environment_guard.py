@@ -1,4 +1,4 @@
-"""Keeps a run in an environment from changing anything of production's."""
+"""Stops a run in an environment from changing production's files."""
 
 import contextlib
 import functools
@@ -16,20 +16,20 @@ from etl.core.errors import EtlError
 from etl.core.settings import data_dir
 from etl.engine.definition import TaskDefinition, label
 
-# A query takes its turn at production's DuckDB file through these.
+# Even a read of production's DuckDB file writes to these lock files.
 _LOCK_FILES = (".lock", ".queue")
 # The tasks whose builds are under way in an environment.
 _guarded: list[TaskDefinition] = []
 
 
 def is_barred(task: luigi.Task) -> bool:
-    """Whether it is a plain Luigi task in an environment. Nobody knows where such a task writes."""
+    """Whether this is a plain Luigi task in an environment. It could write anywhere."""
     has_work = callable(type(task).run) and type(task).run is not luigi.Task.run
     return has_work and not isinstance(task, TaskDefinition) and bool(environment.name())
 
 
 def bar(task: luigi.Task) -> None:
-    """Make the task fail in the place of running. Luigi ignores an error in an event's handler."""
+    """Replace the task's `run()` with one that raises. Luigi ignores errors in event handlers."""
 
     def refuse() -> None:
         # Luigi reuses the instance, perhaps for a run in production.
@@ -48,7 +48,7 @@ def guarding(task: TaskDefinition) -> Iterator[None]:
     if not environment.name():
         yield
         return
-    _listen()
+    _install_hook()
     _guarded.append(task)
     try:
         yield
@@ -57,15 +57,17 @@ def guarding(task: TaskDefinition) -> Iterator[None]:
 
 
 @functools.cache
-def _listen() -> None:
-    # The first call writes a file, to find a folder that works.
+def _install_hook() -> None:
+    # The first call of this writes a test file, which the hook would refuse.
     tempfile.gettempdir()
-    sys.addaudithook(_hear)
+    sys.addaudithook(_audit_hook)
 
 
-def _hear(event: str, arguments: tuple[Any, ...]) -> None:
-    for given in _changed_by(event, arguments) if _guarded else ():
-        if not isinstance(given, int) and _is_productions(Path(os.fsdecode(given)).resolve()):
+def _audit_hook(event: str, arguments: tuple[Any, ...]) -> None:
+    if not _guarded:
+        return
+    for given in _paths_changed_by(event, arguments):
+        if not isinstance(given, int) and _is_protected(Path(os.fsdecode(given)).resolve()):
             raise EtlError(
                 f"{label(_guarded[-1])} would change {os.fsdecode(given)}, which is not the "
                 "environment's. Make the file an output, with self.staged() or self.report(), "
@@ -73,11 +75,11 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
             )
 
 
-def _changed_by(event: str, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+def _paths_changed_by(event: str, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     match event, arguments:
         case "open", (path, _, flags) if flags & (os.O_WRONLY | os.O_RDWR):
             return (path,)
-        # Otherwise the name is within a folder that `shutil.rmtree` has opened.
+        # With a folder's descriptor, this is a step of `shutil.rmtree`, which is checked below.
         case "os.remove" | "os.rmdir", (path, -1 | None):
             return (path,)
         case "os.truncate" | "shutil.rmtree", (path, *_):
@@ -87,14 +89,14 @@ def _changed_by(event: str, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     return ()
 
 
-def _is_productions(path: Path) -> bool:
-    """Any file is, but for the environment's own, temporary ones and libraries' caches."""
+def _is_protected(path: Path) -> bool:
+    """Whether a file is production's: not the environment's, not temporary, and not a cache."""
     is_own = path.is_relative_to(environment.own_dir().resolve())
     if is_own or path.suffix in _LOCK_FILES or "__pycache__" in path.parts:
         return False
     temporary = Path(tempfile.gettempdir()).resolve()
     places = (data_dir(), Path.cwd(), temporary, Path.home(), Path("/"))
-    # The nearest one decides, as when the project is itself in the temporary folder.
+    # The innermost folder decides, since the project may itself be in the temporary folder.
     place = max(filter(path.is_relative_to, places), key=lambda folder: len(folder.parts))
     if place == data_dir():
         return True

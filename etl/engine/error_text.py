@@ -13,22 +13,26 @@ from etl.core.errors import DiskError, EtlError, explained
 from etl.core.masking import hide_secrets
 from etl.storage import disk
 
-# Their messages are written for users, and say all that there is to say.
+# The messages of these errors are written for users, and need no traceback.
 EXPECTED = (EtlError, TaskClassException, luigi.parameter.ParameterException, luigi.RPCError)
 _LONGEST_MESSAGE = 2_000
 
 
 def summary(error: BaseException | str) -> str:
-    """For a bug: its type and message, and on the second line the user's own line of code."""
+    """Return a short text for an error.
+
+    An expected error gives its message. A bug gives its type and message, and on the second line
+    the last line of the user's code that led to it.
+    """
     if isinstance(error, str):
         return hide_secrets(error)
     error = explained(error)
-    is_plain = isinstance(error, EXPECTED) or luigi_internals.is_failed_check(error)
-    if is_plain and not isinstance(error, DiskError):
+    is_expected = isinstance(error, EXPECTED) or luigi_internals.is_failed_check(error)
+    if is_expected and not isinstance(error, DiskError):
         return hide_secrets(str(error)) or repr(error)
-    raised = _as_raised(error)
+    raised = _original(error)
     # A file that cannot be compiled has no frame.
-    if _is_in_source(raised):
+    if _is_python_syntax_error(raised):
         place = _place(raised.filename or "", raised.lineno, f": {(raised.text or '').strip()}")
         return f"{type(raised).__name__}: {raised.msg}\n{place}"
     message = hide_secrets(str(error)).strip()[:_LONGEST_MESSAGE]
@@ -38,22 +42,22 @@ def summary(error: BaseException | str) -> str:
 
 
 def trace(error: BaseException | str) -> str:
-    """From the user's first frame on, since those before it are the same for every task."""
+    """Return the traceback from the user's first frame on, without the engine's frames."""
     if isinstance(error, str):
         return error
-    raised = _as_raised(error)
-    # With no frame of the user's, ours help only if the fault may be ours.
-    is_explained = isinstance(raised, EtlError) or _is_in_source(raised)
+    raised = _original(error)
+    # If no frame is the user's, etl's frames are shown only when the error may be a bug in etl.
+    is_explained = isinstance(raised, EtlError) or _is_python_syntax_error(raised)
     start = next(iter(_users_frames(raised)), None if is_explained else raised.__traceback__)
     return "".join(traceback.format_exception(type(raised), raised, start)).rstrip()
 
 
-def _as_raised(error: BaseException) -> BaseException:
+def _original(error: BaseException) -> BaseException:
     return error.original if isinstance(error, DiskError) else error
 
 
-def _is_in_source(error: BaseException) -> TypeGuard[SyntaxError]:
-    """Other parsers, such as that of XML, raise this type too."""
+def _is_python_syntax_error(error: BaseException) -> TypeGuard[SyntaxError]:
+    """Other parsers, such as that of XML, raise `SyntaxError` too."""
     return isinstance(error, SyntaxError) and str(error.filename).endswith(".py")
 
 

@@ -18,9 +18,11 @@ from etl.storage.raw import Raw
 
 
 class Fetch(Task):
-    """Depends on its request and its maximum age alone, so no edit or upgrade downloads again.
+    """A task that stores a source's data in the raw layer.
 
-    If it has a `SourceParameter` and a `raw()` output, that file is imported in place of a fetch.
+    It runs again only when its `request()` changes or its `max_age()` has passed, so an edit or an
+    upgrade downloads nothing. If it has a `SourceParameter` and a `raw()` output, the file that the
+    parameter names is imported in place of a fetch.
     """
 
     _is_observed = False
@@ -34,7 +36,7 @@ class Fetch(Task):
         raise NotImplementedError(f"{self.task_family} has no fetch()")
 
     def source_id(self) -> object:
-        """Names the source that its batches come from. A cursor means nothing to another one."""
+        """Identifies the source of its batches. A stored cursor is valid only for that source."""
         return self.request()
 
     def verify(self, path: Path) -> None:
@@ -53,13 +55,17 @@ class Fetch(Task):
         return Batches(self._raw_folder(name), _suffix(name), version)
 
     def _raw_folder(self, name: str) -> str:
-        """`orders` for `orders.csv`. If `orders.json` has that folder already, `orders.csv`."""
+        """Return the folder for `orders.csv`: `orders`, or the full name if that is taken."""
 
         def choose() -> str:
             short, full = self._key("raw", name.partition(".")[0]), self._key("raw", name)
-            if (data_dir() / full).exists() or _is_anothers(short, name, self.task_family):
+            if (data_dir() / full).exists() or _belongs_to_another_output(
+                short, name, self.task_family
+            ):
                 return full
-            return short if run.current().once(("claim", short), lambda: name) == name else full
+            # The first output of the run to ask for the short name gets it.
+            owner = run.current().once(("claim", short), lambda: name)
+            return short if owner == name else full
 
         return run.current().once((self, "raw", name), choose)
 
@@ -91,15 +97,15 @@ class Fetch(Task):
                     self.verify(target.draft)
 
     def _prepare_in_environment(self) -> None:
-        wanted = (
-            "is forced"
-            if self.is_forced
-            else "has a file to import"
-            if self._is_importing()
-            else "has not finished a fetch in production"
-        )
+        """Refuse to run, because an environment never writes to the raw layer."""
+        if self.is_forced:
+            reason = "is forced"
+        elif self._is_importing():
+            reason = "has a file to import"
+        else:
+            reason = "has not finished a fetch in production"
         raise EtlError(
-            f"{self.task_family} {wanted}, and the environment {environment.name()} only reads "
+            f"{self.task_family} {reason}, and the environment {environment.name()} only reads "
             f"the raw layer. Run it without --env: etl run "
             f"{importable_name(self.task_module)}:{self.task_family}"
         )
@@ -122,6 +128,7 @@ class Fetch(Task):
         return self.source_file() if is_edition else None
 
     def _is_importing(self) -> bool:
+        """Whether a local file takes the place of the source in this run."""
         options = run.current().options
         given = [getattr(self, n) for n, p in self.get_params() if isinstance(p, SourceParameter)]
         if options.ignore_imports or not any(given):
@@ -131,6 +138,7 @@ class Fetch(Task):
         return is_file or isinstance(self.output(), Raw)
 
     def _require_same_source(self, batches: Batches) -> None:
+        """Refuse to add to batches that came from another source, unless a run option allows it."""
         options, family = run.current().options, self.task_family
         if family in options.start_over:
             batches.set_aside()
@@ -153,7 +161,7 @@ def _suffix(name: str) -> str:
     return "".join(name.partition(".")[1:])
 
 
-def _is_anothers(folder: str, name: str, family: str) -> bool:
+def _belongs_to_another_output(folder: str, name: str, family: str) -> bool:
     """Whether a raw folder holds what another task fetched under another suffix."""
     receipt = Raw(folder, "").stored_receipt()
     if receipt and receipt.builder[1:2] == [family]:
@@ -162,7 +170,7 @@ def _is_anothers(folder: str, name: str, family: str) -> bool:
         return bool(known != _suffix(name))
     if receipt and "imported" in receipt.facts:
         return False
-    # The name of each edition and batch is a number or a time, a dash, a mark and the suffix.
+    # Editions are named TIME-DIGEST.suffix, and batches NUMBER-TIME.suffix.
     names = (path.name for path in (data_dir() / folder).glob("[0-9]*-*"))
     suffixes = {re.sub(r"^\d+(T[\d.]+Z-\w+|-[\dT.]+Z)", "", held) for held in names}
     return bool(suffixes) and _suffix(name) not in suffixes

@@ -20,7 +20,7 @@ import luigi
 from etl.core import events, run
 from etl.core.environment import own_dir
 from etl.core.settings import section_values
-from etl.engine import clock_checks, error_text
+from etl.engine import deferred_failures, error_text
 from etl.engine.definition import TaskDefinition, label, pipeline_of
 from etl.engine.fetch import Fetch
 from etl.engine.request import Request
@@ -28,20 +28,26 @@ from etl.engine.walk import Walk
 from etl.storage import disk
 
 FORMAT = 1
-# Beside a pipeline's journals: when a fetch last brought something new.
+# The name of a file beside a pipeline's journals. It holds the time of the last new data.
 NEW_DATA = "new-data"
 # Hosts disagree a little on the time. A time further ahead than this came from a wrong clock.
 _CLOCK_SLACK = timedelta(minutes=1)
 
+# The threads that write each journal's last line once its run is over.
 _closers: list[threading.Thread] = []
 
 
 def folder(pipeline: str) -> Path:
+    """Return the folder of a pipeline's journals."""
     return own_dir() / "history" / disk.safe_name(pipeline)
 
 
 def name_of(package: str, family: str) -> str:
-    """The `[pipelines.NAME]` that runs this task with no options; else the task's own package."""
+    """Return the name under which the history keeps a run of this task.
+
+    That is the NAME of a `[pipelines.NAME]` that runs the task with no options, or else its
+    package.
+    """
     for name, entry in section_values("pipelines").items():
         module, _, task = str(entry.get("task") if isinstance(entry, dict) else "").partition(":")
         if (pipeline_of(module), task) == (package, family) and not entry.get("options"):
@@ -54,7 +60,7 @@ def latest_credible_time() -> datetime:
 
 
 def new_data_time(pipeline_folder: Path) -> datetime | None:
-    """When a fetch last brought something new, as the clock had it then."""
+    """Return the time at which one of the pipeline's fetches last stored new data."""
     try:
         return datetime.fromisoformat((pipeline_folder / NEW_DATA).read_text())
     except (FileNotFoundError, ValueError):
@@ -62,7 +68,7 @@ def new_data_time(pipeline_folder: Path) -> datetime | None:
 
 
 def option_texts(options: Mapping[str, object]) -> dict[str, str]:
-    """The options of a `[pipelines.NAME]` table, as they would be typed."""
+    """Return the options of a `[pipelines.NAME]` table as they would be typed."""
     return {
         name: json.dumps(value) if isinstance(value, list | dict) else str(value)
         for name, value in options.items()
@@ -94,13 +100,17 @@ def _line(**entry: Any) -> bytes:
 
 
 def wait_until_closed(seconds: float | None = None) -> None:
-    """Wait until the journals of this process's finished runs have their last line."""
-    while _closers:
-        _closers.pop().join(seconds)
+    """Wait until each journal of this process has its last line. Call it only after a run.
+
+    Luigi has no event for the end of a run, so a thread writes that line. It may do so just after
+    `luigi.build()` has returned.
+    """
+    for closer in list(_closers):
+        closer.join(seconds)
 
 
 def lines(path: Path) -> list[dict[str, Any]]:
-    """The entries of a journal of this process, once its run is over."""
+    """Return the entries of a run of this process that has ended."""
     wait_until_closed()
     try:
         return list(entries(path.read_bytes()))
@@ -128,7 +138,7 @@ def record(event: events.Event) -> None:
         if isinstance(event, events.TaskFinished) and isinstance(event.task, Fetch):
             _note_fetch(Path(this_run.journal).parent, is_new=event.status == "built")
         is_end = "done" in entry and entry["done"] == _root_label(this_run, this_run.journal)
-        if is_end and (warnings := _failed_warnings(event.task)):
+        if is_end and (warnings := _failed_warnings_under(event.task)):
             append(this_run.journal, warnings=warnings)
 
 
@@ -139,7 +149,7 @@ def _note_fetch(pipeline_folder: Path, *, is_new: bool) -> None:
 
 
 def _root_label(this_run: run.Run, path: str) -> str | None:
-    """From the journal, which is all that a spawned worker has of it."""
+    """Return the label of the task that was asked for. A spawned worker knows only the journal."""
 
     def read() -> str | None:
         with Path(path).open("rb") as file:
@@ -148,21 +158,24 @@ def _root_label(this_run: run.Run, path: str) -> str | None:
     return this_run.once("root label", read)
 
 
-def _failed_warnings(root: luigi.Task) -> list[dict[str, Any]]:
-    """The `.warn()` checks that the outputs under `root` fail, whichever run built them."""
+def _failed_warnings_under(root: luigi.Task) -> list[dict[str, Any]]:
+    """Return the failed `.warn()` checks of all outputs under `root`, whichever run built them."""
     if not isinstance(root, TaskDefinition | luigi.WrapperTask):
         return []
     walk = Walk.of_run()
-    return failed_warnings(clock_checks.broken(walk.evaluate(root))) + [
+    return failed_warnings(deferred_failures.failed_freshness_checks(walk.evaluate(root))) + [
         {"task": label(task), **check}
         for task in walk.graph(root)
-        for receipt in filter(None, walk.evaluate(task).receipts[:1])
+        if (receipt := walk.evaluate(task).receipt)
         for check in failed_warnings(receipt.facts.get("checks"))
     ]
 
 
 def failed_warnings(checks: object) -> list[dict[str, Any]]:
-    """Given a task's fact `checks`, which a task of a user's may fill with anything."""
+    """Return the failed `.warn()` checks in a task's fact `checks`.
+
+    A user's task may record anything under that name, so other values are ignored.
+    """
     results = [c for c in checks if isinstance(c, dict)] if isinstance(checks, list) else []
     return [c for c in results if c.get("action") == "warn" and not c.get("passed")]
 
@@ -187,7 +200,7 @@ def _entry(event: events.Event) -> dict[str, Any] | None:
 
 
 def _open(this_run: run.Run, task: luigi.Task) -> None:
-    """Start the journal at the first sight of one of our tasks."""
+    """Start the run's journal, once a task says which pipeline the run belongs to."""
     root = this_run.once("root", lambda: task)
     pipeline = this_run.options.pipeline
     if not pipeline and isinstance(task, TaskDefinition):
@@ -199,12 +212,12 @@ def _open(this_run: run.Run, task: luigi.Task) -> None:
     this_run.hand_over()
     with contextlib.suppress(OSError):
         disk.make_folder(path.parent)
-        holder = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
-        fcntl.flock(holder, fcntl.LOCK_EX)
-        closer = threading.Thread(target=_close, args=[this_run.heartbeat, holder])
-        _closers[:] = [*filter(threading.Thread.is_alive, _closers), closer]
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        closer = threading.Thread(target=_close, args=[this_run.heartbeat, descriptor])
         closer.start()
-        is_as_set = _is_as_set(root, pipeline)
+        _closers[:] = [*filter(threading.Thread.is_alive, _closers), closer]
+        is_as_set = _has_configured_parameters(root, pipeline)
         append(
             path,
             **header(pipeline, label(root), this_run.started),
@@ -214,20 +227,22 @@ def _open(this_run: run.Run, task: luigi.Task) -> None:
         )
 
 
-def _is_as_set(root: luigi.Task, pipeline: str) -> bool | None:
-    """Whether the task has the parameters that the pipeline's settings would give it."""
+def _has_configured_parameters(root: luigi.Task, pipeline: str) -> bool | None:
+    """Whether the task's parameters are those in the pipeline's settings. None if any is unset."""
     try:
         options = section_values("pipelines").get(pipeline, {}).get("options", {})
         texts = option_texts(json.loads(options) if isinstance(options, str) else options)
         return bool(type(root).from_str_params(texts).param_kwargs == root.param_kwargs)
-    # The settings alone do not make a task, so its options have to be given each time.
+    # The task cannot be made from the settings alone, so each run has to give its options.
     except Exception:
         return None
 
 
-def _close(heartbeat: threading.Thread, holder: int) -> None:
+def _close(heartbeat: threading.Thread, descriptor: int) -> None:
+    """Wait for the run to end, write the last line, and release the lock."""
     heartbeat.join()
-    # Not by its path: `luigi.build()` has returned, and its caller may be removing the folder.
+    # Through the descriptor, because the caller of `luigi.build()` may be removing the folder by
+    # now.
     with contextlib.suppress(OSError):
-        os.write(holder, _line(ended=datetime.now(UTC).isoformat()))
-    os.close(holder)
+        os.write(descriptor, _line(ended=datetime.now(UTC).isoformat()))
+    os.close(descriptor)

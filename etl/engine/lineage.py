@@ -1,4 +1,4 @@
-"""What a task's rows are made from: the raw data, and the code and settings on the way."""
+"""Finds what a task's output is made from: the raw data, and the code and settings on the way."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
@@ -15,12 +15,12 @@ from etl.engine.definition import TaskDefinition, reader
 from etl.engine.walk import Walk
 from etl.storage.target import OnDisk, Target
 
-# For each class of task on the way: its code's digest, its settings' digests and what it observed.
+# By class of task: its code's digest, its settings' digests and what it observed.
 Definition = dict[str, dict[str, Any]]
 
 
 def feeders(task: luigi.Task, walk: Walk) -> list[luigi.Task]:
-    """The tasks whose files go into this one's output: up to a fetch, and not past a table."""
+    """Return the tasks upstream whose files go into this task. Stops at fetches and at tables."""
     found: dict[luigi.Task, None] = {}
     stack = list(walk.evaluate(task).inputs)
     while stack:
@@ -31,43 +31,45 @@ def feeders(task: luigi.Task, walk: Walk) -> list[luigi.Task]:
         )
         if needed not in found and not is_table:
             found[needed] = None
-            stack += [] if is_source(needed) else walk.evaluate(needed).inputs
+            if not is_source(needed):
+                stack += walk.evaluate(needed).inputs
     return list(found)
 
 
 def is_source(task: luigi.Task) -> bool:
-    """Whether it is a fetch, or a plain Luigi task, of which no more is known."""
+    """Whether the task is a fetch or a plain Luigi task. Lineage ends at both."""
     if isinstance(task, TaskDefinition):
         return not task._is_observed
     return not isinstance(task, luigi.WrapperTask)
 
 
 def raw_targets(task: TaskDefinition, walk: Walk) -> list[OnDisk]:
-    """The editions and the batches that its output is made from."""
-    tasks = [task, *feeders(task, walk)]
-    targets = flatten([[needed.output() for needed in tasks[1:]]])
-    targets += flatten([each.reads() for each in tasks if isinstance(each, TaskDefinition)])
+    """Return the editions and the batches that the task's output is made from."""
+    upstream = feeders(task, walk)
+    targets = flatten([needed.output() for needed in upstream])
+    targets += flatten(
+        [each.reads() for each in [task, *upstream] if isinstance(each, TaskDefinition)]
+    )
     raw = (t for t in targets if isinstance(t, OnDisk) and t.key.startswith("raw/"))
     return list({target.key: target for target in raw}.values())
 
 
 def definition(task: TaskDefinition, receipt: Receipt, walk: Walk) -> Definition:
-    """All but the data that decided the output that has this receipt."""
+    """Return the code, settings and project files behind an output, by class of task."""
     found = {}
     for each in _one_of_each_class(task, lambda each: walk.evaluate(each).inputs):
-        for own in [receipt] if each is task else filter(None, walk.evaluate(each).receipts[:1]):
-            observed = [read for read in own.observed if read["kind"] in ("setting", "file")]
-            recipe = own.recipe
+        own = receipt if each is task else walk.evaluate(each).receipt
+        if own:
             found[each.task_family] = {
-                "code": recipe.code,
-                "settings": recipe.settings,
-                "observed": observed,
+                "code": own.recipe.code,
+                "settings": own.recipe.settings,
+                "observed": [read for read in own.observed if read["kind"] in ("setting", "file")],
             }
     return found
 
 
 def logic_digest(task_label: str, found: Definition) -> str:
-    """Changes with the code and the settings. Files other than queries count as data."""
+    """Return a digest of a definition's code, settings and .sql files. Other files are data."""
 
     def is_logic(read: Mapping[str, Any]) -> bool:
         return bool(read["kind"] == "setting" or read["name"].endswith(".sql"))
@@ -84,7 +86,7 @@ def logic_digest(task_label: str, found: Definition) -> str:
 
 
 def definition_of_sibling(task: TaskDefinition, found: Definition) -> Definition:
-    """The same definition for a task with other parameters, on which settings may depend."""
+    """Adapt a definition to a task of the same class. Its settings may depend on its parameters."""
     return {
         each.task_family: found[each.task_family] | {"settings": each._recipe({}).settings}
         for each in _one_of_each_class(task, _known_inputs)
@@ -93,7 +95,7 @@ def definition_of_sibling(task: TaskDefinition, found: Definition) -> Definition
 
 
 def may_be_redefined(task: TaskDefinition, earlier: Definition) -> bool:
-    """Whether a part of the definition has changed. It takes no receipt and few tasks to tell."""
+    """Whether any part of the definition has changed. This reads no receipts, so it is quick."""
     for each in _one_of_each_class(task, _known_inputs):
         if not (own := earlier.get(each.task_family)):
             continue
@@ -104,7 +106,7 @@ def may_be_redefined(task: TaskDefinition, earlier: Definition) -> bool:
         try:
             if each._recipe({}).settings != own["settings"]:
                 return True
-        # So may `depends_on()`.
+        # `depends_on()` may need files that are not there.
         except Exception:
             return True
     return task.task_family not in earlier
@@ -118,16 +120,19 @@ def is_named_by(option: str, task: TaskDefinition, walk: Walk) -> bool:
 
 
 def _known_inputs(task: luigi.Task) -> list[luigi.Task]:
+    """Return the tasks that a task requires, without evaluating them."""
     found: list[luigi.Task] = flatten(task.requires())
-    # `expand()` may need files that are not there.
-    with contextlib.suppress(Exception):
-        found += flatten(task.expand()) if isinstance(task, TaskDefinition) else []
+    if isinstance(task, TaskDefinition):
+        # `expand()` may need files that are not there.
+        with contextlib.suppress(Exception):
+            found += flatten(task.expand())
     return found
 
 
 def _one_of_each_class(
     root: TaskDefinition, inputs: Callable[[luigi.Task], list[luigi.Task]]
 ) -> Iterator[TaskDefinition]:
+    """Yield the root and one task of each class upstream, stopping at sources."""
     queue: list[luigi.Task] = [root]
     seen = {root.task_family}
     for task in queue:

@@ -15,26 +15,26 @@ _last_reported: list[tuple[luigi.Task, object]] = []
 
 
 def report_failure(task: luigi.Task, error: Any, seconds: float | None = None) -> None:
-    """Once, although the engine and then Luigi may each see the same error."""
+    """Emit `TaskFailed` once for an error, although the engine and Luigi may both report it."""
     if (task, error) not in _last_reported:
         _last_reported[:] = [(task, error)]
         cause = error if isinstance(error, str) else validation.explain(task, error)
         events.emit(events.TaskFailed(task, cause, seconds))
 
 
-def _discovered(task: luigi.Task, needed: luigi.Task) -> None:
+def _on_discovered(task: luigi.Task, needed: luigi.Task) -> None:
     events.emit(events.TaskScheduled(task))
     events.emit(events.TaskScheduled(needed))
 
 
-def _present(task: luigi.Task) -> None:
+def _on_present(task: luigi.Task) -> None:
     _clear_abandoned(task)
     events.emit(events.TaskScheduled(task))
     events.emit(events.TaskCompleted(task))
 
 
-def _missing(task: luigi.Task) -> None:
-    """An external task is not complete, or some task's `complete()` has raised."""
+def _on_missing(task: luigi.Task) -> None:
+    """Report that an external task is not complete, or that a task's `complete()` has raised."""
     try:
         if not task.complete():
             raise EtlError(f"{label(task)} is an outside input that does not exist.")
@@ -43,7 +43,7 @@ def _missing(task: luigi.Task) -> None:
         report_failure(task, error)
 
 
-def _started(task: luigi.Task) -> None:
+def _on_start(task: luigi.Task) -> None:
     _clear_abandoned(task)
     if not isinstance(task, TaskDefinition):
         if environment_guard.is_barred(task):
@@ -53,7 +53,7 @@ def _started(task: luigi.Task) -> None:
         task_logs.capture_next_run(task)
 
 
-def _timed(task: luigi.Task, seconds: float) -> None:
+def _on_processing_time(task: luigi.Task, seconds: float) -> None:
     if not isinstance(task, TaskDefinition):
         plain_tasks.note_run(task)
         events.emit(events.TaskFinished(task, "built", seconds))
@@ -66,12 +66,13 @@ def _clear_abandoned(task: luigi.Task) -> None:
 
 @functools.cache
 def listen() -> None:
+    """Register the handlers of Luigi's events."""
     handlers: dict[str, Any] = {
-        luigi.Event.DEPENDENCY_DISCOVERED: _discovered,
-        luigi.Event.DEPENDENCY_PRESENT: _present,
-        luigi.Event.DEPENDENCY_MISSING: _missing,
-        luigi.Event.START: _started,
-        luigi.Event.PROCESSING_TIME: _timed,
+        luigi.Event.DEPENDENCY_DISCOVERED: _on_discovered,
+        luigi.Event.DEPENDENCY_PRESENT: _on_present,
+        luigi.Event.DEPENDENCY_MISSING: _on_missing,
+        luigi.Event.START: _on_start,
+        luigi.Event.PROCESSING_TIME: _on_processing_time,
         luigi.Event.SUCCESS: lambda task: events.emit(events.TaskCompleted(task)),
         luigi.Event.FAILURE: report_failure,
         luigi.Event.PROCESS_FAILURE: report_failure,

@@ -15,7 +15,7 @@ from etl.engine.definition import TaskDefinition
 def set_status(
     scheduler: Any, worker: str, task: luigi.Task, status: str, error: str = "", **more: Any
 ) -> None:
-    """Show a task in this status, without offering to run it."""
+    """Show a task with this status in luigid, without offering to run it."""
     scheduler.add_task(
         worker=worker,
         task_id=task.task_id,
@@ -30,7 +30,10 @@ def set_status(
 
 
 def show_isolated_failures(ended_run: run.Run, tasks: Iterable[TaskDefinition]) -> None:
-    """During the run these had to count as done, or luigid would have held back all after them."""
+    """Mark the isolated tasks that failed as failed in luigid, once the run is over.
+
+    During the run they had to count as done, or luigid would have held back every task after them.
+    """
     if not (ended_run.heartbeat and (found := luigi_internals.luigid_of(ended_run.heartbeat))):
         return
     scheduler, worker = found

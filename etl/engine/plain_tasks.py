@@ -14,7 +14,11 @@ from etl.storage.target import Target
 
 
 def outputs_digest(task: luigi.Task) -> str:
-    """Local files count by their content. Anything else changes each time that the task runs."""
+    """Return a digest of a plain task's outputs.
+
+    Local files count by their content. Any other output counts as changed each time that the task
+    runs.
+    """
     contents = [_content(target) for target in flatten(task.output())]
     if not contents or None in contents:
         with contextlib.suppress(OSError):
@@ -23,7 +27,7 @@ def outputs_digest(task: luigi.Task) -> str:
 
 
 def note_run(task: luigi.Task) -> None:
-    """Call this before and after it runs, since a kill may come between."""
+    """Record that the task runs. Call it before and after, since a kill may come in between."""
     if environment.name():
         return
     outputs = flatten(task.output())

@@ -1,7 +1,7 @@
-"""Notices which of the user's files and folders a task reads.
+"""Records which of the user's files and folders a task reads.
 
-Python reports each file that it opens to an audit hook. DuckDB and Arrow open files in C++, out of
-its sight, so a file also counts as read when a query or the task's code names it.
+Python reports each file that it opens to an audit hook. DuckDB and Arrow open files in C++, which
+the hook does not see. So a file also counts as read when a query or the task's code names it.
 """
 
 import contextlib
@@ -26,13 +26,14 @@ from etl.core.task_code import Code
 _MISSING = "missing"
 # A file up to this size is hashed in every run. A larger one only if its size or times differ.
 _SMALL_BYTES = 1 << 20
-_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/run/", "/System/", "/Library/")
+_VIRTUAL = ("/proc/", "/sys/", "/dev/")
+_SYSTEM = (*_VIRTUAL, "/etc/", "/usr/", "/run/", "/System/", "/Library/")
 _CODE = (".py", ".pyc", ".so")
 _IMPORTERS = ("importlib._bootstrap", "importlib.metadata", "importlib_metadata")
 _SECRETS = (".pem", ".key", ".env", ".crt", ".p12")
 # All that etl keeps in the data folder. Users put files of their own beside these.
 _FOLDERS = ("raw", "staged", "quarantine", "reports", "history", "state", environment.FOLDER)
-_OURS = (*_FOLDERS, "warehouse.duckdb")
+_WAREHOUSE = "warehouse.duckdb"
 _QUOTED = re.compile(r"(?='([^'\n]{1,1000})')|(?=\"([^\"\n]{1,1000})\")")
 _FILE_NAME = re.compile(r"[^\n\0']{1,1000}(\.[A-Za-z]\w{0,9}|/\*)")
 _PLAIN_NAME = re.compile(r"[\w./-]{0,200}\w")
@@ -55,13 +56,15 @@ class _PathRead(Observation):
         return read
 
     def _without_outputs(self, path: Path, build: BuildScope) -> Self | None:
+        """Return this read without the files that the build wrote. None if nothing is left."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class FileRead(_PathRead):
     kind = "file"
-    # Of a large file, which is not read again while this stays the same.
+    # For a large file: a digest of its size and times. It is not hashed again while they stay the
+    # same.
     version: str = ""
 
     @classmethod
@@ -81,7 +84,7 @@ class FileRead(_PathRead):
         return digest(file_version(path)) != self.version and file_digest(path) != self.digest
 
     def _without_outputs(self, path: Path, build: BuildScope) -> Self | None:
-        # One that has gone since was temporary.
+        # A file that is gone by now was temporary.
         is_output = str(path) in build.written or (self.digest != _MISSING and not path.exists())
         return None if is_output else self
 
@@ -119,26 +122,27 @@ class FolderRead(_PathRead):
         return f"list of files {self.name}"
 
 
-# By their digests.
+# The names in each listing that was read, by the listing's digest.
 _seen_listings: dict[str, list[str]] = {}
 
 
 def _listing(pattern: Path) -> list[str]:
     names = (os.path.basename(path) for path in _matches(str(pattern)))  # noqa: PTH119
-    ours = {"__pycache__"}
+    ignored = {"__pycache__"}
     # At import, the settings may not be readable yet.
     with contextlib.suppress(EtlError):
-        ours.add(data_dir().name)
+        ignored.add(data_dir().name)
         if pattern.parent.resolve() == data_dir():
-            names = (name for name in names if not _is_ours(f"{data_dir()}/{name}"))
-    return [name for name in names if name not in ours]
+            names = (name for name in names if not _is_etl_data(f"{data_dir()}/{name}"))
+    return [name for name in names if name not in ignored]
 
 
-def _is_ours(path: str) -> bool:
+def _is_etl_data(path: str) -> bool:
     """Whether an absolute path is in etl's part of the data folder."""
     root = f"{data_dir()}/"
     first = path.removeprefix(root).partition("/")[0]
-    return path.startswith(root) and (first in _OURS or first.startswith(f"{_OURS[-1]}."))
+    is_warehouse = first == _WAREHOUSE or first.startswith(f"{_WAREHOUSE}.")
+    return path.startswith(root) and (first in _FOLDERS or is_warehouse)
 
 
 def _matches(pattern: str) -> list[str]:
@@ -146,9 +150,9 @@ def _matches(pattern: str) -> list[str]:
 
 
 def _may_be_input(path: Path, project: Path) -> bool:
-    """Not etl's own data, a settings file, a secret, or a part of the system or of a library."""
+    """False for etl's data, the settings file, secrets, and system, library and hidden files."""
     text = str(path)
-    if _is_ours(str(path.resolve())) or path == config_path().absolute():
+    if _is_etl_data(str(path.resolve())) or path == config_path().absolute():
         return False
     if text.endswith(_SECRETS) or (path.suffix != ".sql" and _names_a_secret(path)):
         return False
@@ -161,31 +165,31 @@ def _may_be_input(path: Path, project: Path) -> bool:
 
 
 def _names_a_secret(path: Path) -> bool:
-    """As in `token.txt`. A table such as `sort_keys.csv` is data, whatever its name."""
+    """Whether a file is named like `token.txt`. A table such as `sort_keys.csv` is always data."""
     return path.suffix not in (".csv", ".tsv", ".parquet") and is_secret_variable(path.stem)
 
 
 def note_file(path: str | os.PathLike[str]) -> None:
-    """Say that a file is being read."""
+    """Record that a file is being read."""
     name = os.path.normpath(path)
-    if not (observation.is_recording() and _is_ours(name)):
+    if not (observation.is_recording() and _is_etl_data(name)):
         observation.note(FileRead.kind, name, functools.partial(_observe, FileRead, name))
 
 
 def _observe(kind: type[FileRead | FolderRead], name: str) -> Observation | None:
     # A build reads much of the data folder, and hashing that would be wasted.
-    if observation.is_recording() and _is_ours(str(Path(name).resolve())):
+    if observation.is_recording() and _is_etl_data(str(Path(name).resolve())):
         return None
     return kind.at(name)
 
 
 def note_files_in_query(sql: str) -> None:
-    """Say that the files whose names a query quotes are being read."""
+    """Record the files that a query names in quotes as read."""
     if not observation.is_recording():
         return
     for text in _quoted(sql):
-        if "." in text[1:] or "*" in text:
-            for read in [] if _is_ours(text) else _reads_of(text, Path()):
+        if ("." in text[1:] or "*" in text) and not _is_etl_data(text):
+            for read in _reads_named_by(text, Path()):
                 observation.note(read.kind, read.name, functools.partial(replace, read))
 
 
@@ -194,7 +198,11 @@ def _quoted(text: str) -> set[str]:
 
 
 def named_in_code(code: Code) -> list[Observation]:
-    """The files that its texts name: in the working directory, or beside or below their module."""
+    """Return a read of each file that a string in the code names.
+
+    A name is looked for in the working directory, beside the module, and in the folders that the
+    code names.
+    """
     names = {
         (folder, name)
         for folder, text in code.texts
@@ -205,8 +213,8 @@ def named_in_code(code: Code) -> list[Observation]:
     below = _named_folders(code) if names else []
     for folder, name in sorted(names):
         # After an f-string's placeholder, a name starts with a slash.
-        found = _reads_of(name, Path()) or _reads_of(name.lstrip("/"), folder)
-        found += [read for each in below for read in _reads_of(name.lstrip("/"), each)]
+        found = _reads_named_by(name, Path()) or _reads_named_by(name.lstrip("/"), folder)
+        found += [read for each in below for read in _reads_named_by(name.lstrip("/"), each)]
         if not found and tests_existence and _PLAIN_NAME.fullmatch(name):
             places = (os.path.normpath(base / name) for base in (Path(), folder, *below))
             found = [FileRead(place, _MISSING) for place in places if not Path(place).exists()]
@@ -215,7 +223,7 @@ def named_in_code(code: Code) -> list[Observation]:
 
 
 def _named_folders(code: Code) -> list[Path]:
-    """As in `HERE / "lookups" / "2026"`, where no one text has the whole path."""
+    """Return the folders that the code names piece by piece, as in `HERE / "lookups" / "2026"`."""
     words = {text for _, text in code.texts if _PLAIN_NAME.fullmatch(text) and text[0] != "/"}
     level, found = {Path(), *(folder for folder, _ in code.texts)}, set[Path]()
     for _ in range(2):
@@ -225,12 +233,13 @@ def _named_folders(code: Code) -> list[Path]:
 
 
 def versions(reads: Iterable[Observation]) -> dict[Observation, object]:
-    """For each of these files or lists of files, a value that changes when it is written."""
+    """Return, for each file or listing, a value that changes when it is written."""
     paths = {read: Path(read.name) for read in reads}
     return {r: file_version(p) if p.is_file() else _listing(p) for r, p in paths.items()}
 
 
-def _reads_of(text: str, folder: Path) -> list[Observation]:
+def _reads_named_by(text: str, folder: Path) -> list[Observation]:
+    """Return the reads of the file, or of the pattern's files, that a text names in a folder."""
     if not _FILE_NAME.fullmatch(text) or text.endswith(_CODE) or "://" in text:
         return []
     reads: list[Observation | None] = []
@@ -245,14 +254,14 @@ def _reads_of(text: str, folder: Path) -> list[Observation]:
 
 @functools.cache
 def watch() -> None:
-    """From now on, hear of each file that this process opens."""
+    """Install the audit hook, which sees each file that this process opens from now on."""
     source_code.keep_imported()
-    sys.addaudithook(_hear)
+    sys.addaudithook(_audit_hook)
 
 
-def _hear(event: str, arguments: tuple[Any, ...]) -> None:
+def _audit_hook(event: str, arguments: tuple[Any, ...]) -> None:
     if (handle := _HANDLERS.get(event)) and observation.is_tracking():
-        if handle is not _executed and _is_import_machinery(sys._getframe(1)):
+        if handle is not _on_exec and _is_import_machinery(sys._getframe(1)):
             return
         # An error here would be raised by the call that is being reported.
         with contextlib.suppress(OSError, ValueError, SyntaxError):
@@ -271,46 +280,46 @@ def _is_import_machinery(frame: FrameType | None) -> bool:
     return False
 
 
-def _opened(path: object, mode: object = None, flags: int = os.O_RDONLY) -> None:
+def _on_open(path: object, mode: object = None, flags: int = os.O_RDONLY) -> None:
     if flags & (os.O_WRONLY | os.O_RDWR):
-        _changed(path)
+        _on_change(path)
     else:
-        for name in _names(path):
+        for name in _file_names(path):
             note_file(name)
 
 
-def _listed(folder: object) -> None:
-    for name in _names("." if folder is None else folder):
+def _on_list(folder: object) -> None:
+    for name in _file_names("." if folder is None else folder):
         pattern = os.path.normpath(f"{glob.escape(name)}/*")
         observation.note(FolderRead.kind, pattern, functools.partial(_observe, FolderRead, pattern))
 
 
-def _changed(*paths: object) -> None:
-    observation.note_written(os.path.abspath(name) for name in _names(*paths))  # noqa: PTH100
+def _on_change(*paths: object) -> None:
+    observation.note_written(os.path.abspath(name) for name in _file_names(*paths))  # noqa: PTH100
 
 
-def _executed(code: Any) -> None:
+def _on_exec(code: Any) -> None:
     file = getattr(code, "co_filename", "")
     if file.endswith(".py") and not source_code.is_installed(file):
         with observation.untracked():
             source_code.keep(file)
 
 
-def _names(*paths: object) -> Iterator[str]:
+def _file_names(*paths: object) -> Iterator[str]:
     for path in paths:
         if isinstance(path, str | bytes | os.PathLike):
             name = os.fsdecode(path)
-            if not name.endswith(_CODE) and not name.startswith(_SYSTEM[:3]):
+            if not name.endswith(_CODE) and not name.startswith(_VIRTUAL):
                 yield name
 
 
 _HANDLERS: dict[str, Any] = {
-    "open": _opened,
-    "etl.file_digest": _opened,
-    "sqlite3.connect": _opened,
-    "os.listdir": _listed,
-    "os.scandir": _listed,
-    "os.rename": _changed,
-    "os.remove": _changed,
-    "exec": _executed,
+    "open": _on_open,
+    "etl.file_digest": _on_open,
+    "sqlite3.connect": _on_open,
+    "os.listdir": _on_list,
+    "os.scandir": _on_list,
+    "os.rename": _on_change,
+    "os.remove": _on_change,
+    "exec": _on_exec,
 }

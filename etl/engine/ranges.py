@@ -38,7 +38,7 @@ def lift_limits(luigi_arguments: Sequence[str] = ()) -> None:
 
 
 def completed(make_task: Any, values: Iterable[Any]) -> list[Any]:
-    """Those of a range's values whose task is complete.
+    """Return those values of a range whose task is complete.
 
     `make_task` is the task's class, or a `functools.partial` of it with the range's `of_params`.
     """

@@ -11,20 +11,20 @@ _INVENTED = "INVENTED DATA: nothing in this report is real."
 
 
 class Report(Task):
-    """Writes what `compose()` finds to a JSON file, and its `as_text()` to a text file."""
+    """Writes the dict from `compose()` to a JSON file, and its `as_text()` to a text file."""
 
-    # Of both files, without their suffix. By default, the class's name.
+    # The name of both files, without the suffix. By default, the class's name.
     file_name: ClassVar[str] = ""
-    # Whose data it is. This ends the report, unless the data is invented.
+    # Credits the data's source at the end of the report. It is left out for invented data.
     credit: ClassVar[str] = ""
 
     def compose(self) -> dict[str, Any]:
-        """The report's content."""
+        """Return the report's content."""
         raise NotImplementedError(f"{self.task_family} has no compose()")
 
     @staticmethod
     def as_text(content: dict[str, Any], /) -> str:
-        """That content, for people to read."""
+        """Return the content as text for people to read."""
         return "\n".join(f"{name}: {value}" for name, value in json_safe(content).items())
 
     def output(self) -> dict[str, File]:

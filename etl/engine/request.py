@@ -1,4 +1,4 @@
-"""What a run was asked to do, as its journal keeps it: to be shown, and to be asked for again."""
+"""What a run was asked to do. The journal keeps it, so that the run can be shown and repeated."""
 
 import itertools
 import sys
@@ -20,7 +20,7 @@ MASKED = "***"
 
 @dataclass(frozen=True)
 class Request:
-    """With its secrets masked."""
+    """A run's command, task, parameters and options, with secrets masked."""
 
     # A script's arguments are left out, since nothing is known of what they hold.
     command: list[str]
@@ -67,12 +67,12 @@ class Request:
 
     @property
     def is_from_a_command(self) -> bool:
-        """If not, its process is some program of the user's, which called `luigi.build()`."""
+        """Whether `etl` or `luigi` started the run, and not a script's `luigi.build()`."""
         return self.command[0] in ("etl", "luigi")
 
 
 def program(argv: Sequence[str]) -> str:
-    """`etl`, `luigi` or the name of a script, also if it was started with `python -m`."""
+    """Return `etl`, `luigi` or the name of a script, even if it was started with `python -m`."""
     path = Path(argv[0] if argv else "")
     if path.stem != "__main__":
         return path.stem
@@ -80,5 +80,5 @@ def program(argv: Sequence[str]) -> str:
 
 
 def _option_name(word: str) -> str:
-    """Empty unless the word is an option that still awaits its value."""
+    """Return the name of an option whose value is the next word. Empty for any other word."""
     return word[2:].replace("-", "_") if word.startswith("--") and "=" not in word else ""

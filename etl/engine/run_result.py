@@ -1,4 +1,4 @@
-"""How a run ended, worked out from its events."""
+"""Works out from a run's events whether it succeeded, failed or was left unfinished."""
 
 import contextlib
 from dataclasses import dataclass, field
@@ -19,20 +19,21 @@ class _Tally:
     root: luigi.Task | None = None
     scheduled: set[str] = field(default_factory=set)
     completed: set[str] = field(default_factory=set)
-    # Whether a task is isolated may depend on its output, so all of ours are kept.
-    ours: set[TaskDefinition] = field(default_factory=set)
+    # Whether a task is isolated may depend on its output, so all etl tasks are kept.
+    etl_tasks: set[TaskDefinition] = field(default_factory=set)
     has_failure: bool = False
     had_work: bool = False
 
 
 def count(event: events.Event) -> None:
+    """Add an event to the run's tally."""
     tally = run.current().once(_Tally, _Tally)
     tally.root = tally.root or event.task
     match event:
         case events.TaskScheduled():
             tally.scheduled.add(label(event.task))
             if isinstance(event.task, TaskDefinition):
-                tally.ours.add(event.task)
+                tally.etl_tasks.add(event.task)
         case events.TaskCompleted():
             tally.completed.add(label(event.task))
         case events.TaskFailed():
@@ -42,7 +43,7 @@ def count(event: events.Event) -> None:
 
 
 def conclude(ended_run: run.Run) -> events.RunEnded | None:
-    """Announce and return the end of a run that Luigi has finished. None if too little is known."""
+    """Emit and return `RunEnded` for a run that Luigi has finished. None if too little is known."""
     tally = ended_run.once(_Tally, _Tally)
     lines = journal.lines(Path(ended_run.journal)) if ended_run.journal else []
     tally.completed.update(line["done"] for line in lines if "done" in line)
@@ -52,7 +53,7 @@ def conclude(ended_run: run.Run) -> events.RunEnded | None:
     had_work = had_work or any("task" in line for line in lines)
     if tally.has_failure or any("error" in line for line in lines):
         ended = events.RunEnded(root, "failed", had_work)
-        luigid.show_isolated_failures(ended_run, tally.ours)
+        luigid.show_isolated_failures(ended_run, tally.etl_tasks)
     elif label(root) in tally.completed or _was_done_elsewhere(ended_run, root):
         ended = events.RunEnded(root, "succeeded", had_work)
     elif lines:
@@ -64,7 +65,7 @@ def conclude(ended_run: run.Run) -> events.RunEnded | None:
 
 
 def shared_its_tasks(ended_run: run.Run) -> bool:
-    """Whether a concluded run left some of its tasks to other runs."""
+    """Whether other runs, through luigid, did some of the tasks that this run scheduled."""
     tally = ended_run.once(_Tally, _Tally)
     return bool(tally.scheduled - tally.completed)
 

@@ -1,4 +1,4 @@
-"""The base class of every task: where Luigi's calls reach the engine."""
+"""`etl.Task`, which answers Luigi's calls (`complete()`, `deps()`, `run()`) through the engine."""
 
 import functools
 import re
@@ -14,7 +14,7 @@ from etl.core.environment import own_dir
 from etl.core.errors import EtlError
 from etl.core.masking import hide_secrets
 from etl.core.settings import warehouse_url
-from etl.engine import build, clock_checks, left_out, ranges, validation
+from etl.engine import build, deferred_failures, ranges, validation
 from etl.engine.definition import TaskDefinition, pipeline_of
 from etl.engine.luigi_events import report_failure
 from etl.engine.walk import Walk
@@ -41,39 +41,46 @@ class Task(TaskDefinition):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         validation.require_no_secret_parameter(self)
-        self.task_id = f"{self.task_id}_{_place(self.pipeline)}"
+        self.task_id = f"{self.task_id}_{_id_suffix(self.pipeline)}"
 
     @classmethod
     @functools.cache
     def get_params(cls) -> list[tuple[str, luigi.Parameter[Any]]]:
-        # Luigi scans the whole class for these, several times for each instance.
+        # Cached, because Luigi scans the whole class several times for each instance.
         return list(super().get_params())
 
     @classmethod
     def get_param_values(cls, params: Any, args: Any, kwargs: Any) -> Any:
         validation.require_free_names(cls)
-        if cls.settings is not None and (names := cls.settings.model_fields.keys() & dict(params)):
+        names = cls.settings.model_fields.keys() & dict(params) if cls.settings else set()
+        if names:
             positional = [name for name, parameter in params if parameter.positional]
+            # Luigi reports arguments that are surplus or given twice.
             if len(args) <= len(positional) and not kwargs.keys() & positional[: len(args)]:
                 args, kwargs = (), {**dict(zip(positional, args, strict=False)), **kwargs}
-            options = {name: kwargs[name] for name in names & kwargs.keys()}
-            for name, parameter in params:
-                if name in names - options.keys() and parameter.has_task_value(
-                    cls.task_family, name
-                ):
-                    options[name] = parameter.task_value(cls.task_family, name)
-            # They count as parameters, and not as settings that a build read.
-            with observation.untracked():
-                section = cls.settings
-                chosen = run.current().once(
-                    (section, repr(sorted(options.items()))),
-                    lambda: section.load().overridden(options),
-                )
-                kwargs = {**kwargs, **{name: getattr(chosen, name) for name in names}}
+            kwargs = {**kwargs, **cls._values_from_settings(names, kwargs)}
         return super().get_param_values(params, args, kwargs)
 
+    @classmethod
+    def _values_from_settings(cls, names: set[str], given: dict[str, Any]) -> dict[str, Any]:
+        """Return the values of parameters that are also settings. An option overrides a setting."""
+        section = cls.settings
+        assert section
+        options = {}
+        for name, parameter in cls.get_params():
+            if name in names and name in given:
+                options[name] = given[name]
+            elif name in names and parameter.has_task_value(cls.task_family, name):
+                options[name] = parameter.task_value(cls.task_family, name)
+        # They count as parameters, and not as settings that a build read.
+        with observation.untracked():
+            chosen = run.current().once(
+                (section, repr(sorted(options.items()))), lambda: section.load().overridden(options)
+            )
+            return {name: getattr(chosen, name) for name in names}
+
     def input(self) -> Any:
-        # Whatever decides which tasks are required counts through their outputs.
+        # What `requires()` reads is not an input. The outputs of the required tasks are.
         with observation.untracked():
             return super().input()
 
@@ -85,7 +92,7 @@ class Task(TaskDefinition):
                 report_failure(self, error)
                 raise error
         verdict = walk.evaluate(self)
-        return verdict.is_done and not clock_checks.failures(self, verdict)
+        return verdict.is_done and not deferred_failures.due_freshness_failures(self, verdict)
 
     @classmethod
     def bulk_complete(cls, parameter_tuples: Any) -> list[Any]:
@@ -98,8 +105,8 @@ class Task(TaskDefinition):
             this_run.collecting = True
             this_run.hand_over()
         events.emit(events.TaskScheduled(self))
-        left_out.expect(needed := [*super().deps(), *self._implied()])
-        clock_checks.leave_to_consumer(needed)
+        needed = [*super().deps(), *self._implied()]
+        deferred_failures.note_consumer_of(needed)
         return needed
 
     def process_resources(self) -> Any:
@@ -110,18 +117,17 @@ class Task(TaskDefinition):
 
     def run(self) -> Generator[Any, Any, None]:
         if type(self).expand is not Task.expand:
-            # `expand()` may read these whenever the graph is looked at.
+            # `expand()` may read these files whenever the task is evaluated, so never prune them.
             for target in flatten(self.input()):
                 if type(target) is File:
                     target.keep()
         if children := flatten(self.expand()):
-            left_out.expect(children)
-            clock_checks.leave_to_consumer(children)
+            deferred_failures.note_consumer_of(children)
             yield luigi.DynamicRequirements(children, lambda _: self._are_complete(children))
         build.execute(self)
 
     def _are_complete(self, children: list[luigi.Task]) -> bool:
-        """If not, Luigi schedules them, and calls `run()` again once they have had their turn."""
+        """Whether the tasks from `expand()` are done. If not, Luigi runs them and calls again."""
         this_run, walk = run.current(), Walk.of_run()
         key = f"expansion of {self.task_id}"
         asked = [digest([this_run.started, [child.task_id for child in children]])]
@@ -142,8 +148,8 @@ class Task(TaskDefinition):
         return hide_secrets(super().on_failure(exception))
 
 
-def _place(pipeline: str) -> str:
-    """One luigid may serve several data folders, warehouses and environments, each with its ids."""
+def _id_suffix(pipeline: str) -> str:
+    """Return a digest of the data folder and the warehouse, so one luigid can serve several."""
 
     def compute() -> str:
         return digest([own_dir(), re.sub(r"//.*@|\?.*", "", warehouse_url(pipeline))])[:8]

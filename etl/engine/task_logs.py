@@ -19,12 +19,13 @@ from etl.engine.capture.channel import Channel, start_relay
 from etl.engine.capture.log_file import Lines, LogFile
 from etl.engine.definition import label
 
-# The one in use, after the journal of the run that it serves.
-_channels: list[tuple[str, Channel]] = []
+_channel: Channel | None = None
+# The journal of the run that the channel was opened for.
+_channel_journal = ""
 
 
 def folder(journal: Path) -> Path:
-    """Holds the logs of a run's tasks. A task that said nothing has none."""
+    """Return the folder of a run's task logs. A task that wrote nothing has no log."""
     return journal.parent / "logs" / journal.stem
 
 
@@ -44,11 +45,11 @@ def append(journal: Path, task: str, text: str) -> None:
 
 @contextlib.contextmanager
 def capturing(task: luigi.Task) -> Iterator[None]:
-    """What this block prints and logs goes to the task's log, as well as where it would go."""
+    """Copy what a block prints and logs to the task's log."""
     if not (journal := run.current().journal):
         yield
         return
-    capture = streams.Capture(LogFile(path(Path(journal), label(task))), _channel(journal))
+    capture = streams.Capture(LogFile(path(Path(journal), label(task))), _channel_for(journal))
     secrets = masking.current_masker().secrets
     try:
         with streams.capturing(capture), records.watching(capture.keep):
@@ -60,12 +61,16 @@ def capturing(task: luigi.Task) -> Iterator[None]:
 
 
 def capture_next_run(task: luigi.Task) -> None:
-    """For a plain Luigi task. Luigi has no event for a `run()` that yields or is interrupted."""
+    """Wrap a plain Luigi task's next `run()` in `capturing()`.
+
+    Luigi's events would not do, since none follows a `run()` that yields or is interrupted.
+    """
     own = vars(task).get("run")
 
     def captured_run() -> Generator[Any, Any, None]:
         del vars(task)["run"]
-        vars(task).update({"run": own} if own else {})
+        if own:
+            vars(task)["run"] = own
         with capturing(task):
             if isinstance(steps := task.run(), Generator):
                 yield from steps
@@ -80,27 +85,33 @@ def record(event: events.Event) -> None:
         append(Path(journal), label(event.task), error_text.trace(event.error))
 
 
-def _channel(journal: str) -> Channel | None:
-    """None if there can be no relay. The log then has only what Python itself writes."""
-    if _channels and (_channels[0][0], _channels[0][1].pid) != (journal, os.getpid()):
+def _channel_for(journal: str) -> Channel | None:
+    """Return this process's channel to the relay, which is opened anew for each run.
+
+    None if there can be no relay. The log then has only what Python itself writes.
+    """
+    global _channel, _channel_journal
+    if _channel and (_channel_journal, _channel.pid) != (journal, os.getpid()):
         _close_channel()
-    # In a process that began without them, these descriptors belong to other files.
-    if not _channels and sys.__stdout__ and sys.__stderr__ and sys.executable:
+    # If the process began without stdout or stderr, their descriptors belong to other files.
+    if not _channel and sys.__stdout__ and sys.__stderr__ and sys.executable:
         with contextlib.suppress(OSError, NotImplementedError):
-            _channels.append((journal, Channel()))
-            # The last to be registered is called first, and the relay ends only after this.
+            _channel, _channel_journal = Channel(), journal
+            # Exit handlers run in reverse order, and this has to run before the relay's own.
             atexit.unregister(_close_channel)
             atexit.register(_close_channel)
-    return _channels[0][1] if _channels else None
+    return _channel
 
 
 def _close_channel() -> None:
-    if _channels:
-        _channels.pop()[1].close()
+    global _channel
+    channel, _channel = _channel, None
+    if channel:
+        channel.close()
 
 
 def _before_fork() -> None:
-    """Luigi forks a worker for each task, and each would otherwise start a relay of its own."""
+    """Start the relay before Luigi forks a worker, so that all workers share one."""
     if (latest := run.latest()) and latest.is_scheduling and latest.journal:
         with contextlib.suppress(OSError, NotImplementedError):
             start_relay()

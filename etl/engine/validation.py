@@ -1,4 +1,4 @@
-"""Mistakes in the way that a task is written, each with a message that says what to do."""
+"""Finds mistakes in the way that a task is written, and says how to mend each."""
 
 import functools
 import inspect
@@ -13,7 +13,8 @@ from etl.engine.definition import TaskDefinition
 from etl.storage.target import Target
 
 
-def require_sound(task: TaskDefinition, targets: list[Target]) -> None:
+def require_valid(task: TaskDefinition, targets: list[Target]) -> None:
+    """Raise if the task's class or its outputs cannot work."""
     family = task.task_family
     if not all(isinstance(target, Target) for target in targets):
         raise EtlError(
@@ -43,7 +44,7 @@ def _mistake_in_class(cls: type[TaskDefinition]) -> str | None:
             return f"has an async {name}(), which would never run. Call asyncio.run() inside it."
     checks = getattr(cls, "checks", None)
     has_checks = isinstance(checks, list | tuple) and any(hasattr(c, "quarantine") for c in checks)
-    if has_checks and not _is_ours(cls, "checks"):
+    if has_checks and not _is_reserved(cls, "checks"):
         return (
             "has `checks`, and no rows to run them on. Put them on an etl.LoadTask, an "
             "etl.SqlTask or an etl.StageTask."
@@ -52,14 +53,17 @@ def _mistake_in_class(cls: type[TaskDefinition]) -> str | None:
 
 
 def require_free_names(cls: type[TaskDefinition]) -> None:
-    """A parameter may hide a method that its task never calls, but nothing that etl reads."""
+    """Raise if a parameter hides an attribute that etl reads.
+
+    A parameter may hide a method, which the task may never call. `explain()` handles such a call.
+    """
     for name in _hiding_parameters(cls):
-        if not any(inspect.isfunction(vars(base).get(name)) for base in _our_classes(cls)):
-            raise _rename(cls, name)
+        if not any(inspect.isfunction(vars(base).get(name)) for base in _etl_classes(cls)):
+            raise _name_clash(cls, name)
 
 
 def require_no_secret_parameter(task: TaskDefinition) -> None:
-    """Parameters go into folder names, task ids and receipts."""
+    """Raise if a parameter holds a secret, since parameters go into paths, ids and receipts."""
     for name, value in task.identity.items():
         is_private = getattr(type(task), name).visibility is ParameterVisibility.PRIVATE
         if value and (is_private or ("@" in value and hide_passwords(value) != value)):
@@ -71,16 +75,16 @@ def require_no_secret_parameter(task: TaskDefinition) -> None:
 
 
 def explain(task: luigi.Task, error: BaseException) -> BaseException:
-    """The error, or one that says which of the author's mistakes is behind it."""
+    """Return a clearer error if a known mistake caused this one, and else the error itself."""
     is_bad_call = isinstance(error, TypeError) and str(error).endswith("object is not callable")
     if is_bad_call and isinstance(task, TaskDefinition):
         for name in _hiding_parameters(type(task)):
             if str(error).startswith(f"'{type(getattr(task, name)).__name__}'"):
-                return _rename(type(task), name)
+                return _name_clash(type(task), name)
     return explained(error)
 
 
-def _rename(cls: type[TaskDefinition], name: str) -> EtlError:
+def _name_clash(cls: type[TaskDefinition], name: str) -> EtlError:
     return EtlError(
         f"{cls.__name__} has a parameter named {name}, which hides the task's own `{name}`. "
         f"Rename the parameter, for example to {name}_name."
@@ -89,19 +93,20 @@ def _rename(cls: type[TaskDefinition], name: str) -> EtlError:
 
 @functools.cache
 def _hiding_parameters(cls: type[TaskDefinition]) -> list[str]:
-    return [name for name, _ in cls.get_params() if _is_ours(cls, name)]
+    return [name for name, _ in cls.get_params() if _is_reserved(cls, name)]
 
 
-def _is_ours(cls: type, name: str) -> bool:
-    return not _is_our_parameter(cls, name) and any(
-        name in {**vars(base), **inspect.get_annotations(base)} for base in _our_classes(cls)
+def _is_reserved(cls: type, name: str) -> bool:
+    """Whether one of etl's base classes uses this name, other than for a parameter."""
+    return not _is_etl_parameter(cls, name) and any(
+        name in {**vars(base), **inspect.get_annotations(base)} for base in _etl_classes(cls)
     )
 
 
-def _is_our_parameter(cls: type, name: str) -> bool:
-    return any(isinstance(vars(base).get(name), luigi.Parameter) for base in _our_classes(cls))
+def _is_etl_parameter(cls: type, name: str) -> bool:
+    return any(isinstance(vars(base).get(name), luigi.Parameter) for base in _etl_classes(cls))
 
 
-def _our_classes(cls: type) -> list[type]:
-    theirs = users_classes(cls)
-    return [base for base in cls.__mro__ if issubclass(base, TaskDefinition) and base not in theirs]
+def _etl_classes(cls: type) -> list[type]:
+    users = users_classes(cls)
+    return [base for base in cls.__mro__ if issubclass(base, TaskDefinition) and base not in users]

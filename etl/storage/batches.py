@@ -1,4 +1,4 @@
-"""The batches of an incremental source in the raw layer: as received, and only ever added to."""
+"""Stores the batches of an incremental source in the raw layer. A batch never changes."""
 
 import fnmatch
 import functools
@@ -34,10 +34,10 @@ class Batch:
     added_at: datetime
     # Where the source had got to, and whatever else the fetch wants to know next time.
     cursor: dict[str, Any]
-    # Covers this batch and all before it.
+    # A digest of this batch and all before it.
     digest: str
     sha256: str
-    # Of its own format, as `Batches` had it when the batch was added.
+    # The `version` that `Batches` had when this batch was added.
     version: int
     # Whether it holds all that the source had, so that what it lacks is gone.
     complete: bool = False
@@ -49,15 +49,16 @@ class Batch:
 
     @property
     def skip_mark(self) -> Path:
-        """An operator creates this file to get past a batch that cannot be loaded."""
+        """The file that an operator creates to make loads skip this batch."""
         return self.path.with_name(f"{self.number:08}.skip")
 
 
 class Batches(OnDisk, Tabular):
     """A folder of immutable batches, numbered from 1, each with the cursor that follows it.
 
-    A batch exists once its manifest does, so data and cursor appear in one step. `version` is that
-    of the batches' own format: it is stored with each, and a later one is refused. None reads any.
+    A batch exists once its manifest does, so its data and its cursor appear in one step. `version`
+    is the version of the format of the batches' content. It is stored with each batch, and a batch
+    of a later version is refused. With None, any version is read.
     """
 
     # Luigi takes whatever it can iterate over for a list of targets.
@@ -72,7 +73,7 @@ class Batches(OnDisk, Tabular):
 
     @property
     def digest(self) -> str:
-        # Not the receipt's: a fetch that failed may have added batches.
+        # Not taken from the receipt, because a fetch that failed may have added batches.
         return last.digest if (last := self.last()) else ""
 
     @functools.cached_property
@@ -91,9 +92,11 @@ class Batches(OnDisk, Tabular):
     ) -> Batch:
         """Commit the draft as the next batch. It stays, even if the task fails later.
 
-        A `complete` batch is a read of the whole source, and not only of what is new. The
-        source's `key` is by default that of a load. A complete batch with a key is a new start.
-        A batch that is a `source_file` takes the place of the batches that it `replaces`.
+        `complete` says that the batch holds all of the source, and not only what is new. `key`
+        names the columns that identify a row, and is the default `primary_key` of a load. A
+        complete batch with a key supersedes all earlier ones. If the batch is one file of a folder,
+        `source_file` is its name, and `replaces` has the numbers of the batches with its earlier
+        versions.
         """
         if not isinstance(cursor, dict):
             raise EtlError('A cursor is a dict of JSON values, such as {"id": 7}.')
@@ -101,17 +104,17 @@ class Batches(OnDisk, Tabular):
             raise EtlError('A cursor cannot have the key "format", which holds its version.')
         parquet_pages.require_sound(self.draft)
         cursor = {"format": self._version or 1, **cursor}
-        # Listing the folder for each of many batches would take ever longer.
+        # Avoid listing the folder for each batch, which would get slower as it grows.
         is_known = self._is_last(self._last_added)
         names = [] if is_known else self._names()
         held = self._last_added if is_known else _highest_number(names)
         last = self[held] if held else None
         number = held + 1
         added_at = run.current().now()
-        # A run killed before the manifest leaves a data file that is no batch.
+        # A run that was killed before it wrote the manifest has left a data file behind.
         for orphan in fnmatch.filter(names, f"{number:08}-*"):
             (self.location / orphan).unlink()
-        name = f"{number:08}-{timestamp(added_at)}{self._suffix or _ending(source_file)}"
+        name = f"{number:08}-{timestamp(added_at)}{self._suffix or _name_suffix(source_file)}"
         of_file = {"source_file": source_file, "replaces": list(replaces)} if source_file else {}
         sha256 = file_digest(self.draft)
         disk.flush(self.draft)
@@ -134,7 +137,7 @@ class Batches(OnDisk, Tabular):
         return self[number]
 
     def set_aside(self) -> None:
-        """Keep the batches under a dated name, and go on with none. Once in a run."""
+        """Move the batches to a folder with a dated name, and start empty. Only once in a run."""
         kept = self.location.with_name(f"{self.location.name}-before-{timestamp(run.started())}")
         if self.count() and not kept.exists():
             self.location.rename(kept)
@@ -143,12 +146,12 @@ class Batches(OnDisk, Tabular):
 
     @property
     def source(self) -> StateFile:
-        """Holds the digest of the `source_id()` that the batches belong to."""
+        """The file with the digest of the `source_id()` that the batches belong to."""
         return StateFile(self.location / ".source", 1, durable=True)
 
     @property
     def file_index(self) -> StateFile:
-        """If the source is a folder: what is known of its files."""
+        """The file with what is known of the source's files, if the source is a folder."""
         return StateFile(self.location / ".files", 1)
 
     def are_files(self) -> bool:
@@ -161,7 +164,7 @@ class Batches(OnDisk, Tabular):
         return set(self.file_index.read().get("removed", ()))
 
     def count(self) -> int:
-        # Listing the folder would cost as much as there are batches.
+        # Try the receipt's count first, since listing a large folder is slow.
         receipt = self.stored_receipt()
         number: int = receipt.stored.get("batches", 0) if receipt else 0
         return number if self._is_last(number) else _highest_number(self._names())
@@ -198,13 +201,18 @@ class Batches(OnDisk, Tabular):
             require_format(manifest["format"], FORMAT, path)
             version = manifest["cursor"].pop("format", 1)
             require_format(version, self._version or version, path)
-            added_at = datetime.fromisoformat(manifest["added_at"])
-            data = (self.location / manifest["file"]).resolve(strict=True)
-            cursor, chain, sha256 = (manifest[key] for key in ("cursor", "digest", "sha256"))
-            complete, key = manifest.get("complete", False), tuple(manifest.get("key", ()))
-            file = manifest.get("source_file"), tuple(manifest.get("replaces", ()))
             return Batch(
-                number, data, added_at, cursor, chain, sha256, version, complete, key, *file
+                number=number,
+                path=(self.location / manifest["file"]).resolve(strict=True),
+                added_at=datetime.fromisoformat(manifest["added_at"]),
+                cursor=manifest["cursor"],
+                digest=manifest["digest"],
+                sha256=manifest["sha256"],
+                version=version,
+                complete=manifest.get("complete", False),
+                key=tuple(manifest.get("key", ())),
+                source_file=manifest.get("source_file"),
+                replaces=tuple(manifest.get("replaces", ())),
             )
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             raise EtlError(
@@ -231,13 +239,13 @@ class Batches(OnDisk, Tabular):
 
 
 def current(batches: Sequence[Batch]) -> list[Batch]:
-    """Of one source's batches, those that no other replaces."""
+    """Return those of one source's batches that no other replaces."""
     replaced = {number for batch in batches for number in batch.replaces}
     return [batch for batch in batches if batch.number not in replaced]
 
 
-def _ending(source_file: str | None) -> str:
-    """The file's name, so that people can find it in raw/ and in a quarantine."""
+def _name_suffix(source_file: str | None) -> str:
+    """Return a source file's name as the end of its batch's name, so that people can find it."""
     name = re.sub(r"[^a-z0-9.-]+", "_", (source_file or "").rpartition("/")[2].lower())[-60:]
     # Those endings are for manifests and drafts.
     return name and "-" + re.sub(r"\.(batch|tmp)", r"_\1", name)

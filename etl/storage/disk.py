@@ -19,7 +19,7 @@ _PLAIN = re.compile(r"[a-z0-9][a-z0-9 .-]{0,47}")
 
 
 def safe_name(text: str) -> str:
-    """A readable file name that no other text maps to, even where the disk ignores case."""
+    """Return a readable file name that no other text maps to, even where the disk ignores case."""
     if _PLAIN.fullmatch(text):
         return text.replace(" ", "+")
     readable = re.sub(r"[^a-z0-9.]+", "-", text.lower())[-32:].strip(".-")
@@ -27,23 +27,24 @@ def safe_name(text: str) -> str:
 
 
 def shown(path: Path) -> str:
-    """A path as users would type it: relative when it lies below the working directory."""
-    return str(path.relative_to(here) if path.is_relative_to(here := Path.cwd()) else path)
+    """Return a path as users would type it: relative if it is below the working directory."""
+    here = Path.cwd()
+    return str(path.relative_to(here) if path.is_relative_to(here) else path)
 
 
 def draft_of(path: Path) -> Path:
-    """Where `path` is written first: on the same disk, and outside any reader's pattern."""
+    """Return the temporary name for writing `path`: a hidden file in the same folder."""
     return path.with_name(f".{path.name}.tmp")
 
 
 def scratch_folder() -> Path:
-    """Holds what builds under way have written so far."""
+    """Return the folder for the drafts and temporary files of running builds."""
     return _state_folder(own_dir(), "scratch")
 
 
 @functools.lru_cache(maxsize=16)
 def _state_folder(root: Path, name: str) -> Path:
-    # Every task asks several times, and paths are slow to make.
+    # Cached, because every task asks several times and `Path` objects are slow to make.
     return root / "state" / name
 
 
@@ -90,7 +91,7 @@ def write_atomically(path: Path, text: str, *, durable: bool = True) -> None:
 
 @contextlib.contextmanager
 def lock(key: str) -> Iterator[None]:
-    """Hold `key` against every process that shares the data folder. A kill releases it."""
+    """Hold an exclusive lock among all processes that share the data folder. A kill releases it."""
     with _lock_file(digest(key)) as descriptor:
         if not _try_flock(descriptor):
             notice = threading.Timer(2, log.info, ["waiting   for another run, which has %s", key])
@@ -132,7 +133,11 @@ def _lock_file(name: str) -> Iterator[int]:
 
 @contextlib.contextmanager
 def workspace(key: str, drafts: Sequence[Path]) -> Iterator[Path]:
-    """Note the drafts of `key`'s holder and name its scratch folder. Both go, even if killed."""
+    """Yield the path of a build's scratch folder, and remove that and the drafts afterwards.
+
+    The caller holds the lock `key`. The drafts are listed in a file, so that `clear_abandoned()`
+    can remove them after a kill.
+    """
     root = os.fsencode(f"{data_dir()}/")
     listing = scratch_folder() / f"{digest(key)}.drafts"
     _clear(listing, drafts)

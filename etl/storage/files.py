@@ -27,7 +27,7 @@ class File(OnDisk, Tabular):
 
     @property
     def path(self) -> Path:
-        """The file. While its task builds it, the draft, so nothing can harm the last good one."""
+        """The file's path. While its task is building it, this is the path of the draft."""
         return self.draft if is_being_built(self) else self.published_path
 
     @property
@@ -37,7 +37,7 @@ class File(OnDisk, Tabular):
 
     @functools.cached_property
     def draft(self) -> Path:
-        # It ends as the real name does, since libraries choose a format by that.
+        # The name ends like the real one, since libraries choose a format by the suffix.
         return disk.scratch_folder() / f"{digest(self.key)[:16]}.tmp.{self.location.name}"
 
     def drafts(self) -> list[Path]:
@@ -69,8 +69,8 @@ class File(OnDisk, Tabular):
         # The scratch folder may be on another disk.
         moved = Path(shutil.move(self.draft, disk.draft_of(self.own_location)))
         stored = describe(moved)
-        # Flushing costs more than the rest of a small task. Should a power cut damage a small
-        # staged file, the next look at it finds that out.
+        # Flushing would cost more than the rest of a small task. Small files are hashed at every
+        # check, so damage from a power cut is noticed.
         if stored["size"] > _SMALL_BYTES or not self.key.startswith("staged/"):
             disk.flush(moved)
         moved.replace(self.own_location)
@@ -137,7 +137,7 @@ class File(OnDisk, Tabular):
 
 
 def json_safe(value: object) -> Any:
-    """In JSON's own types: dates and decimals as text, and NaN as None."""
+    """Return a value in JSON's own types: dates and decimals as text, and NaN as None."""
     match value:
         case Mapping():
             return {str(key): json_safe(member) for key, member in value.items()}
@@ -149,12 +149,13 @@ def json_safe(value: object) -> Any:
 
 
 def describe(path: Path) -> dict[str, Any]:
+    """Return a file's size, time and hash, for `is_intact()`."""
     stat = path.stat()
     return {"size": stat.st_size, "mtime_ns": stat.st_mtime_ns, "sha256": _sha256(path)}
 
 
 def is_intact(path: Path, stored: dict[str, Any]) -> bool:
-    """Whether the file is the one described. A large one is read only if its time has changed."""
+    """Whether a file matches its `describe()`. A large one is hashed only if its time differs."""
     with contextlib.suppress(FileNotFoundError, KeyError):
         stat = path.stat()
         if stat.st_size == stored["size"]:
@@ -164,6 +165,6 @@ def is_intact(path: Path, stored: dict[str, Any]) -> bool:
 
 
 def _sha256(path: Path) -> str:
-    # Working out that it is no task's input would cost more than hashing a small file.
+    # Tracking this read would cost more than hashing a small file, and it is never an input.
     with observation.untracked():
         return file_digest(path)

@@ -1,4 +1,4 @@
-"""The editions of a source's file in the raw layer: as received, and only ever added to."""
+"""Stores the editions of a source's file in the raw layer. An edition never changes."""
 
 import contextlib
 import functools
@@ -48,7 +48,7 @@ class Raw(File):
 
     @property
     def partial(self) -> Path:
-        """Where a download may rest between runs, to be resumed."""
+        """The path of an unfinished download, which a later run can resume."""
         return self.location / ".partial"
 
     def receipt(self) -> Receipt | None:
@@ -75,7 +75,7 @@ class Raw(File):
         return {self._edition(r): r for r in sorted(receipts, key=lambda r: r.built_at)}
 
     def use_last_loaded(self) -> bool:
-        """Make the last good edition current for this offline run. False if it is already."""
+        """Make the last edition that loaded current for this offline run. False if none differs."""
         earlier = [receipt for path, receipt in self.last_loaded().items() if path != self.path]
         if not earlier or run_notes.recall(self._fallback_key):
             return False
@@ -106,7 +106,7 @@ class Raw(File):
 
     @contextlib.contextmanager
     def checking(self) -> Iterator[None]:
-        """A block that only reads the draft. Meanwhile a large one is made ready to publish."""
+        """Hash and flush a large draft in other threads, while a block that only reads it runs."""
         with ThreadPoolExecutor(2) as threads:
             # The digest is remembered, and a second flush finds nothing left to write.
             steps = (file_digest, disk.flush) if self.draft.stat().st_size > _LARGE_BYTES else ()
@@ -116,7 +116,7 @@ class Raw(File):
             step.result()
 
     def publish(self, receipt: Receipt) -> None:
-        """Add the draft as an edition if its content is new. With no draft, the current stands."""
+        """Add the draft as an edition if its content is new. With no draft, keep the edition."""
         current = self.receipt()
         if current and not self.draft.exists():
             content = current.digest
@@ -131,7 +131,7 @@ class Raw(File):
         disk.write_atomically(self.receipt_path, text)
 
     def _unless_damaged(self) -> Receipt | None:
-        """The current receipt. An edition that no longer matches it is set aside, not deleted."""
+        """Return the current receipt. If its edition is damaged, rename that and return None."""
         receipt = self.stored_receipt()
         if receipt is None or not (edition := self._edition(receipt)).is_file():
             return None

@@ -1,4 +1,7 @@
-"""Forced tasks that failed. Their last output still counts, so only this note has them retried."""
+"""Remembers forced tasks that failed, so that the next run forces them again.
+
+Their last output is still complete, so nothing else would have them retried.
+"""
 
 import contextlib
 from pathlib import Path

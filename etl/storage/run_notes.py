@@ -1,4 +1,4 @@
-"""Faults that hold for the rest of a run, in all of its processes, and for no later run."""
+"""Notes that all workers share for the rest of a run, such as that a host is down."""
 
 import json
 from datetime import datetime
@@ -11,6 +11,7 @@ from etl.storage import disk
 
 
 def record(key: str, messages: list[str]) -> None:
+    """Keep messages under a key until this run ends. Outside a run, this does nothing."""
     if run.current().pid:
         text = json.dumps([run.current().now().isoformat(), messages])
         with disk.lock("faults"):
@@ -18,6 +19,7 @@ def record(key: str, messages: list[str]) -> None:
 
 
 def recall(key: str) -> list[str]:
+    """Return the messages that this run has recorded under a key, if any."""
     try:
         moment, messages = json.loads(_path(key).read_bytes())
     except (OSError, ValueError):

@@ -1,4 +1,4 @@
-"""Small JSON files that spare a later run some work, and whose loss costs only that."""
+"""Small JSON files for state that can be worked out again."""
 
 import json
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from etl.storage import disk
 
 @dataclass(frozen=True)
 class StateFile:
-    """A small JSON file with a version, whose loss costs only work."""
+    """A small versioned JSON file, for state that can be worked out again if it is lost."""
 
     path: Path
     version: int
@@ -19,7 +19,7 @@ class StateFile:
     durable: bool = False
 
     def read(self) -> dict[str, Any]:
-        """Empty if the file is missing or damaged. One of a later version is refused."""
+        """Return its values, or {} if it is missing or damaged. A later version is refused."""
         try:
             stored = dict(json.loads(self.path.read_bytes()))
             require_format(stored.pop("format"), self.version, self.path)
@@ -28,6 +28,6 @@ class StateFile:
         return stored
 
     def write(self, **values: object) -> None:
-        """The caller holds a lock that covers the file."""
+        """Replace its values. The caller holds a lock that covers the file."""
         text = json.dumps({"format": self.version, **values})
         disk.write_atomically(self.path, text, durable=self.durable)

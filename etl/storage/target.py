@@ -27,15 +27,15 @@ class Target(luigi.Target):
     @property
     @abc.abstractmethod
     def key(self) -> str:
-        """Names the target's lock. It does not change when the data folder moves."""
+        """The name of the target and of its lock. It stays the same if the data folder moves."""
 
     @abc.abstractmethod
     def receipt(self) -> Receipt | None:
-        """The receipt, if the data it describes is still there. Changes nothing."""
+        """Return the receipt, if the data that it describes is still there. Changes nothing."""
 
     @property
     def place(self) -> Hashable:
-        """Equal for two targets if writing one would overwrite the other."""
+        """A value that is equal for two targets if writing one would overwrite the other."""
         return self.key
 
     def wait_for_writes(self) -> None:
@@ -56,7 +56,7 @@ class Target(luigi.Target):
 
     @property
     def is_own(self) -> bool:
-        """Whether this run wrote, or may write, what it reads. In production it always is."""
+        """False if this run is in an environment, and reads production's output here."""
         return True
 
     def production_receipt(self) -> Receipt | None:
@@ -74,7 +74,7 @@ class Target(luigi.Target):
 
     @property
     def digest(self) -> str:
-        """Changes whenever its content does. Empty if it is not built."""
+        """A hash that changes whenever the content does. Empty if the target is not built."""
         return receipt.digest if (receipt := self.receipt()) else ""
 
     @property
@@ -88,10 +88,12 @@ class Target(luigi.Target):
 
     @abc.abstractmethod
     def _note_fact_read(self, key: str | None, found: str) -> None:
-        """The key is None if they were all read."""
+        """Record that a build has read a fact. `key` is None if it read them all."""
 
 
 class _WatchedFacts(dict[str, Any]):
+    """A dict of facts that reports which keys are read."""
+
     def __init__(self, facts: dict[str, Any], note: Callable[[str | None], None]) -> None:
         super().__init__(facts)
         self._note = note
@@ -143,7 +145,7 @@ class OnDisk(Target):
     def __init__(self, name: str) -> None:
         self._name = name
         self._production = data_dir() / name
-        # Where it is written. In production, that is the same.
+        # Where this run writes it: in an environment, a path in the environment's folder.
         self.own_location = environment.own_path(self._production)
 
     @property
@@ -161,7 +163,7 @@ class OnDisk(Target):
         return production.receipt()
 
     def prepare_own(self) -> None:
-        """A build adds to a folder, so an environment's starts as production's is now."""
+        """Start the environment's folder as a copy of production's, since a build adds to it."""
         if self.is_folder:
             self.drop_own()
             draft = disk.draft_of(self.own_location)
@@ -213,11 +215,11 @@ class OnDisk(Target):
         observation.note(read.kind, str(read), lambda: read)
 
     def stored_receipt(self) -> Receipt | None:
-        """The receipt as written, whatever has become of the data."""
+        """Return the receipt without checking that its data is still there."""
         return _read_receipt(self.receipt_path, self.key)
 
     def __str__(self) -> str:
-        # One that nobody has built yet will be the environment's.
+        # If it does not exist yet, show where it will be written.
         return disk.shown(self.location if self.location.exists() else self.own_location)
 
 
@@ -239,7 +241,7 @@ class FactsRead(observation.Observation):
         return describe_fact(self.key, self.name)
 
 
-# Each target is asked for it many times, and paths are slow to make.
+# Cached, because it is needed many times for each target and `Path` objects are slow to make.
 @functools.lru_cache(maxsize=8192)
 def _receipt_path(location: Path, *, is_folder: bool) -> Path:
     return location / ".receipt" if is_folder else location.with_name(f".{location.name}.receipt")
@@ -255,7 +257,7 @@ def _read_receipt(path: Path, key: str) -> Receipt | None:
 
 @contextlib.contextmanager
 def building(targets: Iterable[Target]) -> Iterator[None]:
-    """For the length of a block, the paths of these targets are their drafts."""
+    """Make the `path` of each of these targets its draft, for the length of a block."""
     places = {target.place for target in targets}
     _being_built.update(places)
     try:

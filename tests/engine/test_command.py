@@ -2,6 +2,7 @@
 
 import os
 import pty
+import select
 import signal
 import subprocess
 from pathlib import Path
@@ -156,8 +157,11 @@ def test_ctrl_c():
 def test_a_terminal_gets_a_progress_bar():
     Path("hold").touch()
     screen, terminal = pty.openpty()
+    seen = b""
     with subprocess.Popen([BIN / LUIGI[0], *LUIGI[1:], "Slow"], stderr=terminal):
-        seen = os.read(screen, 4096).decode()
+        # A terminal may hand over one write in several pieces.
+        while b"holding" not in seen and select.select([screen], [], [], 60)[0]:
+            seen += os.read(screen, 4096)
         Path("hold").unlink()
     os.close(screen), os.close(terminal)
-    assert "[#####               ]  25% Slow(name=a) holding" in seen
+    assert b"[#####               ]  25% Slow(name=a) holding" in seen

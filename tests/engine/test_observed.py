@@ -6,6 +6,7 @@ from datetime import date
 from pathlib import Path
 
 import pytest
+from luigi.configuration import LuigiConfigParser, LuigiTomlParser
 
 import etl
 from tests.support.projects import reason
@@ -115,6 +116,27 @@ def test_a_change_is_named_and_rebuilds_once(shop, monkeypatch, code, named):
     assert build(task).built == ["Price"]
     assert task.output().read_text() == "2"
     assert build(shop().Price()).built == []
+
+
+@pytest.mark.parametrize("parser", [LuigiConfigParser, LuigiTomlParser])
+def test_a_value_from_get_config_counts_unless_it_is_unnamed_or_secret(shop, monkeypatch, parser):
+    config = parser()
+    monkeypatch.setattr("etl.engine.class_inputs.get_config", lambda: config)
+    monkeypatch.setattr("luigi.configuration.get_config", lambda: config)
+    value = "get_config().get('prices', 'rate') + get_config().get('prices', 'token')[:0]"
+    shop(*price(value, "from luigi.configuration import get_config"))
+    for option in ("rate", "token", "unused"):
+        config.set("prices", option, "1")
+    build(shop().Price())
+    for option in ("token", "unused"):
+        config.set("prices", option, "2")
+    assert build(shop().Price()).built == []
+
+    config.set("prices", "rate", "2")
+    task = shop().Price()
+    assert reason(task) == "setting prices.rate changed"
+    build(task)
+    assert task.output().read_text() == "2"
 
 
 def test_a_file_that_a_memoising_function_read_for_another_task_counts(shop, monkeypatch):

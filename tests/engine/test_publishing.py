@@ -201,16 +201,16 @@ class Link(etl.Task):
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-def test_the_times_that_a_task_is_judged_do_not_grow_with_the_graph(monkeypatch, workers):
+def test_the_times_that_a_task_is_evaluated_do_not_grow_with_the_graph(monkeypatch, workers):
     def counted(self, task):
-        with etl.untracked(), Path("judged").open("a") as file:
+        with etl.untracked(), Path("evaluated").open("a") as file:
             file.write("x")
-        return judge(self, task)
+        return evaluate(self, task)
 
-    judge = Walk._evaluate
+    evaluate = Walk._evaluate
     monkeypatch.setattr(Walk, "_evaluate", counted)
     build(Link(59), workers=workers)
-    assert len(Path("judged").read_text()) <= 5 * 60
+    assert len(Path("evaluated").read_text()) <= 5 * 60
 
 
 def test_a_runs_options_reach_its_workers_and_no_later_run():

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from etl.core.errors import EtlError
+import etl
 from etl.engine import task_logs
 from etl.engine.capture import log_file
 from etl.engine.capture.log_file import Lines, LogFile
@@ -352,7 +352,7 @@ def test_a_log_of_a_later_format_is_refused(shop):
     attempt(shop(TASKS).Buggy())
     path = task_logs.path(next(runs.past_runs()).journal, "Buggy()")
     path.write_text(path.read_text().replace("format 1", "format 2"))
-    with pytest.raises(EtlError, match="Upgrade etl"):
+    with pytest.raises(etl.EtlError, match="Upgrade etl"):
         logs()
 
 

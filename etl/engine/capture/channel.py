@@ -1,4 +1,4 @@
-"""Points this process's standard output and error, as the system knows them, at the relay."""
+"""Redirects this process's file descriptors 1 and 2 to the relay process while a task runs."""
 
 import atexit
 import contextlib
@@ -28,7 +28,7 @@ class _Relay:
     """The relay's process. Workers that are forked from this one share it."""
 
     def __init__(self) -> None:
-        self.entrance, theirs = socket.socketpair()
+        self.connection, theirs = socket.socketpair()
         command = [sys.executable, "-I", "-S", "-c", RELAY_PROGRAM, str(Path(__file__).parents[2])]
         files = [
             (os.POSIX_SPAWN_DUP2, theirs.fileno(), 0),
@@ -40,11 +40,11 @@ class _Relay:
             self._pid = os.posix_spawn(
                 sys.executable, command, os.environ, file_actions=files, setsid=True
             )
-        atexit.register(self._collect)
+        atexit.register(self._reap)
 
-    def _collect(self) -> None:
-        """In a container, nothing else may clear away a process that has ended."""
-        self.entrance.close()
+    def _reap(self) -> None:
+        """Wait briefly for the relay to exit. In a container, nothing else may reap it."""
+        self.connection.close()
         deadline = time.monotonic() + _EXIT_PATIENCE_SECONDS
         with contextlib.suppress(ChildProcessError):
             while not os.waitpid(self._pid, os.WNOHANG)[0] and time.monotonic() < deadline:
@@ -55,19 +55,20 @@ _relays: list[_Relay] = []
 
 
 def start_relay() -> socket.socket:
-    """Unless one is running. It never writes to its entrance, so that is readable once it died."""
-    if _relays and relay.readable([_relays[0].entrance.fileno()]):
-        _relays.pop().entrance.close()
+    """Start the relay unless it is running, and return the socket to it."""
+    # The relay never writes to this socket, so it is readable only once the relay has died.
+    if _relays and relay.readable([_relays[0].connection.fileno()]):
+        _relays.pop().connection.close()
     if not _relays:
         _relays.append(_Relay())
-    return _relays[0].entrance
+    return _relays[0].connection
 
 
 class Channel:
     """The pipes to the relay, which serve one process's tasks in turn."""
 
     def __init__(self) -> None:
-        entrance = start_relay()
+        relay_socket = start_relay()
         self.pid = os.getpid()
         # Where each stream led before.
         self.terminals = {stream: os.dup(stream) for stream in (STDOUT, STDERR)}
@@ -82,14 +83,15 @@ class Channel:
         self.is_broken = False
         with theirs:
             pairs = [descriptor for pair in self._sources.items() for descriptor in pair]
-            socket.send_fds(entrance, [b"+"], [theirs.fileno(), *pairs])
+            socket.send_fds(relay_socket, [b"+"], [theirs.fileno(), *pairs])
 
     def connect(self, log: Path) -> None:
-        """From now on, output goes through the relay and into this log."""
+        """Send output through the relay and into this log from now on."""
         self.share_secrets()
         self._send(log=str(log))
-        for stream, (_, sink) in () if self.is_broken else self._pipes.items():
-            os.dup2(sink, stream)
+        if not self.is_broken:
+            for stream, (_, sink) in self._pipes.items():
+                os.dup2(sink, stream)
 
     def disconnect(self) -> None:
         _flush_of_c_library()(None)
@@ -97,7 +99,7 @@ class Channel:
         self.drain()
 
     def terminal(self, stream: int, like: TextIO) -> TextIO:
-        """A way past the relay, to where a stream led before."""
+        """Return a writer that bypasses the relay, and writes to where a stream led before."""
         if stream not in self._writers:
             self._writers[stream] = open(  # noqa: SIM115
                 self.terminals[stream], "w", 1, like.encoding, like.errors, closefd=False
@@ -139,7 +141,7 @@ class Channel:
             self._give_up()
 
     def _give_up(self) -> None:
-        """Someone has killed the relay. The task goes on, and prints straight to the terminal."""
+        """Restore the streams after the relay was killed. The task goes on without it."""
         self.is_broken = True
         self._restore()
 
@@ -150,7 +152,7 @@ class Channel:
 
 @functools.cache
 def _flush_of_c_library() -> Callable[[None], object]:
-    """`printf` keeps its output in a buffer of its own, until this is called."""
+    """Return C's `fflush`. Native code's `printf` keeps its output in a buffer until then."""
     import ctypes
 
     return ctypes.CDLL(None).fflush

@@ -22,13 +22,13 @@ _LONGEST_LINE = 24_000
 _LONGEST_SECRET = 4_000
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]{0,32}[A-Za-z]")
 
-# The bytes of a file that one write took.
+# The start and the end of one write, as offsets in the file.
 Span = tuple[int, int]
 
 
 @dataclass(frozen=True)
 class LogFile:
-    """It is created by the first write. No fault of the disk ever reaches the task."""
+    """A log that is created by the first write. Disk errors are ignored, and never fail a task."""
 
     path: Path
 
@@ -46,7 +46,7 @@ class LogFile:
         return None
 
     def mask_again(self) -> None:
-        """For a value that was written before it was known to be a secret."""
+        """Mask the file again, since a value may have been written before it became a secret."""
         if self.path.exists():
             with contextlib.suppress(OSError), self._locked() as file:
                 file.seek(0)
@@ -73,7 +73,7 @@ class LogFile:
 
 
 class Lines:
-    """Makes lines of one stream's pieces, since a secret may be split between two writes."""
+    """Joins one stream's writes into lines, since a secret may be split between two writes."""
 
     def __init__(self, log: LogFile) -> None:
         self._log = log
@@ -94,7 +94,7 @@ class Lines:
 
 
 def _last_drawn(line: str) -> str:
-    """A progress bar draws over its line again and again."""
+    """Return the text after the last carriage return. A progress bar keeps redrawing its line."""
     return line[line.rstrip("\r").rfind("\r") + 1 :]
 
 
@@ -119,7 +119,7 @@ def _leave_out_middle(file: BinaryIO) -> None:
 
 
 def _rewrite(file: BinaryIO, content: bytes) -> None:
-    """In place, because the other writer may be waiting for this very file's lock."""
+    """Replace the content in place, since the other writer may be waiting for this file's lock."""
     file.seek(0)
     file.write(content)
     file.truncate()

@@ -1,7 +1,7 @@
-"""Sees each log record from INFO up, and leaves what the user's own handlers get as it is.
+"""Copies log records from INFO up to the task's log, without changing what other handlers get.
 
-A handler on the root logger would not do. It would miss the loggers that do not propagate, and
-turn a task's `logging.basicConfig()` into a call that does nothing.
+A handler on the root logger would not do. It would miss the loggers that do not propagate, and turn
+a task's `logging.basicConfig()` into a call that does nothing.
 """
 
 import contextlib
@@ -12,11 +12,11 @@ from typing import Any
 from etl.core import luigi_internals
 from etl.engine.capture import streams
 
-# As good as INFO, and told apart from an INFO that the task itself sets.
+# Lets the same records through as INFO, but differs from an INFO that the task itself sets.
 _LOWERED = logging.INFO - 1
 _FORMATTER = logging.Formatter("%(levelname)s %(name)s: %(message)s")
 
-# For each block under way: who gets the lines, and the root logger's level before.
+# For each open block: the function that gets the lines, and the root logger's earlier level.
 _watchers: list[tuple[Callable[[str], None], int]] = []
 
 
@@ -28,7 +28,7 @@ def watching(keep: Callable[[str], None]) -> Iterator[None]:
 
     def make_watched_record(*args: Any, **kwargs: Any) -> logging.LogRecord:
         record = make_record(*args, **kwargs)
-        logging.getLogger(record.name).addFilter(_see)
+        logging.getLogger(record.name).addFilter(_filter)
         return record
 
     logging.setLogRecordFactory(make_watched_record)
@@ -45,8 +45,8 @@ def watching(keep: Callable[[str], None]) -> Iterator[None]:
             logging.setLogRecordFactory(make_record)
 
 
-def _see(record: logging.LogRecord) -> bool:
-    """A filter. It stops the records that exist only because the level was lowered."""
+def _filter(record: logging.LogRecord) -> bool:
+    """Copy a record to the log. Drop it if it exists only because the root's level was lowered."""
     if not _watchers:
         return True
     (keep, _), (_, usual_level) = _watchers[-1], _watchers[0]

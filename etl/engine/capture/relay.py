@@ -30,7 +30,7 @@ class _Pipe:
         self.lines: Lines | None = None
         self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
 
-    def pass_on(self, chunk: bytes) -> None:
+    def copy(self, chunk: bytes) -> None:
         if self.lines:
             self.lines.write(self._decoder.decode(chunk))
             self.lines.flush()
@@ -41,7 +41,7 @@ class _Pipe:
 
 
 class _Client:
-    """One process that runs tasks. It lasts until nobody can write to its pipes any more."""
+    """A process that runs tasks. It is served until all its pipes are closed."""
 
     def __init__(self, control: int, *descriptors: int) -> None:
         self.control: socket.socket | None = socket.socket(fileno=control)
@@ -54,38 +54,39 @@ class _Client:
         return [*control, *(pipe.source for pipe in self.pipes)]
 
     def serve(self) -> None:
-        if self._pass_on_output():
-            # More may have come just before the request did.
-            self._pass_on_output()
+        if self._copy_output():
+            # More output may have come just before the request to drain did.
+            self._copy_output()
             self._is_busy = False
             self._signal(DONE)
 
-    def _pass_on_output(self) -> bool:
-        """True if the client is waiting for that."""
+    def _copy_output(self) -> bool:
+        """Copy what the pipes hold, and return whether the client is waiting for that."""
         ready = readable([pipe.source for pipe in self.pipes])
         if ready and not self._is_busy:
             self._is_busy = True
             self._signal(BUSY)
         chunks = {p: os.read(p.source, _READ_BYTES) for p in self.pipes if p.source in ready}
-        # Only now, so that the task and the secrets that were named before this output are known.
-        is_waiting = self._obey_messages()
+        # Messages are read after the output, so that each log and secret named before it is known.
+        is_waiting = self._handle_messages()
         for pipe, chunk in chunks.items():
             if chunk:
-                pipe.pass_on(chunk)
+                pipe.copy(chunk)
             else:
                 self.pipes.remove(pipe)
                 os.close(pipe.source)
                 os.close(pipe.terminal)
         return is_waiting
 
-    def _obey_messages(self) -> bool:
+    def _handle_messages(self) -> bool:
         *lines, self._unparsed = (self._unparsed + self._receive()).split(b"\n")
         messages = list(map(json.loads, lines))
         for message in messages:
             for secret in message.get("secrets", ()):
                 remember_secret(secret)
-            for pipe in self.pipes if "log" in message else ():
-                pipe.lines = Lines(LogFile(Path(message["log"])))
+            if "log" in message:
+                for pipe in self.pipes:
+                    pipe.lines = Lines(LogFile(Path(message["log"])))
         return any("drain" in message for message in messages)
 
     def _receive(self) -> bytes:
@@ -107,7 +108,7 @@ class _Client:
 
 
 def readable(descriptors: list[int], milliseconds: int | None = 0) -> set[int]:
-    """Those that have something to read, or have been closed at the other end."""
+    """Return the descriptors that have something to read, or are closed at the other end."""
     # `select.select` fails in a process with more than 1,024 open files.
     poll = select.poll()
     for descriptor in descriptors:
@@ -116,17 +117,19 @@ def readable(descriptors: list[int], milliseconds: int | None = 0) -> set[int]:
 
 
 def main() -> None:
-    """Standard input is the socket on which clients introduce themselves."""
+    """Serve clients until all are gone. Each new client sends its descriptors on standard input."""
     os.closerange(3, 1024)
-    entrance, is_open = socket.socket(fileno=0), True
+    parent, is_open = socket.socket(fileno=0), True
     clients: list[_Client] = []
-    while watched := [0] * is_open + [each for c in clients for each in c.descriptors()]:
-        ready = readable(watched, None)
+    while is_open or clients:
+        watched = [descriptor for client in clients for descriptor in client.descriptors()]
+        ready = readable([0, *watched] if is_open else watched, None)
         for client in clients:
             if ready.intersection(client.descriptors()):
                 client.serve()
         clients = [client for client in clients if client.descriptors()]
         if 0 in ready:
-            greeting, descriptors, _, _ = socket.recv_fds(entrance, 1, 5)
+            greeting, descriptors, _, _ = socket.recv_fds(parent, 1, 5)
             is_open = bool(greeting)
-            clients += [_Client(*descriptors)] if descriptors else []
+            if descriptors:
+                clients.append(_Client(*descriptors))

@@ -20,7 +20,7 @@ _lock = threading.RLock()
 
 
 def _renew_lock() -> None:
-    """The thread that held it does not exist in a forked child."""
+    """Replace the lock in a forked child, where the thread that held it does not exist."""
     global _lock
     _lock = threading.RLock()
 
@@ -38,8 +38,8 @@ class Capture:
         self._is_writing = False
         self.lines = {"stdout": Lines(log), "stderr": Lines(log)}
 
-    def in_turn(self, write: Callable[[], object]) -> None:
-        """Write to the log, after all that child processes have printed so far."""
+    def in_order(self, write: Callable[[], object]) -> None:
+        """Call `write` once all that child processes have printed so far is in the log."""
         with _lock, observation.untracked():
             # A signal handler or a finaliser is printing, and would wait for its own thread's lock.
             if self._is_writing:
@@ -55,20 +55,23 @@ class Capture:
 
     def keep(self, text: str) -> None:
         """Write to the log alone."""
-        self.in_turn(lambda: Lines(self.log).write(text))
+        self.in_order(lambda: Lines(self.log).write(text))
 
 
-# The innermost is last: a task may build another in its midst.
+# The innermost is last, since one task's build may start another's.
 _captures: list[Capture] = []
 
 
 def _current() -> Capture | None:
-    """None in a process that the task has forked, whose output goes through the relay."""
+    """Return the innermost capture. None in a forked child, whose output goes through the relay."""
     return _captures[-1] if _captures and _captures[-1].pid == os.getpid() else None
 
 
 class _Tee:
-    """A log handler that is made during one task keeps this object, so it belongs to no task."""
+    """Writes to a stream and to the current task's log.
+
+    It looks up the task at each write, because a log handler may keep it after its task has ended.
+    """
 
     def __init__(self, name: str, stream: TextIO) -> None:
         self._name = name
@@ -77,7 +80,7 @@ class _Tee:
     def write(self, text: str) -> int:
         if not ((capture := _current()) and isinstance(text, str)):
             return self._stream.write(text)
-        capture.in_turn(lambda: capture.lines[self._name].write(text))
+        capture.in_order(lambda: capture.lines[self._name].write(text))
         # A reader that has left, as `head` does, is no reason for a task to fail.
         with _lock, contextlib.suppress(BrokenPipeError):
             self.unlogged().write(text)
@@ -89,7 +92,7 @@ class _Tee:
 
     def flush(self) -> None:
         if capture := _current():
-            capture.in_turn(capture.lines[self._name].flush)
+            capture.in_order(capture.lines[self._name].flush)
             with _lock, contextlib.suppress(BrokenPipeError):
                 self.unlogged().flush()
         self._stream.flush()
@@ -97,8 +100,8 @@ class _Tee:
     def isatty(self) -> bool:
         return self.unlogged().isatty()
 
-    # A stream that began on a file remembers that it can seek, and now it leads to a pipe. So the
-    # three ways to change its encoding must not go through it.
+    # A stream that was opened on a file thinks that it can seek, but its descriptor now leads to a
+    # pipe. So `reconfigure`, `buffer` and `detach`, which change the encoding, must bypass it.
 
     def reconfigure(self, **options: Any) -> None:
         self.unlogged().reconfigure(**options)  # type: ignore[attr-defined]
@@ -113,7 +116,7 @@ class _Tee:
         return self.buffer
 
     def unlogged(self) -> TextIO:
-        """The way to the terminal that does not lead through the relay."""
+        """Return a stream to the terminal that bypasses the relay."""
         channel = capture.channel if (capture := _current()) else None
         if not channel or (descriptor := _descriptor(self._stream)) not in channel.terminals:
             return self._stream
@@ -167,7 +170,7 @@ def print_unlogged(text: str) -> None:
     """Write to standard error, and not to the log of the task under way."""
     stream = sys.stderr.unlogged() if isinstance(sys.stderr, _Tee) else sys.stderr
     if capture := _current():
-        capture.in_turn(lambda: None)
+        capture.in_order(lambda: None)
     # A reader that has left, as `head` does, is no reason for a run to fail.
     with contextlib.suppress(BrokenPipeError):
         stream.write(text)
