@@ -127,7 +127,7 @@ def _about(value):
 
 
 def settings():
-    for name in [*installed_pipelines(), "dashboard.settings", "sources.folders.opening"]:
+    for name in [*installed_pipelines(), "dashboard.settings", "sources.folders.addresses"]:
         importlib.import_module(f"etl.{name}")
     yield "## Settings\n"
     yield "[Settings](settings.md) says where to put them. A pipeline's page explains its own.\n"
