@@ -27,23 +27,41 @@ _NAMED_FOR_EACH_CAUSE = 10
 
 
 def backfill(
-    target: Annotated[list[str], typer.Argument(metavar="MODULE:Task [task options]")],
-    first: Annotated[str, typer.Option("--from", help="The first day, month or hour.")] = "",
-    last: Annotated[str, typer.Option("--to", help="The last one, which is included.")] = "",
+    target: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="MODULE:Task [task options]", help="The task to run, and its other parameters."
+        ),
+    ],
+    first: Annotated[
+        str, typer.Option("--from", metavar="PERIOD", help="The first day, month or hour.")
+    ] = "",
+    last: Annotated[
+        str,
+        typer.Option("--to", metavar="PERIOD", help="The last day, month or hour. It is included."),
+    ] = "",
     stale: Annotated[
-        bool, typer.Option("--stale", help="The partitions that older code built.")
+        bool,
+        typer.Option("--stale", help="Rebuild the partitions that older code built, not a range."),
     ] = False,
-    force: Annotated[bool, typer.Option("--force", help="Also those that are complete.")] = False,
-    offline: Annotated[bool, typer.Option("--offline", help="Use only the raw layer.")] = False,
-    workers: Annotated[int, typer.Option(min=1, help="Tasks to run at once.")] = 1,
+    force: Annotated[
+        bool, typer.Option("--force", help="Also rebuild periods that are complete.")
+    ] = False,
+    offline: Annotated[
+        bool, typer.Option("--offline", help="Build from the raw layer, and contact no source.")
+    ] = False,
+    workers: Annotated[
+        int, typer.Option(metavar="N", min=1, help="How many tasks to run at once.")
+    ] = 1,
     env: Env = None,
 ) -> None:
-    """Run a task for each period of a range. One that fails holds back no other.
+    """Run a task for each period of a range. A failed period does not stop the others.
 
     Example: etl backfill etl.taxi:LoadTrips --from 2024-01 --to 2024-06 --color green
     """
     [job, *more], options = parse(target, env=env)
-    if more or stale == bool(first or last) or bool(first) != bool(last):
+    is_clear = not (first or last) if stale else bool(first and last)
+    if more or not is_clear:
         raise EtlError("Give one MODULE:Task, and then either --from and --to, or --stale.")
     family = job.task_class().get_task_family()
     run_options = RunOptions.given(
@@ -82,7 +100,7 @@ def backfill(
 
 @contextlib.contextmanager
 def _progress(this_run: Run, tasks: Sequence[luigi.Task]) -> Iterator[None]:
-    """From the journal, which has the events of all workers."""
+    """Log how many tasks are done. The count is read from the journal, which all workers share."""
     wanted, stopping = set(map(label, tasks)), threading.Event()
 
     def follow() -> None:

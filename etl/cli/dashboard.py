@@ -12,8 +12,18 @@ from etl.core.settings import Settings
 
 def dashboard(
     demo: Annotated[bool, typer.Option("--demo", help="Show the demo's invented data.")] = False,
-    port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 8501,
-    name: Annotated[str, typer.Option(help="Whom to greet. Default: dashboard.name.")] = "",
+    port: Annotated[
+        int,
+        typer.Option(
+            "--port", metavar="PORT", min=1, max=65535, help="Listen on this port of 127.0.0.1."
+        ),
+    ] = 8501,
+    name: Annotated[
+        str,
+        typer.Option(
+            "--name", metavar="NAME", help="Whom the Weather page greets. Default: dashboard.name."
+        ),
+    ] = "",
 ) -> None:
     """Show the data and the runs in a browser, until Ctrl-C.
 

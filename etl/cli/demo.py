@@ -30,8 +30,12 @@ Serving invented data until Ctrl-C. In another terminal:
 
 
 def demo(
-    pipelines: Annotated[list[str] | None, typer.Argument(help="Default: all of them.")] = None,
-    serve: Annotated[bool, typer.Option("--serve", help="Only keep the sources up.")] = False,
+    pipelines: Annotated[
+        list[str] | None, typer.Argument(help="The pipelines to run. Default: all.")
+    ] = None,
+    serve: Annotated[
+        bool, typer.Option("--serve", help="Only serve the invented sources, until Ctrl-C.")
+    ] = False,
 ) -> None:
     """Run the pipelines offline on invented data, into data/demo.
 
@@ -56,6 +60,6 @@ def demo(
 
 
 def _activation() -> str:
-    """`make demo` runs the command from an environment that the user's shell does not know."""
+    """Return a line that activates the virtual environment, if `etl` is not on the user's PATH."""
     script = Path(sys.executable).with_name("activate")
     return f"  . {disk.shown(script)}\n" if script.exists() and not shutil.which("etl") else ""

@@ -13,15 +13,19 @@ with collector_paused():
         backfill,
         dashboard,
         demo,
+        diff,
+        doctor,
         environments,
+        history,
         new,
         plan,
+        prune,
         run,
         schedule,
         sql,
         status,
         ui,
-        upkeep,
+        verify,
     )
     from etl.cli.targets import TAKES_TASK_OPTIONS
     from etl.engine import error_text
@@ -37,7 +41,7 @@ app = typer.Typer(
 @app.callback()
 def about(context: typer.Context) -> None:
     """Luigi batch pipelines that rebuild only what changed, and land every row once."""
-    environments.require_fitting(context.invoked_subcommand)
+    environments.refuse_if_production_only(context.invoked_subcommand)
 
 
 for command in (run.run, plan.plan, backfill.backfill, ui.graph):
@@ -46,14 +50,14 @@ for plain_command in (
     demo.demo,
     dashboard.dashboard,
     sql.sql,
-    environments.diff,
+    diff.diff,
     status.status,
-    status.history,
+    history.history,
     schedule.schedule,
     ui.ui,
-    upkeep.doctor,
-    upkeep.verify,
-    upkeep.prune,
+    doctor.doctor,
+    verify.verify,
+    prune.prune,
     new.new,
 ):
     app.command()(plain_command)
@@ -67,6 +71,6 @@ def main() -> None:
         app()
     except (EtlError, OSError) as error:
         sys.exit(printable(str(error)))
-    # Python's own traceback would be unmasked, and bury the user's lines under ours.
+    # Python's own traceback would show secrets, and bury the user's lines under etl's.
     except Exception as error:
         sys.exit(printable(error_text.trace(error)))

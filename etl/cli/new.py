@@ -35,9 +35,12 @@ Wrote $name/ and added it to $config. It loads a sample, which is invented. Next
 
 
 def new(
-    name: Annotated[str, typer.Argument(help="Names the package and its table.")],
+    name: Annotated[str, typer.Argument(help="The name of the new package, and of its table.")],
     kind: Annotated[
-        str, typer.Option("--from", help="The kind of source: file, api, database or folder.")
+        str,
+        typer.Option(
+            "--from", metavar="KIND", help="The kind of source: file, api, database or folder."
+        ),
     ] = "file",
 ) -> None:
     """Write a working fetch, check and load pipeline into a new folder here.
@@ -74,10 +77,12 @@ def new(
     own_settings = texts.pop("settings")
     Path(name).mkdir()
     for file, text in texts.items():
-        (path := Path(name, filled(_RENAMED.get(file, file)))).write_text(text, encoding="utf-8")
+        path = Path(name, filled(_RENAMED.get(file, file)))
+        path.write_text(text, encoding="utf-8")
         if file.startswith("sample"):
-            # In a folder that is a source, a file of the last minute would have to wait.
-            os.utime(path, (an_hour_ago := time.time() - 3600, an_hour_ago))
+            # A folder's fetch skips a file under a minute old, in case it is still being written.
+            an_hour_ago = time.time() - 3600
+            os.utime(path, (an_hour_ago, an_hour_ago))
     config_path().parent.mkdir(parents=True, exist_ok=True)
     with config_path().open("a", encoding="utf-8") as settings:
         settings.write(filled(_SETTINGS) + own_settings)

@@ -15,17 +15,18 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2, ensure_ascii=False, default=spell))
+    print(json.dumps(value, indent=2, ensure_ascii=False, default=json_default))
 
 
-def spell(value: object) -> object:
+def json_default(value: object) -> object:
+    """Convert a value that `json` cannot write by itself."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return dataclasses.asdict(value)
     return value.isoformat() if isinstance(value, date) else str(value)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Plain text at any width, so that it reads the same in a pipe, a log or a mail."""
+    """Print aligned columns as plain text, which reads the same in a pipe, a log or a mail."""
     from rich.cells import cell_len
 
     lines = [[_cell(value) for value in row] for row in (headings, *rows)]
@@ -38,10 +39,11 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 def _cell(value: object) -> str:
-    # A query's result is data that was asked for, so what only looks like a token stays.
+    # Only passwords are masked. The user asked for this data, even if it looks like a token.
     text = "" if value is None else hide_passwords(str(value))
     return without_controls(text).replace("\n", "\\n")
 
 
 def local(moment: datetime | None) -> str:
+    """Format a time in this machine's time zone."""
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}" if moment else ""

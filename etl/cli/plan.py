@@ -44,9 +44,9 @@ def plan(
         ]
         # Those in the graph are shown there.
         notes = stored.describe_stale(each for each in stale if each.task not in walk.verdicts)
-    for note in notes if as_json else ():
-        print(printable(note), file=sys.stderr)
     if as_json:
+        for note in notes:
+            print(printable(note), file=sys.stderr)
         print_json(
             [
                 {

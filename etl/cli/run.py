@@ -38,16 +38,23 @@ def run(
     ] = None,
     same_source: Annotated[
         list[str] | None,
-        typer.Option(metavar="TASK", help="This fetch's source has only moved: keep its cursor."),
+        typer.Option(metavar="TASK", help="Keep this fetch's cursor: its source has only moved."),
     ] = None,
     start_over: Annotated[
         list[str] | None,
-        typer.Option(metavar="TASK", help="Begin anew. Old batches and tables get dated names."),
+        typer.Option(
+            metavar="TASK",
+            help="Start this task afresh. Its old batches and tables are kept under dated names.",
+        ),
     ] = None,
-    offline: Annotated[bool, typer.Option("--offline", help="Use only the raw layer.")] = False,
-    workers: Annotated[int | None, typer.Option(min=1, help="Tasks to run at once.")] = None,
+    offline: Annotated[
+        bool, typer.Option("--offline", help="Build from the raw layer, and contact no source.")
+    ] = False,
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="How many tasks to run at once.")
+    ] = None,
     unattended: Annotated[
-        bool, typer.Option("--unattended", help="As `etl schedule` would.")
+        bool, typer.Option("--unattended", help="Run as `etl schedule` does, with the time limit.")
     ] = False,
     env: Env = None,
     as_json: Json = False,
@@ -98,12 +105,13 @@ def _run_job(
     fault = None
     try:
         task = job.task(options)
-        # What was forced for an earlier pipeline of this command has to stay.
+        # With --force, this would drop what an earlier pipeline of this command has just built.
         if this_run.options.env and not this_run.options.force:
             environments.drop_needless_copies()
         luigi.build([task], workers=workers or job.settings.workers)
         ended = run_result.conclude(this_run)
-        if succeeded := bool(ended and ended.status == "succeeded"):
+        succeeded = bool(ended and ended.status == "succeeded")
+        if succeeded:
             graph = Walk.of_run().graph(task)
         elif ended and ended.status == "unfinished":
             fault = HELD_ELSEWHERE
@@ -119,35 +127,35 @@ def _run_job(
                 runs.record_failure(job.name, began, fault, error_text.trace(error))
         succeeded = False
     journal.wait_until_closed()
-    mine = runs.read(Path(this_run.journal)) if this_run.journal else None
-    tasks = mine.tasks if mine else []
+    recorded = runs.read(Path(this_run.journal)) if this_run.journal else None
+    tasks = recorded.tasks if recorded else []
     built, unchanged, skipped = (sum(t.status == s for t in tasks) for s in _OUTCOMES)
+    outputs = map(_describe_output, flatten([task.output() for task in graph]))
     return {
         "pipeline": job.name,
         "status": "succeeded" if succeeded else "failed",
         "built": built,
         "unchanged": unchanged,
         "skipped": max(skipped, len(graph) - built - unchanged),
-        "rows_loaded": mine.rows("loaded") if mine else 0,
-        "rows_quarantined": mine.rows("quarantined") if mine else 0,
+        "rows_loaded": recorded.rows("loaded") if recorded else 0,
+        "rows_quarantined": recorded.rows("quarantined") if recorded else 0,
         "seconds": round((datetime.now(UTC) - began).total_seconds(), 3),
-        "outputs": list(
-            dict.fromkeys(filter(None, map(_published, flatten([t.output() for t in graph]))))
-        ),
+        "outputs": list(dict.fromkeys(filter(None, outputs))),
         "error": next((task.error for task in tasks if task.error), fault),
         "tasks": tasks,
     }
 
 
-def _published(target: object) -> str | None:
+def _describe_output(target: object) -> str | None:
+    """Name a table or a report for the summary. Returns None for any other output."""
     if isinstance(target, Table):
-        return (
-            f"{target.name} in {target.warehouse if target.is_own else target.warehouse.production}"
-        )
+        warehouse = target.warehouse if target.is_own else target.warehouse.production
+        return f"{target.name} in {warehouse}"
     return str(target) if isinstance(target, File) and target.is_report else None
 
 
 def heading(summary: dict[str, Any]) -> str:
+    """Return the first line of a run's summary."""
     counts = [f"{summary[outcome]} {outcome}" for outcome in _OUTCOMES]
     counts += [
         counted(summary[f"rows_{kind}"], kind)

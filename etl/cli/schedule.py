@@ -61,15 +61,17 @@ def schedule(
                 pipelines = _checked_pipelines()
             except EtlError as error:
                 log.error("The schedule stays as it was. %s", error)
-    for name, pipeline in pipelines.items() if once else ():
+    if not once:
+        return
+    for name, pipeline in pipelines.items():
         if not pipeline.paused and (due := pipeline.next_time(datetime.now(UTC))):
             log.info("%s: next due at %s", name, local(due))
-    if once and not all(future.result() for future in ticks.values()):
+    if not all(future.result() for future in ticks.values()):
         raise typer.Exit(1)
 
 
 def _checked_pipelines() -> dict[str, Pipeline]:
-    """Read anew each minute, so that an edit, such as a pause, needs no restart."""
+    """Read and check the settings. This happens each minute, so an edit needs no restart."""
     with run.pinned():
         alerts.destinations()
         return {name: Job(name).settings for name in configured()}

@@ -9,24 +9,28 @@ import queue
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from etl.cli.environments import Env
-from etl.cli.output import print_table, spell
+from etl.cli.output import json_default, print_table
 from etl.core import duck, run
 from etl.core.environment import own_dir
 from etl.core.errors import EtlError
 from etl.core.registry import installed_pipelines
 from etl.operate import environments
 from etl.operate.status import known_pipelines
+from etl.operate.tables import readable
 from etl.stage import quarantined_rows
 from etl.stage.export import inert
 from etl.warehouse.base import Chunks, Warehouse
+
+if TYPE_CHECKING:
+    import pyarrow
 
 ROWS_SHOWN = 1000
 
@@ -38,11 +42,18 @@ class Format(enum.StrEnum):
 
 
 def sql(
-    query: Annotated[str | None, typer.Argument(help="Default: list the tables.")] = None,
-    pipeline: Annotated[str, typer.Option(help="Ask this pipeline's warehouse.")] = "",
-    output: Annotated[Format, typer.Option("--format")] = Format.TABLE,
+    query: Annotated[
+        str | None, typer.Argument(help="A SELECT statement. Default: list the tables.")
+    ] = None,
+    pipeline: Annotated[
+        str, typer.Option(metavar="NAME", help="Use this pipeline's warehouse.")
+    ] = "",
+    output: Annotated[
+        Format, typer.Option("--format", metavar="FORMAT", help="table (the default), csv or json.")
+    ] = Format.TABLE,
     quarantine: Annotated[
-        bool, typer.Option("--quarantine", help="Ask the table `quarantine`, of rejected rows.")
+        bool,
+        typer.Option("--quarantine", help="Query the rejected rows, as the table `quarantine`."),
     ] = False,
     env: Env = None,
 ) -> None:
@@ -55,7 +66,7 @@ def sql(
         if pipeline and pipeline not in {*installed_pipelines(), *known_pipelines()}:
             raise EtlError(f"There is no pipeline {pipeline}. `etl status` lists them.")
         if quarantine:
-            chunks = _ask_quarantine(query or "SELECT * FROM quarantine")
+            chunks = _query_quarantine(query or "SELECT * FROM quarantine")
         elif query:
             chunks = Warehouse.of(pipeline).stream(query)
         else:
@@ -64,20 +75,22 @@ def sql(
         chunks = _first_rows(chunks) if output is Format.TABLE else _spooled(chunks)
         with contextlib.closing(chunks):
             first = next(chunks)
-            columns = (
-                [column.to_pylist() for column in chunk.columns]
-                for chunk in itertools.chain([first], chunks)
-            )
-            rows = (row for chunk in columns for row in zip(*chunk, strict=True))
+            rows = _rows(itertools.chain([first], chunks), output)
             _PRINTERS[output](first.column_names, rows)
 
 
-# A query holds locks until its last row is read, and a pager may never take that row. So the query
-# is ended, or read to its end, whether or not its rows have been printed.
+def _rows(chunks: Iterable["pyarrow.Table"], output: Format) -> Iterator[tuple[Any, ...]]:
+    for chunk in chunks:
+        columns = readable(chunk, keep_nested=output is Format.JSON).columns
+        yield from zip(*(column.to_pylist() for column in columns), strict=True)
+
+
+# A query holds locks until its last row is read, and a pager may never ask for that row. So both
+# of the next functions finish the query, whether or not its rows have been printed.
 
 
 def _first_rows(chunks: Chunks) -> Chunks:
-    """Enough to fill the table, and to tell whether there are more."""
+    """Yield enough rows to fill the printed table, and to tell whether there are more."""
     kept = []
     with contextlib.closing(chunks):
         for chunk in chunks:
@@ -88,7 +101,7 @@ def _first_rows(chunks: Chunks) -> Chunks:
 
 
 def _spooled(chunks: Chunks) -> Chunks:
-    """The same chunks, which a thread reads ahead into temporary files."""
+    """Yield the same chunks, while a thread reads ahead into temporary files."""
     from pyarrow import feather
 
     ready: queue.SimpleQueue[Path | None] = queue.SimpleQueue()
@@ -105,7 +118,7 @@ def _spooled(chunks: Chunks) -> Chunks:
         finally:
             ready.put(None)
 
-    # Here, so that Ctrl-C can stop a query that is slow to give its first rows.
+    # The main thread reads the first chunk, so that Ctrl-C can stop a slow query.
     first = next(chunks)
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as thread:
         is_wanted.set()
@@ -120,7 +133,7 @@ def _spooled(chunks: Chunks) -> Chunks:
         spooling.result()
 
 
-def _ask_quarantine(query: str) -> Chunks:
+def _query_quarantine(query: str) -> Chunks:
     with duck.connect() as db:
         db.execute(f"CREATE VIEW quarantine AS {quarantined_rows()}")
         if [statement.type.name for statement in db.extract_statements(query)] != ["SELECT"]:
@@ -147,7 +160,9 @@ def _as_json(names: list[str], rows: Iterator[tuple[Any, ...]]) -> None:
         raise EtlError("Two columns have the same name. Tell them apart with AS.")
     sys.stdout.write("[")
     for number, row in enumerate(rows):
-        record = json.dumps(dict(zip(names, row, strict=True)), ensure_ascii=False, default=spell)
+        record = json.dumps(
+            dict(zip(names, row, strict=True)), ensure_ascii=False, default=json_default
+        )
         sys.stdout.write(f"{',' if number else ''}\n  {record}")
     print("\n]")
 

@@ -1,4 +1,4 @@
-"""The `[PIPELINE|MODULE:Task]... [task options]` part of a command line."""
+"""Parses the `[PIPELINE|MODULE:Task]... [task options]` part of a command line."""
 
 from typing import Annotated
 
@@ -17,7 +17,7 @@ Targets = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="[PIPELINE|MODULE:Task]... [task options]",
-        help="Default: the configured pipelines.",
+        help="The pipelines or tasks, and their parameters. Default: the configured pipelines.",
     ),
 ]
 Force = Annotated[
@@ -29,7 +29,7 @@ Force = Annotated[
 def parse(
     words: list[str] | None, *, unattended: bool = False, env: str | None = None
 ) -> tuple[list[Job], dict[str, str]]:
-    """The jobs named, and the options after them, each of which one of the jobs must take."""
+    """Return the named jobs and their task options. Raises if no job takes one of the options."""
     names: list[str] = []
     options: dict[str, str] = {}
     rest = list(words or [])
@@ -60,7 +60,7 @@ def parse(
 
 
 def known_tasks(families: list[str] | None, jobs: list[Job]) -> list[str]:
-    """The task classes that an option names. Raises if one does not exist."""
+    """Return the class names that an option was given. Raises if there is no such class."""
     if not families:
         return []
     pipelines = {getattr(job.task_class(), "pipeline", job.name) for job in jobs}

@@ -17,14 +17,17 @@ from etl.engine.walk import Walk
 from etl.operate import runs
 from etl.storage import disk
 
-# As in luigi.cfg, which gives the reasons, and which an installed package does not have.
+# An installed package has no luigi.cfg, so its settings are repeated here. It gives the reasons.
 SCHEDULER_SETTINGS = {
     "remove_delay": "86400",
     "stable_done_cooldown_secs": "0",
     "worker_disconnect_delay": "20",
 }
 
-Port = Annotated[int, typer.Option(min=1, max=65535, help="luigid's port on 127.0.0.1.")]
+Port = Annotated[
+    int,
+    typer.Option("--port", metavar="PORT", min=1, max=65535, help="luigid's port on 127.0.0.1."),
+]
 
 
 def ui(port: Port = LUIGID_PORT) -> None:
@@ -65,7 +68,7 @@ def graph(targets: Targets = None, port: Port = LUIGID_PORT) -> None:
         roots = [job.task(options) for job in jobs]
         walk = Walk.over(*roots)
         names = [job.name for job in jobs]
-        errors = runs.standing_errors(names, {label(root) for root in roots})
+        errors = runs.unresolved_errors(names, {label(root) for root in roots})
         is_running = runs.is_running(names)
     known = scheduler.graph()
     for task, verdict in walk.verdicts.items():
@@ -76,7 +79,9 @@ def graph(targets: Targets = None, port: Port = LUIGID_PORT) -> None:
         error = errors.get(label(task), "")
         if shown in ("FAILED", "DISABLED") and (error or not verdict.is_done):
             continue
-        status = "FAILED" if error else "DONE" if verdict.is_done else "PENDING"
+        status = "DONE" if verdict.is_done else "PENDING"
+        if error:
+            status = "FAILED"
         deps = [needed.task_id for needed in verdict.inputs]
         luigid.set_status(scheduler, f"etl graph {os.getpid()}", task, status, error, deps=deps)
     for root in roots:

@@ -33,7 +33,7 @@ _COOKIE_SECONDS = 365 * 86400
 
 
 class Gate:
-    """An ASGI app around Streamlit's."""
+    """An ASGI app that checks each request before it reaches Streamlit."""
 
     def __init__(self, app: ASGIApp, port: int) -> None:
         self.token = secrets.token_hex(24)
@@ -57,7 +57,7 @@ class Gate:
         has_cookie = _matches(request.cookies.get(self._cookie_name), self._cookie)
         if request.scope["type"] == "websocket":
             return self._app if is_local and has_token else _close
-        # The page would put a wrong token in the place of the right one.
+        # Refuse a wrong token even with the cookie, or the page would store it over the right one.
         is_known = has_token if "token" in request.query_params else has_cookie
         if not (is_local and is_known and request.scope["method"] == "GET"):
             return PlainTextResponse(_REFUSAL, 403, _HEADERS)

@@ -83,7 +83,7 @@ def _backfill(name: str, *, offline: bool) -> None:
 
 
 def _options(parameters: Iterable[str], key: str) -> dict[str, str]:
-    """They stay out of the address, since one may be a path or a login."""
+    """Draw a field for each parameter. Values stay out of the address, since one may be secret."""
     if not parameters:
         return {}
     with st.expander("Options"), layout.row():

@@ -32,7 +32,7 @@ def _data_frames(chart: Any) -> Iterator[pd.DataFrame]:
 
 
 def amount(column: str, title: str, values: "pd.Series[Any] | None" = None) -> alt.Y:
-    """An axis of counts or sums. With the `values`, it suits small counts and all zeros too."""
+    """Return a y axis for counts or sums. Pass `values` to fit it to small counts or all zeros."""
     label = "abs(datum.value) < 1000 ? format(datum.value, '~r') : format(datum.value, '~s')"
     y = alt.Y(f"{column}:Q", title=title)
     if values is None:
@@ -44,7 +44,7 @@ def amount(column: str, title: str, values: "pd.Series[Any] | None" = None) -> a
 
 
 def timeline(values: "pd.Series[Any]", title: str, color: str, height: int) -> None:
-    """An area over the days that index `values`. A missing value is a gap, not a slope."""
+    """Draw an area chart of a series indexed by day. A missing value leaves a gap."""
     rows = values.rename_axis("day").rename("value").reset_index()
     is_long = (rows["day"].max() - rows["day"].min()).days > 300
     # Days are sent as midnight in UTC, which is the day before in a browser further west.
@@ -72,7 +72,7 @@ def timeline(values: "pd.Series[Any]", title: str, color: str, height: int) -> N
 def ranking(
     rows: pd.DataFrame, name: str, value: str, title: str, color: str, top: int = 10
 ) -> None:
-    """Horizontal bars of the largest totals, each with its figure. The download has them all."""
+    """Draw horizontal bars of the `top` largest totals. The download has all totals."""
     totals = rows.groupby(name, as_index=False)[[value]].sum()
     totals = totals.sort_values(value, ascending=False, kind="stable")
     largest = totals[value].clip(lower=0).max() or 1

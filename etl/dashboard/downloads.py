@@ -26,7 +26,7 @@ _uses: ContextVar[Counter[str]] = ContextVar("buttons of each name")
 
 @contextlib.contextmanager
 def named(title: str) -> Iterator[None]:
-    """Name the files of the buttons in the block."""
+    """Name the files of the download buttons that are drawn in the block."""
     token = _name.set("-".join(re.findall(r"\w+", title.lower()))[:80] or "rows")
     try:
         yield
@@ -35,6 +35,7 @@ def named(title: str) -> Iterator[None]:
 
 
 def download(rows: pd.DataFrame) -> None:
+    """Draw a button that saves the rows as CSV."""
     name, uses = _name.get(), _uses.get(Counter())
     uses[name] += 1
     _uses.set(uses)
@@ -51,7 +52,7 @@ def download(rows: pd.DataFrame) -> None:
 
 
 def as_csv(rows: pd.DataFrame) -> bytes:
-    """With no cell that a spreadsheet would run, and the mark by which Excel knows UTF-8."""
+    """Return the rows as CSV, with formulas escaped, and a byte order mark for Excel."""
     columns = [_column(values) for _, values in rows.items()]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "rows.csv")

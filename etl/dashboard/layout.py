@@ -56,7 +56,7 @@ def open_page(title: str, reader: Reader) -> Frames:
 
 
 def frames(reader: Shared[T]) -> T:
-    """What a reader has read, with a note if that is not the newest."""
+    """Return a reader's data, and draw a note if it could not be refreshed."""
     with st.spinner(_WAITING):
         snapshot = reader.snapshot()
     if snapshot.delay:
@@ -82,11 +82,12 @@ def panel(title: str, detail: str = "") -> Iterator[None]:
 
 
 def row() -> contextlib.AbstractContextManager[object]:
-    """Controls side by side, on as many lines as the screen needs."""
+    """Put the block's controls side by side, on as many lines as the screen needs."""
     return st.container(horizontal=True, vertical_alignment="bottom")
 
 
 def tile(label: str, value: str, note: str = "", color: str = "inherit") -> str:
+    """Return the HTML of one figure, for `tiles`."""
     return (
         f'<div class="tile"><span class="muted">{escape(label)}</span>'
         f'<b style="color: {color}">{escape(value)}</b>'
@@ -99,7 +100,7 @@ def tiles(*each: str) -> None:
 
 
 def table(rows: pd.DataFrame, columns: Mapping[str, Any] | None = None, **options: Any) -> Any:
-    """All columns, or the given ones, each under its title or with its `st.column_config`."""
+    """Draw rows with a download. `columns` picks them, and gives each a title or a config."""
     shown = rows if columns is None else rows[list(columns)]
     result = st.dataframe(shown, column_config=dict(columns or {}), hide_index=True, **options)
     download(shown)
@@ -107,11 +108,12 @@ def table(rows: pd.DataFrame, columns: Mapping[str, Any] | None = None, **option
 
 
 def count(title: str) -> object:
+    """Return the config of a table column of whole numbers."""
     return st.column_config.NumberColumn(title, format="localized")
 
 
 def legend(colors: Mapping[str, str]) -> None:
-    """For names too long for a chart's own legend."""
+    """Draw a legend, for names that are too long for a chart's own."""
     lines = (
         f'<div class="key"><span style="color: {color}">■</span> {escape(name)}</div>'
         for name, color in colors.items()
@@ -120,7 +122,7 @@ def legend(colors: Mapping[str, str]) -> None:
 
 
 def period(label: str, values: "pd.Series[Any]") -> "pd.Series[bool]":
-    """A choice of a range of some years or dates, and which of them it lets through."""
+    """Draw a choice of a range of years or dates. Returns which of the values are within it."""
     is_time = pd.api.types.is_datetime64_any_dtype(values)
     values = values.dt.date if is_time else values
     options = sorted(set(values.dropna() if is_time else values.dropna().astype(int)))
@@ -130,24 +132,25 @@ def period(label: str, values: "pd.Series[Any]") -> "pd.Series[bool]":
 
 
 def code(text: str, height: int | Literal["content"] = "content") -> None:
-    """Text in fixed width, such as a log, with a button that copies it."""
+    """Draw text in fixed width, such as a log, with a button that copies it."""
     with st.container():
         st.code(text, language=None, wrap_lines=True, height=height)
-        # Streamlit's own button goes with its unsafe downloads. `browser.js` makes this one work.
+        # Turning off Streamlit's downloads also removes its copy button. See `browser.js`.
         st.html('<button class="copy" type="button">Copy</button>')
 
 
 def command(words: str | Sequence[str]) -> None:
-    """A command to copy. Give it as a list if any word comes from the data."""
+    """Draw a command to copy. Give it as a list if any word comes from the data."""
     code(words if isinstance(words, str) else shlex.join(words))
 
 
 def link(label: str, path: str, **address: str) -> None:
-    """To the page at `/path`, with these choices."""
+    """Draw a link to the page at `/path`, with these choices in its address."""
     st.page_link(st.session_state["_tabs"][path], label=plain(label), icon="", query_params=address)
 
 
 def no_data(remedy: str) -> None:
+    """Say that there is no data yet, and show the command that makes some."""
     is_demo = Settings.load().invented
     st.text("Nothing here yet. To make some, run:")
     command("etl demo" if is_demo else remedy)
@@ -157,5 +160,6 @@ def no_data(remedy: str) -> None:
 
 
 def credit(html: str) -> None:
+    """Draw the credit for a page's source. The HTML is not escaped."""
     made_up = "All of this is invented. With real sources, the credit is: "
     st.html(f'<div class="muted">{made_up if Settings.load().invented else ""}{html}</div>')

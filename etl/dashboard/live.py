@@ -1,9 +1,8 @@
-"""Keeps a page up to date, without making it wait for what is slow to find out."""
+"""Keeps a page up to date, without making it wait for slow work."""
 
 import contextlib
 import itertools
-import math
-import time
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from typing import Generic, TypeVar
@@ -17,16 +16,19 @@ T = TypeVar("T")
 
 
 @contextlib.contextmanager
-def following(look: Callable[[], object], seconds: float | None) -> Iterator[None]:
-    """Draw the block, and the page again once `look()` gives another answer. None never looks."""
-    drawn, calls = look() if seconds else None, itertools.count()
+def following(poll: Callable[[], object], seconds: float | None) -> Iterator[None]:
+    """Draw the block, then call `poll()` every `seconds`, and redraw when its result changes.
+
+    If `seconds` is None, nothing is polled.
+    """
+    drawn, calls = poll() if seconds else None, itertools.count()
 
     @st.fragment(run_every=seconds)
     def watch() -> None:
-        # The first call is part of the drawing, which a busy run would otherwise never let end.
+        # Skip the first call, made while drawing. During a busy run it would redraw for ever.
         if next(calls):
             with run.pinned():
-                has_changed = look() != drawn
+                has_changed = poll() != drawn
             if has_changed:
                 st.rerun()
 
@@ -35,26 +37,37 @@ def following(look: Callable[[], object], seconds: float | None) -> Iterator[Non
         watch()
 
 
-class Lagging(Generic[T]):
-    """A value that is worked out in the background. Pages show the last one meanwhile."""
+class Background(Generic[T]):
+    """A value that is computed in a thread. Pages show the last result meanwhile."""
 
-    def __init__(self, compute: Callable[[], T], first: T, pause_seconds: float = 0) -> None:
-        self._compute, self._value, self._pause_seconds = compute, first, pause_seconds
+    def __init__(self, first: T) -> None:
+        self._value = first
         self._computing: Future[T] | None = None
         self._version: object = None
-        self._began = -math.inf
+        self._lock = threading.Lock()
+
+    @property
+    def is_busy(self) -> bool:
+        return self._computing is not None and not self._computing.done()
 
     @property
     def value(self) -> T:
-        if (computing := self._computing) and computing.done() and not computing.exception():
-            self._value = computing.result()
+        computing = self._computing
+        if computing and computing.done() and not computing.exception():
+            return computing.result()
         return self._value
 
-    def refresh(self, version: object, patience_seconds: float = 0) -> None:
-        """Begin again if `version` is another than last time, and the pause is over."""
-        is_idle = self._computing is None or self._computing.done()
-        is_due = version != self._version and time.monotonic() - self._began > self._pause_seconds
-        if is_idle and is_due:
-            self._value, self._version, self._began = self.value, version, time.monotonic()
-            self._computing = in_background(self._compute)
-            wait([self._computing], patience_seconds)
+    def start(self, compute: Callable[[], T], wait_seconds: float = 0) -> None:
+        """Compute a new value, unless that is under way already."""
+        with self._lock:
+            if self.is_busy:
+                return
+            self._value = self.value
+            self._computing = computing = in_background(compute)
+        wait([computing], wait_seconds)
+
+    def refresh(self, compute: Callable[[], T], version: object, wait_seconds: float = 0) -> None:
+        """Compute a new value if `version` has changed since the last time."""
+        if version != self._version and not self.is_busy:
+            self._version = version
+            self.start(compute, wait_seconds)

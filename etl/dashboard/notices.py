@@ -16,7 +16,7 @@ _PUNCTUATION = re.compile(f"[{re.escape(string.punctuation)}]")
 
 
 def plain(text: str) -> str:
-    """For the label of a Streamlit widget, which is Markdown."""
+    """Escape text for the label of a Streamlit widget, which is read as Markdown."""
     # Escapes alone leave addresses, `:icons:` and `--` to be replaced. A word joiner splits them.
     escaped = _PUNCTUATION.sub(r"\\\g<0>", " ".join(text.split()))
     return re.sub(r"(?<=[:@<>=-])(?=\\[/=>-])|(?<=[:@])(?=\w)|(?<=www)(?=\\\.)", "\u2060", escaped)
@@ -40,7 +40,7 @@ def _line(kind: str, text: str) -> None:
 
 @contextlib.contextmanager
 def section() -> Iterator[None]:
-    """An error in the block becomes a notice, and the rest of the page is drawn."""
+    """Show an error in the block as a notice, and go on with the rest of the page."""
     try:
         yield
     except EtlError as error:

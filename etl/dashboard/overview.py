@@ -12,19 +12,18 @@ import streamlit as st
 
 from etl.core.errors import EtlError
 from etl.core.settings import data_dir
-from etl.dashboard import layout, live, run_parts
-from etl.dashboard.live import Lagging
+from etl.dashboard import layout, live, run_parts, stale
+from etl.dashboard.live import Background
 from etl.engine.console import counted
-from etl.operate import actions, processes, schedule
+from etl.operate import actions, runs, schedule, stored
 from etl.operate.pipelines import Pipeline, configured, is_last_task
+from etl.operate.quarantined import DAMAGED, count_rows
 from etl.operate.runs import RunSummary, summaries
-from etl.operate.status import Status, ago, known_pipelines, package_of, quarantined_rows, status_of
-from etl.warehouse import catalog
-from etl.warehouse.base import Warehouse
+from etl.operate.status import Status, ago, known_pipelines, package_of, status_of
 
 RUNS_EACH = 15
 _LISTED_EACH, _LISTED = 5, 20
-_LOOK_SECONDS = 5
+_POLL_SECONDS = 5
 # Slow figures are worked out again after a run, or after this long.
 _KEPT_SECONDS = 600
 _PATIENCE_SECONDS = 0.15
@@ -32,30 +31,37 @@ _PATIENCE_SECONDS = 0.15
 
 def draw() -> None:
     layout.heading("Overview", "Times are in UTC.")
-    quarantined, warnings = _slow_figures(data_dir())
-    version = _newest_runs(), time.time() // _KEPT_SECONDS
-    quarantined.refresh(version, _PATIENCE_SECONDS)
-    with live.following(lambda: (_newest_runs(), quarantined.value, warnings.value), _LOOK_SECONDS):
-        _pipelines(quarantined.value, warnings.value)
-    warnings.refresh(version)
+    quarantined, lost = _slow_figures(data_dir())
+    version = runs.activity(), time.time() // _KEPT_SECONDS
+    quarantined.refresh(_count_quarantined, version, _PATIENCE_SECONDS)
+
+    def state() -> object:
+        return runs.activity(), quarantined.value, lost.value, stale.warnings()
+
+    with live.following(state, _POLL_SECONDS):
+        _pipelines(quarantined.value, lost.value)
+    # These start last, so that they do not slow the drawing.
+    lost.refresh(_find_lost, version)
+    stale.refresh()
 
 
-def _pipelines(quarantined: dict[str, int | None], warnings: dict[str, list[str]]) -> None:
+def _pipelines(quarantined: dict[str, int | None], lost: dict[str, list[str]]) -> None:
     place, tiles, recent = st.container(), {}, []
     known, settings = known_pipelines(), configured()
     for name, pipeline in known.items():
         # One pipeline's damaged history leaves the others in view.
         with layout.section():
-            status, runs = status_of(name, pipeline), list(islice(summaries(name), RUNS_EACH))
+            status, newest = status_of(name, pipeline), list(islice(summaries(name), RUNS_EACH))
             notes = [*_freshness(status), *_next_run(status, pipeline)]
             if (rows := quarantined.get(name, 0)) is None:
-                layout.warning(f"{name}: a quarantine file is damaged. `etl verify` names it.")
+                layout.warning(f"{name}: {DAMAGED}")
             notes += [counted(rows, "quarantined")] if rows else []
             notes += ["not in the settings"] if settings and name not in settings else []
-            tiles[not status.needs_attention, name] = _tile(status, notes, runs)
+            tiles[not status.needs_attention, name] = _tile(status, notes, newest)
             # The newest of each, so that a frequent pipeline does not crowd out the rest.
-            recent += runs[:_LISTED_EACH]
-            _notices(status, warnings.get(name, []))
+            recent += newest[:_LISTED_EACH]
+            stale_warnings = stale.warnings().get(package_of(name, pipeline), [])
+            _notices(status, [*stale_warnings, *lost.get(name, [])])
     place.html(f'<div class="pipelines">{"".join(tiles[key] for key in sorted(tiles))}</div>')
     if recent:
         with layout.panel("Recent runs"):
@@ -66,10 +72,10 @@ def _pipelines(quarantined: dict[str, int | None], warnings: dict[str, list[str]
         layout.link("Plan, run, force or backfill a pipeline", "actions")
 
 
-def _tile(status: Status, notes: list[str], runs: list[RunSummary]) -> str:
+def _tile(status: Status, notes: list[str], newest: list[RunSummary]) -> str:
     label = f"{status.pipeline}, running" if status.running else status.pipeline
     tile = layout.tile(label, status.health, "\n".join(notes), run_parts.color(status.health))
-    return f"{tile.removesuffix('</div>')}{run_parts.outcomes(runs)}</div>"
+    return f"{tile.removesuffix('</div>')}{run_parts.outcomes(newest)}</div>"
 
 
 def _freshness(status: Status) -> list[str]:
@@ -101,62 +107,34 @@ def _notices(status: Status, more_warnings: list[str]) -> None:
         layout.warning("\n".join(f"{name}: {warning}" for warning in warnings))
 
 
-def _recent(runs: list[RunSummary], known: dict[str, Pipeline]) -> None:
+def _recent(recent: list[RunSummary], known: dict[str, Pipeline]) -> None:
     def is_whole(run: RunSummary) -> bool:
         pipeline = known.get(run.pipeline, Pipeline())
         return not run.other_options and is_last_task(run.pipeline, pipeline, run.family)
 
-    run_parts.listing(runs, is_whole)
+    run_parts.listing(recent, is_whole)
     columns = ["started", "pipeline", "task", "status", "seconds", "built", "rows_loaded", "error"]
-    layout.download(pd.DataFrame([[getattr(r, c) for c in columns] for r in runs], columns=columns))
-
-
-def _newest_runs() -> tuple[object, ...]:
-    """Changes when a run begins or ends."""
-    newest: list[object] = []
-    for name in known_pipelines():
-        try:
-            newest += [(run.id, run.status) for run in islice(summaries(name), _LISTED_EACH)]
-        # The pipeline's own section says what is wrong.
-        except Exception:
-            newest.append(None)
-    return tuple(newest)
+    rows = [[getattr(run, column) for column in columns] for run in recent]
+    layout.download(pd.DataFrame(rows, columns=columns))
 
 
 @functools.cache
 def _slow_figures(
     folder: Path,
-) -> tuple[Lagging[dict[str, int | None]], Lagging[dict[str, list[str]]]]:
-    """Both open a file or more for each partition."""
-    return Lagging(_count_quarantined, {}), Lagging(_find_warnings, {}, pause_seconds=60)
+) -> tuple[Background[dict[str, int | None]], Background[dict[str, list[str]]]]:
+    """Return the quarantined rows and the lost tables. The latter may have to wait for a load."""
+    return Background({}), Background({})
 
 
 def _count_quarantined() -> dict[str, int | None]:
-    """None for a pipeline with a file that cannot be read."""
-    counts: dict[str, int | None] = dict.fromkeys(pipelines := known_pipelines())
-    for name, pipeline in pipelines.items():
-        with contextlib.suppress(EtlError, OSError, ValueError):
-            counts[name] = quarantined_rows(name, pipeline)
-    return counts
+    return {name: count_rows(package_of(name, each)) for name, each in known_pipelines().items()}
 
 
-def _find_warnings() -> dict[str, list[str]]:
-    found = _find_stale()
+def _find_lost() -> dict[str, list[str]]:
+    found = {}
     for name, pipeline in known_pipelines().items():
         # The Tables page says why a warehouse cannot be reached.
         with contextlib.suppress(EtlError):
-            if lost := _lost_tables(package_of(name, pipeline)):
-                warning = f"The warehouse has lost {', '.join(lost)}. `etl verify` tells more."
-                found.setdefault(name, []).append(warning)
+            if warnings := stored.describe_lost(package_of(name, pipeline)):
+                found[name] = warnings
     return found
-
-
-def _lost_tables(package: str) -> list[str]:
-    """Health does not tell, since it comes from past runs."""
-    listed = {table for owner, table in catalog.tables() if owner == package}
-    return sorted(listed.difference(Warehouse.of(package).tables())) if listed else []
-
-
-def _find_stale() -> dict[str, list[str]]:
-    has_partitions = any(catalog.is_partitioned(*table) for table in catalog.tables())
-    return {k: v for k, v in processes.stale_warnings().items() if v} if has_partitions else {}

@@ -52,7 +52,7 @@ def _health(name: str) -> None:
 
 @functools.cache
 def all_pages() -> list[Page]:
-    """Found once, when the dashboard starts. The first is served at `/`."""
+    """Return the pages, which are found once, at the start. The first is served at `/`."""
     found = (_page(name, module) for name, module in pipelines.submodules("page").items())
     pages = sorted(filter(None, found), key=lambda page: page.order)
     return [

@@ -1,11 +1,8 @@
 """The grid of a table's partitions, on the Tables page."""
 
 import itertools
-import time
 from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import Future
-from dataclasses import dataclass
 from html import escape
 from typing import get_args
 
@@ -13,27 +10,25 @@ import pandas as pd
 import streamlit as st
 
 from etl.core.errors import printable
-from etl.core.settings import data_dir
-from etl.dashboard import choices, layout, starting
-from etl.dashboard.reading import UNCHANGED_FOR, in_background
-from etl.operate import stale_check
+from etl.core.words import plural
+from etl.dashboard import choices, layout, stale, starting
 from etl.operate.partition_states import DAY, HOUR, MONTH, YEAR, Partition, Partitions, State
-from etl.operate.stale_check import StaleCheck
 from etl.operate.tables import StoredTable
 
 # More would slow the browser. The download has them all.
 MOST_SQUARES = 5000
 # For each length of period: the length of the text that names a line, and the squares in a line.
 _LINES = {YEAR: (3, 10), MONTH: (YEAR, 12), DAY: (MONTH, 31), HOUR: (DAY, 24)}
-_RETRY_SECONDS = 30
 
 
 def show(table: StoredTable, found: Partitions) -> None:
-    stale = _stale(table)
-    partitions = found.with_stale(stale or {})
+    """Draw the grid, list the partitions that are not present, and offer to build them."""
+    stale_loads = stale.partitions_of((table.pipeline, table.name))
+    partitions = found.with_stale(stale_loads or {})
     counts = Counter(each.state for each in partitions)
     figures = {state: f"{counts[state]:,}" for state in get_args(State)}
-    figures |= {"stale": "?"} if stale is None else {}
+    if stale_loads is None:
+        figures["stale"] = "?"
     keys = (f'<span><i class="{state}"></i> {n} {state}</span>' for state, n in figures.items())
     newest = sorted(partitions, key=lambda each: each.period)[-MOST_SQUARES:]
     grid = "".join(_calendars(newest) if found.parameter else map(_chip, newest))
@@ -60,7 +55,9 @@ def show(table: StoredTable, found: Partitions) -> None:
 
 
 def last_failure(partitions: list[Partition]) -> None:
-    for failure in [each.failure for each in partitions if each.failure][-1:]:
+    """Draw the error of the last partition that has failed, with a link to its run."""
+    failure = next((each.failure for each in reversed(partitions) if each.failure), None)
+    if failure:
         layout.warning(f"{failure.task} failed.\n{failure.error[:1000]}")
         run = {"pipeline": failure.pipeline, "run": failure.run_id, "task": failure.task}
         layout.link("Open that run", "runs", **run)
@@ -75,7 +72,7 @@ def _offer_backfill(found: Partitions, lacking: list[Partition]) -> None:
 
 
 def _calendars(partitions: list[Partition]) -> Iterator[str]:
-    """One for each series, with a line for each month of days, or year of months."""
+    """Yield the HTML of a calendar for each series. A line is a month of days, for example."""
     length = len(partitions[0].period)
     cut, width = _LINES[length]
     # Days and months count from 1, and hours and years from 0.
@@ -87,7 +84,8 @@ def _calendars(partitions: list[Partition]) -> Iterator[str]:
         numbers = (f"<small>{column - shift}</small>" for column in range(2, width + 2))
         yield f"<div><span></span>{''.join(numbers)}</div>"
         for line, squares in itertools.groupby(own, lambda each: each.period[:cut]):
-            yield f"<div><span>{line}{'0s' * (length == YEAR)}</span>"
+            title = f"{line}0s" if length == YEAR else line
+            yield f"<div><span>{title}</span>"
             for each in reversed(list(squares)):
                 column = int(each.period[cut:].lstrip("-T")) + shift
                 yield f'<i {_attributes(each)} style="grid-column: {column}"></i>'
@@ -100,58 +98,5 @@ def _chip(partition: Partition) -> str:
 
 
 def _attributes(partition: Partition) -> str:
-    rows = "" if partition.rows is None else f", {partition.rows:,} rows"
+    rows = "" if partition.rows is None else f", {plural(partition.rows, 'row')}"
     return f'class="{partition.state}" title="{escape(partition.name)}: {partition.state}{rows}"'
-
-
-@dataclass(frozen=True)
-class _Check:
-    # The loads that it is of.
-    loads: object
-    began: float
-    result: Future[StaleCheck]
-    # What the check before it found.
-    earlier: dict[str, str] | None
-
-    def is_outdated(self, loads: object) -> bool:
-        if not self.result.done():
-            return False
-        age = time.monotonic() - self.began
-        if self.result.exception():
-            return age > _RETRY_SECONDS
-        is_old = age > UNCHANGED_FOR.total_seconds()
-        return is_old or loads != self.loads or self.result.result().has_code_changed()
-
-    @property
-    def stale(self) -> dict[str, str] | None:
-        has_answer = self.result.done() and not self.result.exception()
-        return self.result.result().stale if has_answer else self.earlier
-
-
-_checks: dict[object, _Check] = {}
-
-
-def _stale(table: StoredTable) -> dict[str, str] | None:
-    """As far as is known. The page does not wait for a check, and is redrawn when one ends."""
-    key, loads = (data_dir(), table.warehouse, table.name), (len(table.receipts), table.loaded_at)
-    check, place = _checks.get(key), st.container()
-    # While a backfill loads, the answer is outdated as soon as it arrives.
-    has_just_ended = st.session_state.pop("stale check ended", False)
-    if check is None or (check.is_outdated(loads) and not has_just_ended):
-        result = in_background(lambda: stale_check.check(table.pipeline, table.name))
-        earlier = check.stale if check else None
-        check = _checks[key] = _Check(loads, time.monotonic(), result, earlier)
-    with place:
-        if not check.result.done():
-            _await(check.result)
-        elif error := check.result.exception():
-            layout.warning(str(error))
-    return check.stale
-
-
-@st.fragment(run_every=1)
-def _await(result: Future[StaleCheck]) -> None:
-    if result.done():
-        st.session_state["stale check ended"] = True
-        st.rerun()
-    layout.note("Looking for stale partitions…")

@@ -19,14 +19,14 @@ T = TypeVar("T")
 Frames = dict[str, pd.DataFrame]
 
 FRESH_FOR = timedelta(seconds=10)
-# With no load since, only the clock or another program can have changed a reading.
+# How long a result is kept if no load has happened. The clock or another program may change it.
 UNCHANGED_FOR = timedelta(minutes=10)
 # How long a page waits for new figures when it has older ones to show.
 PATIENCE_SECONDS = 0.7
 
 
 class Tables:
-    """One look at a pipeline's warehouse."""
+    """Queries a pipeline's warehouse, for a page's `read` function."""
 
     def __init__(self, pipeline: str) -> None:
         self.warehouse = Warehouse.of(pipeline)
@@ -34,14 +34,14 @@ class Tables:
         self._read: set[str] = set()
 
     def query(self, table: str, sql: str, **values: Any) -> pd.DataFrame:
-        """Run SQL that every warehouse shares. Empty while `table` is not loaded."""
+        """Run a query in SQL that every warehouse accepts. Empty if `table` is not loaded yet."""
         if not any(name == table for name, _ in self.receipts):
             return pd.DataFrame()
         self._read.add(table)
         return _frame(self.warehouse.query(sql, values))
 
     def loaded_at(self) -> datetime | None:
-        """The newest load into any table that was read."""
+        """Return the time of the newest load into any table that was queried."""
         times = (r.built_at for (table, _), r in self.receipts.items() if table in self._read)
         return max(times, default=None)
 
@@ -55,7 +55,7 @@ class Snapshot(Generic[T]):
 
 
 class Shared(Generic[T]):
-    """Something slow to read. All browsers share one answer, and one reading at a time."""
+    """A cache of a value that is slow to read. All browsers share it, and one reads at a time."""
 
     def __init__(self, compute: Callable[[], T]) -> None:
         self._compute = compute
@@ -64,13 +64,14 @@ class Shared(Generic[T]):
         self._lock = threading.Lock()
 
     def snapshot(self) -> Snapshot[T]:
+        """Return a fresh value if one can be read soon, and otherwise the last one."""
         last = self._last
         if last and abs(datetime.now(UTC) - last.read_at) < FRESH_FOR:
             return last
         earlier, reading = self._reading, self._refresh()
         if last is None:
             return reading.result()
-        # A reading that an earlier view gave up on is not waited for again.
+        # Do not wait again for a read that an earlier view has given up on.
         if not wait([reading], 0 if reading is earlier else PATIENCE_SECONDS).done:
             return replace(last, delay="The warehouse is busy.")
         try:
@@ -79,7 +80,7 @@ class Shared(Generic[T]):
             return replace(last, delay=str(error))
 
     def prepare(self) -> None:
-        """Read ahead of need, so that the page has something to show during a load."""
+        """Start reading now, so that the page has something to show if a load begins."""
         self._refresh()
 
     def _refresh(self) -> Future[Snapshot[T]]:
@@ -100,13 +101,13 @@ class Reader(Shared[Frames]):
         super().__init__(self._frames)
         self._pipeline = pipeline
         self._read = read
-        # The loads that the last frames are of, and when the queries ran.
+        # The warehouse's loads at the time of the last queries, and that time.
         self._queried: tuple[object, datetime] | None = None
         # The newest load into any table that was read.
         self.loaded_at: datetime | None = None
 
     def given(self, *values: Hashable) -> "Reader":
-        """The reader of `read(tables, *values)`, for a query that depends on a choice."""
+        """Return a reader that calls `read(tables, *values)`, for a query that depends on a choice."""
         return _given(self, values)
 
     def _frames(self) -> Frames:
@@ -122,17 +123,18 @@ class Reader(Shared[Frames]):
 
 
 def in_background(compute: Callable[[], T]) -> Future[T]:
+    """Call a function in a daemon thread, and return its future."""
     future: Future[T] = Future()
 
-    def fulfil() -> None:
+    def work() -> None:
         try:
             with run.pinned():
                 future.set_result(compute())
         except Exception as error:
             future.set_exception(error)
 
-    # Not an executor's thread, which would keep Ctrl-C waiting for a load to end.
-    threading.Thread(target=fulfil, daemon=True).start()
+    # An executor's thread would keep Ctrl-C waiting until a load has ended.
+    threading.Thread(target=work, daemon=True).start()
     return future
 
 
@@ -142,7 +144,7 @@ def _given(reader: Reader, values: tuple[Hashable, ...]) -> Reader:
 
 
 def _frame(table: pyarrow.Table) -> pd.DataFrame:
-    """With floats for decimals and times for dates, which is what charts take."""
+    """Convert to pandas, with floats for decimals and timestamps for dates, as charts need."""
 
     def plain(kind: pyarrow.DataType) -> pyarrow.DataType:
         if pyarrow.types.is_decimal(kind):

@@ -5,11 +5,13 @@ from datetime import UTC, datetime
 from html import escape
 from urllib.parse import urlencode
 
+import pandas as pd
 import streamlit as st
 
 from etl.core.errors import printable
-from etl.dashboard import charts
+from etl.dashboard import charts, layout
 from etl.engine.console import counted
+from etl.operate.checks import CheckResult
 from etl.operate.runs import PastRun, RunSummary, TaskRun
 
 MOST_BARS = 40
@@ -22,7 +24,7 @@ _COLORS = {
 
 
 def color(state: str) -> str:
-    """Of a pipeline's health, or the status of a run or a task."""
+    """Return the colour of a pipeline's health, or of the status of a run or a task."""
     return next((color for color, states in _COLORS.items() if state in states), charts.GREY)
 
 
@@ -39,7 +41,7 @@ def duration(seconds: float | None) -> str:
 
 
 def text(value: str) -> str:
-    """For HTML."""
+    """Mask secrets in a text, and escape it for HTML."""
     return escape(printable(value))
 
 
@@ -48,7 +50,7 @@ def address(run: RunSummary) -> str:
 
 
 def outcomes(runs: Sequence[RunSummary]) -> str:
-    """A square for each run, which leads to it. The newest is on the right."""
+    """Return the HTML of a square for each run, linked to it. The newest is on the right."""
     squares = (
         f'<a href="{address(run)}" style="background: {color(run.status)}" '
         f'title="{moment(run.started)}: {run.status}"></a>'
@@ -58,7 +60,7 @@ def outcomes(runs: Sequence[RunSummary]) -> str:
 
 
 def listing(runs: Sequence[RunSummary], is_whole: Callable[[RunSummary], bool]) -> None:
-    """A run that is not of the whole pipeline, such as a backfill, is listed with its task."""
+    """Draw a list of runs. One that is not of the whole pipeline also shows its task."""
 
     def result(run: RunSummary) -> str:
         return _result(run) if is_whole(run) else f"{run.task[:100]}: {_result(run)}".rstrip(": ")
@@ -77,11 +79,19 @@ def _result(run: RunSummary) -> str:
         return run.error.partition("\n")[0][:200]
     built = f"{run.built:,} built" if run.built else ""
     loaded = counted(run.rows_loaded, "loaded") if run.rows_loaded else ""
-    return ", ".join(filter(None, [duration(run.seconds), built, loaded, "offline" * run.offline]))
+    offline = "offline" if run.offline else ""
+    return ", ".join(filter(None, [duration(run.seconds), built, loaded, offline]))
+
+
+def checks(results: Sequence[CheckResult]) -> None:
+    """Draw a table of the results of checks."""
+    columns = {"check": "Check", "outcome": "Result", "rows": layout.count("Rows"), "task": "Task"}
+    rows = [(each.check, each.outcome, each.rows, each.task) for each in results]
+    layout.table(pd.DataFrame(rows, columns=list(columns)), columns)
 
 
 def timeline(run: PastRun) -> None:
-    """A bar for each task. Of too many, those that did not succeed and then the longest."""
+    """Draw a bar for each task. If there are too many, keep the unfinished and the longest."""
     spans = [(task, *_span(run, task)) for task in run.tasks if task.started]
     total = max((start + length for _, start, length in spans), default=0) or 1
     spans.sort(key=lambda span: (span[0].status in ("built", "unchanged", "skipped"), -span[2]))
@@ -96,7 +106,7 @@ def timeline(run: PastRun) -> None:
 
 
 def _span(run: PastRun, task: TaskRun) -> tuple[float, float]:
-    """Its start within the run, and its length, in seconds. Nobody knows when a kill came."""
+    """Return a task's start within the run and its length, in seconds. A killed task's is 0."""
     started = datetime.fromisoformat(task.started or "")
     end = datetime.now(UTC) if run.status == "running" else run.ended or started
     length = (end - started).total_seconds() if task.seconds is None else task.seconds

@@ -9,6 +9,7 @@ import streamlit as st
 
 from etl.core.errors import EtlError, printable
 from etl.core.settings import flag
+from etl.core.words import plural
 from etl.dashboard import choices, layout, live, run_parts, starting
 from etl.operate import actions, processes, runs
 from etl.operate.runs import PastRun, TaskRun
@@ -50,14 +51,15 @@ def draw() -> None:
 
 
 def _choose_run(pipeline: str, ids: list[str]) -> str:
-    """A year has too many for one list. A run's id starts with its day."""
+    """Offer the latest runs, or those of a chosen day. A run's id starts with its day."""
     days = dict.fromkeys(run_id[:8] for run_id in ids)
     day = choices.optional("Day", "day", days, "Latest", name=lambda d: f"{d[:4]}-{d[4:6]}-{d[6:]}")
     if day:
         offered = [run_id for run_id in ids if run_id.startswith(day)]
     else:
         offered = ids[:_LATEST_RUNS]
-        offered += [linked] if (linked := st.query_params.get("run", "")) in ids else []
+        if (linked := st.query_params.get("run", "")) in ids:
+            offered.append(linked)
     described = offered[:_LATEST_RUNS]
 
     def name(run_id: str) -> str:
@@ -96,7 +98,8 @@ def _outcome(run: PastRun) -> None:
     for task in failed[:_MOST_ERRORS]:
         layout.fault(f"{task.task}\n{task.error}"[:2000])
     if len(failed) > _MOST_ERRORS:
-        layout.note(f"{len(failed) - _MOST_ERRORS:,} more tasks failed. The table has them all.")
+        more = plural(len(failed) - _MOST_ERRORS, "more task")
+        layout.note(f"{more} failed. The table has them all.")
     if run.status == "succeeded":
         with layout.panel("Command"):
             _command(run)
@@ -105,7 +108,10 @@ def _outcome(run: PastRun) -> None:
     with left, layout.panel("Command"):
         _command(run)
     with right:
-        (_cancel if run.status == "running" else _retry)(run)
+        if run.status == "running":
+            _cancel(run)
+        else:
+            _retry(run)
 
 
 def _command(run: PastRun) -> None:
@@ -121,7 +127,7 @@ def _command(run: PastRun) -> None:
         layout.note(f"luigi.build(), in the program {request.command[0]}")
     given = {**request.parameters, **request.options}
     options = [
-        flag(name) if value is True else f"{flag(name)}={shlex.quote(_spelled(value))}"
+        flag(name) if value is True else f"{flag(name)}={shlex.quote(_option_text(value))}"
         for name, value in given.items()
         if value
     ]
@@ -130,14 +136,14 @@ def _command(run: PastRun) -> None:
         layout.note(" ".join(["Task and options:", request.task, *options]))
 
 
-def _spelled(value: object) -> str:
+def _option_text(value: object) -> str:
     return ",".join(value) if isinstance(value, list) else str(value)
 
 
 def _cancel(run: PastRun) -> None:
     with layout.panel("Cancel", "finished tasks are kept, and nothing half done is published"):
-        if obstacle := processes.obstacle_to_cancelling(run):
-            layout.note(obstacle)
+        if reason := processes.why_not_cancellable(run):
+            layout.note(reason)
         elif st.button("Cancel this run", key=f"cancel {run.id}"):
             try:
                 processes.cancel(run)
@@ -178,18 +184,9 @@ def _tasks(run: PastRun) -> None:
         layout.table(
             rows, {k: v for k, v in columns.items() if rows[k].notna().any()}, placeholder=""
         )
-    if checks := [_check_row(task, check) for task in run.tasks for check in _checks(task)]:
+    if results := [result for task in run.tasks for result in task.check_results()]:
         with layout.panel("Checks", "those that found something come first"):
-            rows = pd.DataFrame(checks).sort_values(
-                "outcome", key=lambda o: o == "passed", kind="stable"
-            )
-            columns = {
-                "check": "Check",
-                "outcome": "Outcome",
-                "failed": layout.count("Rows"),
-                "task": "Task",
-            }
-            layout.table(rows, columns, placeholder="")
+            run_parts.checks(sorted(results, key=lambda result: result.passed))
 
 
 def _task_row(task: TaskRun) -> dict[str, object]:
@@ -205,36 +202,22 @@ def _task_row(task: TaskRun) -> dict[str, object]:
     }
 
 
-def _checks(task: TaskRun) -> list[dict[str, object]]:
-    """A user's task may put anything under that name."""
-    return [c for c in task.checks if isinstance(c, dict)] if isinstance(task.checks, list) else []
-
-
-def _check_row(task: TaskRun, check: dict[str, object]) -> dict[str, object]:
-    outcomes = {"warn": "warned", "quarantine": "quarantined"}
-    outcome = "passed" if check.get("passed") else outcomes.get(str(check.get("action")), "failed")
-    return {
-        "check": check.get("check"),
-        "outcome": outcome,
-        "failed": check.get("failed"),
-        "task": task.task,
-    }
-
-
 def _log(run: PastRun) -> None:
     if not (logged := {task.task: task for task in runs.tasks_with_logs(run)}):
         layout.note("No task has printed or logged anything, or the logs have been pruned.")
         return
-    # With no choice, the page follows the run.
-    telling = [t for t in logged.values() if t.error] or [*reversed(logged.values())]
-    chosen = choices.optional("Task", "task", logged, telling[0].task, name=printable)
-    task = logged[chosen or telling[0].task]
+    # By default, show the first task that failed, or else the latest.
+    by_relevance = [t for t in logged.values() if t.error] or [*reversed(logged.values())]
+    chosen = choices.optional("Task", "task", logged, by_relevance[0].task, name=printable)
+    task = logged[chosen or by_relevance[0].task]
     log = printable(runs.log_of(run, task.task)).rstrip()
     layout.note(f"Status: {task.status}." + (task.reason and f" Why it ran: {task.reason}."))
     if len(log) > _LOG_CHARACTERS:
-        layout.note(f"This is its end. `etl history {run.pipeline} --logs` prints it whole.")
+        layout.note(
+            f"Only the end of the log is shown. `etl history {run.pipeline} --logs` prints it whole."
+        )
     shown = log[-_LOG_CHARACTERS:]
     is_long = shown.count("\n") > 20 or len(shown) > 3000
-    # The box keeps to its end, where a traceback is and new lines come.
+    # Scroll to the end, where a traceback is and new lines come.
     with st.container(height=420 if is_long else "content", border=False, autoscroll=is_long):
         layout.code(shown)

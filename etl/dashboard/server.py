@@ -54,7 +54,7 @@ def serve(port: int) -> None:
     in_background(tables.prepare)
     bootstrap.load_config_options({**_STREAMLIT, "server.port": port})
     gate = Gate(st.App(Path(__file__).with_name("app.py")), port)
-    # Scanning all that has been imported would hold up the first view.
+    # A garbage collection of all that has been imported would hold up the first view.
     gc.freeze()
     _make_output_private()
     print(f"Open http://127.0.0.1:{port}/?token={gate.token}", flush=True)
@@ -72,7 +72,7 @@ def serve(port: int) -> None:
 
 
 def _make_output_private() -> None:
-    """After `etl dashboard > log`, the token is in a file that others could read."""
+    """If the output goes to a file, let only its owner read it, since the token is printed."""
     mode = os.fstat(sys.stdout.fileno()).st_mode
     if stat.S_ISREG(mode) and mode & 0o077:
         try:

@@ -50,7 +50,7 @@ def backfill(
 
 
 def offer(label: str, command: Command, key: str) -> None:
-    """The command, its button if it may be started, and what became of the last click."""
+    """Draw a command, a button that starts it if that is allowed, and its progress."""
     layout.command(command.words)
     if given := [f"{v}={shlex.quote(os.environ[v])}" for v in _PLACE_VARIABLES if os.getenv(v)]:
         layout.note(f"It runs with {' '.join(given)}")

@@ -2,7 +2,6 @@
 
 import functools
 import json
-from dataclasses import asdict
 from pathlib import Path
 
 import pandas as pd
@@ -11,25 +10,26 @@ import streamlit as st
 
 from etl.core import duck
 from etl.core.settings import data_dir
-from etl.dashboard import charts, choices, layout, partition_grid
+from etl.dashboard import charts, choices, layout, partition_grid, run_parts
 from etl.dashboard.reading import Frames, Reader, Shared, Tables
-from etl.operate import dependencies, partition_states, quarantined, stored, tables
-from etl.operate.dependencies import Graph, Neighbours, Output
+from etl.operate import checks, dependencies, partition_states, quarantined, stored, tables
+from etl.operate.checks import CheckResult
+from etl.operate.dependencies import Graph, Neighbours, Output, family
 from etl.operate.partition_states import Partition
 from etl.operate.quarantined import Quarantine
 from etl.operate.status import ago
-from etl.operate.tables import CheckResult, StoredTable
+from etl.operate.tables import StoredTable
 from etl.warehouse.base import Warehouse
 
 MOST_ROWS = 100
 MOST_QUARANTINED_ROWS = 1000
-# Of a table's quarantine files, how many are opened at once.
+# How many of a table's quarantine files are read for one view.
 MOST_FILES = 50
 MOST_CELL_CHARS = 2000
 
 
 def prepare() -> None:
-    """Read ahead of need what takes seconds in a large data folder, and is cached afterwards."""
+    """Fill the caches before the first view. In a large data folder that takes seconds."""
     for warehouse in stored.warehouses().values():
         _tables(warehouse).prepare()
     quarantined.quarantine_among(_files(data_dir()).snapshot().value)
@@ -58,7 +58,7 @@ def draw() -> None:
         layout.no_data("etl run PIPELINE")
     elif name := choices.optional("Table", "table", found, "All tables"):
         loads = (output for table in found.values() for output in table.outputs)
-        _one(found[name], Graph([*_files(data_dir()).snapshot().value, *loads]))
+        _table_page(found[name], Graph([*_files(data_dir()).snapshot().value, *loads]))
     else:
         with layout.panel("All tables", "Click one to open it."):
             _list(found)
@@ -100,21 +100,26 @@ def _note(table: StoredTable) -> str:
     return ""
 
 
-def _one(table: StoredTable, graph: Graph) -> None:
-    feeders = graph.feeders(output.task for output in table.outputs)
-    outputs = [graph.outputs[task] for task in feeders if task in graph.outputs]
-    checks = tables.check_results(own[0] for own in outputs)
+def _table_page(table: StoredTable, graph: Graph) -> None:
+    upstream = graph.upstream(output.task for output in table.outputs)
+    outputs = [graph.outputs[task] for task in upstream if task in graph.outputs]
+    # The outputs of one task all have its checks.
+    firsts = (own[0] for own in outputs)
+    results = checks.summed(r for o in firsts for r in checks.results(family(o.task[1]), o.checks))
     quarantine = quarantined.quarantine_among(output for own in outputs for output in own)
-    # Its figures, neighbours and checks come from receipts, which were lost with it.
+    # Figures, neighbours and checks come from receipts, and a lost table has none.
     is_known = table.exists or bool(table.receipts)
     if is_known:
-        _figures(table, checks, quarantine)
+        _figures(table, results, quarantine)
     partitions: list[Partition] = []
     with st.container(), layout.section():
         if table.pipeline and not table.receipts:
-            layout.warning(f"{table.name} {'is ' * (not table.exists)}{_note(table)}. Run:")
+            state = _note(table) if table.exists else f"is {_note(table)}"
+            layout.warning(f"{table.name} {state}. Run:")
             layout.command("etl verify --repair")
-        found = partition_states.partitions_of(table, partition_states.standing_failures(feeders))
+        found = partition_states.partitions_of(
+            table, partition_states.unresolved_failures(upstream)
+        )
         partitions = found.each
         if any(each.name for each in partitions):
             with layout.panel("Partitions"):
@@ -126,14 +131,17 @@ def _one(table: StoredTable, graph: Graph) -> None:
 
     left, right = st.columns(2)
     with left, layout.panel("Before", "the tasks that make it, and the tables that they read"):
-        before = graph.before(table.name, feeders)
+        before = graph.before(table.name, upstream)
         _neighbours(Neighbours(before.tasks[::-1], before.tables), "No load of it is on record.")
     with right, layout.panel("After", "the tasks that use it, and the tables that they make"):
         _neighbours(graph.after(table.name), "No task has used it.")
     rows = st.container()
     columns, right = st.columns(2)
     with right, layout.panel("Checks", "as of the last load"):
-        _checks(checks)
+        if results:
+            run_parts.checks(results)
+        else:
+            st.text("It has none.")
     if quarantine.rows or quarantine.problems:
         with layout.panel("Quarantined rows", f"up to {MOST_QUARANTINED_ROWS:,}"):
             _quarantined(quarantine)
@@ -145,8 +153,8 @@ def _one(table: StoredTable, graph: Graph) -> None:
             _columns(table)
 
 
-def _figures(table: StoredTable, checks: list[CheckResult], quarantine: Quarantine) -> None:
-    passed = sum(check.outcome == "passed" for check in checks)
+def _figures(table: StoredTable, results: list[CheckResult], quarantine: Quarantine) -> None:
+    passed = sum(result.passed for result in results)
     at = table.loaded_at
     loaded = (f"{at:%F}", f"at {at:%R}, {ago(at)}") if at else ("n/a", "")
     layout.tiles(
@@ -154,8 +162,8 @@ def _figures(table: StoredTable, checks: list[CheckResult], quarantine: Quaranti
         layout.tile("Last load", *loaded),
         layout.tile(
             "Checks passed",
-            f"{passed} of {len(checks)}" if checks else "n/a",
-            color=charts.AMBER if passed < len(checks) else "inherit",
+            f"{passed} of {len(results)}" if results else "n/a",
+            color=charts.AMBER if passed < len(results) else "inherit",
         ),
         layout.tile(
             "Quarantined",
@@ -170,14 +178,6 @@ def _neighbours(found: Neighbours, if_none: str) -> None:
     with layout.row():
         for name in found.tables:
             layout.link(name, "tables", table=name)
-
-
-def _checks(checks: list[CheckResult]) -> None:
-    if not checks:
-        st.text("It has none.")
-        return
-    columns = {"check": "Check", "outcome": "Result", "rows": layout.count("Rows"), "task": "Task"}
-    layout.table(pd.DataFrame(map(asdict, checks)), columns)
 
 
 def _quarantined(quarantine: Quarantine) -> None:
@@ -218,7 +218,7 @@ def _columns(table: StoredTable) -> None:
 
 @functools.lru_cache(maxsize=32)
 def _reader(warehouse: Warehouse, name: str, partition_key: str | None) -> Reader:
-    """Of a partition's first rows, or with no key of the table's columns."""
+    """Return a reader of a partition's first rows, or with no key of the table's columns."""
 
     def read(_: Tables) -> Frames:
         if partition_key is None:
@@ -231,18 +231,19 @@ def _reader(warehouse: Warehouse, name: str, partition_key: str | None) -> Reade
 
 
 def _as_text(rows: pyarrow.Table) -> pd.DataFrame:
-    """A browser would round long numbers, and move times to its own zone."""
+    """Convert every cell to text. A browser would round long numbers, and shift times."""
 
     def texts(column: pyarrow.ChunkedArray) -> list[str | None]:
         try:
             values = column.cast(pyarrow.string()).to_pylist()
-        # Lists, structures, and bytes that are not text.
+        # Bytes that are not text.
         except pyarrow.ArrowException:
             values = [None if value is None else str(value) for value in column.to_pylist()]
         if pyarrow.types.is_temporal(column.type):
             values = [text and text.replace(".000000", "") for text in values]
         return [text and _shortened(text) for text in values]
 
+    rows = tables.readable(rows)
     return pd.DataFrame({name: texts(rows[name]) for name in rows.column_names}, dtype="string")
 
 

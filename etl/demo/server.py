@@ -83,7 +83,10 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def on_usual_port(memo: Path, listen: Callable[[int], T], port_of: Callable[[T], int]) -> T:
-    """Listen where `memo` says this service did last time: a new address would mean a new fetch."""
+    """Listen on the port that the file `memo` records, or else on a free one, and record that.
+
+    A source at a new address would be fetched again.
+    """
     try:
         server = listen(int(memo.read_text()))
     except (OSError, ValueError):

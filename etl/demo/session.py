@@ -28,7 +28,7 @@ def config_file(folder: Path = FOLDER) -> Path:
 
 
 def use_settings(folder: Path = FOLDER) -> None:
-    """Drop the user's own settings, so that nothing can reach real data."""
+    """Switch to the demo's settings, and drop the user's, so that nothing reaches real data."""
     for name in [name for name in os.environ if name.startswith("ETL_")]:
         del os.environ[name]
     os.environ["ETL_CONFIG"] = str(config_file(folder))
@@ -38,7 +38,7 @@ def use_settings(folder: Path = FOLDER) -> None:
 
 @contextlib.contextmanager
 def services(names: Sequence[str], folder: Path = FOLDER) -> Iterator[dict[str, ModuleType]]:
-    """Serve the named pipelines' sources, or with no name every one's. Yields their demos."""
+    """Serve the sources of the named pipelines, or of all. Yields their `demo` modules."""
     sources = folder.absolute() / "invented-sources"
     if folder.exists() and any(folder.iterdir()) and not sources.exists():
         raise EtlError(f"{folder} holds files that the demo did not make. Move them away.")
@@ -63,7 +63,7 @@ def services(names: Sequence[str], folder: Path = FOLDER) -> Iterator[dict[str, 
 
 
 def _configured_tasks() -> dict[str, str]:
-    """The user's own pipelines. Nothing else of the settings reaches the demo."""
+    """Return the last tasks of the user's own pipelines. No other setting reaches the demo."""
     try:
         tasks = pipelines.last_tasks()
     except EtlError as error:
@@ -73,7 +73,7 @@ def _configured_tasks() -> dict[str, str]:
 
 
 def _demos(names: Sequence[str], tasks: Mapping[str, str]) -> dict[str, ModuleType]:
-    """Those named, in the order given, or else all."""
+    """Import the named pipelines' `demo` modules in that order, or else all of them."""
     chosen = {name: tasks[name] for name in names or tasks if name in tasks}
     modules = pipelines.submodules("demo", chosen)
     imported = {name: pipelines.import_module(module) for name, module in modules.items()}

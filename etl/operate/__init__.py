@@ -1,1 +1,1 @@
-"""Running pipelines for a year: plans, history, schedules and upkeep, over the receipts."""
+"""Operating pipelines: health, history, schedules, backfills, verification and pruning."""

@@ -44,6 +44,8 @@ Options = Mapping[str, str]
 
 @dataclass(frozen=True)
 class Command:
+    """An `etl` command that the dashboard shows, and may start."""
+
     name: str
     # A pipeline, or `MODULE:Task`.
     target: str
@@ -52,6 +54,7 @@ class Command:
 
     @property
     def words(self) -> list[str]:
+        """The command line, as a list of arguments."""
         names = {option.partition("=")[0] for option in self.task_options}
         if names & OWN_OPTIONS or self.target.startswith("-"):
             return ["etl", self.name, *self.own_options, "--", self.target, *self.task_options]
@@ -66,7 +69,7 @@ class Command:
 
 
 def startable() -> dict[str, str]:
-    """The last task of each configured pipeline."""
+    """Return the last task of each configured pipeline, as `MODULE:Task`."""
     tasks = last_tasks()
     return {name: tasks[name] for name in configured() if name in tasks}
 
@@ -75,7 +78,7 @@ def run(
     target: str, options: Options | None = None, *, force: Sequence[str] = (), offline: bool = False
 ) -> Command:
     own = [*(f"--force={family}" for family in force), *_switches(offline=offline)]
-    return Command("run", target, _spelled(options), tuple(own))
+    return Command("run", target, _task_options(options), tuple(own))
 
 
 def plan(target: str, options: Options | None = None, *, force: Sequence[str] = ()) -> Command:
@@ -85,46 +88,43 @@ def plan(target: str, options: Options | None = None, *, force: Sequence[str] = 
 def backfill(
     task: str, first: str = "", last: str = "", options: Options | None = None, **switches: bool
 ) -> Command:
-    """The switches are `stale`, `force` and `offline`."""
+    """Return an `etl backfill` command. The switches are `stale`, `force` and `offline`."""
     span = [f"--from={first}", f"--to={last}"] if first or last else []
-    return Command("backfill", task, _spelled(options), (*span, *_switches(**switches)))
+    return Command("backfill", task, _task_options(options), (*span, *_switches(**switches)))
 
 
 def retry(past: PastRun) -> Command | None:
-    """What asks for the same again. None if the history does not tell.
+    """Return the command that repeats a run, or None if the history lacks some of its options.
 
-    Answers that were for one run, such as `--allow-shrink`, are not given a second time.
+    Options that apply to one run only, such as `--allow-shrink`, are left out.
     """
-    command = _same_work(past)
+    command = _same_command(past)
     if command and past.request and (workers := _workers(past.request.command)):
         return replace(command, own_options=(*command.own_options, f"--workers={workers}"))
     return command
 
 
 def _workers(words: Sequence[str]) -> str | None:
-    """Those after `--` are the task's options."""
-    own = itertools.takewhile("--".__ne__, words)
+    """Return the value of `--workers`. Arguments after `--` belong to the task, and are skipped."""
+    own = itertools.takewhile(lambda word: word != "--", words)
     parts = (part for word in own for part in word.split("=", 1))
     given = (value for name, value in itertools.pairwise(parts) if name == "--workers")
     return next(filter(str.isdecimal, given), None)
 
 
-def _same_work(past: PastRun) -> Command | None:
+def _same_command(past: PastRun) -> Command | None:
     last_task, request = startable().get(past.pipeline, ""), past.request
     if request is None:
         is_whole = past.family in (past.pipeline, last_task.partition(":")[2])
-        return (
-            run(past.pipeline, offline=past.offline)
-            if is_whole and not past.other_options
-            else None
-        )
+        if is_whole and not past.other_options:
+            return run(past.pipeline, offline=past.offline)
+        return None
     force = request.options.get("force", [])
     if "--unattended" in request.command and request.is_as_set:
         command = run(past.pipeline, force=force, offline=past.offline)
         return replace(command, own_options=(*command.own_options, "--unattended"))
-    is_last = _package(request.task) == _package(last_task) and last_task.endswith(
-        f":{request.task.partition(':')[2]}"
-    )
+    is_same_class = request.task.partition(":")[2] == last_task.partition(":")[2]
+    is_last = is_same_class and _package(request.task) == _package(last_task)
     options = {} if is_last and request.is_as_set else request.parameters
     if any(MASKED in value for value in options.values()):
         return None
@@ -135,17 +135,17 @@ def _same_work(past: PastRun) -> Command | None:
 
 
 def tasks_of(pipeline: str) -> dict[str, type[luigi.Task]]:
-    """The classes that its graph may have, by family. They are known without judging any."""
+    """Return the task classes that a pipeline may use, by family. No task is created."""
     job = Job(pipeline)
     job.task_class()
     own, others = pipeline_of(job.module), set(map(_package, startable().values()))
 
     def belongs(cls: type[luigi.Task]) -> bool:
         package = pipeline_of(cls.__module__)
-        # The user's other modules may be what this pipeline imports.
+        # It may import any of the user's modules, except those of another pipeline.
         return package == own or not (package in others or cls.__module__.startswith("etl."))
 
-    classes = map(_registered, Register.task_names())
+    classes = map(_task_class, Register.task_names())
     return {
         cls.get_task_family(): cls
         for cls in classes
@@ -153,8 +153,8 @@ def tasks_of(pipeline: str) -> dict[str, type[luigi.Task]]:
     }
 
 
-def _registered(family: str) -> type[luigi.Task] | None:
-    """None if two classes have the name."""
+def _task_class(family: str) -> type[luigi.Task] | None:
+    """Return the class with this name, or None if two classes have it."""
     try:
         return Register.get_task_cls(family)  # type: ignore[no-any-return]
     except luigi.task_register.TaskClassException:
@@ -163,12 +163,15 @@ def _registered(family: str) -> type[luigi.Task] | None:
 
 def _package(task: str) -> str:
     module = task.partition(":")[0]
-    # To `pipeline_of`, that is the program which is running now.
+    # `pipeline_of` would take `__main__` for the program that is running now.
     return module if module == "__main__" else pipeline_of(module)
 
 
-def _spelled(options: Options | None) -> tuple[str, ...]:
-    """Each is one word, so no value can pass for another option. An empty one is left out."""
+def _task_options(options: Options | None) -> tuple[str, ...]:
+    """Return `--name=value` for each option that has a value.
+
+    Each is a single argument, so no value can be mistaken for another option.
+    """
     given = {name: value for name, value in (options or {}).items() if value}
     for name, value in given.items():
         if not re.fullmatch(r"\w+", name) or "\0" in value:

@@ -32,7 +32,7 @@ class Backfill(Task):
 
     of = luigi.Parameter()
     span = luigi.Parameter()
-    # What the command was given, as JSON, for a retry from the history.
+    # The command's arguments as JSON, so that the dashboard can retry it.
     arguments = luigi.Parameter(
         default="", significant=False, visibility=ParameterVisibility.HIDDEN
     )
@@ -46,17 +46,17 @@ class Backfill(Task):
 
 
 def periods(parameters: Mapping[str, luigi.Parameter[Any]]) -> list[str]:
-    """The names of those that are a day, a month or an hour."""
+    """Return the names of the parameters that are a period, such as a day or a month."""
     return [name for name, parameter in parameters.items() if isinstance(parameter, _PERIODS)]
 
 
 def example(period: Any) -> str:
-    """How a value of this parameter is written."""
+    """Return a sample value of a period parameter, to show how one is written."""
     return str(period.serialize(period.normalize(datetime(2026, 1, 31, 9))))
 
 
 def over_range(job: Job, first: str, last: str, options: Mapping[str, str]) -> list[luigi.Task]:
-    """Both ends are included."""
+    """Return the job's task for each period from `first` to `last`, both included."""
     parameters, family = job.parameters(), job.task_class().get_task_family()
     names = [name for name in periods(parameters) if name not in options]
     if len(names) != 1:
@@ -71,7 +71,7 @@ def over_range(job: Job, first: str, last: str, options: Mapping[str, str]) -> l
 
 
 def stale(job: Job) -> list[luigi.Task]:
-    """The tasks of this class whose partitions older code built."""
+    """Return the tasks of the job's class whose partitions older code built."""
     family = job.task_class().get_task_family()
     pipeline = getattr(job.task_class(), "pipeline", job.name)
     warehouse_tables = {name for name, _ in Warehouse.of(pipeline).receipts()}
@@ -84,13 +84,13 @@ def stale(job: Job) -> list[luigi.Task]:
 
 
 def failures(tasks: Sequence[luigi.Task], past: PastRun | None) -> Iterator[tuple[str, str]]:
-    """Each task that the run did not complete, with the first error upstream of it."""
+    """Yield each task that the run did not complete, with the first error upstream of it."""
     errors = {each.task: each.error for each in past.tasks if each.error} if past else {}
     walk = Walk()
     for task in tasks:
         if not walk.evaluate(task).is_done:
             causes = (errors.get(label(needed)) for needed in walk.graph(task))
-            yield label(task), next(filter(None, causes), "It did not get its turn.")
+            yield label(task), next(filter(None, causes), "It did not run.")
 
 
 def _parsed(parameter: Any, option: str, text: str) -> date:

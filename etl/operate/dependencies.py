@@ -18,7 +18,7 @@ from etl.engine.definition import pipeline_of
 
 _LAYERS = ("raw", "staged", "quarantine", "reports")
 _MOST_CACHED = 200_000
-# File times are coarse. A folder that changed this lately may change again and keep its time.
+# File times are coarse. A folder changed this recently may change again and keep its time.
 _SETTLED_NS = 2 * 10**9
 
 # A task's pipeline and its label. Two pipelines may have tasks of one name.
@@ -29,7 +29,7 @@ TaskId = tuple[str, str]
 class Output:
     """What a receipt says of a file, a table or a partition."""
 
-    # As `Target.key` spells it.
+    # The same as `Target.key`.
     key: str
     # Empty for a file.
     table: str
@@ -57,22 +57,23 @@ class Output:
 
 @dataclass(frozen=True)
 class Neighbours:
-    """On one side of a table, up to the next tables."""
+    """The tasks on one side of a table, and the next tables on that side."""
 
-    # Classes of task, the nearest first.
+    # Class names, the nearest first.
     tasks: list[str]
     tables: list[str]
 
 
 def family(label: str) -> str:
+    """Return the class name in a task's label, such as `Load` for `Load(day=2026-01-01)`."""
     return label.partition("(")[0]
 
 
 def file_outputs() -> list[Output]:
-    """Of the whole data folder. A folder that has not changed is not read again."""
+    """Return all file outputs in the data folder. An unchanged folder is not read again."""
     root, found, folders = str(data_dir()), [], list(_LAYERS)
     recent = time.time_ns() - _SETTLED_NS
-    # Plain text, since making thousands of paths would take longer than the look-ups.
+    # Paths are strings here, because thousands of `Path` objects are slow to create.
     for folder in folders:
         with contextlib.suppress(FileNotFoundError):
             # A receipt is renamed into place, which changes its folder's time.
@@ -86,7 +87,7 @@ def file_outputs() -> list[Output]:
 
 @functools.lru_cache(maxsize=_MOST_CACHED)
 def _listing(root: str, folder: str, changed_ns: int) -> tuple[list[str], list[Output]]:
-    """The folders in a folder, and the outputs that have receipts there."""
+    """Return a folder's subfolders, and the outputs whose receipts are in it."""
     inner, outputs = [], []
     for entry in list(os.scandir(f"{root}/{folder}")):
         if entry.name.endswith(".receipt"):
@@ -101,59 +102,72 @@ def _listing(root: str, folder: str, changed_ns: int) -> tuple[list[str], list[O
 
 
 class Graph:
+    """The dependencies between tasks, as their outputs' receipts record them."""
+
     def __init__(self, outputs: Iterable[Output]) -> None:
         self.outputs: dict[TaskId, list[Output]] = defaultdict(list)
-        # The task that each key, and each label, stands for.
-        self._makers: dict[str, TaskId] = {}
+        # A receipt names an input by a task's label or by an output's key. This has both.
+        self._by_name: dict[str, TaskId] = {}
+        self._tables_built: dict[TaskId, list[str]] = defaultdict(list)
         for output in outputs:
             self.outputs[output.task].append(output)
-            self._makers[output.key] = self._makers[output.task[1]] = output.task
+            self._by_name[output.key] = self._by_name[output.task[1]] = output.task
+            if output.table:
+                self._tables_built[output.task].append(output.table)
+        self._inputs = {task: list(self._resolve(own[0])) for task, own in self.outputs.items()}
 
-    def feeders(self, loaders: Iterable[TaskId]) -> list[TaskId]:
-        """These tasks, and those whose files go into them."""
+    def upstream(self, loads: Iterable[TaskId]) -> list[TaskId]:
+        """Return these tasks, and those that make the files which they read."""
 
-        def inputs(task: TaskId) -> Iterator[TaskId]:
-            return (needed for needed in self._inputs(task) if not self._tables(needed))
+        def file_inputs(task: TaskId) -> list[TaskId]:
+            return [each for each in self._inputs.get(task, ()) if each not in self._tables_built]
 
-        return _reached(loaders, inputs)
+        return _reachable(loads, file_inputs)
 
-    def before(self, table: str, feeders: Sequence[TaskId]) -> Neighbours:
-        tables = {name for task in feeders for name in self._tables_used(task)}
-        return Neighbours(_families(feeders), sorted(tables - {table}))
+    def before(self, table: str, upstream: Sequence[TaskId]) -> Neighbours:
+        """Return the tasks that make a table, and the other tables that they read."""
+        tables = {name for task in upstream for name in self._tables_used(task)}
+        return Neighbours(_families(upstream), sorted(tables - {table}))
 
     def after(self, table: str) -> Neighbours:
-        readers: list[TaskId] = []
+        """Return the tasks that use a table, and the tables that they make."""
+        readers = [
+            task
+            for task in self.outputs
+            if table not in self._tables_built.get(task, ()) and table in self._tables_used(task)
+        ]
         users = defaultdict(list)
-        for task in self.outputs:
-            for needed in self._inputs(task):
+        for task, inputs in self._inputs.items():
+            for needed in inputs:
                 users[needed].append(task)
-            if table in self._tables_used(task) and table not in self._tables(task):
-                readers.append(task)
-        tasks = _reached(readers, lambda task: [] if self._tables(task) else users[task])
-        tables = {name for task in tasks for name in self._tables(task)}
+        tasks = _reachable(readers, lambda task: [] if task in self._tables_built else users[task])
+        tables = {name for task in tasks for name in self._tables_built.get(task, ())}
         return Neighbours(_families(tasks), sorted(tables - {table}))
 
-    def _inputs(self, task: TaskId) -> Iterator[TaskId]:
-        for output in self.outputs.get(task, [])[:1]:
-            for name in output.inputs:
-                if (own := (task[0], name)) in self.outputs:
-                    yield own
-                elif name in self._makers:
-                    yield self._makers[name]
-                # A plain Luigi task has no receipt.
-                elif family(name).isidentifier():
-                    yield own
-
-    def _tables(self, task: TaskId) -> list[str]:
-        return [output.table for output in self.outputs.get(task, []) if output.table]
+    def _resolve(self, output: Output) -> Iterator[TaskId]:
+        """Yield the task behind each of an output's inputs."""
+        for name in output.inputs:
+            in_same_pipeline = output.task[0], name
+            if in_same_pipeline in self.outputs:
+                yield in_same_pipeline
+            elif name in self._by_name:
+                yield self._by_name[name]
+            # A plain Luigi task has no receipt.
+            elif family(name).isidentifier():
+                yield in_same_pipeline
 
     def _tables_used(self, task: TaskId) -> list[str]:
-        read = [name for output in self.outputs.get(task, [])[:1] for name in output.tables_read]
-        return [*read, *(name for needed in self._inputs(task) for name in self._tables(needed))]
+        """Return the tables that a task queried, and those that its required tasks build."""
+        if task not in self.outputs:
+            return []
+        used = list(self.outputs[task][0].tables_read)
+        for needed in self._inputs[task]:
+            used += self._tables_built.get(needed, ())
+        return used
 
 
-def _reached(start: Iterable[TaskId], step: Callable[[TaskId], Iterable[TaskId]]) -> list[TaskId]:
-    """Breadth first."""
+def _reachable(start: Iterable[TaskId], step: Callable[[TaskId], Iterable[TaskId]]) -> list[TaskId]:
+    """Return the tasks that `step` leads to from `start`, breadth first."""
     queue = list(dict.fromkeys(start))
     seen = set(queue)
     for task in queue:

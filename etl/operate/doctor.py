@@ -11,6 +11,7 @@ from luigi.task import flatten
 from etl.core import alerts
 from etl.core.errors import EtlError
 from etl.core.settings import data_dir
+from etl.core.words import plural
 from etl.engine.task import Task
 from etl.export import Export
 from etl.operate.pipelines import Job
@@ -31,8 +32,9 @@ class Diagnosis:
 
 
 def examine(jobs: list[Job]) -> Iterator[Diagnosis]:
-    yield _try("", "data folder", partial(_writable, data_dir()))
-    yield _try("", "alerts", lambda: f"{len(alerts.destinations())} set; none was sent")
+    """Check the data folder, the alerts, and each job's sources and warehouse."""
+    yield _diagnose("", "data folder", partial(_probe_folder, data_dir()))
+    yield _diagnose("", "alerts", lambda: f"{len(alerts.destinations())} set; none was sent")
     seen: set[str] = set()
     for job in jobs:
         try:
@@ -44,16 +46,16 @@ def examine(jobs: list[Job]) -> Iterator[Diagnosis]:
             continue
         if str(warehouse) not in seen:
             seen.add(str(warehouse))
-            probes["warehouse"] = partial(_answers, warehouse)
+            probes["warehouse"] = partial(_probe_warehouse, warehouse)
         for subject, probe in probes.items():
-            yield _try(job.name, subject, probe)
+            yield _diagnose(job.name, subject, probe)
 
 
 def _source_probes(job: Job) -> Probes:
-    """The pipeline's own `probes()`, or else one for each kind of source in the graph."""
+    """Return the pipeline's own `probes()`, or else one for each class of source or export."""
     if own := job.provided("probes"):
         return dict(own())
-    # Not a Walk, which needs the warehouse to be up.
+    # A `Walk` would need the warehouse to be up.
     tasks = [job.task()]
     for task in tasks:
         tasks += [needed for needed in flatten(task.requires()) if needed not in tasks]
@@ -64,22 +66,22 @@ def _source_probes(job: Job) -> Probes:
     }
 
 
-def _try(pipeline: str, subject: str, probe: Callable[[], str]) -> Diagnosis:
+def _diagnose(pipeline: str, subject: str, probe: Callable[[], str]) -> Diagnosis:
     try:
         return Diagnosis(pipeline, subject, True, probe())
     except (EtlError, OSError) as error:
         return Diagnosis(pipeline, subject, False, str(error))
 
 
-def _writable(path: Path) -> str:
+def _probe_folder(path: Path) -> str:
     existing = next(place for place in (path, *path.parents) if place.exists())
     if not os.access(existing, os.W_OK):
         raise EtlError(f"{existing} is not writable. Change its permissions, or the setting.")
     return f"{path} {'is writable' if existing == path else 'will be created'}"
 
 
-def _answers(warehouse: Warehouse) -> str:
+def _probe_warehouse(warehouse: Warehouse) -> str:
     if isinstance(warehouse, DuckDB) and not warehouse.path.exists():
-        return _writable(warehouse.path)
+        return _probe_folder(warehouse.path)
     warehouse.query("SELECT 1 AS one")
-    return f"{warehouse} answers, and holds {len(warehouse.receipts())} loads"
+    return f"{warehouse} answers, and holds {plural(len(warehouse.receipts()), 'load')}"

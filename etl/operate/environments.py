@@ -29,23 +29,24 @@ from etl.warehouse.environments.overlay import FORMAT, Overlay, notes_folder
 class Summary:
     name: str
     last_run: datetime | None
-    # Those that it has built, in whole or in part.
+    # The tables that it has built, in whole or in part.
     tables: list[str]
     files: int
 
 
 def names() -> list[str]:
+    """Return the names of the environments in this data folder."""
     # A folder of the user's own in the same place has no history.
     found = (path.parent.name for path in (data_dir() / environment.FOLDER).glob("*/history"))
     return sorted(filter(run.ENVIRONMENT_NAME.fullmatch, found))
 
 
 def require_known() -> None:
-    """Otherwise a mistyped name would show production's data as the environment's."""
+    """Raise if the run's environment does not exist. A typo would show production's data."""
     if (name := environment.name()) and name not in names():
         raise EtlError(
             f"There is no environment {name}. `etl run --env {name}` makes it, and "
-            "`etl env list` lists those that there are."
+            "`etl env list` lists the existing ones."
         )
 
 
@@ -58,16 +59,18 @@ def summary(name: str) -> Summary:
 
 
 def warehouses() -> list[Overlay]:
-    """Those that this run's environment has tables in, as far as the settings name them."""
+    """Return the configured warehouses in which this run's environment has tables."""
     return list(filter(None, map(_noted_warehouse, _notes())))
 
 
 def _notes() -> list[dict[str, Any]]:
+    """Return the environment's record of each warehouse that it has used."""
     paths = sorted(notes_folder(environment.name()).glob("*.json"))
     return [note for path in paths if (note := StateFile(path, FORMAT).read())]
 
 
 def _noted_warehouse(note: dict[str, Any]) -> Overlay | None:
+    """Return the configured warehouse that a record names, if there still is one."""
     for pipeline in (note["pipeline"] or "", "", *known_pipelines()):
         # Another pipeline's warehouse may be one that has no environments.
         with contextlib.suppress(EtlError):
@@ -83,9 +86,9 @@ def _own_receipts(warehouse: Overlay) -> list[tuple[str, Receipt]]:
 
 
 def drop_needless_copies() -> None:
-    """Before a run in an environment, drop its outputs that production's can stand in for again.
+    """Drop the environment's outputs for which production's are up to date again.
 
-    The run itself would do so only for the outdated tasks of its own graph.
+    Call this before a run. The run itself does so only for the stale tasks of its own graph.
     """
     with run.from_raw_layer():
         walk, tasks = Walk(), dict.fromkeys(_builders())
@@ -96,7 +99,7 @@ def drop_needless_copies() -> None:
 
 
 def _builders() -> Iterator[luigi.Task]:
-    """The tasks of the environment's outputs, in the modules that this run has imported."""
+    """Yield the task of each of the environment's outputs, if its module is imported."""
     paths = sorted(environment.own_dir().rglob("*.receipt"))
     receipts = [Receipt.from_json(path.read_bytes(), path) for path in paths]
     for warehouse in warehouses():
@@ -110,10 +113,10 @@ def _builders() -> Iterator[luigi.Task]:
 
 
 def drop(name: str) -> list[str]:
-    """Returns what others have made in its schemas, which stays."""
+    """Remove an environment. Returns the objects in its schemas that etl did not make or drop."""
     with run.pinned(run.RunOptions(env=name)):
         if not environment.name():
-            raise EtlError("That is production, and no environment. Nothing was dropped.")
+            raise EtlError("That is production, not an environment. Nothing was dropped.")
         require_known()
         if runs.is_running([]):
             raise EtlError(f"A run in {name} is under way. Wait for it, and drop {name} then.")
@@ -127,6 +130,9 @@ def drop(name: str) -> list[str]:
             kept += warehouse.drop()
         # The history goes last. While it is there, an interrupted drop can be run again.
         for part in sorted(folder.iterdir(), key=lambda part: part.name == "history"):
-            shutil.rmtree(part) if part.is_dir() and not part.is_symlink() else part.unlink()
+            if part.is_dir() and not part.is_symlink():
+                shutil.rmtree(part)
+            else:
+                part.unlink()
         folder.rmdir()
         return kept

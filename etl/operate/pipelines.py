@@ -1,7 +1,7 @@
-"""From a pipeline's name, or `MODULE:Task`, to the Luigi task that it stands for.
+"""Finds the Luigi task that a pipeline's name, or `MODULE:Task`, stands for.
 
-A pipeline is known by an entry point or by a `[pipelines.NAME]` table. All else is found by name in
-its package: `probes()`, `UNATTENDED_TASK`, and the modules `demo` and `page`.
+A pipeline is registered by an entry point or by a `[pipelines.NAME]` table. Its optional parts are
+found by name in its package: `probes()`, `UNATTENDED_TASK`, and the modules `demo` and `page`.
 """
 
 import contextlib
@@ -74,13 +74,13 @@ class Pipelines(Section):
 
 
 def configured() -> dict[str, Pipeline]:
-    """The `[pipelines.NAME]` tables; without any, the installed pipelines that have a setting."""
+    """Return the `[pipelines.NAME]` tables, or else the installed pipelines that have a setting."""
     listed = Pipelines.load().model_extra
     return listed or {name: Pipeline() for name in installed_pipelines() if section_values(name)}
 
 
 def last_tasks() -> dict[str, str]:
-    """`MODULE:Task` for each pipeline that is installed, or configured with a task."""
+    """Return `MODULE:Task` for each pipeline that is installed, or configured with a task."""
     given = {name: pipeline.task for name, pipeline in configured().items() if pipeline.task}
     return {**installed_pipelines(), **given}
 
@@ -99,7 +99,7 @@ def submodules(kind: str, tasks: Mapping[str, str] | None = None) -> dict[str, s
 
 
 def _with_parents(module: str) -> list[str]:
-    """A module, and the packages around it, nearest first."""
+    """Return a module's name, and those of the packages around it, nearest first."""
     parts = module.split(".")
     names = [".".join(parts[:length]) for length in range(len(parts), 0, -1)]
     return [name for name in names if name != "etl"]
@@ -114,7 +114,7 @@ def _exists(module: str) -> bool:
 
 
 def is_last_task(name: str, pipeline: Pipeline, family: str) -> bool:
-    """Whether a run of this class of task is one of the whole pipeline, as far as is known."""
+    """Whether `family` is the pipeline's last task. True if the last task is not known."""
     target = pipeline.task or installed_pipelines().get(name)
     # A run that could not even begin is recorded under the pipeline's name.
     if target is None or family in (name, target.partition(":")[2]):
@@ -143,8 +143,8 @@ class Job:
         package = pipeline_of(self.module)
         self.name = journal.name_of(package, self._family) if ":" in given else given
         self.is_named = ":" not in given
-        # A task that the settings pick out of another pipeline, or put in place of an installed
-        # pipeline's own, is meant as it stands.
+        # `UNATTENDED_TASK` does not apply if the settings name a task of another package, or
+        # replace an installed pipeline's own task.
         is_own = not self.settings.task or (given == package and given not in installed_pipelines())
         self._is_unattended = unattended and self.is_named and is_own
 
@@ -153,12 +153,13 @@ class Job:
         return self.task_class().get_task_family() if self._is_unattended else self._family
 
     def provided(self, name: str) -> Any:
-        """What the task's module, or else a package around it, has under this name, or None."""
+        """Look up a name in the task's module, then in the packages around it. None if absent."""
         modules = map(import_module, _with_parents(self.module))
         return next((getattr(module, name) for module in modules if hasattr(module, name)), None)
 
     @classmethod
     def named(cls, names: Sequence[str], *, unattended: bool = False) -> list[Self]:
+        """Return a job for each name, or with no names for each configured pipeline."""
         if not (names or configured()):
             raise EtlError(
                 f"Name a pipeline ({', '.join(installed_pipelines())}) or MODULE:Task, "
@@ -177,7 +178,7 @@ class Job:
         return dict(self.task_class().get_params())
 
     def task(self, options: Mapping[str, str] | None = None) -> luigi.Task:
-        """The task, given those of the command line's `options` that it takes."""
+        """Create the task. Of the command line's `options`, those that it lacks are ignored."""
         parameters = self.parameters()
         if unknown := self.settings.options.keys() - parameters.keys():
             raise EtlError(f"pipelines.{self.name}.options: {self.family} has no {min(unknown)}.")
@@ -198,7 +199,7 @@ class Job:
 def _parsed(name: str, parameter: luigi.Parameter[Any], text: str) -> object:
     try:
         value = parameter.parse(text)
-        # Luigi parses `5` as a list, and finds out only when it spells the value again.
+        # Luigi parses `5` as a list, and finds out only when it serializes the value.
         parameter.serialize(value)
         return value
     except (ValueError, TypeError, SyntaxError, luigi.parameter.ParameterException) as error:

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import json
 import os
 import socket
 import subprocess
@@ -26,11 +25,10 @@ if TYPE_CHECKING:
 _ETL = (sys.executable, "-P", "-m", "etl.cli")
 _OUTPUT_BYTES = 200_000
 _DYING_SECONDS = 3
-_STATUS_SECONDS = 600
 
 
 class Launch:
-    """A command that was started here. It goes on if this process ends."""
+    """A command that this process has started. It keeps running if this process ends."""
 
     def __init__(self, command: Command) -> None:
         self.command = command
@@ -39,7 +37,8 @@ class Launch:
         self.output = ""
         self._began = datetime.now(UTC)
         self._run: tuple[str, str] | None = None
-        # A file would keep a task's unmasked output, and a pipe to us would break when we end.
+        # `tail` holds the output. A file would store secrets unmasked, and a pipe straight to this
+        # process would break when this process ends.
         tail = subprocess.Popen(
             ["tail", "-c", str(_OUTPUT_BYTES)],
             stdin=subprocess.PIPE,
@@ -74,13 +73,13 @@ class Launch:
         self.output = printable(whole_lines.decode(errors="replace")).strip()
 
     def run(self) -> tuple[str, str] | None:
-        """The pipeline and the id of its run, once it has a journal."""
+        """Return the pipeline and the id of the command's run, once that has a journal."""
         if self._run is None and self.command.name != "plan":
             since = journal.journal_name(self._began, 0).partition("-")[0]
             found = (
                 (pipeline, run_id)
                 for pipeline in runs.recorded_pipelines()
-                for run_id in itertools.takewhile(since.__lt__, runs.run_ids(pipeline))
+                for run_id in itertools.takewhile(lambda id_: id_ > since, runs.run_ids(pipeline))
                 if _pid_of(run_id) == str(self._process.pid)
             )
             self._run = next(found, None)
@@ -92,7 +91,7 @@ _launching = threading.Lock()
 
 
 def start(command: Command) -> Launch:
-    """If the same command is still running from here, as after a double click, that is it."""
+    """Start a command. If it is already running from here, as after a double click, return that."""
     if not command.is_allowed:
         raise EtlError(
             f"{command.target} is not a configured pipeline, or a task of one. Add a "
@@ -105,21 +104,8 @@ def start(command: Command) -> Launch:
         return next(launch for launch in _launches if launch.command == command)
 
 
-def stale_warnings() -> dict[str, list[str]]:
-    """By pipeline, from a new process: this one may have imported code that was edited since."""
-    done = subprocess.run(
-        ["nice", *_ETL, "status", "--json"],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        timeout=_STATUS_SECONDS,
-    )
-    # A pipeline's module may print as it is imported.
-    _, found, rest = (b"\n" + done.stdout).rpartition(b"\n[\n")
-    return {each["pipeline"]: each["stale"] for each in json.loads(found + rest)} if found else {}
-
-
-def obstacle_to_cancelling(run: PastRun) -> str | None:
-    """As far as the journal tells."""
+def why_not_cancellable(run: PastRun) -> str | None:
+    """Return why the run cannot be cancelled from here, or None if its journal shows no reason."""
     if run.status != "running":
         return "This run has ended already."
     if run.host != socket.gethostname():
@@ -136,16 +122,16 @@ def cancel(run: PastRun) -> None:
     """Kill the run's process and all that it has started. Every task is safe under SIGKILL."""
     import psutil
 
-    if obstacle := obstacle_to_cancelling(runs.read(run.journal) or run):
-        raise EtlError(obstacle)
+    if reason := why_not_cancellable(runs.read(run.journal) or run):
+        raise EtlError(reason)
     try:
         # psutil refuses to signal a later process that has the same id as this one.
         process = psutil.Process(int(_pid_of(run.id)))
-        _require_own(process, run)
+        _require_journal_writer(process, run)
         process.suspend()
         try:
             # It may have gone on to its next pipeline meanwhile.
-            _require_own(process, run)
+            _require_journal_writer(process, run)
             journal.append(run.journal, cancelled=datetime.now(UTC).isoformat())
         except BaseException:
             process.resume()
@@ -160,10 +146,10 @@ def cancel(run: PastRun) -> None:
         time.sleep(0.05)
 
 
-def _require_own(process: "psutil.Process", run: PastRun) -> None:
-    """An id proves nothing: ids are used again, and each container counts its own.
+def _require_journal_writer(process: "psutil.Process", run: PastRun) -> None:
+    """Raise unless the process has the run's journal open for writing.
 
-    The run's process is the one that has the journal open for writing.
+    A process id alone proves nothing, since ids are reused and each container has its own.
     """
     path = os.path.realpath(run.journal)
     # Only Linux tells the mode.
@@ -180,7 +166,7 @@ def _gone(run: PastRun) -> EtlError:
 
 
 def _kill_with_descendants(root: "psutil.Process") -> None:
-    """Each is suspended first, so that none can start another that would be missed."""
+    """Kill a process tree. Each process is suspended first, so that it can start no more."""
     import psutil
 
     seen, suspended = {root}, [root]

@@ -1,4 +1,4 @@
-"""Retention: what may go without a rerun doing any work or a table becoming unbuildable."""
+"""Finds old files to delete. Deleting them causes no rebuild, and loses no table."""
 
 import contextlib
 import itertools
@@ -33,6 +33,8 @@ class PruneSettings(Section):
 
 @dataclass(frozen=True)
 class Candidate:
+    """A file that may be deleted."""
+
     kind: str
     path: Path
     size: int
@@ -59,8 +61,9 @@ _Found = Iterator[tuple[Path, Callable[[], object]]]
 
 
 def _old_runs(before: datetime) -> Iterator[runs.RunSummary]:
+    """Yield the runs that began before this time, except those that health depends on."""
     for pipeline in runs.recorded_pipelines():
-        # Each task's last success and last failure are what `etl status` stands on.
+        # `etl status` needs each task's last success and last failure.
         seen: set[tuple[object, ...]] = set()
         for run in runs.summaries(pipeline):
             is_undecided = run.status in ("stopped", "cancelled") and not run.error
@@ -107,7 +110,7 @@ def _prune_file(file: File) -> None:
 
 
 def _orphans() -> _Found:
-    """A task that was renamed or removed leaves a quarantine that would be counted for ever."""
+    """Yield the quarantine files of tasks that were renamed or removed."""
     for file in stored.files("quarantine"):
         if (receipt := file.receipt()) and receipt.builder[0] != "__main__":
             module, family, _ = receipt.builder
@@ -124,6 +127,7 @@ def _remove_file(file: File) -> None:
 
 
 def _superseded(before: datetime) -> _Found:
+    """Yield the editions that were replaced before this time, except those that are in use."""
     for raw in stored.raw_folders():
         if isinstance(raw, Raw) and raw.exists():
             for path, successor in itertools.pairwise(raw.editions()):

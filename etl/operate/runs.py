@@ -17,23 +17,26 @@ from etl.core.receipt import require_format
 from etl.engine import journal, task_logs
 from etl.engine.capture import log_file
 from etl.engine.request import Request
+from etl.operate.checks import CheckResult, results
 from etl.storage import disk
 
 # "stopped" is a run that ended unfinished with no error: by Ctrl-C, or its tasks held elsewhere.
 RunStatus = Literal["running", "succeeded", "failed", "stopped", "cancelled", "killed"]
-# How far back to look for what is known of a pipeline's single tasks.
+# How many runs are searched for one that is under way, or for a task's last error.
 _RECENT_RUNS = 100
 _SUFFIX = ".jsonl"
 _MOST_SUMMARIES = 100_000
 
-# By their journal's path, size and time.
+# The cache of finished runs, by their journal's path, size and modification time.
 _summaries: dict[tuple[str, int, int], "RunSummary"] = {}
 
 
 @dataclass
 class TaskRun:
+    """What one task did in a run."""
+
     task: str
-    # built, unchanged, skipped or failed; else what became of its run.
+    # built, unchanged, skipped or failed. An unfinished task has the status of its run.
     status: str = "running"
     started: str | None = None
     seconds: float | None = None
@@ -43,9 +46,14 @@ class TaskRun:
     # Why it had to run.
     reason: str = ""
 
+    def check_results(self) -> list[CheckResult]:
+        return results(self.task, self.checks)
+
 
 @dataclass
 class PastRun:
+    """A run, as its journal records it. It may still be under way."""
+
     id: str
     pipeline: str
     task: str
@@ -59,7 +67,7 @@ class PastRun:
     other_options: bool = False
     # The `.warn()` checks that its outputs fail, each with its `task`.
     warnings: list[dict[str, Any]] = field(default_factory=list)
-    # None if it could not begin, or if release 0.1.0 recorded it.
+    # Its command line. None if the run could not begin, or if release 0.1.0 recorded it.
     request: Request | None = None
 
     @property
@@ -83,13 +91,13 @@ class PastRun:
         return sum(task.status == status for task in self.tasks)
 
     def rows(self, kind: str) -> int:
-        """Loads repeat the counts of their staged inputs, so only tasks that loaded are summed."""
+        """Sum a kind of row count over the loads, which repeat their staged inputs' counts."""
         return sum(task.rows.get(kind, 0) for task in self.tasks if "loaded" in task.rows)
 
 
 @dataclass(frozen=True)
 class RunSummary:
-    """What health and lists of runs need of a run. It is small enough to keep a year's."""
+    """A run without its tasks, small enough to cache a year of them."""
 
     id: str
     pipeline: str
@@ -114,8 +122,18 @@ class RunSummary:
     def of(cls, run: PastRun) -> Self:
         checked = (task.task for task in run.tasks if task.checks and run.status != "succeeded")
         return cls(
-            *(run.id, run.pipeline, run.task, run.family, run.status, run.started, run.ended),
-            *(run.seconds, run.offline, run.other_options, run.warnings, run.error),
+            id=run.id,
+            pipeline=run.pipeline,
+            task=run.task,
+            family=run.family,
+            status=run.status,
+            started=run.started,
+            ended=run.ended,
+            seconds=run.seconds,
+            offline=run.offline,
+            other_options=run.other_options,
+            warnings=run.warnings,
+            error=run.error,
             failures={task.task: task.error for task in run.tasks if task.error},
             checked=frozenset(checked),
             built=run.count("built"),
@@ -128,14 +146,15 @@ def journal_of(pipeline: str, run_id: str) -> Path:
 
 
 def run_ids(pipeline: str) -> list[str]:
-    """Newest first. Listing them opens no journal."""
+    """Return the ids of a pipeline's runs, newest first, without opening any journal."""
     try:
         names = os.listdir(journal.folder(pipeline))  # noqa: PTH208
     except (FileNotFoundError, NotADirectoryError):
         return []
     ids = sorted((name[: -len(_SUFFIX)] for name in names if name.endswith(_SUFFIX)), reverse=True)
-    # As `_recency()` orders them, without a call for each.
-    future = list(itertools.takewhile(_future_limit().__le__, ids))
+    # Runs dated in the future go last, as in `_recency()`.
+    limit = _future_limit()
+    future = list(itertools.takewhile(lambda run_id: run_id >= limit, ids))
     return ids[len(future) :] + future
 
 
@@ -151,7 +170,7 @@ def _newest_first(pipeline: str) -> Iterator[Path]:
 
 
 def _recency() -> Callable[[Path], tuple[bool, str]]:
-    """A sort key. A journal dated in the future ranks oldest, or it would hide all later runs."""
+    """Return a sort key. A journal dated in the future goes last, or it would hide later runs."""
     limit = _future_limit()
     return lambda path: (path.name < limit, path.name)
 
@@ -161,11 +180,11 @@ def _future_limit() -> str:
 
 
 def summaries(pipeline: str) -> Iterator[RunSummary]:
-    """Newest first. This process reads a run that is over only once."""
+    """Yield a pipeline's runs, newest first. A finished run is read once, and then cached."""
     journal.wait_until_closed()
     folder = journal.folder(pipeline)
     for run_id in run_ids(pipeline):
-        # Plain text, since making a year of paths would take longer than the look-ups.
+        # Paths are strings here, because thousands of `Path` objects are slow to create.
         with contextlib.suppress(FileNotFoundError):
             if found := _summary(f"{folder}/{run_id}{_SUFFIX}"):
                 yield found
@@ -189,11 +208,12 @@ def _summary(path: str) -> RunSummary | None:
 
 
 def recorded_pipelines() -> list[str]:
+    """Return the names of the pipelines that have a history."""
     return sorted(filter(None, map(_pipeline_in, (own_dir() / "history").glob("*/"))))
 
 
 def _pipeline_in(folder: Path) -> str | None:
-    """From the first line of any journal, since a folder's name is not always its pipeline's."""
+    """Read the pipeline's name from a journal, since the folder's name may differ from it."""
     with os.scandir(folder) as files:
         for path in (Path(file) for file in files if file.name.endswith(_SUFFIX)):
             with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
@@ -203,7 +223,7 @@ def _pipeline_in(folder: Path) -> str | None:
 
 
 def past_runs(*pipelines: str) -> Iterator[PastRun]:
-    """Runs of these pipelines, or of all, newest first. Each is read only when asked for."""
+    """Yield the runs of these pipelines, or of all, newest first. Journals are read lazily."""
     each = [journals(pipeline) for pipeline in pipelines or recorded_pipelines()]
     return filter(None, map(read, heapq.merge(*each, key=_recency(), reverse=True)))
 
@@ -213,8 +233,18 @@ def is_running(pipelines: Sequence[str]) -> bool:
     return any(run.status == "running" for run in recent)
 
 
-def standing_errors(pipelines: Sequence[str], roots: Collection[str]) -> dict[str, str]:
-    """The error of each task whose last try failed, since these roots last succeeded."""
+def activity() -> list[tuple[str, str]]:
+    """Return the id and status of the newest runs. It changes whenever a run begins or ends."""
+    newest = []
+    for pipeline in recorded_pipelines():
+        # A damaged journal is reported where that pipeline's runs are shown.
+        with contextlib.suppress(Exception):
+            newest += [(run.id, run.status) for run in itertools.islice(summaries(pipeline), 5)]
+    return newest
+
+
+def unresolved_errors(pipelines: Sequence[str], roots: Collection[str]) -> dict[str, str]:
+    """Return the error of each task whose last attempt failed, since a root last succeeded."""
     latest: dict[str, str | None] = {}
     for pipeline in pipelines:
         for run in itertools.islice(past_runs(pipeline), _RECENT_RUNS):
@@ -227,7 +257,7 @@ def standing_errors(pipelines: Sequence[str], roots: Collection[str]) -> dict[st
 
 
 def read(path: Path) -> PastRun | None:
-    """None for a journal that has no first line yet, or has just been pruned."""
+    """Parse a journal. Returns None if it has no first line yet, or has just been pruned."""
     try:
         with path.open("rb") as file:
             try:
@@ -244,17 +274,21 @@ def read(path: Path) -> PastRun | None:
     require_format(head["format"], journal.FORMAT, path)
     tasks = _tasks(lines)
     ended = next((datetime.fromisoformat(e["ended"]) for e in lines if "ended" in e), None)
+    cancelled = next((e["cancelled"] for e in lines if "cancelled" in e), None)
     status: RunStatus
-    if ended is None:
-        cancelled = next((e["cancelled"] for e in lines if "cancelled" in e), None)
-        status = "running" if alive else "cancelled" if cancelled else "killed"
-        ended = datetime.fromisoformat(cancelled) if status == "cancelled" and cancelled else None
+    if ended is None and alive:
+        status = "running"
+    elif ended is None and cancelled:
+        status, ended = "cancelled", datetime.fromisoformat(cancelled)
+    elif ended is None:
+        status = "killed"
     elif any(task.status == "failed" for task in tasks):
         status = "failed"
     else:
         status = "succeeded" if {"done": head["root"]} in lines else "stopped"
     for task in tasks:
-        task.status = status if task.status == "running" else task.status
+        if task.status == "running":
+            task.status = status
     return PastRun(
         path.stem,
         head["pipeline"],
@@ -272,7 +306,7 @@ def read(path: Path) -> PastRun | None:
 
 
 def log_of(run: PastRun, task: str) -> str:
-    """What a task printed and logged, and its traceback. Empty if nothing, or if pruned."""
+    """Return a task's output and traceback. It is empty if there was none, or if it was pruned."""
     path = task_logs.path(run.journal, task)
     try:
         first, _, text = path.read_text(errors="replace").partition("\n")
@@ -289,7 +323,7 @@ def tasks_with_logs(run: PastRun) -> list[TaskRun]:
 
 
 def _warnings(lines: list[dict[str, Any]], tasks: list[TaskRun]) -> list[dict[str, Any]]:
-    """A run that reached its end lists those of its whole graph. Any other knows only its own."""
+    """Return the failed `.warn()` checks: the whole graph's if the run ended, else its tasks'."""
     own = [{"task": t.task, **check} for t in tasks for check in journal.failed_warnings(t.checks)]
     return next((line["warnings"] for line in lines if "warnings" in line), own)
 
@@ -300,15 +334,16 @@ def _tasks(lines: list[dict[str, Any]]) -> list[TaskRun]:
         if "task" in line:
             task = tasks.setdefault(line["task"], TaskRun(line["task"]))
             for key, value in line.items():
-                if key.startswith("rows"):
-                    task.rows[key.removeprefix("rows_")] = value
-                else:
+                if not key.startswith("rows"):
                     setattr(task, key, value)
+                # A user's task may record a fact such as `rows_note`, which is no count.
+                elif isinstance(value, int | float):
+                    task.rows[key.removeprefix("rows_")] = value
     return list(tasks.values())
 
 
 def record_failure(pipeline: str, since: datetime, message: str, trace: str = "") -> None:
-    """Give a cause to the run begun after `since`, or record one that could not even begin."""
+    """Add an error to the run that began after `since`. If none did, record a failed run."""
     runs = filter(None, map(read, _newest_first(pipeline)))
     begun = itertools.takewhile(lambda run: since <= run.started, runs)
     limit = journal.latest_credible_time()

@@ -38,7 +38,7 @@ Launch = Callable[[str, Pipeline], str | None]
 class _State:
     """What the scheduler remembers of a pipeline. Times are seconds since 1970."""
 
-    # When the last scheduled run began. All cron times before it are dealt with, by that one run.
+    # When the last scheduled run began. That one run covers all earlier cron times.
     began: float | None = None
     retry_at: float | None = None
     retries_left: int = 0
@@ -56,14 +56,14 @@ class _State:
         with contextlib.suppress(TypeError):
             if stored := cls._file(name).read():
                 state = cls(**stored)
-                # The clock was wrong then. Waiting for those times would stall runs and alerts.
+                # A wrong clock saved a time in the future. Waiting for it would stall the runs.
                 if (state.began or 0) > journal.latest_credible_time().timestamp():
                     return cls(alerted=state.alerted)
                 # Someone has run it by hand since, and nothing is left to retry.
                 if state.retry_at and _has_succeeded(name, pipeline, since=state.began or 0):
                     return cls(state.began, alerted=state.alerted)
                 return state
-        # The history says enough to go on from.
+        # The state is missing or damaged, so start from the history.
         last = last_run(name, pipeline)
         return cls(last.started.timestamp() if last and last.status == "succeeded" else None)
 
@@ -72,9 +72,9 @@ class _State:
 
 
 def tick(name: str, pipeline: Pipeline, launch: Launch | None = None) -> bool:
-    """Run the pipeline if it is due, then alert if its health has changed. False on a failure.
+    """Run the pipeline if it is due, then alert if its health has changed.
 
-    Without `launch` it only alerts.
+    Without `launch` it only alerts. Returns False if the run or an alert failed.
     """
     with disk.try_lock(f"schedule {name}") as ours:
         if not ours:
@@ -85,6 +85,7 @@ def tick(name: str, pipeline: Pipeline, launch: Launch | None = None) -> bool:
 
 
 def _run_if_due(name: str, pipeline: Pipeline, state: _State, launch: Launch) -> bool:
+    """Run the pipeline if a cron time or a retry is due. Returns False if it ran and failed."""
     if pipeline.paused or pipeline.cron is None:
         return True
     now = datetime.now(UTC)
@@ -125,7 +126,7 @@ def _was_cancelled(name: str, pipeline: Pipeline, since: datetime) -> bool:
 
 
 def pending_retry(name: str, pipeline: Pipeline) -> datetime | None:
-    """When the scheduler will try a failed run again, if it will."""
+    """Return when the scheduler will retry a failed run, or None if it will not."""
     if pipeline.paused or pipeline.cron is None:
         return None
     retry_at = _State.load(name, pipeline).retry_at
@@ -134,7 +135,10 @@ def pending_retry(name: str, pipeline: Pipeline) -> datetime | None:
 
 
 def _alert_on_change(status: Status, pipeline: Pipeline, state: _State) -> bool:
-    """False if a destination could not be told. It alone is tried again next time."""
+    """Alert each destination that has not been told of the present health.
+
+    Returns False if a delivery failed. Only that destination is tried again next time.
+    """
     will_retry = state.retry_at is not None and (
         status.running or time.time() < state.retry_at + _LATEST_RETRY_SECONDS
     )
@@ -146,8 +150,8 @@ def _alert_on_change(status: Status, pipeline: Pipeline, state: _State) -> bool:
     if status.health == "ok" and not (sent.count() or state.alerted):
         return True
 
-    def news_after(position: int, heard: Iterator[Subject]) -> str | None:
-        last = next((s["health"] for s in heard), state.alerted.get(str(position), "ok"))
+    def new_health(position: int, sent_before: Iterator[Subject]) -> str | None:
+        last = next((s["health"] for s in sent_before), state.alerted.get(str(position), "ok"))
         return None if last == status.health else status.health
 
     if status.health == "ok":
@@ -158,13 +162,13 @@ def _alert_on_change(status: Status, pipeline: Pipeline, state: _State) -> bool:
     message = Message(f"etl: {title}", f"{body}\n\n{more}")
     outbox = Outbox(sent, lambda _: log.warning("%s. %s", title, body), spares_newcomers=False)
     try:
-        faults = outbox.send(news_after, lambda health: (message, {"health": health}))
+        faults = outbox.send(new_health, lambda health: (message, {"health": health}))
     except EtlError as error:
         faults = [str(error)]
     for fault in faults:
         log.error("%s: the alert will be tried again. %s", title, fault)
     if status.health == "ok" and not faults:
-        # Nobody needs to hear more, and a scheduler runs for years.
+        # All destinations know of the recovery, so the record of sent alerts need not grow.
         state.alerted = {}
         state.save(status.pipeline)
         outbox.empty()

@@ -1,12 +1,12 @@
-"""How each pipeline is doing."""
+"""Works out each pipeline's health from its history."""
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import Literal
 
 from etl.core import environment
 from etl.core.registry import installed_pipelines
+from etl.core.words import plural
 from etl.engine import journal
 from etl.engine.definition import pipeline_of
 from etl.operate.pipelines import Job, Pipeline, configured, is_last_task
@@ -26,10 +26,8 @@ class Status:
     # When a fetch last brought something new.
     new_data: datetime | None
     next_run: datetime | None
-    # What deserves a look and leaves the health as it is, such as a failed `.warn()` check.
+    # Problems that do not change the health, such as a failed `.warn()` check.
     warnings: list[str] = field(default_factory=list)
-    # Those of the warnings that are about stale partitions. Only `etl status` looks for them.
-    stale: list[str] = field(default_factory=list)
     # The id of the run that makes it failing.
     failed_run: str | None = None
 
@@ -39,7 +37,7 @@ class Status:
 
 
 def known_pipelines() -> dict[str, Pipeline]:
-    """Those that are configured, and those that have ever run."""
+    """Return the pipelines that are configured, and those that have ever run."""
     recorded = {name: Pipeline() for name in recorded_pipelines()}
     if not environment.name():
         return recorded | configured()
@@ -48,8 +46,8 @@ def known_pipelines() -> dict[str, Pipeline]:
     return recorded | {name: p.model_copy(update=unscheduled) for name, p in configured().items()}
 
 
-def counts(run: RunSummary, name: str, pipeline: Pipeline) -> bool:
-    """Whether a run is a real one of the whole pipeline, as it is configured. Only those count."""
+def affects_health(run: RunSummary, name: str, pipeline: Pipeline) -> bool:
+    """Whether this was an online run of the whole pipeline, with its configured options."""
     if run.offline or run.started > journal.latest_credible_time():
         return False
     # A pipeline that no setting mentions has no options of its own to differ from.
@@ -59,12 +57,15 @@ def counts(run: RunSummary, name: str, pipeline: Pipeline) -> bool:
 
 
 def last_run(name: str, pipeline: Pipeline) -> RunSummary | None:
-    """The newest that counts."""
-    return next((run for run in summaries(name) if counts(run, name, pipeline)), None)
+    """Return the newest run that affects the pipeline's health."""
+    return next((run for run in summaries(name) if affects_health(run, name, pipeline)), None)
 
 
 def is_whole_pipeline(job: Job) -> bool:
-    """For a job that could not begin. A mistyped `MODULE:Task` is no pipeline's failure."""
+    """Whether a job that could not begin counts as a failure of its pipeline.
+
+    A mistyped `MODULE:Task` does not.
+    """
     if job.is_named:
         return True
     last = last_run(job.name, configured().get(job.name, Pipeline()))
@@ -74,10 +75,11 @@ def is_whole_pipeline(job: Job) -> bool:
 def status_of(name: str, pipeline: Pipeline) -> Status:
     now = datetime.now(UTC)
     running, failure, success = False, None, None
-    uncounted: list[RunSummary] = []
+    newest_uncounted = None
     for run in summaries(name):
-        if not counts(run, name, pipeline):
-            uncounted = uncounted or ([] if failure else [run])
+        if not affects_health(run, name, pipeline):
+            if not (newest_uncounted or failure):
+                newest_uncounted = run
             continue
         if run.status == "succeeded":
             success = run
@@ -99,18 +101,18 @@ def status_of(name: str, pipeline: Pipeline) -> Status:
         health, reason = "overdue", late
     next_run = None if pipeline.paused else pipeline.next_time(now)
     warnings = _failed_checks(failure, success)
-    warnings += [
-        f"{run.task} failed, in a run that does not count for health. `etl history` has the cause."
-        for run in uncounted
-        if run.status == "failed" and run.started <= now
-    ]
+    if newest_uncounted and newest_uncounted.status == "failed" and newest_uncounted.started <= now:
+        warnings.append(
+            f"{newest_uncounted.task} failed, in a run that does not count for health. "
+            "`etl history` has the cause."
+        )
     ended = success.ended if success else None
     failed = failure.id if failure else None
-    return Status(name, health, reason, running, ended, new_data, next_run, warnings, [], failed)
+    return Status(name, health, reason, running, ended, new_data, next_run, warnings, failed)
 
 
 def _failed_checks(failure: RunSummary | None, success: RunSummary | None) -> list[str]:
-    """Those that the last success left, and those of what a failed run has rebuilt since."""
+    """Describe the failed `.warn()` checks. For a task that both runs checked, the later counts."""
     rebuilt = failure.checked if failure else frozenset()
     checks = [c for c in success.warnings if c["task"] not in rebuilt] if success else []
     checks += failure.warnings if failure else []
@@ -120,7 +122,7 @@ def _failed_checks(failure: RunSummary | None, success: RunSummary | None) -> li
         key = check["check"], check["failed"], check["task"].partition("(")[2]
         lines.setdefault(key, f"{check['task']}: {check['check']}: {check['failed']:,} failed")
     shown, left = [*lines.values()][-_MOST_WARNINGS:], len(lines) - _MOST_WARNINGS
-    return [*shown, f"and {left:,} more failed checks"] if left > 0 else shown
+    return [*shown, f"and {plural(left, 'more failed check')}"] if left > 0 else shown
 
 
 def _lateness(
@@ -130,6 +132,7 @@ def _lateness(
     now: datetime,
     running: bool,
 ) -> str | None:
+    """Return why the pipeline is overdue, or None if it is not."""
     if pipeline.cron and not success:
         return None if running else "It is scheduled and has never run. Is `etl schedule` running?"
     due = success and pipeline.next_time(success)
@@ -147,26 +150,13 @@ def _new_data(name: str) -> datetime | None:
 
 
 def package_of(name: str, pipeline: Pipeline) -> str:
-    """The name that its files and tables are kept under."""
+    """Return the name that a pipeline's files and tables are kept under."""
     target = pipeline.task or installed_pipelines().get(name, name)
     return pipeline_of(target.partition(":")[0])
 
 
-def quarantined_rows(name: str, pipeline: Pipeline) -> int:
-    return sum(map(_row_count, quarantine_files(package_of(name, pipeline))))
-
-
-def quarantine_files(pipeline: str = "") -> list[Path]:
-    return sorted((environment.own_dir() / "quarantine" / pipeline).rglob("*.parquet"))
-
-
-def _row_count(path: Path) -> int:
-    import pyarrow.parquet
-
-    return int(pyarrow.parquet.read_metadata(path).num_rows)
-
-
 def ago(moment: datetime | None) -> str:
+    """Describe a past time, as in `3 hours ago`."""
     if moment is None:
         return "never"
     seconds = (datetime.now(UTC) - moment).total_seconds()

@@ -9,6 +9,7 @@ from etl.core.receipt import Receipt
 from etl.core.registry import installed_pipelines
 from etl.core.settings import data_dir
 from etl.core.source_code import importable_name
+from etl.core.words import plural
 from etl.engine.definition import pipeline_of
 from etl.operate.status import known_pipelines
 from etl.storage.batches import Batches
@@ -20,6 +21,7 @@ from etl.warehouse.table import Table
 
 
 def files(layer: str) -> Iterator[File]:
+    """Yield the files that have receipts in a part of the data folder, such as `staged`."""
     for receipt in sorted((data_dir() / layer).rglob(".*.receipt")):
         path = receipt.with_name(receipt.name[1:].removesuffix(".receipt"))
         yield File(path.relative_to(data_dir()).as_posix())
@@ -36,7 +38,7 @@ def raw_folders() -> Iterator[Raw | Batches]:
 
 
 def warehouses() -> dict[str, Warehouse]:
-    """Each warehouse that a pipeline is set to use, by where it is."""
+    """Return each warehouse that a pipeline is set to use, by its location."""
     names = {
         *installed_pipelines(),
         *known_pipelines(),
@@ -51,8 +53,21 @@ def tables() -> Iterator[tuple[Table, Receipt]]:
             yield Table.of(warehouse, name, receipt), receipt
 
 
+def listed_tables() -> list[tuple[str, str]]:
+    """Return the pipeline and the name of each table that the raw layer can rebuild."""
+    # `etl verify --forget-dropped` leaves a table's list empty.
+    return [table for table in catalog.tables() if catalog.count(*table)]
+
+
+def describe_lost(pipeline: str) -> list[str]:
+    """Return a warning if the raw layer lists tables that the pipeline's warehouse lacks."""
+    listed = {name for owner, name in listed_tables() if owner == pipeline}
+    lost = sorted(listed.difference(Warehouse.of(pipeline).tables())) if listed else []
+    return [f"The warehouse has lost {', '.join(lost)}. `etl verify` tells more."] if lost else []
+
+
 def list_partitions() -> None:
-    """Add to the lists in raw/ what only the receipts know, as after an upgrade."""
+    """Add partitions that only the warehouse knows to the lists in raw/, as after an upgrade."""
     owners = {(_pipeline_of(receipt), table.name) for table, receipt in tables()}
     # A read-only data folder can still be verified.
     with contextlib.suppress(OSError):
@@ -68,21 +83,21 @@ def _pipeline_of(receipt: Receipt) -> str:
 
 
 def stale_partitions(pipeline: str | None = None) -> Iterator[partitions.Stale]:
-    """The partitions that older code built: one pipeline's, or all."""
+    """Yield the partitions that older code built, of one pipeline or of all."""
     for owner, name in catalog.tables():
         if pipeline in (None, owner) and catalog.is_partitioned(owner, name):
             yield from partitions.stale(owner, name)
 
 
 def describe_stale(stale: Iterable[partitions.Stale]) -> list[str]:
-    """A sentence for each table, with the remedy."""
+    """Return a sentence for each table, with the command that rebuilds its stale partitions."""
     counts = Counter(
         (each.entry.name, importable_name(each.task.task_module), each.task.task_family)
         for each in stale
         if each.is_buildable
     )
     return [
-        f"Older code built {count:,} partition{'s' * (count > 1)} of {name}. "
+        f"Older code built {plural(count, 'partition')} of {name}. "
         f"`etl backfill {module}:{family} --stale` rebuilds {'them' if count > 1 else 'it'}."
         for (name, module, family), count in counts.items()
     ]

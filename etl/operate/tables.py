@@ -1,21 +1,19 @@
-"""What a warehouse's tables hold. Only `first_rows` reads a table; the rest is from receipts."""
+"""Describes a warehouse's tables. Only `first_rows` queries one; the rest uses receipts."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from etl.core import duck
 from etl.core.receipt import Receipt
-from etl.operate.dependencies import Output, family
-from etl.warehouse import catalog
+from etl.operate.dependencies import Output
+from etl.operate.stored import listed_tables
 from etl.warehouse.base import Warehouse
 
 if TYPE_CHECKING:
     import pyarrow
-
-_OUTCOMES = {"warn": "warned", "quarantine": "quarantined"}
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class StoredTable:
 
     @property
     def rows(self) -> int | None:
-        """As they were loaded."""
+        """The number of rows that were loaded, or None if there is no receipt."""
         return sum(r.stored["rows"] for r in self.receipts.values()) if self.receipts else None
 
     @property
@@ -40,7 +38,7 @@ class StoredTable:
         return max((receipt.built_at for receipt in self.receipts.values()), default=None)
 
     def nulls(self) -> dict[str, int]:
-        """For each column, if every load counted its values."""
+        """Return the number of NULLs in each column whose values every load has counted."""
         contents = [receipt.stored.get("contents", {}) for receipt in self.receipts.values()]
         filled = [each.get("filled") or {} for each in contents]
         columns = set(filled[0]).intersection(*filled) if filled else set()
@@ -48,22 +46,12 @@ class StoredTable:
         return {column: rows - sum(each[column] for each in filled) for column in columns}
 
 
-@dataclass(frozen=True)
-class CheckResult:
-    """Of one check, over all the partitions."""
-
-    task: str
-    check: str
-    # passed, warned, quarantined or failed.
-    outcome: str
-    rows: int
-
-
 def tables_in(warehouse: Warehouse) -> list[StoredTable]:
+    """Return the warehouse's tables, and those that it has lost."""
     receipts: dict[str, dict[str, Receipt]] = defaultdict(dict)
     for (name, key), receipt in warehouse.receipts().items():
         receipts[name][key] = receipt
-    listed = {name: owner for owner, name in catalog.tables() if Warehouse.of(owner) == warehouse}
+    listed = {name: owner for owner, name in listed_tables() if Warehouse.of(owner) == warehouse}
     held, found = set(warehouse.tables()), []
     for name in sorted(held | listed.keys()):
         outputs = [Output.of(_key(name, r), r, name) for r in receipts[name].values()]
@@ -77,29 +65,32 @@ def _key(name: str, receipt: Receipt) -> str:
     return f"table {name}[{values}]" if values else f"table {name}"
 
 
-def check_results(outputs: Iterable[Output]) -> list[CheckResult]:
-    """Given one output of each task. Those that did not pass come first."""
-    results: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
-    for output in outputs:
-        # A task of a user's may record anything under this name.
-        for result in output.checks if isinstance(output.checks, list) else []:
-            if isinstance(result, dict) and {"check", "action", "passed"} <= result.keys():
-                results[family(output.task[1]), str(result["check"])].append(result)
-    found = []
-    for (task, check), each in results.items():
-        actions = (result["action"] for result in each if not result["passed"])
-        outcome = next((_OUTCOMES.get(action, "failed") for action in actions), "passed")
-        found.append(CheckResult(task, check, outcome, sum(r.get("failed", 0) for r in each)))
-    return sorted(found, key=lambda result: result.outcome == "passed")
-
-
 def first_rows(
     warehouse: Warehouse, name: str, partition: Mapping[str, object], count: int
 ) -> "pyarrow.Table":
-    """In no order, so that the query ends at once and keeps no load waiting.
+    """Return some rows of one partition.
 
-    It is of one partition, because PostgreSQL would lock them all.
+    They are not sorted, so that the query ends at once and keeps no load waiting. A query of the
+    whole table would make PostgreSQL lock every partition.
     """
     where = " AND ".join(f"{duck.name(column)} = ${column}" for column in partition) or "TRUE"
     select = f"SELECT * FROM {duck.name(name)} WHERE {where} LIMIT {count}"
     return warehouse.query(select, partition)
+
+
+def readable(rows: "pyarrow.Table", *, keep_nested: bool = False) -> "pyarrow.Table":
+    """Turn intervals, lists and structs into the text that DuckDB prints for them.
+
+    Python would print them as `MonthDayNano(...)` or `[Decimal('1.5')]`. With `keep_nested`, a list
+    or a struct stays as it is, unless it holds an interval.
+    """
+    import pyarrow
+
+    for position, field in enumerate(rows.schema):
+        has_interval = "month_day_nano_interval" in str(field.type)
+        if has_interval or (pyarrow.types.is_nested(field.type) and not keep_nested):
+            with duck.connect(shared=True) as db:
+                column = db.from_arrow(pyarrow.table({"value": rows.column(position)}))
+                texts = column.select("value::VARCHAR").to_arrow_table().column(0)
+            rows = rows.set_column(position, field.name, texts)
+    return rows

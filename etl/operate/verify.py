@@ -15,6 +15,7 @@ from etl.core.digests import file_digest
 from etl.core.errors import EtlError
 from etl.core.log import log
 from etl.core.receipt import Receipt
+from etl.core.words import plural
 from etl.engine import build
 from etl.engine.definition import TaskDefinition, label
 from etl.engine.walk import Walk
@@ -32,17 +33,19 @@ DROPPED = "Its table was dropped or emptied."
 MISSING = "The warehouse does not have it."
 GONE = (DROPPED, MISSING)
 STALE = "Older code built it."
-_LOADED_ELSEWHERE = "It is not what this raw layer gives, which lacks what it was made from."
+_LOADED_ELSEWHERE = "It is out of date, and this raw layer lacks the data that it was made from."
 _ORPHANED = "The task that built it is gone. Load it again with the one that took its place."
 _RESTORE = "Restore it from a backup, or fetch it again with `etl run --force`."
 
 
 @dataclass(frozen=True)
 class Finding:
+    """The result of comparing one output with its receipt."""
+
     target: Target
     # None if it agrees with its receipt.
     problem: str | None
-    # Only of what can be rebuilt.
+    # These are set only if the output can be rebuilt.
     receipt: Receipt | None = None
     entry: catalog.Entry | None = None
 
@@ -53,19 +56,20 @@ class Finding:
 
 
 def inspect() -> Iterator[Finding]:
+    """Yield a finding for each raw folder, file, table and partition."""
     for folder in stored.raw_folders():
-        problem = _editions(folder) if isinstance(folder, Raw) else _batches(folder)
+        problem = _check_editions(folder) if isinstance(folder, Raw) else _check_batches(folder)
         yield Finding(folder, problem)
     for layer in ("staged", "quarantine", "reports"):
         for file in stored.files(layer):
-            finding = _file(file)
-            yield _again(finding) if finding.problem else finding
+            finding = _check_file(file)
+            yield _recheck(finding) if finding.problem else finding
     stored.list_partitions()
     for table, receipt in stored.tables():
-        finding = _table(table, receipt)
-        yield _again(finding) if finding.problem else finding
-    yield from _gone()
-    # Of a receipt of format 1, it cannot be told whether its task's code has changed since.
+        finding = _check_table(table, receipt)
+        yield _recheck(finding) if finding.problem else finding
+    yield from _lost()
+    # A receipt of format 1 has no `logic`, and so cannot show whether the code has changed.
     for each in (stale for stale in stored.stale_partitions() if "logic" in stale.receipt.stored):
         if each.is_buildable:
             yield Finding(each.entry.table, STALE, entry=each.entry)
@@ -75,8 +79,8 @@ def inspect() -> Iterator[Finding]:
         yield from (Finding(e.table, _ORPHANED) for e in partitions.orphaned(pipeline, name))
 
 
-def _gone() -> list[Finding]:
-    """What a warehouse has receipts for, or raw/ lists, and the warehouse does not hold."""
+def _lost() -> list[Finding]:
+    """Return the tables and partitions that have a receipt or are listed in raw/, but are gone."""
     found = {}
     for pipeline, name in catalog.tables():
         for entry in partitions.missing(pipeline, name):
@@ -89,13 +93,13 @@ def _gone() -> list[Finding]:
     return list(found.values())
 
 
-def _again(finding: Finding) -> Finding:
-    """Look again under the lock, in case a run was just replacing it."""
+def _recheck(finding: Finding) -> Finding:
+    """Check again under the output's lock, in case a run was just replacing it."""
     target = finding.target
     with disk.lock(target.key):
         if isinstance(target, Table):
-            return _table(target, receipt) if (receipt := target.receipt()) else finding
-        return _file(target) if isinstance(target, File) else finding
+            return _check_table(target, receipt) if (receipt := target.receipt()) else finding
+        return _check_file(target) if isinstance(target, File) else finding
 
 
 def _differs(path: Path, sha256: object) -> str | None:
@@ -104,7 +108,7 @@ def _differs(path: Path, sha256: object) -> str | None:
     return None if file_digest(path).startswith(str(sha256)) else "differs from its receipt"
 
 
-def _editions(raw: Raw) -> str | None:
+def _check_editions(raw: Raw) -> str | None:
     receipt = raw.stored_receipt()
     if receipt is None:
         return "The receipt is damaged. The next run fetches it again."
@@ -117,7 +121,7 @@ def _editions(raw: Raw) -> str | None:
     return None
 
 
-def _batches(batches: Batches) -> str | None:
+def _check_batches(batches: Batches) -> str | None:
     receipt = batches.stored_receipt()
     try:
         for number in range(max(batches.count(), receipt.stored["batches"] if receipt else 0)):
@@ -129,7 +133,7 @@ def _batches(batches: Batches) -> str | None:
     return None
 
 
-def _file(file: File) -> Finding:
+def _check_file(file: File) -> Finding:
     receipt = file.stored_receipt()
     if receipt is None:
         return Finding(file, "The receipt is damaged. The next run builds it again.")
@@ -137,10 +141,12 @@ def _file(file: File) -> Finding:
     return Finding(file, problem and f"It {problem}.", receipt)
 
 
-def _table(table: Table, receipt: Receipt) -> Finding:
+def _check_table(table: Table, receipt: Receipt) -> Finding:
     found, loaded = table.count(), receipt.stored["rows"]
     if found != loaded:
-        return Finding(table, f"It has {found:,} rows, and {loaded:,} were loaded.", receipt)
+        were = "was" if loaded == 1 else "were"
+        problem = f"It has {plural(found, 'row')}, and {loaded:,} {were} loaded."
+        return Finding(table, problem, receipt)
     if not (expected := ContentSummary.stored_in(receipt.stored)):
         return Finding(table, None, receipt)
     try:
@@ -150,13 +156,12 @@ def _table(table: Table, receipt: Receipt) -> Finding:
     is_same = now.filled == expected.filled and (
         now.checksum == expected.checksum or now.hash_version != expected.hash_version
     )
-    return Finding(
-        table, None if is_same else "Its values are not those that were loaded.", receipt
-    )
+    problem = None if is_same else "Its values are not those that were loaded."
+    return Finding(table, problem, receipt)
 
 
 def catch_up(tasks: list[luigi.Task]) -> None:
-    """A task that reads a whole table may have run before all of that was repaired."""
+    """Rebuild the tasks that read a whole table before all its partitions were repaired."""
     for task in tasks:
         # A failure has been reported already, and shows as not repaired.
         with contextlib.suppress(EtlError):
@@ -172,44 +177,47 @@ def is_repaired(finding: Finding) -> bool:
 
 
 def forget_dropped() -> list[Table]:
-    """Accept that the rows of dropped tables are gone, and return what they were."""
-    given_up = []
-    for finding in _gone():
+    """Remove the records of dropped tables, so that they are no longer reported. Returns them."""
+    forgotten = []
+    for finding in _lost():
         assert isinstance(finding.target, Table)
-        given_up.append(table := finding.target)
+        forgotten.append(table := finding.target)
         if finding.receipt:
             table.warehouse.remove_lost_receipt(table.name, table.values)
         if finding.entry:
             finding.entry.remove()
-    return given_up
+    return forgotten
 
 
-def void_damaged(findings: list[Finding]) -> list[luigi.Task]:
-    """Void the receipts of what is damaged, and return the tasks that build it again.
+def invalidate_damaged(findings: list[Finding]) -> list[luigi.Task]:
+    """Discard the receipts of damaged outputs, and return the tasks that rebuild them.
 
-    What was made from a damaged table may be wrong too, so its next run rebuilds it.
+    An output that was made from a damaged table may be wrong too. Its receipt is also discarded, so
+    that its next run rebuilds it.
     """
     built = [(finding, finding.receipt) for finding in findings if finding.receipt]
     damaged = [(finding, receipt) for finding, receipt in built if finding.problem]
-    # A model finds only the tasks that are imported.
+    # Import all their modules first, since a model finds its inputs only among imported tasks.
     for finding in (finding for finding in findings if finding.problem and finding.builder):
         with contextlib.suppress(EtlError):
             catalog.task_of(finding.builder or [])
-    builders = (_builder(finding) for finding in findings if finding.problem and finding.builder)
+    builders = (
+        _rebuilding_task(finding) for finding in findings if finding.problem and finding.builder
+    )
     tasks = list(dict.fromkeys(filter(None, builders)))
     while damaged:
         for finding, _ in damaged:
             with disk.lock(finding.target.key):
                 finding.target.discard()
-        voided = {finding.target.key for finding, _ in damaged}
-        built = [(finding, r) for finding, r in built if finding.target.key not in voided]
+        invalid = {finding.target.key for finding, _ in damaged}
+        built = [(finding, r) for finding, r in built if finding.target.key not in invalid]
         tables = {r.recipe.task: f.target.name for f, r in damaged if isinstance(f.target, Table)}
         damaged = [(f, receipt) for f, receipt in built if tables and _reads(receipt, tables)]
     return tasks
 
 
 def _reads(receipt: Receipt, tables: Mapping[str, str]) -> bool:
-    """Whether it was made from one of these tables, which are given by their tasks' labels."""
+    """Whether an output was made from one of `tables`, which maps task labels to table names."""
     queried = {read["name"] for read in receipt.observed if read["kind"] == "table"}
     if tables.keys() & receipt.recipe.inputs.keys() or queried.intersection(tables.values()):
         return True
@@ -222,8 +230,8 @@ def _reads(receipt: Receipt, tables: Mapping[str, str]) -> bool:
     return any(label(needed) in tables for needed in walk.producers(walk.evaluate(task).inputs))
 
 
-def _builder(finding: Finding) -> luigi.Task | None:
-    """The task that built it, unless that is gone, or running it would harm a sound table."""
+def _rebuilding_task(finding: Finding) -> luigi.Task | None:
+    """Return the task that built an output, unless it is gone or would overwrite a good table."""
     try:
         target, builder = finding.target, finding.builder or []
         if isinstance(target, Table):

@@ -1,4 +1,4 @@
-"""Stores a test's rows where, and in the form that, a required task would have put them."""
+"""Stores a test's rows in the place and format in which a required task would have put them."""
 
 import csv
 import gzip
@@ -40,18 +40,20 @@ class GivenBatches:
 
 
 def batches(*each: Any, key: str | Sequence[str] = (), complete: bool = False) -> GivenBatches:
-    """The rows of several runs of a fetch, oldest first. A row with `_deleted` is a deletion.
+    """Stand for several runs of a fetch, oldest first. A row with `_deleted` is a deletion.
 
-    Give the `key` that a database's catalogue would. If `complete`, each is a read of all rows.
+    Give `key` if the real fetch would take it from a database's catalogue. With `complete`, each
+    batch is a read of the whole source.
     """
     return GivenBatches(each, [key] if isinstance(key, str) else key, complete)
 
 
-def store_file(target: OnDisk, given: Any, maker: luigi.Task) -> None:
+def store_file(target: OnDisk, given: Any, producer: luigi.Task) -> None:
+    """Publish the given rows as a file or as batches."""
     with disk.workspace(target.key, target.drafts()):
         if isinstance(target, Batches):
             _add_batches(
-                target, given if isinstance(given, GivenBatches) else batches(given), maker
+                target, given if isinstance(given, GivenBatches) else batches(given), producer
             )
         else:
             name = getattr(target, "_suffix", target.location.name)
@@ -60,16 +62,18 @@ def store_file(target: OnDisk, given: Any, maker: luigi.Task) -> None:
 
 
 def store_table(table: Table, given: Any, columns: Declaration, scratch: Path) -> None:
-    """Add the rows. The declared `columns` get their types, and are NULL where the rows lack them.
+    """Append the rows to a table. Declared `columns` get their types, and are NULL if missing.
 
-    A partition only gives defaults for its columns. The engine would try to rebuild a real one.
+    If `table` is a partition, its values only fill in the rows that lack them. The rows are not
+    stored as a real partition, because the engine would try to rebuild that.
     """
     defaults = table.values
-    # Of a declaration only the type applies, since these rows are the result of the rest.
+    # Only the declared types apply. These rows stand for a load's result, not for its input.
     types = {name: tables.Column(c.type, required=False) for name, c in declared(columns).items()}
     types |= {name: tables.Column(_type_of(v), required=False) for name, v in defaults.items()}
+    path = scratch / f"the rows for {table.name}"
     if isinstance(given, str | bytes | os.PathLike):
-        (path := scratch / f"the rows for {table.name}").write_bytes(_content(given, ""))
+        path.write_bytes(_content(given, ""))
     else:
         rows = _arrow(given, as_text=types)
         if not (rows.column_names or types):
@@ -78,7 +82,7 @@ def store_table(table: Table, given: Any, columns: Declaration, scratch: Path) -
                 "empty Arrow table or DataFrame."
             )
         rows = rows if rows.column_names else pyarrow.table({name: [] for name in types})
-        pyarrow.parquet.write_table(rows, path := scratch / f"the rows for {table.name}")
+        pyarrow.parquet.write_table(rows, path)
     read = tables.read([path], scratch, list(types))
     # Typing would also rename the other columns, and some begin with an underscore.
     read = read.typed({n: tables.Column(kind) for n, kind in read.columns.items()} | types)
@@ -93,7 +97,7 @@ def store_table(table: Table, given: Any, columns: Declaration, scratch: Path) -
 
 
 def _type_of(value: object) -> str:
-    """Of a value that names a partition."""
+    """Return the SQL type of a partition's value."""
     kinds = {datetime: "TIMESTAMP", date: "DATE", bool: "BOOLEAN", int: "BIGINT"}
     return next((name for kind, name in kinds.items() if isinstance(value, kind)), "VARCHAR")
 
@@ -122,7 +126,7 @@ def _add_batches(target: Batches, given: GivenBatches, fetch: luigi.Task) -> Non
 
 
 def _records(given: Any, key: Sequence[str]) -> pyarrow.Table:
-    """In the layout of `etl.sources.records`."""
+    """Return the rows in the layout in which an API's records are stored."""
     if isinstance(given, str | bytes | os.PathLike):
         given = json.loads(_content(given, ""))
     rows = _dicts(given)
@@ -135,7 +139,7 @@ def _records(given: Any, key: Sequence[str]) -> pyarrow.Table:
 
 
 def _content(given: Any, name: str) -> bytes:
-    """A file as it is given, or rows in the format that the end of its `name` calls for."""
+    """Return a given file's bytes, or else encode rows in the format that `name` ends in."""
     if isinstance(given, os.PathLike):
         return Path(given).read_bytes()
     if isinstance(given, bytes):
@@ -175,7 +179,7 @@ def _names(rows: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 def _arrow(given: Any, as_text: Declaration | None = None) -> pyarrow.Table:
-    """The columns `as_text` are yet to be typed, and so may have values of several kinds."""
+    """Convert rows to Arrow. The columns `as_text` become text, so their values may mix types."""
     if isinstance(given, pyarrow.Table) or hasattr(given, "iloc"):
         return frames.to_arrow(given)
     rows, columns = _dicts(given), {}
@@ -192,7 +196,9 @@ def _arrow(given: Any, as_text: Declaration | None = None) -> pyarrow.Table:
 
 
 def _text(value: object) -> str | None:
-    return None if value is None else value if isinstance(value, str) else _json(value).strip('"')
+    if value is None or isinstance(value, str):
+        return value
+    return _json(value).strip('"')
 
 
 def _json(value: object) -> str:

@@ -1,4 +1,4 @@
-"""Matches a test's rows with the outputs that its task requires, and stands in for their tasks."""
+"""Matches a test's rows with the outputs that its task requires, and stubs their tasks."""
 
 import contextlib
 import functools
@@ -37,6 +37,7 @@ class Inputs:
 
     @contextlib.contextmanager
     def stored(self) -> Iterator[None]:
+        """Store the given rows, and keep the required tasks complete for the block."""
         with _no_partition_needed(self._task):
             self._store_all()
             yield
@@ -55,20 +56,20 @@ class Inputs:
                 f"{task.task_family} reads {unknown.table}, and the test gives no rows for that. "
                 f"Add them, as in {{{unknown.table!r}: rows}}."
             ) from None
-        makers = list(dict.fromkeys(_makers([required, implied])))
+        required_tasks = list(dict.fromkeys(_with_outputs([required, implied])))
         by_key = required if isinstance(required, Mapping) else {}
         if not (isinstance(self._given, Mapping) or self._given is None):
-            if len(inputs := list(by_key or makers)) != 1 or makers[1:]:
+            if len(inputs := list(by_key or required_tasks)) != 1 or required_tasks[1:]:
                 raise EtlError(
                     f"{task.task_family} does not have just one input. Give a dict of rows, by "
                     "the name of each table or by each required task."
                 )
             self._rows = {inputs[0]: self._given}
-        for maker in makers:
-            self._stand_in(maker, [key for key, own in by_key.items() if maker in flatten(own)])
-        for maker in _makers(task.expand()):
-            if maker not in Walk.of_run().verdicts:
-                self._stand_in(maker, [])
+        for producer in required_tasks:
+            self._stub(producer, [key for key, own in by_key.items() if producer in flatten(own)])
+        for producer in _with_outputs(task.expand()):
+            if producer not in Walk.of_run().verdicts:
+                self._stub(producer, [])
         for name in (name for name in self._rows if name not in self._stored):
             if not isinstance(name, str):
                 raise EtlError(f"{task.task_family} does not require {name}.")
@@ -78,44 +79,50 @@ class Inputs:
         return producers.classes_of(self._task, Warehouse.of(self._task.pipeline), table)
 
     def _store_table(self, name: str) -> None:
-        """One that the task reads, and for which it requires no task."""
+        """Store a table that the task reads without requiring a task for it."""
         table = Table(Warehouse.of(self._task.pipeline), name)
         self._store(name, table, next(iter(self._builders(name)), None))
 
-    def _stand_in(self, maker: luigi.Task, keys: Sequence[object]) -> None:
-        """Fill its outputs, and have the engine take it for complete."""
-        outputs = maker._targets() if isinstance(maker, TaskDefinition) else flatten(maker.output())
-        targets = [require_inside(output, maker.task_family) for output in outputs]
-        names = dict.fromkeys([*keys, maker, type(maker)], targets[0])
+    def _stub(self, producer: luigi.Task, keys: Sequence[object]) -> None:
+        """Store the rows of a required task's outputs, and mark that task as complete."""
+        outputs = (
+            producer._targets()
+            if isinstance(producer, TaskDefinition)
+            else flatten(producer.output())
+        )
+        targets = [require_inside(output, producer.task_family) for output in outputs]
+        names = dict.fromkeys([*keys, producer, type(producer)], targets[0])
         names |= {t.name if isinstance(t, Table) else t.location.name: t for t in targets}
         if not (found := [name for name in names if name in self._rows]):
-            name = repr(keys[0]) if keys else maker.task_family
+            name = repr(keys[0]) if keys else producer.task_family
             raise EtlError(
-                f"{self._task.task_family} requires {maker}, and the test gives no rows for that. "
+                f"{self._task.task_family} requires {producer}, and the test gives no rows for that. "
                 f"Add them, as in {{{name}: rows}}."
             )
         for each in found:
-            self._store(each, names[each], maker)
+            self._store(each, names[each], producer)
         receipts = [target.receipt() for target in targets]
-        Walk.of_run().verdicts[maker] = Verdict(State.COMPLETE, digest="given", receipts=receipts)
+        Walk.of_run().verdicts[producer] = Verdict(
+            State.COMPLETE, digest="given", receipts=receipts
+        )
 
-    def _store(self, name: object, target: OnDisk | Table, maker: Any) -> None:
+    def _store(self, name: object, target: OnDisk | Table, producer: Any) -> None:
         rows = self._rows[name]
         if isinstance(target, OnDisk):
-            store_file(target, rows, maker)
-        # Under the table's name come the rows of all its partitions, and only once.
+            store_file(target, rows, producer)
+        # Rows given under the table's name cover all its partitions, so store them only once.
         elif name != target.name or name not in self._stored:
-            store_table(target, rows, _columns(maker, target.name), self._scratch)
+            store_table(target, rows, _columns(producer, target.name), self._scratch)
         self._stored.add(name)
 
 
 def _no_partition_needed(task: Task) -> contextlib.AbstractContextManager[object]:
-    """A model of a whole table requires the partitions that were ever loaded, and here none was."""
+    """Let a model of a partitioned table run, although no partition has ever been loaded."""
     if not isinstance(task, TableTask):
         return contextlib.nullcontext()
     find = task._producers_of
 
-    # The answer is kept, so that the given rows are not taken for a partition's later.
+    # Cache the answer, or the given rows would later be mistaken for a partition's.
     @functools.cache
     def find_any(table: str) -> producers.Producers:
         try:
@@ -126,17 +133,17 @@ def _no_partition_needed(task: Task) -> contextlib.AbstractContextManager[object
     return mock.patch.object(task, "_producers_of", find_any)
 
 
-def _makers(required: Any) -> Iterator[luigi.Task]:
-    """The required tasks, with those that a task without an output groups in its place."""
+def _with_outputs(required: Any) -> Iterator[luigi.Task]:
+    """Yield the required tasks. One with no output is replaced by the tasks that it requires."""
     for task in flatten(required):
-        yield from [task] if flatten(task.output()) else _makers(task.requires())
+        yield from [task] if flatten(task.output()) else _with_outputs(task.requires())
 
 
-def _columns(maker: Any, table: str) -> Declaration:
-    """What a task, or its class, declares of one of its tables."""
-    children = declared_children(getattr(maker, "children", {})).values()
+def _columns(producer: Any, table: str) -> Declaration:
+    """Return the columns that a task, or its class, declares for one of its tables."""
+    children = declared_children(getattr(producer, "children", {})).values()
     if child := next((child for child in children if child.table == table), None):
         return child.columns
     # A class may have a property there, which only an instance could answer.
-    columns = own if isinstance(own := getattr(maker, "columns", {}), Mapping) else {}
-    return {**columns, **history.COLUMNS} if getattr(maker, "keep_history", False) else columns
+    columns = own if isinstance(own := getattr(producer, "columns", {}), Mapping) else {}
+    return {**columns, **history.COLUMNS} if getattr(producer, "keep_history", False) else columns

@@ -26,7 +26,7 @@ class Result:
 
     @property
     def rows(self) -> Any:
-        """Those of its first output."""
+        """The rows of the task's first output."""
         return next(iter(self.outputs.values()))
 
     def values(self, column: str, *more: str) -> list[Any]:
@@ -55,6 +55,7 @@ def result_of(task: Task) -> Result:
 
 
 def _named_content(task: Task, target: Target) -> tuple[str, Any]:
+    """Return an output's name and its content."""
     if isinstance(target, Table):
         rows = target.to_arrow()
         # A table has no order of its own.
@@ -62,9 +63,8 @@ def _named_content(task: Task, target: Target) -> tuple[str, Any]:
         key = key or target.facts.get("source_key", [])
         names = [*key, *([VALID_FROM] if key else []), *rows.column_names]
         order = [(name, "ascending") for name in dict.fromkeys(names) if name in rows.column_names]
-        return str(target) if _has_siblings(task, target) else target.name, rows.sort_by(
-            order
-        ).to_pylist()
+        name = str(target) if _has_siblings(task, target) else target.name
+        return name, rows.sort_by(order).to_pylist()
     assert isinstance(target, File)
     name = target.location.name
     if name.endswith((".parquet", ".csv", ".csv.gz", ".xlsx", ".jsonl", ".ndjson")):

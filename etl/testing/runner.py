@@ -51,7 +51,11 @@ def run(
 def _checks_for_few_rows(
     task: Task, skipped: Sequence[str], now: datetime | None
 ) -> Iterator[None]:
-    """Many of a test's rows are bad on purpose, so only a share that is declared applies."""
+    """Adapt the task's checks to a test, for the block.
+
+    The `skipped` ones are left out. So is the default limit on quarantined rows, since many of a
+    test's rows are bad on purpose.
+    """
     skipped = [skipped] if isinstance(skipped, str) else skipped
     checks = list(task.checks) if isinstance(task, CheckedTask) else []
     for name in skipped:
@@ -62,7 +66,7 @@ def _checks_for_few_rows(
     if not (isinstance(task, CheckedTask) and (task.checks or task._checks_rows())):
         yield
         return
-    # A test's fixed dates would grow old.
+    # Without a fixed `now`, a test's dates would fail a `fresh` check one day.
     checks = [check for check in checks if now or not check.max_age]
     if not any(check.name.startswith(QUARANTINED_SHARE) for check in checks):
         checks.append(quarantined_at_most(1))

@@ -31,7 +31,7 @@ _DATABASE_IN_URL = re.compile(r"(?<=/)[^/?@]+(?=(\?[^@]*)?$)")
 def sandbox(
     settings: Mapping[str, object], server: str | None, now: datetime | None
 ) -> Iterator[Path]:
-    """Yields a temporary folder. The run is offline, and sees no settings but these."""
+    """Start an offline run that sees only these settings. Yields its temporary folder."""
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="etl-test-")))
         (folder / "settings.toml").write_text(tomli_w.dumps(json_safe(settings)), encoding="utf-8")
@@ -51,7 +51,7 @@ def sandbox(
 
 
 def require_inside(target: object, family: str) -> OnDisk | Table:
-    """A task may name a place of its own, whatever the settings say."""
+    """Return the output, or raise if it is outside the test's own folder and warehouse."""
     if isinstance(target, OnDisk) and target.location.resolve().is_relative_to(data_dir()):
         return target
     if isinstance(target, Table) and target.warehouse == Warehouse.of(""):
@@ -64,16 +64,19 @@ def require_inside(target: object, family: str) -> OnDisk | Table:
 
 @contextlib.contextmanager
 def _own_schema(url: str) -> Iterator[str]:
-    """The URL of a new schema on a server, so that none of the server's tables is touched."""
+    """Create a temporary schema on a server and yield its URL, so that no real table is touched."""
     if not url.startswith(("postgresql://", "postgres://", "mysql://", "mariadb://")):
         raise EtlError("A test's warehouse is a postgresql:// or mysql:// URL, or else left out.")
     server, name = Warehouse.at(url), f"etl_test_{uuid.uuid4().hex[:16]}"
     assert isinstance(server, Database)
-    if is_postgres := url.startswith("postgres"):
+    is_postgres = url.startswith("postgres")
+    if is_postgres:
         separator = "&" if "?" in url.rpartition("@")[2] else "?"
         own = f"{url}{separator}options=-csearch_path={name}"
-    elif Address.parse(own := _DATABASE_IN_URL.sub(name, url, count=1)).database != name:
-        raise EtlError("Write @ as %40 in the options of the test's warehouse.")
+    else:
+        own = _DATABASE_IN_URL.sub(name, url, count=1)
+        if Address.parse(own).database != name:
+            raise EtlError("Write @ as %40 in the options of the test's warehouse.")
 
     def execute(statement: str) -> None:
         with server._session(write=True) as session, session.transaction():
@@ -83,4 +86,4 @@ def _own_schema(url: str) -> Iterator[str]:
     try:
         yield own
     finally:
-        execute(f"DROP SCHEMA {name}{' CASCADE' * is_postgres}")
+        execute(f"DROP SCHEMA {name} CASCADE" if is_postgres else f"DROP SCHEMA {name}")

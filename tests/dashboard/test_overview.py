@@ -88,7 +88,7 @@ def test_the_overview_warns_of_failed_checks_and_stale_partitions(configure):
 def test_the_overview_warns_of_a_lost_warehouse(configure, monkeypatch):
     configure(bakery.write("corn"))
     succeeds("run", "corn")
-    monkeypatch.setattr("etl.operate.processes.stale_warnings", dict)
+    monkeypatch.setattr("etl.dashboard.stale.refresh", lambda: None)
     Path("data/warehouse.duckdb").unlink()
     app = opened("overview")
     wait_until(lambda: "corn: The warehouse has lost corn_loaves." in notices(checked(app))[0])

@@ -8,10 +8,11 @@ import pytest
 
 import etl
 from etl.dashboard import reading
-from etl.operate import stale_check
+from etl.operate import runs, stale_check
 from tests.dashboard.market import MARKUP, deliver, write_pipeline
 from tests.dashboard.viewing import checked, markup, notices, opened, tiles
 from tests.support.forking import succeeds
+from tests.support.running import wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -19,9 +20,12 @@ def _quick(monkeypatch):
     """The test in a browser has the real check, which takes a new process."""
     monkeypatch.setattr(reading, "FRESH_FOR", timedelta(0))
     monkeypatch.setattr(reading, "PATIENCE_SECONDS", 60)
-    monkeypatch.setattr(
-        stale_check, "check", lambda *_: stale_check.StaleCheck({}, [], time.time())
-    )
+
+    def finds_nothing(tables):
+        results, now = dict.fromkeys(tables, stale_check.TableResult()), time.time()
+        return stale_check.StaleCheck(results, [], now, now, runs.activity())
+
+    monkeypatch.setattr(stale_check, "check", finds_nothing)
 
 
 def frame_with(app, column):
@@ -70,6 +74,24 @@ def test_a_view_is_never_run_and_a_dropped_table_is_still_listed(outsider):
     assert notices(app) == ["market_sales is lost from the warehouse. Run:"]
     assert "1 missing" in markup(app)
     assert not tiles(app) and not app.text
+
+
+def test_the_overview_and_a_table_share_one_stale_check_and_its_error_is_shown(monkeypatch):
+    checks = []
+
+    def fails(tables):
+        checks.append(tables)
+        results, now = dict.fromkeys(tables, stale_check.TableResult(error="Broken.")), time.time()
+        return stale_check.StaleCheck(results, [], now, now, runs.activity())
+
+    load_sales("tea,1")
+    monkeypatch.setattr(stale_check, "check", fails)
+    opened("overview")
+    app = opened("tables", table="market_sales")
+    [notice] = wait_until(lambda: notices(checked(app)))
+    assert notice == "Cannot tell which partitions of market_sales are stale. Broken."
+    assert "? stale" in markup(app)
+    assert checks == [{("market", "market_sales")}]
 
 
 def test_a_page_keeps_its_figures_while_a_load_holds_duckdb(monkeypatch):

@@ -1,12 +1,16 @@
 """The operating commands, on a user's own pipeline."""
 
 import json
+import os
 import re
+import time
 from pathlib import Path
 
 import duckdb
 import pytest
+import typer
 
+from etl.cli.main import app
 from etl.operate.runs import past_runs
 from tests.support.running import command, free_port, start
 
@@ -94,13 +98,73 @@ def test_what_a_renamed_task_and_table_leave_can_be_cleared(shop):
     with duckdb.connect("data/warehouse.duckdb") as db:
         db.execute("DROP TABLE orders")
 
+    assert "orders: warning: The warehouse has lost orders." in command("etl", "status")
     assert "--forget-dropped" in command("etl", "verify", "--repair", code=1)
     assert "forgot    orders" in command("etl", "verify", "--forget-dropped")
+    assert "lost" not in command("etl", "status")
     command("etl", "prune", "--yes")
     [bad] = json.loads(command("etl", "sql", "--quarantine", "--format", "json"))
     assert bad["task"] == "Clean()"
     assert "0 built" in command("etl", "run")
     command("etl", "verify")
+
+
+def test_status_warns_of_a_lost_warehouse_and_a_damaged_quarantine(shop):
+    command("etl", "run")
+    Path("data/warehouse.duckdb").unlink()
+    Path("data/quarantine/orders/stage_orders.parquet").write_text("cut short")
+    [status] = etl_json("status")
+    assert status["rows_quarantined"] is None
+    assert status["warnings"] == [
+        "a quarantine file is damaged. `etl verify` names it.",
+        "The warehouse has lost orders. `etl verify` tells more.",
+    ]
+    assert not Path("data/warehouse.duckdb").exists()
+
+
+RECORDING = """
+import etl
+class Files(etl.FolderFetch):
+    pattern = "*.csv"
+    def address(self): return "inbox"
+class Load(etl.LoadTask):
+    columns = {"id": "BIGINT"}
+    checks = [etl.between("id", 0, 9)]
+    def requires(self): return Files()
+    def output(self): return self.table("ids")
+class Note(etl.Task):
+    def output(self): return self.report("note.txt")
+    def build(self):
+        self.record(checks=["by eye", {"name": "mine"}], rows_note="few")
+        self.output().write_text("noted")
+"""
+
+
+def test_history_counts_no_passed_checks_for_a_load_that_failed_on_a_file():
+    Path("recording.py").write_text(RECORDING)
+    Path("inbox").mkdir()
+    for number in (1, 99):
+        Path(f"inbox/{number}.csv").write_text(f"id\n{number}\n")
+        os.utime(f"inbox/{number}.csv", (time.time() - 3600,) * 2)
+    command("etl", "run", "recording:Load", code=1)
+    text = command("etl", "history")
+    assert "1 row loaded" in text and "99.csv" in text and "passed" not in text
+
+
+def test_history_ignores_a_tasks_own_facts_that_are_no_checks_or_counts():
+    Path("recording.py").write_text(RECORDING)
+    command("etl", "run", "recording:Note")
+    assert re.search(r"built +Note\(\) +[\d.]+ s$", command("etl", "history"), re.MULTILINE)
+
+
+def test_every_option_and_argument_has_help_and_a_name_for_its_value():
+    commands = [typer.main.get_command(app)]
+    for each in commands:
+        commands += getattr(each, "commands", {}).values()
+        for parameter in each.params:
+            assert parameter.help, (each.name, parameter.name)
+            if parameter.param_type_name == "option":
+                assert parameter.is_flag or parameter.metavar, (each.name, parameter.name)
 
 
 def test_a_closed_output_fails_no_run(shop):
@@ -151,6 +215,16 @@ def test_sql_is_read_only_and_shows_the_quarantine(shop):
     [bad] = json.loads(command("etl", "sql", "--quarantine", "--format", "json"))
     assert (bad["source_row"], json.loads(bad["original"])["amount"]) == (2, "-1.50")
     command("etl", "sql", "--quarantine", "COPY quarantine TO 'out.csv'", code=1)
+
+
+def test_sql_prints_intervals_and_lists_as_sql_does(shop):
+    command("etl", "run")
+    query = "SELECT INTERVAL '14 months 3 days 5 seconds' a, [1.5] b, [INTERVAL 1 DAY] c, 1 d"
+    interval = "1 year 2 months 3 days 00:00:05"
+    assert f"{interval}  [1.5]  [1 day]  1" in command("etl", "sql", query)
+    assert f"{interval},[1.5],[1 day],1" in command("etl", "sql", query, "--format", "csv")
+    rows = json.loads(command("etl", "sql", query, "--format", "json"))
+    assert rows == [{"a": interval, "b": ["1.5"], "c": "[1 day]", "d": 1}]
 
 
 def test_sql_stops_quietly_when_its_reader_does(shop):

@@ -1,19 +1,19 @@
 """What is known of a table from its receipts: its neighbours, and the states of its partitions."""
 
 import textwrap
+import time
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
 import luigi
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import etl
 from etl.core.receipt import Receipt, Recipe
-from etl.operate import dependencies, stale_check
+from etl.operate import dependencies, runs, stale_check
 from etl.operate.dependencies import Graph, Neighbours
-from etl.operate.partition_states import Failure, partitions_of, standing_failures
+from etl.operate.partition_states import Failure, partitions_of, unresolved_failures
 from etl.operate.quarantined import quarantine_among
 from etl.operate.tables import StoredTable, tables_in
 from etl.warehouse.prepared_load import partition_key
@@ -96,21 +96,21 @@ def months(*pairs):
     return table_of(*(({"c": c, "m": f"{m}-01"}, {"month": m, "color": c}) for c, m in pairs))
 
 
-def test_a_table_knows_the_tasks_and_tables_on_each_side_and_its_feeders_quarantine():
+def test_a_table_knows_the_tasks_and_tables_on_each_side_and_the_quarantine_upstream():
     Path("shop.py").write_text(HEADER + textwrap.dedent(SHOP))
     Path("sales.csv").write_text("item,amount\ntea,1\njam,\n")
     succeeds("run", "shop:Summary")
     sales, total = tables_in(etl.Warehouse.of("shop"))
     graph = Graph([*dependencies.file_outputs(), *sales.outputs, *total.outputs])
-    feeders = graph.feeders([("shop", "Load()")])
-    assert graph.before("sales", feeders) == Neighbours(["Load", "Stage", "Fetch"], [])
+    upstream = graph.upstream([("shop", "Load()")])
+    assert graph.before("sales", upstream) == Neighbours(["Load", "Stage", "Fetch"], [])
     assert graph.after("sales") == Neighbours(["Total"], ["total"])
     assert graph.before("total", [("shop", "Total()")]) == Neighbours(["Total"], ["sales"])
     assert graph.after("total") == Neighbours(["Summary"], [])
 
     def quarantined(task):
-        feeders = graph.feeders([("shop", task)])
-        return quarantine_among(output for each in feeders for output in graph.outputs[each]).rows
+        upstream = graph.upstream([("shop", task)])
+        return quarantine_among(output for each in upstream for output in graph.outputs[each]).rows
 
     assert (quarantined("Load()"), quarantined("Total()")) == (1, 0)
 
@@ -119,16 +119,31 @@ def test_a_failure_stands_until_the_same_run_succeeds():
     Path("shop.py").write_text(HEADER + textwrap.dedent(SHOP))
     fails("run", "shop:Load")
     tasks = [("shop", "Load()"), ("shop", "Fetch()")]
-    assert [failure.task for failure in standing_failures(tasks)] == ["Fetch()"]
-    assert standing_failures([("shop", "Total()")]) == []
-    assert standing_failures([("other", "Fetch()")]) == []
+    assert [failure.task for failure in unresolved_failures(tasks)] == ["Fetch()"]
+    assert unresolved_failures([("shop", "Total()")]) == []
+    assert unresolved_failures([("other", "Fetch()")]) == []
     Path("sales.csv").write_text("item,amount\ntea,1\n")
     succeeds("run", "shop:Load")
-    assert standing_failures(tasks) == []
+    assert unresolved_failures(tasks) == []
 
     Path("shop.py").write_text("1 / 0")
-    with pytest.raises(etl.EtlError, match=r"Cannot tell which .* division by zero"):
-        stale_check.check("shop", "sales")
+    found = stale_check.check([("shop", "sales"), ("other", "absent")]).tables
+    assert "division by zero" in found["shop", "sales"].error
+    assert found["other", "absent"] == stale_check.TableResult()
+
+
+def test_a_stale_check_is_repeated_after_an_edit_or_a_run_that_may_change_its_answer():
+    def made(seconds_ago, **stale):
+        at, tables = time.time() - seconds_ago, {("shop", "sales"): stale_check.TableResult(stale)}
+        return stale_check.StaleCheck(tables, ["."], at, at, runs.activity())
+
+    clean, older, with_stale = made(5), made(100), made(5, key="time")
+    assert [each.is_outdated() for each in (clean, older, with_stale)] == [False] * 3
+    assert made(700).is_outdated()
+    runs.record_failure("shop", datetime.now(UTC), "Down")
+    assert [each.is_outdated() for each in (clean, older, with_stale)] == [False, True, True]
+    Path("shop.sql").touch()
+    assert clean.is_outdated()
 
 
 def test_each_series_has_its_own_gaps_and_failures():

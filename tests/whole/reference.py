@@ -58,7 +58,7 @@ def commands(group=None, prefix="etl"):
 def _flag(parameter):
     if parameter.param_type_name == "argument":
         return parameter.metavar or parameter.name.upper()
-    return parameter.opts[0] + ("" if parameter.is_flag else f" {parameter.metavar or 'VALUE'}")
+    return parameter.opts[0] + ("" if parameter.is_flag else f" {parameter.metavar}")
 
 
 def names():
