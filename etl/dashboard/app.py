@@ -4,13 +4,12 @@ from pathlib import Path
 
 import streamlit as st
 
+from etl.dashboard import live
 from etl.dashboard.pages import Page, all_pages
-
-REDRAW_SECONDS = 60
 
 
 def tab(page: Page) -> st.Page:
-    @st.fragment(run_every=REDRAW_SECONDS)
+    @st.fragment(run_every=live.REDRAW_SECONDS)
     def show() -> None:
         page.show()
 

@@ -14,6 +14,9 @@ from etl.dashboard.reading import in_background
 
 T = TypeVar("T")
 
+# How often every page redraws itself.
+REDRAW_SECONDS = 60
+
 
 @contextlib.contextmanager
 def following(poll: Callable[[], object], seconds: float | None) -> Iterator[None]:

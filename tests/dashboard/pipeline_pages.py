@@ -8,6 +8,7 @@ import tomli_w
 
 import etl
 from tests.dashboard.viewing import FAULT, cut_off, downloaded, redrawn
+from tests.support.running import wait_until
 
 MARKUP = "**bold** <img src=x id=planted> ![a](/planted) :red[x] $1$"
 
@@ -61,7 +62,8 @@ def redraw(page):
 def axis_labels(page, place=0):
     """Those of a chart's vertical axis."""
     axis = page.locator("svg.marks").nth(place).locator('[aria-label^="Y-axis"]')
-    return axis.locator(".role-axis-label text").all_text_contents()
+    # A chart is empty for a moment while it takes new data.
+    return wait_until(axis.locator(".role-axis-label text").all_text_contents)
 
 
 def narrow_screens(page):

@@ -22,9 +22,10 @@ from tests.dashboard.viewing import (
     drawn,
     go_to,
     redrawn,
+    settled,
 )
 from tests.support.forking import forked, succeeds
-from tests.support.running import attempt, command, start
+from tests.support.running import attempt, command, start, wait_until
 
 FORMULA = "=HYPERLINK(1)"
 
@@ -47,6 +48,11 @@ def value(page, label):
     return expect(page.get_by_role("combobox", name=label, exact=False).first)
 
 
+def go_back(page):
+    with redrawn(page):
+        page.go_back()
+
+
 def test_a_choice_survives_a_reload_back_a_copied_address_and_new_data(room, market):
     load(market, "2024-01-02", "tea,1")
     load(market, "2024-01-03", "jam,2")
@@ -58,7 +64,7 @@ def test_a_choice_survives_a_reload_back_a_copied_address_and_new_data(room, mar
     # Even a default stays.
     load(market, "2024-01-04", "oat,3")
     page.reload()
-    expect(page.locator(".states")).to_contain_text("3 present")
+    expect(page.locator(".states").first).to_contain_text("3 present")
     value(page, "Partition").to_have_value("2024-01-03")
 
     choose(page, "Partition", "2024-01-02")
@@ -66,18 +72,18 @@ def test_a_choice_survives_a_reload_back_a_copied_address_and_new_data(room, mar
     assert downloaded(colleague, "Rows").splitlines()[1].count("tea") == 1
     colleague.close()
 
-    page.go_back()
+    go_back(page)
     value(page, "Partition").to_have_value("2024-01-03")
-    page.go_back()
-    expect(page.get_by_role("heading", name="All tables")).to_be_visible()
-    drawn(page)
+    go_back(page)
+    expect(page.get_by_role("heading", name="All tables").first).to_be_visible()
+    settled(page)
     # The first line under the titles.
     page.locator(TABLE).click(position={"x": 40, "y": 52})
     value(page, "Table").to_have_value("climate_monthly")
-    page.go_back()
-    expect(page.get_by_role("heading", name="All tables")).to_be_visible()
-    page.go_back()
-    expect(page.locator(".heading")).to_contain_text("Herons")
+    go_back(page)
+    expect(page.get_by_role("heading", name="All tables").first).to_be_visible()
+    go_back(page)
+    expect(page.locator(".heading").first).to_contain_text("Herons")
 
 
 def test_hostile_text_stays_text_on_a_phone_and_in_a_download(room, market):
@@ -86,7 +92,7 @@ def test_hostile_text_stays_text_on_a_phone_and_in_a_download(room, market):
     Path(f"{market}-2024-01-03.csv").write_text(f"{MARKUP}\n1\n")
     assert forked("run", f"{market}:LoadSales", "--day", "2024-01-03")[0] == 1
     page = room.open(f"tables?table={market}_sales&reason={MARKUP}", width=390)
-    expect(page.locator(".states")).to_have_text(" 1 present 0 stale 1 failed 1 missing")
+    expect(page.locator(".states").first).to_have_text(" 1 present 0 stale 1 failed 1 missing")
     rows = list(csv.DictReader(io.StringIO(downloaded(page, "Rows"))))
     assert {row["item"]: row["amount"] for row in rows} == {
         MARKUP: "-5",
@@ -94,7 +100,9 @@ def test_hostile_text_stays_text_on_a_phone_and_in_a_download(room, market):
     }
     [bad] = csv.DictReader(io.StringIO(downloaded(page, "Quarantined rows")))
     assert MARKUP in bad["original"] and "amount" in bad["reason"]
-    expect(page.locator(".warning", has_text="LoadSales(day=2024-01-03)")).to_contain_text(MARKUP)
+    expect(page.locator(".warning", has_text="LoadSales(day=2024-01-03)").first).to_contain_text(
+        MARKUP
+    )
     expect(page.get_by_role("gridcell", name=MARKUP, include_hidden=True).nth(1)).to_be_attached()
     assert page.locator(f"{PLANTED}, {FAULT}").count() == 0
     assert cut_off(page) == []
@@ -102,7 +110,7 @@ def test_hostile_text_stays_text_on_a_phone_and_in_a_download(room, market):
     # Streamlit's own download would keep the formula.
     assert page.locator('[aria-label^="Download as"]').count() == 0
     page.get_by_role("button", name="Copy").last.click()
-    assert page.evaluate("navigator.clipboard.readText()") == "etl sql --quarantine"
+    wait_until(lambda: page.evaluate("navigator.clipboard.readText()") == "etl sql --quarantine")
 
 
 def test_a_failing_source_and_a_damaged_file_are_notices_above_the_figures(room, monkeypatch):
@@ -114,12 +122,12 @@ def test_a_failing_source_and_a_damaged_file_are_notices_above_the_figures(room,
         monkeypatch.setenv("ETL_WEATHER__CITIES", '["Pole @ 95,0"]')
         assert not attempt(WeatherReport()).ok
         page = room.open("weather", width=800)
-        expect(page.locator(".warning")).to_contain_text("weather pipeline is failing")
-        expect(page.locator(".warning")).to_contain_text("not on the globe")
+        expect(page.locator(".warning").first).to_contain_text("weather pipeline is failing")
+        expect(page.locator(".warning").first).to_contain_text("not on the globe")
         expect(page.locator(".tile").first).to_contain_text("°C")
 
         page.goto(f"{room.url}/tables?table=taxi_zones")
-        expect(page.locator(FAULT)).to_contain_text("load_zones.parquet is damaged")
+        expect(page.locator(FAULT).first).to_contain_text("load_zones.parquet is damaged")
         drawn(page)
         assert downloaded(page, "Columns").splitlines()[1].startswith("location_id,")
     finally:
@@ -134,15 +142,15 @@ def test_a_table_leads_to_its_neighbours_and_an_edit_makes_partitions_stale(room
     page = room.open(f"tables?table={market}_items")
     with redrawn(page):
         page.get_by_role("link", name=f"{market}_sales").click()
-    expect(page.get_by_text("FetchSales, LoadSales")).to_be_visible()
-    expect(page.get_by_text("Looking for stale")).to_have_count(0)
-    expect(page.locator(".states")).to_contain_text("1 present 0 stale")
+    expect(page.get_by_text("FetchSales, LoadSales").first).to_be_visible()
+    settled(page)
+    expect(page.locator(".states").first).to_contain_text("1 present 0 stale")
 
     module = Path(f"{market}.py")
     module.write_text(module.read_text().replace('"BIGINT"', '"DOUBLE"'))
     page.reload()
-    expect(page.locator(".states")).to_contain_text("0 present 1 stale")
-    expect(page.locator("code", has_text=f"etl backfill {market}:LoadSales")).to_be_visible()
+    expect(page.locator(".states").first).to_contain_text("0 present 1 stale")
+    expect(page.locator("code", has_text=f"etl backfill {market}:LoadSales").first).to_be_visible()
 
 
 def test_pages_are_drawn_while_loads_run_and_hold_nothing_afterwards(room, market):
@@ -160,9 +168,8 @@ def test_pages_are_drawn_while_loads_run_and_hold_nothing_afterwards(room, marke
             assert page.locator(FAULT).count() == 0
         assert run.returncode == 0, run.stdout.read()
     page.reload()
-    expect(page.locator(".states")).to_contain_text("4 present")
-    expect(page.get_by_text("Looking for stale")).to_have_count(0)
-    drawn(page)
+    expect(page.locator(".states").first).to_contain_text("4 present")
+    settled(page)
 
     if room.warehouse == "duckdb":
         with (data_dir() / "warehouse.duckdb.lock").open("a") as lock:

@@ -6,7 +6,16 @@ import psutil
 from playwright.sync_api import expect
 
 import etl
-from tests.dashboard.viewing import FAULT, choose, cut_off, downloaded, drawn, redrawn
+from tests.dashboard.viewing import (
+    FAULT,
+    choose,
+    cut_off,
+    downloaded,
+    drawn,
+    enter,
+    redrawn,
+    settled,
+)
 from tests.support import bakery
 from tests.support.bakery import MARKUP, last_run
 from tests.support.running import command, wait_until
@@ -15,17 +24,11 @@ PLANTED = "#planted, img[src*=planted], strong, .katex"
 
 
 def press(page, label):
-    page.get_by_role("button", name=label, exact=True).click()
-
-
-def enter(page, label, text):
-    with redrawn(page):
-        page.get_by_role("textbox", name=label, exact=True).fill(text)
-        page.keyboard.press("Enter")
+    drawn(page)
+    page.get_by_role("button", name=label, exact=True).first.click()
 
 
 def code(page, text):
-    """While a page is drawn again, the old element may stand beside the new one for a moment."""
     return page.get_by_test_id("stCode").filter(has_text=text).first
 
 
@@ -39,21 +42,22 @@ def test_from_the_first_page_to_the_cause_of_a_failure_and_a_retry(room):
     command("etl", "run", "rye", code=1)
 
     page = room.open(width=390)
-    expect(page.locator(".tile", has_text="rye").locator("b")).to_have_text("failing")
-    expect(page.locator(".fault", has_text="rye: ")).to_contain_text(f"KeyError: '{MARKUP}'")
+    expect(page.locator(".tile", has_text="rye").locator("b").first).to_have_text("failing")
+    expect(page.locator(".fault", has_text="rye: ").first).to_contain_text(f"KeyError: '{MARKUP}'")
     assert (page.locator(PLANTED).count(), cut_off(page)) == (0, [])
     with redrawn(page):
-        page.get_by_role("link", name="See why rye failed").click()
+        page.get_by_role("link", name="See why rye failed").first.click()
     expect(status(page)).to_have_text("failed")
     expect(code(page, "Traceback")).to_contain_text(f"{MARKUP}\nTraceback")
-    expect(page.locator(".timeline")).to_contain_text("RyeBake(day=2026-01-03)")
+    expect(page.locator(".timeline").first).to_contain_text("RyeBake(day=2026-01-03)")
     assert (page.locator(PLANTED).count(), cut_off(page)) == (0, [])
     assert "RyeBake(day=2026-01-03),failed,missing" in downloaded(page, "Tasks").replace('"', "")
 
     Path("rye.fault").unlink()
     press(page, "Retry")
-    expect(page.get_by_text("It has finished.")).to_be_visible()
-    page.get_by_role("link", name="Open this run").click()
+    expect(page.get_by_text("It has finished.").first).to_be_visible()
+    with redrawn(page):
+        page.get_by_role("link", name="Open this run").click()
     expect(status(page)).to_have_text("succeeded")
     drawn(page)
     assert "warned,1,RyeBake" in downloaded(page, "Checks").replace('"', "")
@@ -66,12 +70,14 @@ def test_plan_run_force_and_backfill(room):
     expect(code(page, "2 will run")).to_contain_text("SpeltBake(day=2026-01-03)")
     assert last_run("spelt") is None
 
+    settled(page)
     page.get_by_text("Options", exact=True).click()
     enter(page, "title", f"--offline {MARKUP}")
     expect(code(page, "etl run")).to_have_text(f"etl run spelt '--title=--offline {MARKUP}'")
     press(page, "Run")
-    expect(page.get_by_text("It has finished.")).to_have_count(1)
-    expect(page.get_by_role("link", name="Open this run")).to_be_visible()
+    # One is for the plan, and one for the run.
+    expect(page.get_by_text("has finished.")).to_have_count(2)
+    expect(page.get_by_role("link", name="Open this run").first).to_be_visible()
     wait_until(lambda: last_run("spelt").status == "succeeded")
     [menu] = (etl.data_dir() / "reports/spelt").rglob("menu.txt")
     assert menu.read_text() == f"--offline {MARKUP}"
@@ -103,7 +109,7 @@ def test_a_run_outlives_its_page_shows_live_and_can_be_cancelled(room):
     Path("barley.hold").touch()
     page = room.open("actions?pipeline=barley")
     press(page, "Run")
-    address = page.get_by_role("link", name="Open this run").get_attribute("href")
+    address = page.get_by_role("link", name="Open this run").first.get_attribute("href")
     page.close()
 
     page = room.open(f"runs?{address.partition('?')[2]}")
@@ -112,6 +118,6 @@ def test_a_run_outlives_its_page_shows_live_and_can_be_cancelled(room):
     oven = psutil.Process(bakery.oven("barley"))
     press(page, "Cancel this run")
     expect(status(page)).to_have_text("cancelled")
-    wait_until(lambda: not oven.is_running() or oven.status() == psutil.STATUS_ZOMBIE)
+    wait_until(lambda: bakery.has_ended(oven))
     expect(code(page, "waiting for the oven")).to_be_visible()
-    expect(page.get_by_role("button", name="Retry")).to_be_visible()
+    expect(page.get_by_role("button", name="Retry").first).to_be_visible()

@@ -22,8 +22,8 @@ from tests.dashboard.pipeline_pages import (
     saved,
     start_empty,
 )
-from tests.dashboard.viewing import checked, choose, markup, opened, redrawn, tiles
-from tests.support.running import build
+from tests.dashboard.viewing import boxes, checked, choose, markup, opened, redrawn, tiles
+from tests.support.running import build, wait_until
 
 MEDIAN = "Median time to close"
 HEADER = "CaseID,Opened,Closed,Status,Category,Neighborhood"
@@ -72,7 +72,7 @@ def test_time_to_close_in_one_neighbourhood_and_week_and_a_lone_month(room, requ
             page.go_back()
     dots = page.locator("svg.marks .mark-symbol.role-mark path")
     expect(dots).to_have_count(2)
-    assert [dot.bounding_box()["width"] > 5 for dot in dots.all()] == [True, True]
+    assert [box["width"] > 5 for box in wait_until(lambda: boxes(dots))] == [True, True]
     assert "Jun 2019; cases: 2" in dots.first.get_attribute("aria-label")
     assert_whole_and_plain(page)
 

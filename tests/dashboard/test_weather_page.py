@@ -1,6 +1,7 @@
 """The Weather page."""
 
 import itertools
+import re
 import tomllib
 from collections import Counter
 from pathlib import Path
@@ -25,21 +26,15 @@ from tests.dashboard.pipeline_pages import (
     saved,
     start_empty,
 )
-from tests.dashboard.viewing import checked, cut_off, markup, opened, redrawn
+from tests.dashboard.viewing import boxes, checked, cut_off, enter, markup, opened
 from tests.support.running import build, wait_until
-
-
-def enter(page, label, text):
-    page.get_by_label(label, exact=True).fill(text)
-    with redrawn(page):
-        page.keyboard.press("Enter")
 
 
 def test_another_threshold_and_birth_year_are_answered_from_the_days(room):
     days = rows_of('SELECT * FROM weather_daily WHERE temperature_max_c IS NOT NULL ORDER BY "day"')
     page = room.open("weather?city=47.37,8.54&hot_day=27.5")
     enter(page, "Birth year", "1975")
-    assert "birth_year=1975" in page.url
+    expect(page).to_have_url(re.compile("birth_year=1975"))
 
     hot = (day for day in days if day["city"] == "Zurich" and day["temperature_max_c"] >= 27.5)
     shown = {
@@ -56,9 +51,9 @@ def test_another_threshold_and_birth_year_are_answered_from_the_days(room):
     labels = page.locator("svg.marks").nth(1).locator(".mark-text text")
     for _ in narrow_screens(page):
         assert cut_off(page) == []
-        boxes = [label.bounding_box() for label in labels.all()]
-        assert len(boxes) >= 3
-        for a, b in itertools.combinations(boxes, 2):
+        places = wait_until(lambda: boxes(labels))
+        assert len(places) >= 3
+        for a, b in itertools.combinations(places, 2):
             apart_x = a["x"] + a["width"] <= b["x"] or b["x"] + b["width"] <= a["x"]
             assert apart_x or abs(a["y"] - b["y"]) >= a["height"]
 
@@ -122,8 +117,8 @@ _PIXEL = st.floats(-100, 100)
 
 @given(st.lists(st.tuples(st.tuples(_PIXEL, _PIXEL), st.text("a", min_size=1, max_size=40))))
 def test_no_label_of_the_map_covers_another_or_leaves_the_map(places):
-    boxes = page_map.place_labels([dot for dot, _ in places], [label for _, label in places])
-    placed = [box for box in boxes if box]
+    found = page_map.place_labels([dot for dot, _ in places], [label for _, label in places])
+    placed = [box for box in found if box]
     assert not any(a.overlaps(b) for a, b in itertools.combinations(placed, 2))
     assert all(abs(box.x) + box.width / 2 <= 140.001 for box in placed)
     assert len(places) != 1 or len(places[0][1]) > 35 or placed

@@ -1,9 +1,14 @@
-"""Ways to look at a page: without a browser, or in one. The benchmark uses them too."""
+"""Ways to look at a page: without a browser, or in one. The benchmark uses them too.
+
+During a redraw, an old element may stand beside its replacement. A locator that matches both fails
+at once, so one that is used while a page may be drawing ends in `.first`.
+"""
 
 import contextlib
 import html
 import re
 import threading
+import time
 from pathlib import Path
 
 from streamlit.testing.v1 import AppTest
@@ -65,6 +70,9 @@ _IS_DRAWN = """() => {
         && !all('[data-stale="true"], [data-testid="stSkeleton"]').length
         && all('[data-testid="stVegaLiteChart"]').every((chart) => chart.querySelector('svg.marks'))
 }"""
+# While a page shows one of these notes, it redraws by itself as soon as that work has ended.
+_IS_SETTLED = f"""() => ({_IS_DRAWN})()
+    && !/Looking for stale|is running, and goes on/.test(document.body.textContent)"""
 _CUT_OFF = """() => {
     const found = [], main = document.querySelector('[data-testid="stMain"]');
     const texts = document.createTreeWalker(main, NodeFilter.SHOW_TEXT);
@@ -88,9 +96,11 @@ _CUT_OFF = """() => {
     }
     return found;
 }"""
-# `etl`, with pages that never show an earlier reading.
+# `etl`, with pages that never show an earlier reading, and are not redrawn in the middle of a test.
 _NEVER_BEHIND = """
-import datetime, etl.cli.main, etl.dashboard.reading as reading
+import datetime, etl.cli.main
+from etl.dashboard import live, reading
+live.REDRAW_SECONDS = 3600
 reading.FRESH_FOR, reading.PATIENCE_SECONDS = datetime.timedelta(0), 60
 etl.cli.main.main()
 """
@@ -121,9 +131,15 @@ def drawn(page):
     page.wait_for_function(_IS_DRAWN, timeout=60_000)
 
 
+def settled(page):
+    """Wait until no redraw is to come, which could close a menu or drop a download."""
+    page.wait_for_function(_IS_SETTLED, timeout=60_000)
+
+
 @contextlib.contextmanager
 def redrawn(page):
     """Wait until the page has been drawn again, after what the block does to it."""
+    settled(page)
     page.evaluate("""() => {
         const app = document.querySelector('[data-test-script-state]');
         window.hasRun = false;
@@ -142,14 +158,28 @@ def go_to(page, title):
 
 def choose(page, label, option):
     """Pick another option of a select box."""
+    settled(page)
     page.get_by_role("combobox", name=label).click()
     page.get_by_role("combobox", name=label).fill(option)
     with redrawn(page):
         page.get_by_role("option", name=option).first.click()
 
 
+def enter(page, label, text):
+    """Type into a field, and press Enter."""
+    with redrawn(page):
+        page.get_by_label(label, exact=True).fill(text)
+        page.keyboard.press("Enter")
+
+
+def boxes(locator):
+    """The place of each element, all read at one moment."""
+    return locator.evaluate_all("all => all.map(each => each.getBoundingClientRect().toJSON())")
+
+
 def downloaded(page, title):
     """The CSV of the panel with this title."""
+    settled(page)
     panel = page.get_by_test_id("stVerticalBlock").filter(
         has=page.locator(".panel h2", has_text=re.compile(re.escape(title)))
     )
@@ -160,4 +190,8 @@ def downloaded(page, title):
 
 def cut_off(page):
     """The texts that are clipped, or run off the side of the screen."""
-    return page.evaluate(_CUT_OFF)
+    # Charts and columns take a moment to follow the window's size.
+    deadline = time.monotonic() + 20
+    while (found := page.evaluate(_CUT_OFF)) and time.monotonic() < deadline:
+        page.wait_for_timeout(200)
+    return found

@@ -32,13 +32,6 @@ def _bakery(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", ".")
 
 
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
 @pytest.mark.parametrize(
     ("first", "again"),
     [
@@ -95,7 +88,7 @@ def test_a_run_outlives_the_process_that_started_it_and_cancelling_ends_all_its_
     oven = psutil.Process(wait_until(lambda: bakery.oven("bun")))
     family = [oven, *oven.parents()[:2]]
     processes.cancel(last_run("bun"))
-    wait_until(lambda: all(map(has_ended, family)))
+    wait_until(lambda: all(map(bakery.has_ended, family)))
     [run] = runs.past_runs("bun")
     assert (run.status, run.tasks[0].status) == ("cancelled", "cancelled")
     with pytest.raises(EtlError, match="ended already"):

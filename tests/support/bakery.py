@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import psutil
+
 from etl.operate import runs
 
 MARKUP = "**bold** <img src=x id=planted> ![a](/planted) :red[x] $1$ </code> $(touch planted)"
@@ -61,3 +63,10 @@ def oven(name):
     run = last_run(name)
     logs = [runs.log_of(run, task.task) for task in run.tasks] if run else []
     return next((int(log.split()[-3]) for log in logs if log.endswith(" is on\n")), None)
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
