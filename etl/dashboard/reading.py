@@ -107,7 +107,7 @@ class Reader(Shared[Frames]):
         self.loaded_at: datetime | None = None
 
     def given(self, *values: Hashable) -> "Reader":
-        """Return a reader that calls `read(tables, *values)`, for a query that depends on a choice."""
+        """Return a reader of `read(tables, *values)`, for a query that depends on a choice."""
         return _given(self, values)
 
     def _frames(self) -> Frames:

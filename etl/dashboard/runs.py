@@ -213,9 +213,7 @@ def _log(run: PastRun) -> None:
     log = printable(runs.log_of(run, task.task)).rstrip()
     layout.note(f"Status: {task.status}." + (task.reason and f" Why it ran: {task.reason}."))
     if len(log) > _LOG_CHARACTERS:
-        layout.note(
-            f"Only the end of the log is shown. `etl history {run.pipeline} --logs` prints it whole."
-        )
+        layout.note(f"The log is cut. `etl history {run.pipeline} --logs` prints it whole.")
     shown = log[-_LOG_CHARACTERS:]
     is_long = shown.count("\n") > 20 or len(shown) > 3000
     # Scroll to the end, where a traceback is and new lines come.

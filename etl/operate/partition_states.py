@@ -76,9 +76,9 @@ class Partitions:
         """
 
         def is_stale(each: Partition) -> bool:
-            if each.state != "present" or each.key not in stale or not each.loaded_at:
+            if each.state != "present" or each.key is None or each.loaded_at is None:
                 return False
-            return stale[each.key] == each.loaded_at.isoformat()
+            return stale.get(each.key) == each.loaded_at.isoformat()
 
         reason = "Other code or settings built it."
         return [replace(p, state="stale", reason=reason) if is_stale(p) else p for p in self.each]

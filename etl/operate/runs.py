@@ -233,7 +233,7 @@ def is_running(pipelines: Sequence[str]) -> bool:
     return any(run.status == "running" for run in recent)
 
 
-def activity() -> list[tuple[str, str]]:
+def activity() -> list[tuple[str, RunStatus]]:
     """Return the id and status of the newest runs. It changes whenever a run begins or ends."""
     newest = []
     for pipeline in recorded_pipelines():
@@ -337,7 +337,7 @@ def _tasks(lines: list[dict[str, Any]]) -> list[TaskRun]:
                 if not key.startswith("rows"):
                     setattr(task, key, value)
                 # A user's task may record a fact such as `rows_note`, which is no count.
-                elif isinstance(value, int | float):
+                elif isinstance(value, int):
                     task.rows[key.removeprefix("rows_")] = value
     return list(tasks.values())
 

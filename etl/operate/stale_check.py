@@ -12,7 +12,7 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from etl.core import source
+from etl.core import source_code
 from etl.core.errors import EtlError
 from etl.core.settings import config_path
 from etl.operate import runs, stored
@@ -113,7 +113,7 @@ def _code_folders() -> list[str]:
     """Return the folders of the pipelines' modules that this process has imported."""
     files = {name: str(getattr(each, "__file__", "")) for name, each in sys.modules.copy().items()}
     del files["__main__"]
-    own = (file for name, file in files.items() if source.is_users(name, file))
+    own = (file for name, file in files.items() if source_code.is_users(name, file))
     return sorted({str(Path(file).parent) for file in own})
 
 

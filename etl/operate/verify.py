@@ -145,8 +145,8 @@ def _check_table(table: Table, receipt: Receipt) -> Finding:
     found, loaded = table.count(), receipt.stored["rows"]
     if found != loaded:
         were = "was" if loaded == 1 else "were"
-        problem = f"It has {plural(found, 'row')}, and {loaded:,} {were} loaded."
-        return Finding(table, problem, receipt)
+        counts = f"It has {plural(found, 'row')}, and {loaded:,} {were} loaded."
+        return Finding(table, counts, receipt)
     if not (expected := ContentSummary.stored_in(receipt.stored)):
         return Finding(table, None, receipt)
     try:

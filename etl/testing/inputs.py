@@ -96,8 +96,8 @@ class Inputs:
         if not (found := [name for name in names if name in self._rows]):
             name = repr(keys[0]) if keys else producer.task_family
             raise EtlError(
-                f"{self._task.task_family} requires {producer}, and the test gives no rows for that. "
-                f"Add them, as in {{{name}: rows}}."
+                f"{self._task.task_family} requires {producer}, and the test gives no rows for "
+                f"that. Add them, as in {{{name}: rows}}."
             )
         for each in found:
             self._store(each, names[each], producer)
