@@ -89,7 +89,7 @@ class Console(logging.Handler):
         counts = [
             counted(count, name.removeprefix("rows").lstrip("_"))
             for name, count in event.facts.items()
-            if name.startswith("rows")
+            if name.startswith("rows") and isinstance(count, int | float)
         ]
         details = ", ".join([*counts, f"{event.seconds:.1f} s"])
         self._say(f"{event.status:<9} {label(event.task)}  {details}")

@@ -337,8 +337,8 @@ def _tasks(lines: list[dict[str, Any]]) -> list[TaskRun]:
                 if not key.startswith("rows"):
                     setattr(task, key, value)
                 # A user's task may record a fact such as `rows_note`, which is no count.
-                elif isinstance(value, int):
-                    task.rows[key.removeprefix("rows_")] = value
+                elif isinstance(value, int | float):
+                    task.rows[key.removeprefix("rows_")] = int(value)
     return list(tasks.values())
 
 

@@ -10,6 +10,7 @@ from etl.core.digests import digest, file_digest
 from etl.core.errors import EtlError
 from etl.core.limits import within_limit
 from etl.core.settings import revealed
+from etl.core.words import plural
 from etl.engine.definition import SourceParameter
 from etl.engine.fetch import Fetch
 from etl.sources import urls
@@ -57,7 +58,7 @@ class Download(Fetch):
     def probe(self) -> str:
         """For `etl doctor`: look at the file without keeping it."""
         if path := self._local_file():
-            return f"{path} has {path.stat().st_size:,} bytes"
+            return f"{path} has {plural(path.stat().st_size, 'byte')}"
         reply = Http().peek(self._address())
         url = urls.masked(reply.url)
         if not reply.body or reply.body.lstrip().lower().startswith((b"<!doctype html", b"<html")):

@@ -6,6 +6,7 @@ from typing import Any
 from etl.core import duck
 from etl.core.errors import CheckFailed, EtlError
 from etl.core.log import log
+from etl.core.words import plural
 from etl.engine.definition import label
 from etl.stage.checks import Check, Counts, quarantined_at_most
 
@@ -52,7 +53,7 @@ def results(
             number = counts.quarantined
             complaint = complaint + samples(None) if complaint and limit_quarantine else None
         elif number and check.action != "quarantine":
-            complaint = f"broken by {number:,} of {counts.staged:,} rows"
+            complaint = f"broken by {number:,} of {plural(counts.staged, 'row')}"
             if check.action == "fail":
                 complaint += samples(check)
         passed = not complaint and (bool(check.test_counts) or not number)

@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 from etl.core import duck, run
 from etl.core.errors import EtlError
 from etl.core.log import log
+from etl.core.words import plural
 from etl.engine.definition import label
 from etl.engine.task import Task
 
@@ -123,10 +124,11 @@ def row_count(at_least: int = 1, at_most: int | None = None) -> Check:
     """The number of good rows is in this range."""
 
     def test_counts(counts: Counts) -> str | None:
+        found = "there is 1 row" if counts.staged == 1 else f"there are {counts.staged:,} rows"
         if counts.staged < at_least:
-            return f"there are {counts.staged:,} rows, and should be at least {at_least:,}"
+            return f"{found}, and should be at least {at_least:,}"
         if at_most is not None and counts.staged > at_most:
-            return f"there are {counts.staged:,} rows, and should be at most {at_most:,}"
+            return f"{found}, and should be at most {at_most:,}"
         return None
 
     return Check(f"row_count({at_least}, {at_most})", test_counts=test_counts)
@@ -179,7 +181,7 @@ def guard_shrinkage(task: Task, before: int, after: int, at_most: float = 0.2) -
 def _shrinkage(task: Task, before: int, after: int, share: float) -> str | None:
     if before - after <= share * before:
         return None
-    change = f"{before:,} rows would shrink to {after:,}"
+    change = f"{plural(before, 'row')} would shrink to {after:,}"
     if task.task_family in run.current().options.allow_shrink:
         log.info("allowed   %s: %s", label(task), change)
         return None

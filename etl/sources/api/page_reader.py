@@ -10,6 +10,7 @@ from typing import Any
 
 from etl.core.digests import digest
 from etl.core.errors import EtlError, one_line
+from etl.core.words import plural
 from etl.sources import urls
 from etl.sources.api.client import Client, ListRequest, explained
 from etl.sources.api.page_store import PageStore
@@ -180,7 +181,7 @@ class PageReader:
                 sent_at = parsedate_to_datetime(page.reply.headers.get("Date", "")).timestamp()
                 progress.began_on_server_at = sent_at - (time.time() - progress.began_at)
         count = progress.extent.records
-        self.show_progress(count, None if listing.parent else total, f"{count:,} records")
+        self.show_progress(count, None if listing.parent else total, plural(count, "record"))
 
     def _require_unique(self, listing: ListRequest, records: list[Any]) -> None:
         """Fail if different records on one page share a key. A later page may repeat a key."""

@@ -171,5 +171,5 @@ def left_out(refusals: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 def _shortened(reasons: list[str]) -> list[str]:
-    more = [f"and {len(reasons) - _MOST_SHOWN:,} more files"] if reasons[_MOST_SHOWN:] else []
+    more = [f"and {len(reasons) - _MOST_SHOWN:,} more"] if reasons[_MOST_SHOWN:] else []
     return [*reasons[:_MOST_SHOWN], *more]

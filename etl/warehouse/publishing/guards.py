@@ -6,6 +6,7 @@ from etl.core import duck
 from etl.core.errors import CheckFailed, EtlError
 from etl.core.receipt import Receipt
 from etl.core.settings import data_dir
+from etl.core.words import plural
 from etl.storage.batches import Batches
 from etl.warehouse import origin
 from etl.warehouse.built_rows import BuiltRows
@@ -28,8 +29,9 @@ def require_nothing_lost(
         lacking = (origin.batches_lacking if is_same_place else origin.lacking_from_raw)(receipt)
         if lacking and (lost := rows_lost(held, prepared)):
             raise EtlError(
-                f"Loading {table} would remove or change {lost:,} rows that cannot be rebuilt, so "
-                f"nothing was changed. They were loaded from {origin.loaded_by(receipt)}, and "
+                f"Loading {table} would remove or change {plural(lost, 'row')} that cannot be "
+                "rebuilt, so nothing was changed. They were loaded from "
+                f"{origin.loaded_by(receipt)}, and "
                 f"{data_dir() / lacking[0]} does not hold what they were made from. Run with that "
                 "data folder (the setting data_dir), or restore its newest backup. To go on from "
                 f"this one and keep a copy of the table, run once with --start-over {family}."
@@ -47,10 +49,10 @@ def require_same_batches(
     if not has_all and (lost := rows_lost(table, prepared)):
         old, new = (data_dir() / key for key in (next(iter(applied)), sources[0].key))
         raise EtlError(
-            f"Loading {table} would remove or change {lost:,} rows, so nothing was changed. They "
-            f"came from the batches in {old}, and this load reads those in {new}. If something "
-            "was renamed, put the old folder in the place of the new one. To go on without them "
-            f"and keep a copy of the table, run once with --start-over {family}."
+            f"Loading {table} would remove or change {plural(lost, 'row')}, so nothing was changed. "
+            f"They came from the batches in {old}, and this load reads those in {new}. If "
+            "something was renamed, put the old folder in the place of the new one. To go on "
+            f"without them and keep a copy of the table, run once with --start-over {family}."
         )
 
 
@@ -76,11 +78,11 @@ def shrinkage(before: ContentSummary, after: ContentSummary, allowed: float) -> 
     is_emptied = before.rows >= _FEWEST_TO_MISS_ALL and not after.rows
     is_halved = before.rows >= _FEWEST_TO_MISS_HALF and 2 * lost > before.rows
     if (is_emptied or is_halved) and lost > allowed * before.rows:
-        return f"its {before.rows:,} rows would shrink to {after.rows:,}"
+        return f"its {plural(before.rows, 'row')} would shrink to {after.rows:,}"
     if before.rows >= _FEWEST_TO_MISS_HALF and after.rows and allowed < 1:
         for name, filled in before.filled.items():
             if 2 * filled > before.rows and not after.filled.get(name):
-                return f"its column {name}, filled in {filled:,} rows, would have no value"
+                return f"its column {name}, filled in {plural(filled, 'row')}, would have no value"
     return None
 
 
