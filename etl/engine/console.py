@@ -29,7 +29,7 @@ HELD_ELSEWHERE = (
 _WENT_STALE = "An input went out of date during this run, by an edit or another run. Run again."
 
 
-def counted(rows: int, outcome: str) -> str:
+def counted(rows: float, outcome: str) -> str:
     """Return a count of rows as text, such as `1 row quarantined`."""
     return f"{rows:,} {'row' if rows == 1 else 'rows'} {outcome.replace('_', ' ')}".rstrip()
 

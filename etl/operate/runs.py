@@ -40,7 +40,7 @@ class TaskRun:
     status: str = "running"
     started: str | None = None
     seconds: float | None = None
-    rows: dict[str, int] = field(default_factory=dict)
+    rows: dict[str, Any] = field(default_factory=dict)
     checks: Any = None
     error: str | None = None
     # Why it had to run.
@@ -338,7 +338,7 @@ def _tasks(lines: list[dict[str, Any]]) -> list[TaskRun]:
                     setattr(task, key, value)
                 # A user's task may record a fact such as `rows_note`, which is no count.
                 elif isinstance(value, int | float):
-                    task.rows[key.removeprefix("rows_")] = int(value)
+                    task.rows[key.removeprefix("rows_")] = value
     return list(tasks.values())
 
 

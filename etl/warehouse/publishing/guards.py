@@ -49,8 +49,8 @@ def require_same_batches(
     if not has_all and (lost := rows_lost(table, prepared)):
         old, new = (data_dir() / key for key in (next(iter(applied)), sources[0].key))
         raise EtlError(
-            f"Loading {table} would remove or change {plural(lost, 'row')}, so nothing was changed. "
-            f"They came from the batches in {old}, and this load reads those in {new}. If "
+            f"Loading {table} would remove or change {plural(lost, 'row')}, so nothing was "
+            f"changed. They came from the batches in {old}, and this load reads those in {new}. If "
             "something was renamed, put the old folder in the place of the new one. To go on "
             f"without them and keep a copy of the table, run once with --start-over {family}."
         )
