@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -72,6 +72,12 @@ class Rows:
 def as_rows(rows: Any, scratch: Path) -> Rows:
     """`Rows` as they are, and a DataFrame or an Arrow table as `Rows`."""
     return rows if isinstance(rows, Rows) else Rows.arrow(rows, scratch)
+
+
+def of_chunks(chunks: Iterable[Any], scratch: Path) -> Rows:
+    """The rows of several Arrow tables with the same columns, one in memory at a time."""
+    parts = (Rows.arrow(chunk, scratch).subquery for chunk in chunks)
+    return Rows(" UNION ALL ".join(parts), is_stored=True)
 
 
 def scan(path: Path) -> Rows:

@@ -39,15 +39,17 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Entry:
+    """One partition in the list. It is stored as a JSON file with these fields."""
+
     pipeline: str
     name: str
     partition: dict[str, Any]
     # The task's module, family and parameters.
     builder: list[Any]
-    # Of the last load from this data folder: its time, and its receipt's `stored`.
+    # The time of the last load from this data folder, and the counts in its receipt.
     built_at: str = ""
     stored: dict[str, Any] = field(default_factory=dict)
-    # As of the last time that its task found the rows up to date.
+    # The code and settings with which the rows were last found up to date, and their digest.
     definition: Definition = field(default_factory=dict)
     logic: str = ""
 
@@ -68,7 +70,7 @@ class Entry:
 
     def _built_by(self, builder: list[Any]) -> TaskDefinition:
         task = task_of(builder)
-        # It may have been split into tasks that it now only groups.
+        # The task may since have been split into others, which it now only requires.
         for each in [task] if task._targets() else flatten(task.requires()):
             targets = each._targets() if isinstance(each, TaskDefinition) else []
             if self.table.place in (getattr(target, "place", None) for target in targets):
@@ -76,7 +78,7 @@ class Entry:
         raise EtlError(f"{task} no longer builds {self.table}.")
 
     def save(self) -> None:
-        # One that a power cut damages is written again from the table's receipt.
+        # It is not flushed: if a power cut damages it, it is written again from the receipt.
         with disk.lock(f"list of {self.table.key}"):
             _file(self.pipeline, self.name, self.partition).write(**asdict(self))
 
@@ -85,6 +87,7 @@ class Entry:
 
 
 def entry_of(table: Table) -> Entry | None:
+    """The entry of a table or a partition. An environment's own hides production's."""
     pipeline = table.warehouse.pipeline or ""
     inherited = StateFile(_folder(pipeline, table.name) / file_name(table.values), FORMAT)
     own = _file(pipeline, table.name, table.values)
@@ -93,12 +96,11 @@ def entry_of(table: Table) -> Entry | None:
 
 def entries(pipeline: str, name: str) -> list[Entry]:
     """A table's partitions. The list is made from its receipts if it has none yet."""
-    paths = _paths(_folder(pipeline, name))
-    found = [entry for path in paths if (entry := _read(StateFile(path, FORMAT)))]
-    return found or _unlisted(pipeline, name, [])
+    return _entries_in(_folder(pipeline, name)) or _unlisted(pipeline, name, [])
 
 
 def count(pipeline: str, name: str) -> int:
+    """The number of the table's entries, found without reading them."""
     return len(_paths(_folder(pipeline, name)))
 
 
@@ -117,9 +119,7 @@ def tables() -> Iterator[tuple[str, str]]:
 
 def complete(pipeline: str, name: str) -> None:
     """List the partitions that the warehouse has, if the raw layer can rebuild them."""
-    paths = _paths(_folder(pipeline, name))
-    listed = [entry for path in paths if (entry := _read(StateFile(path, FORMAT)))]
-    for entry in _unlisted(pipeline, name, listed):
+    for entry in _unlisted(pipeline, name, _entries_in(_folder(pipeline, name))):
         entry.save()
 
 
@@ -130,7 +130,7 @@ def start(pipeline: str, name: str) -> None:
 
 
 def unlist_own(table: Table) -> None:
-    """Call this once an environment has dropped its rows of a table or a partition."""
+    """Remove an environment's entries for a table or a partition whose rows it has dropped."""
     own = _file(table.warehouse.pipeline or "", table.name, table.values).path
     has_others = table.warehouse.is_own(table.name, {})
     for path in [own] if has_others else _paths_in(own.parent):
@@ -155,6 +155,7 @@ def task_of(builder: list[Any]) -> TaskDefinition:
 
 
 def module_of_tasks(name: str) -> ModuleType:
+    """The module that a receipt names, imported if need be."""
     if name == importable_name("__main__"):
         name = "__main__"
     if name not in sys.modules:
@@ -166,7 +167,7 @@ def module_of_tasks(name: str) -> ModuleType:
 
 
 def has_same_logic(receipt: Receipt, definition: Definition) -> bool:
-    """Whether this definition, of a task with other parameters, is that which loaded the rows."""
+    """Whether the receipt's rows came from this code and these settings, with other parameters."""
     try:
         present = lineage.definition_of_sibling(task_of(receipt.builder), definition)
     # Its task may be gone, or need files that are in another data folder.
@@ -185,8 +186,7 @@ def loaders(pipeline: str, name: str) -> list[list[str]]:
 
 @functools.lru_cache(maxsize=16)
 def _loaders(folder: Path, versions: object) -> list[list[str]]:
-    listed = [entry for path in _paths(folder) if (entry := _read(StateFile(path, FORMAT)))]
-    listed.sort(key=lambda entry: entry.built_at, reverse=True)
+    listed = sorted(_entries_in(folder), key=lambda entry: entry.built_at, reverse=True)
     return [list(names) for names in dict.fromkeys(tuple(entry.builder[:2]) for entry in listed)]
 
 
@@ -197,6 +197,7 @@ def _allow_imports_from(folder: Path) -> None:
 
 
 def _unlisted(pipeline: str, name: str, listed: list[Entry]) -> list[Entry]:
+    """Entries for the warehouse's other partitions, if the raw layer can rebuild them."""
     known = {partition_key(entry.partition) for entry in listed}
     return [
         _adopted(pipeline, name, receipt)
@@ -222,7 +223,7 @@ def file_name(partition: dict[str, Any]) -> str:
 
 
 def _file(pipeline: str, name: str, partition: dict[str, Any]) -> StateFile:
-    """The one that this run writes."""
+    """The entry's file in this run's environment, or in production if there is none."""
     return StateFile(environment.own_path(_folder(pipeline, name)) / file_name(partition), FORMAT)
 
 
@@ -241,6 +242,10 @@ def _paths_in(folder: Path) -> list[Path]:
     with observation.untracked():
         names = os.listdir(folder) if folder.exists() else []  # noqa: PTH208
     return [folder / name for name in sorted(names) if name.endswith(".json")]
+
+
+def _entries_in(folder: Path) -> list[Entry]:
+    return [entry for path in _paths(folder) if (entry := _read(StateFile(path, FORMAT)))]
 
 
 def _read(file: StateFile) -> Entry | None:

@@ -58,7 +58,7 @@ class TableRead(Observation):
         if not self.spelled:
             tables = cached_lookup((warehouse, "tables"), warehouse.tables)
             return self.digest != _MISSING or self.name in tables
-        # One scan is enough for as long as this process has loaded nothing.
+        # The checksum reads the whole table, so it is kept until this process commits a load.
         return run.current().once(
             (self, os.getpid(), warehouse.loads_committed),
             lambda: _checksum(warehouse, self.spelled) != self.digest,
@@ -93,6 +93,7 @@ def _is_covered(warehouse: Warehouse, name: str, build: BuildScope) -> bool:
 
 
 def is_for(period: date, partition: Mapping[str, object]) -> bool:
+    """Whether one of the partition's values is this day, hour or month."""
     month = [f"{period:%Y-%m}"] if period.day == 1 else []
     return not {str(period), period.isoformat(), *month}.isdisjoint(map(str, partition.values()))
 

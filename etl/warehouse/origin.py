@@ -26,12 +26,12 @@ def describe(sources: Iterable[OnDisk]) -> dict[str, Any]:
 
 def batches_applied(receipt: Receipt) -> dict[str, Any]:
     """For each folder of batches, the number and the digest of the last that is in the table."""
-    # Format 1 knows only those that the load itself applied.
+    # A receipt of format 1 has no `origin`, and knows only the batches that the load applied.
     return dict(receipt.stored.get("origin", receipt.facts).get("batches", {}))
 
 
 def batches_lacking(receipt: Receipt) -> list[str]:
-    """The folders of batches that do not hold all those that went into the table."""
+    """The raw folders that lack some of the batches that went into the table."""
     applied = batches_applied(receipt)
     return [key for key, (number, chain) in applied.items() if not _has(key, number, chain)]
 

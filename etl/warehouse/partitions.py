@@ -18,12 +18,14 @@ from etl.warehouse import catalog, origin
 from etl.warehouse.base import Receipts, Warehouse
 from etl.warehouse.prepared_load import partition_key
 
-# The tables being looked at. One of their tasks may read a table that leads back to them.
-_under_way: set[tuple[str, str]] = set()
+# The tables being searched for stale partitions. Their tasks may lead back to them.
+_being_searched: set[tuple[str, str]] = set()
 
 
 @dataclass(frozen=True)
 class Stale:
+    """A partition that older code or settings built."""
+
     entry: catalog.Entry
     task: TaskDefinition
     receipt: Receipt
@@ -32,6 +34,7 @@ class Stale:
 
 
 def receipts_of(warehouse: Warehouse, name: str) -> Receipts:
+    """The receipts of all the table's partitions."""
     return cached_lookup((warehouse, "receipts", name), lambda: warehouse.receipts(name))
 
 
@@ -49,9 +52,9 @@ def missing(pipeline: str, name: str) -> list[catalog.Entry]:
 
 def stale(pipeline: str, name: str) -> list[Stale]:
     """The partitions that the present code and settings would have to build again."""
-    if (pipeline, name) in _under_way:
+    if (pipeline, name) in _being_searched:
         return []
-    with _looking_at(pipeline, name), run.pinned(), observation.untracked():
+    with _searching(pipeline, name), run.pinned(), observation.untracked():
         return cached_lookup(("stale", pipeline, name), lambda: list(_stale(pipeline, name)))
 
 
@@ -73,19 +76,20 @@ def _stale(pipeline: str, name: str) -> Iterator[Stale]:
     receipts = receipts_of(warehouse, name)
     if not any(key for _, key in receipts):
         return
-    suspects, verdicts = [], dict[str, bool]()
+    # Partitions that were built alike are stale or not together, so one of each kind is tried.
+    suspects, is_redefined = [], dict[str, bool]()
     for entry in catalog.entries(pipeline, name):
         receipt = receipts.get((name, partition_key(entry.partition)))
         kind = digest(entry.definition)
         is_as_listed = receipt and receipt.built_at.isoformat() == entry.built_at
-        if not receipt or (is_as_listed and verdicts.get(kind) is False):
+        if not receipt or (is_as_listed and is_redefined.get(kind) is False):
             continue
-        # One whose task is gone is `orphaned`.
+        # A partition whose task is gone is reported by `orphaned()`.
         with contextlib.suppress(EtlError):
             task = entry.task()
-            if is_as_listed and kind not in verdicts:
-                verdicts[kind] = lineage.may_be_redefined(task, entry.definition)
-            if not is_as_listed or verdicts[kind]:
+            if is_as_listed and kind not in is_redefined:
+                is_redefined[kind] = lineage.may_be_redefined(task, entry.definition)
+            if not is_as_listed or is_redefined[kind]:
                 suspects.append((entry, task, receipt))
     if suspects:
         with run.from_raw_layer(), caching_lookups():
@@ -112,38 +116,38 @@ def stale_for(reader: str, pipeline: str, name: str) -> list[TaskDefinition]:
     tasks = [each.task for each in stale(pipeline, name) if each.is_buildable]
     if not tasks:
         return []
-    with run.from_raw_layer(), _looking_at(pipeline, name):
+    with run.from_raw_layer(), _searching(pipeline, name):
         walk = Walk()
         return [task for task in tasks if reader not in map(label, walk.graph(task))]
 
 
 @contextlib.contextmanager
-def _looking_at(pipeline: str, name: str) -> Iterator[None]:
-    _under_way.add((pipeline, name))
+def _searching(pipeline: str, name: str) -> Iterator[None]:
+    _being_searched.add((pipeline, name))
     try:
         yield
     finally:
-        _under_way.discard((pipeline, name))
+        _being_searched.discard((pipeline, name))
 
 
 def refresh(reader: str, pipeline: str, name: str) -> None:
     """Rebuild the stale partitions of a table that a build is about to read whole."""
     if tasks := stale_for(reader, pipeline, name):
         log.info("rebuilding the partitions of %s that older code built: %d", name, len(tasks))
-        with run.from_raw_layer(), observation.apart(), _looking_at(pipeline, name):
+        with run.from_raw_layer(), observation.apart(), _searching(pipeline, name):
             for task in tasks:
                 if not build.catch_up(task):
                     raise EtlError(f"{name} cannot be read: older code built the rows of {task}.")
 
 
 def note_used(pipeline: str, name: str) -> None:
-    """When the run ends, it will say whether this table lacks partitions."""
+    """Have the run warn at its end if this table lacks partitions."""
     _tables_used(run.current()).add((pipeline, name))
 
 
 @contextlib.contextmanager
-def unnoted() -> Iterator[None]:
-    """A block that asks tasks for their tables, which the run may never use."""
+def without_noting_use() -> Iterator[None]:
+    """For a block that only asks tasks for their tables. The run may never use those."""
     used = _tables_used(run.current())
     before = set(used)
     try:
@@ -156,7 +160,7 @@ def _tables_used(of: run.Run) -> set[tuple[str, str]]:
     return of.once("tables used", set)
 
 
-def _say_what_is_missing(event: events.Event) -> None:
+def _warn_of_missing_partitions(event: events.Event) -> None:
     if not (isinstance(event, events.RunEnded) and event.status == "succeeded"):
         return
     if not (ended := run.latest()):
@@ -172,4 +176,4 @@ def _say_what_is_missing(event: events.Event) -> None:
                 )
 
 
-events.subscribe(_say_what_is_missing)
+events.subscribe(_warn_of_missing_partitions)

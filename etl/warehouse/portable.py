@@ -14,7 +14,8 @@ from etl.warehouse.schema import Schema, check_names, match_columns, portable_ty
 MAX_KEY_BYTES = 2000
 
 _IN_YEARS = "{0} NOT BETWEEN '0001-01-01' AND '9999-12-31 23:59:59.999999'"
-# Values that some warehouse would refuse or alter are refused by all: a test, a name, a remedy.
+# Values that any warehouse would refuse or alter are refused for all of them. By type: the SQL
+# that finds such a value, what to call it, and the remedy.
 _UNFIT = {
     "DOUBLE": ("NOT isfinite({0})", "NaN or infinity", "Make such values NULL"),
     "VARCHAR": ("contains({0}, chr(0))", "a NUL character", "Replace chr(0)"),
@@ -25,30 +26,31 @@ _UNFIT = {
 
 def portable(
     rows: Rows,
-    engine: duck.Connection,
+    db: duck.Connection,
     constants: Mapping[str, object] | None = None,
     *,
     guard: bool = True,
 ) -> Rows:
     """The rows in types that every warehouse has, led by a partition's `constants`.
 
-    Without the `guard`, values such as NaN pass, for rows that have yet to be checked.
+    Reading them raises at a value that some warehouse cannot store, such as NaN. Without the
+    `guard` such values pass, for rows that have yet to be checked.
     """
     # A number's own size must not decide its column's type.
     fixed = {
-        column: duck.literal(value) + "::BIGINT" * (type(value) is int)
+        column: duck.literal(value) + ("::BIGINT" if type(value) is int else "")
         for column, value in (constants or {}).items()
     }
-    own = _describe(engine, rows.sql)
+    own = _describe(db, rows.sql)
     has_floats = any("DOUBLE" in kind for _, kind in own)
-    if rows.files and has_floats and has_wide_decimals(engine, *rows.files):
+    if rows.files and has_floats and has_wide_decimals(db, *rows.files):
         raise EtlError(
             f"{rows.files[0].name} has a decimal of more than 38 digits, which would be rounded. "
             "Write it as a smaller decimal or as text, or declare the load's columns."
         )
     own = [(column, kind) for column, kind in own if column.lower() not in map(str.lower, fixed)]
     lead = ", ".join(f"{value} AS {duck.name(column)}" for column, value in fixed.items())
-    found = [*(_describe(engine, f"SELECT {lead}") if fixed else []), *own]
+    found = [*(_describe(db, f"SELECT {lead}") if fixed else []), *own]
     check_names([column for column, _ in found])
     schema = {column: portable_type(column, kind) for column, kind in found}
     values = ", ".join(
@@ -103,8 +105,8 @@ def storable(schema: Schema) -> list[Check]:
     ]
 
 
-def _describe(engine: duck.Connection, sql: str) -> list[tuple[str, str]]:
-    relation = engine.sql(sql)
+def _describe(db: duck.Connection, sql: str) -> list[tuple[str, str]]:
+    relation = db.sql(sql)
     return list(zip(relation.columns, map(str, relation.types), strict=True))
 
 

@@ -27,20 +27,20 @@ from etl.warehouse.table import Table
 
 TaskClass = type[TaskDefinition]
 
-# The module object that defined each class. A module that is imported anew is another.
-_homes: WeakKeyDictionary[type, ModuleType | None] = WeakKeyDictionary()
+# The module object that defined each class. Importing a module anew gives another object.
+_defining_modules: WeakKeyDictionary[type, ModuleType | None] = WeakKeyDictionary()
 
 
 class BuildsTables(CheckedTask):
     """The base of loads and models, by which they are found."""
 
-    # How many subclasses there have been. It tells that an import has brought more.
-    _defined: ClassVar[int] = 0
+    # It grows when an import defines more subclasses, which makes the index stale.
+    _subclass_count: ClassVar[int] = 0
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        BuildsTables._defined += 1
-        _homes[cls] = sys.modules.get(cls.__module__)
+        BuildsTables._subclass_count += 1
+        _defining_modules[cls] = sys.modules.get(cls.__module__)
 
     def _tables(self) -> list[Table]:
         return [target for target in self._targets() if isinstance(target, Table)]
@@ -48,6 +48,8 @@ class BuildsTables(CheckedTask):
 
 @dataclass(frozen=True)
 class Producers:
+    """The tasks that a reader of one table has to require."""
+
     tasks: list[TaskDefinition]
     # Whether they are from the list of the table's partitions, which grows with each new load.
     are_listed: bool = False
@@ -64,7 +66,7 @@ class _Index:
 
 
 def classes_of(reader: TaskDefinition, warehouse: Warehouse, name: str) -> list[TaskClass]:
-    """Those that build the table. The classes of the reader's own pipeline come before others."""
+    """The classes that build the table: those of the reader's pipeline, or else any others."""
 
     def among(*, is_own: bool) -> dict[TaskClass, set[str]]:
         return _index(reader, is_own=is_own).classes.get((warehouse, name), {})
@@ -77,33 +79,42 @@ def classes_of(reader: TaskDefinition, warehouse: Warehouse, name: str) -> list[
         cls
         for cls in found
         if not any(
-            cls in other.__mro__[1:] and _replaces(found[other], found[cls]) for other in found
+            cls in other.__mro__[1:] and _takes_over(found[other], found[cls]) for other in found
         )
     ]
 
 
 def exist(reader: TaskDefinition, warehouse: Warehouse, name: str) -> bool:
-    return bool(classes_of(reader, warehouse, name) or _like_listed(reader, warehouse, name))
+    """Whether any task builds the table."""
+    return bool(
+        classes_of(reader, warehouse, name) or _listed_with_readers_values(reader, warehouse, name)
+    )
 
 
 def of(reader: TaskDefinition, warehouse: Warehouse, name: str) -> Producers:
-    """With the reader's parameters. Where it lacks one, those of all listed partitions."""
+    """The tasks that build the table, with the reader's parameters.
+
+    Where the reader lacks a parameter, they are the tasks of all the table's listed partitions.
+    """
     tasks: list[TaskDefinition] = []
     classes = classes_of(reader, warehouse, name)
-    listed = [] if classes else _like_listed(reader, warehouse, name)
+    listed = [] if classes else _listed_with_readers_values(reader, warehouse, name)
     are_listed = any(is_partition(task, name) for task in listed)
     for cls in classes:
-        given = _passed_on(reader, cls)
+        given = _shared_parameters(reader, cls)
         lacking = {n: p for n, p in cls.get_params() if p.significant and n not in given}
-        sample, has_defaults = _sample(cls, given)
-        is_divided = is_partition(sample, name)
-        if has_defaults and not (is_divided and lacking.keys() & sample.identity.keys()):
+        sample, has_defaults = _sample_task(cls, given)
+        is_partitioned = is_partition(sample, name)
+        if has_defaults and not (is_partitioned and lacking.keys() & sample.identity.keys()):
             tasks.append(sample)
             continue
-        are_listed, own = are_listed or is_divided, list(_listed(cls, given, name))
-        is_for_a_period = any(isinstance(getattr(sample, n), date) for n in lacking)
-        tasks += [sample] if has_defaults and not (own and is_for_a_period) else []
+        are_listed = are_listed or is_partitioned
+        own = list(_listed_tasks(cls, given, name))
         listed += own
+        # The default partition is required too, unless it is a date's and others are loaded.
+        lacks_a_date = any(isinstance(getattr(sample, n), date) for n in lacking)
+        if has_defaults and not (own and lacks_a_date):
+            tasks.append(sample)
         if not (tasks or listed):
             mine, theirs = reader.task_family, sample.task_family
             raise EtlError(
@@ -115,11 +126,12 @@ def of(reader: TaskDefinition, warehouse: Warehouse, name: str) -> Producers:
 
 
 def is_partition(task: TaskDefinition, name: str) -> bool:
+    """Whether the task builds one partition of the table, and not all of it."""
     return any(table.values for table in _tables(task) if table.name == name)
 
 
 def why_abandoned(reader: TaskDefinition, warehouse: Warehouse, name: str) -> str | None:
-    """For a table that etl built: what has become of its task, if that is known to be gone."""
+    """Why the task that last built the table cannot be found. None unless it is surely gone."""
     last = max(partitions.receipts_of(warehouse, name).values(), key=lambda r: r.built_at)
     # Another pipeline's code, or a script's, may be out of sight and yet run every day.
     if not last.builder or last.builder[0] == "__main__":
@@ -128,13 +140,13 @@ def why_abandoned(reader: TaskDefinition, warehouse: Warehouse, name: str) -> st
         try:
             catalog.Entry(reader.pipeline, name, last.stored["partition"], last.builder).task()
         except EtlError as error:
-            # Luigi goes on to guess at names.
+            # Leave out Luigi's guesses at other names.
             return str(error).partition(". Did you mean")[0].partition(". Candidates")[0]
     return None
 
 
-def doubts(reader: TaskDefinition) -> str:
-    """For a message about a table that no task seems to build."""
+def search_errors(reader: TaskDefinition) -> str:
+    """Lines about the classes and modules that could not be searched, for an error message."""
     errors = _index(reader, is_own=True).errors
     lines = [f"{family} could not name its table: {error}" for family, error in errors.items()]
     failed = {module: error for module, error in _import_errors().items() if error}
@@ -143,18 +155,20 @@ def doubts(reader: TaskDefinition) -> str:
 
 
 def _import_rest_of_pipeline(reader: TaskDefinition, name: str) -> None:
-    """A command that names one model imports only its module, and SQL imports nothing."""
+    """Import the modules that may build the table. A command imports only the one it names."""
     modules = [module for module, _ in catalog.loaders(reader.pipeline, name)]
     sections = section_values("pipelines").values()
     tasks = [str(each.get("task")) for each in sections if isinstance(each, dict)]
-    lasts = (task.partition(":")[0] for task in (*tasks, *installed_pipelines().values()))
-    modules += [last for last in lasts if _package_of(last) == _package_of(reader.task_module)]
+    final_modules = (task.partition(":")[0] for task in (*tasks, *installed_pipelines().values()))
+    modules += [
+        last for last in final_modules if _package_of(last) == _package_of(reader.task_module)
+    ]
     errors = _import_errors()
     for module in (module for module in modules if module not in errors):
         try:
             errors[module] = ""
             catalog.module_of_tasks(module)
-        # It may have any fault, and the table may be none of its own.
+        # The module may have any fault, and may have nothing to do with this table.
         except Exception as error:
             errors[module] = str(error) or repr(error)
 
@@ -165,29 +179,31 @@ def _package_of(module: str) -> list[str]:
 
 
 def _import_errors() -> dict[str, str]:
-    """By each module that the run has tried. Empty for one that was imported."""
+    """The error of each module that the run has tried to import, or "" if it had none."""
     return run.current().once("import errors", dict)
 
 
-def _replaces(own: set[str], parents: set[str]) -> bool:
-    """Given the partition keys of each. The key of a whole table is empty."""
+def _takes_over(own: set[str], parents: set[str]) -> bool:
+    """Whether a subclass replaces its parent, given the partition keys that each builds."""
     columns = [{frozenset(json.loads(key or "{}")) for key in keys} for keys in (own, parents)]
     return own == parents or columns[0] != columns[1]
 
 
 def _is_replaced_by_later_days(task: TaskDefinition, reader: TaskDefinition, name: str) -> bool:
-    """The last day's task of a whole table would clash with today's, if the reader required it."""
+    """Whether it loads the whole table for one date. To require it would undo today's load."""
     dates = {key for key in task.identity if isinstance(getattr(task, key), date)}
     return bool(dates - reader.param_kwargs.keys()) and not is_partition(task, name)
 
 
-def _like_listed(reader: TaskDefinition, warehouse: Warehouse, name: str) -> list[TaskDefinition]:
-    """For a table that a parameter names: its listed tasks, with the reader's values."""
+def _listed_with_readers_values(
+    reader: TaskDefinition, warehouse: Warehouse, name: str
+) -> list[TaskDefinition]:
+    """The table's listed tasks with the reader's parameters, for a table named by a parameter."""
     entries = catalog.entries(reader.pipeline, name) if catalog.count(reader.pipeline, name) else []
     own, tasks = reader.to_str_params(only_significant=True), []
     for entry in entries:
         module, family, values = entry.builder
-        with contextlib.suppress(EtlError), partitions.unnoted():
+        with contextlib.suppress(EtlError), partitions.without_noting_use():
             task = catalog.task_of([module, family, {n: own.get(n, v) for n, v in values.items()}])
             if any((t.warehouse, t.name) == (warehouse, name) for t in _tables(task)):
                 tasks.append(task)
@@ -195,14 +211,16 @@ def _like_listed(reader: TaskDefinition, warehouse: Warehouse, name: str) -> lis
 
 
 def _index(reader: TaskDefinition, *, is_own: bool) -> _Index:
+    """The tables of the classes in the reader's pipeline or, unless `is_own`, in all others."""
+
     def make() -> _Index:
         index = _Index()
-        with observation.untracked(), partitions.unnoted():
+        with observation.untracked(), partitions.without_noting_use():
             for cls in _imported():
                 if (cls.pipeline == reader.pipeline) != is_own:
                     continue
                 try:
-                    outputs = _tables(_sample(cls, _passed_on(reader, cls))[0])
+                    outputs = _tables(_sample_task(cls, _shared_parameters(reader, cls))[0])
                 # A user's output() may have any fault, and it may be no concern of this reader's.
                 except Exception as error:
                     index.errors[cls.get_task_family()] = str(error) or repr(error)
@@ -211,7 +229,7 @@ def _index(reader: TaskDefinition, *, is_own: bool) -> _Index:
                     index.classes[table.warehouse, table.name][cls].add(partition_key(table.values))
         return index
 
-    key = (_Index, BuildsTables._defined, reader.pipeline, is_own, naming_values(reader))
+    key = (_Index, BuildsTables._subclass_count, reader.pipeline, is_own, naming_values(reader))
     return run.current().once(key, make)
 
 
@@ -227,19 +245,21 @@ def _imported() -> list[TaskClass]:
     for cls in stack:
         stack += cls.__subclasses__()
         module = sys.modules.get(cls.__module__)
-        is_current = module is _homes.get(cls) and getattr(module, cls.__name__, cls) is cls
+        is_current = (
+            module is _defining_modules.get(cls) and getattr(module, cls.__name__, cls) is cls
+        )
         is_base = cls.__name__.startswith("_") or cls.__module__.startswith("etl.warehouse.")
         if is_current and cls._visible_in_registry and not is_base:
             found[cls.__module__, cls.__name__] = cls
     return list(found.values())
 
 
-def _passed_on(reader: TaskDefinition, cls: TaskClass) -> dict[str, Any]:
+def _shared_parameters(reader: TaskDefinition, cls: TaskClass) -> dict[str, Any]:
     own = reader.param_kwargs
     return {name: own[name] for name, _ in cls.get_params() if name in own}
 
 
-def _sample(cls: TaskClass, given: dict[str, Any]) -> tuple[TaskDefinition, bool]:
+def _sample_task(cls: TaskClass, given: dict[str, Any]) -> tuple[TaskDefinition, bool]:
     """A task of the class, to ask for its output. False if a parameter had to be made up."""
     with contextlib.suppress(luigi.parameter.MissingParameterException, EtlError):
         return cls(**given), True
@@ -265,7 +285,7 @@ def _tables(task: TaskDefinition) -> list[Table]:
     return task._tables() if isinstance(task, BuildsTables) and flatten(task.output()) else []
 
 
-def _listed(cls: TaskClass, given: dict[str, Any], name: str) -> Iterator[TaskDefinition]:
+def _listed_tasks(cls: TaskClass, given: dict[str, Any], name: str) -> Iterator[TaskDefinition]:
     wanted = {n: p.serialize(given[n]) for n, p in cls.get_params() if n in given}
     for entry in catalog.entries(cls.pipeline, name):
         if all(entry.builder[2].get(n, text) == text for n, text in wanted.items()):

@@ -90,7 +90,7 @@ class Table(Target):
             self.warehouse.drop_own(self.name, self.values)
 
     def last_receipt(self) -> Receipt | None:
-        """Of the rows that it holds, even if they have to be built again."""
+        """The receipt of the rows that it holds, even if that has been voided to rebuild them."""
         return self.receipt() or self.warehouse.last_receipt(self.name, self.values)
 
     def absence(self) -> str:
@@ -131,7 +131,7 @@ class Table(Target):
         return Rows.arrow(self.to_arrow(), scratch)
 
     def contents(self, loaded: Receipt) -> ContentSummary:
-        """Of the rows that it holds now, measured as they were for that receipt. It reads all."""
+        """Summarise all the rows that it holds now, in the same way as for that receipt."""
         columns, dialect = loaded.stored["columns"], self.warehouse.dialect
         own = {name: kind for name, kind in columns.items() if name not in self.values}
         if loaded.stored.get("is_resident"):

@@ -1,4 +1,4 @@
-"""The checks that look beyond the new rows: at another table, and at the clock."""
+"""The checks that need more than the new rows: `references` and `fresh`."""
 
 import contextlib
 import re
@@ -10,7 +10,7 @@ from etl.core import duck, observation, run
 from etl.core.digests import digest
 from etl.core.environment import own_dir
 from etl.core.errors import EtlError
-from etl.sources.rows import Rows
+from etl.sources.rows import of_chunks
 from etl.stage.checks import Check
 from etl.storage import disk
 from etl.storage.state import StateFile
@@ -22,6 +22,8 @@ from etl.warehouse.table import Table
 FORMAT = 1
 # Local times run up to this far ahead. A later value is a mistake, and must not pass for news.
 _AHEAD = timedelta(days=1)
+# A period as text: 2024, 2024-01, 2024-W05, 2024Q1, Q1-2024, FY2024 or 01/2024.
+_PERIOD = re.compile(r"([QHW]?\d\d?[-/ .]|FY)*(19|20)\d\d[-/ .:_\dQHWT]*", re.IGNORECASE)
 
 
 def with_parents_keys(check: Check, table: Table, scratch: Path) -> Check:
@@ -34,11 +36,8 @@ def with_parents_keys(check: Check, table: Table, scratch: Path) -> Check:
         raise EtlError(f"{check.name} needs the table {name}, which {table.warehouse} lacks.")
     key = duck.name(match_columns([column], columns, name)[0])
     select = f"SELECT DISTINCT {key} FROM {duck.name(name)} WHERE {key} IS NOT NULL"
-    chunks = (Rows.arrow(chunk, scratch).subquery for chunk in table.warehouse.stream(select))
-    own = duck.name(check.columns[0])
-    return replace(
-        check, broken=f"{own} IS NOT NULL AND {own} NOT IN ({' UNION ALL '.join(chunks)})"
-    )
+    keys, own = of_chunks(table.warehouse.stream(select), scratch), duck.name(check.columns[0])
+    return replace(check, broken=f"{own} IS NOT NULL AND {own} NOT IN {keys.subquery}")
 
 
 def orphans(check: Check, table: Table, db: duck.Connection, scratch: Path, where: str) -> int:
@@ -48,8 +47,8 @@ def orphans(check: Check, table: Table, db: duck.Connection, scratch: Path, wher
     select = f"""
         SELECT {duck.name(own)} AS {column}, count(*) AS _etl_rows FROM {duck.name(table.name)} t
         WHERE {Dialect().within(table.values)} AND {where} GROUP BY {duck.name(own)}"""
-    chunks = (Rows.arrow(chunk, scratch).subquery for chunk in table.warehouse.stream(select))
-    counting = f"SELECT sum(_etl_rows) FROM ({' UNION ALL '.join(chunks)}) WHERE {check.broken}"
+    counts = of_chunks(table.warehouse.stream(select), scratch)
+    counting = f"SELECT sum(_etl_rows) FROM {counts.subquery} WHERE {check.broken}"
     return int(db.execute(counting).fetchall()[0][0] or 0)
 
 
@@ -66,9 +65,7 @@ def staleness(check: Check, table: Table) -> str | None:
         # While what was found last time is recent enough, an idle run asks the warehouse nothing.
         kept = file.read()
         known = kept["newest"] if kept.get("version") == version else None
-        if known and timedelta(0) <= now + _AHEAD - datetime.fromisoformat(known) <= (
-            check.max_age + _AHEAD
-        ):
+        if known and -_AHEAD <= now - datetime.fromisoformat(known) <= check.max_age:
             return None
         newest = _newest(check, table, now + _AHEAD)
         with contextlib.suppress(OSError), disk.lock("freshness"):
@@ -82,9 +79,9 @@ def staleness(check: Check, table: Table) -> str | None:
 
 
 def _source_of(table: Table) -> dict[str, object]:
-    """The values of a partition that name a source, as a region does, and no period."""
+    """The values of a partition that are no period, such as a region. Each is checked apart."""
     texts = {column: value for column, value in table.values.items() if isinstance(value, str)}
-    return {column: text for column, text in texts.items() if not re.search(r"(19|20)\d\d", text)}
+    return {column: text for column, text in texts.items() if not _PERIOD.fullmatch(text)}
 
 
 def _newest(check: Check, table: Table, latest: datetime) -> datetime | None:

@@ -57,16 +57,16 @@ class TableTask(producers.BuildsTables):
         super()._compute()
 
     def _publish(self, targets: list[Target], receipt: Receipt) -> None:
-        cleared = self._cleared(receipt)
-        if reshaped := [each.table for each in cleared if reshaping.has_other_columns(each)]:
-            raise BuildInstead(lambda: reshaping.rebuild(self, reshaped, _for_reshaping))
-        written = publisher.commit(cleared)
+        approved = self._approved(receipt)
+        if reshaped := [each.table for each in approved if reshaping.has_other_columns(each)]:
+            raise BuildInstead(lambda: reshaping.rebuild(self, reshaped, _approve_for_rebuild))
+        written = publisher.commit(approved)
         self._publish_files(receipt)
         self.record(rows_loaded=written)
 
-    def _cleared(self, receipt: Receipt) -> list[publisher.Cleared]:
+    def _approved(self, receipt: Receipt) -> list[publisher.Approved]:
         guard = publisher.Publisher(self, receipt)
-        return [guard.clear(table, self._loads[table.key]) for table in self._tables()]
+        return [guard.approve(table, self._loads[table.key]) for table in self._tables()]
 
     def _publish_files(self, receipt: Receipt) -> None:
         super()._publish([t for t in self._targets() if not isinstance(t, Table)], receipt)
@@ -81,9 +81,10 @@ class TableTask(producers.BuildsTables):
         for table in self._tables():
             catalog.unlist_own(table)
 
-    # Checks that look beyond the new rows
+    # Checks against other tables and against the clock
 
     def _references(self) -> list[Check]:
+        """Its `references` checks."""
         return [check for check in self.checks if check.parent]
 
     def _parents(self) -> list[str]:
@@ -111,9 +112,11 @@ class TableTask(producers.BuildsTables):
         return replace(recipe, inputs=recipe.inputs | implied)
 
     def _period(self) -> date | None:
-        """None if a row's place in the quarantine hangs on all the partitions of another table."""
-        sifting = {c.parent[0] for c in self._references() if c.parent and c.action == "quarantine"}
-        for name in sifting.intersection(self._parents()):
+        """None if what it quarantines depends on all the partitions of another table."""
+        quarantining = {
+            c.parent[0] for c in self._references() if c.parent and c.action == "quarantine"
+        }
+        for name in quarantining.intersection(self._parents()):
             if any(producers.is_partition(task, name) for task in self._producers_of(name).tasks):
                 return None
         return super()._period()
@@ -135,8 +138,9 @@ class TableTask(producers.BuildsTables):
         ]
 
 
-def _for_reshaping(task: TaskDefinition, receipt: Receipt) -> list[publisher.Cleared]:
+def _approve_for_rebuild(task: TaskDefinition, receipt: Receipt) -> list[publisher.Approved]:
+    """Publish the files of a partition's task. Its rows are committed with the whole table."""
     assert isinstance(task, TableTask)
-    cleared = task._cleared(receipt)
+    approved = task._approved(receipt)
     task._publish_files(receipt)
-    return cleared
+    return approved

@@ -262,6 +262,10 @@ def test_one_live_source_does_not_hide_a_dead_one(project, warehouse_url):
     [
         ('table("feed").partition(site=self.site, day=self.day)', "feed[site=dead]"),
         ('table(f"feed_{self.site}").partition(day=self.day)', "feed_dead"),
+        (
+            'table("feed").partition(site=f"{self.site}2024", day=str(self.day))',
+            "feed[site=dead2024]",
+        ),
     ],
 )
 def test_each_source_of_one_class_is_judged(shop, output, shown):

@@ -55,7 +55,7 @@ def visits(**counts):
 
 def leftovers(outsider):
     names = outsider("SELECT table_name FROM information_schema.tables")
-    return [name for (name,) in names if name.startswith("_etl_aside")]
+    return [name for (name,) in names if name.startswith("_etl_draft")]
 
 
 def test_a_model_requires_what_its_query_names_and_stops_at_equal_rows(

@@ -186,4 +186,4 @@ def test_each_table_equals_a_clean_build(shop, warehouse_url, outsider, seed, st
     seen = list(map(json.loads, Path("seen.jsonl").read_text().splitlines()))
     assert len(seen) > steps and all(rows in good[name] for name, rows in seen)
     names = outsider("SELECT table_name FROM information_schema.tables")
-    assert not [name for (name,) in names if name.startswith("_etl_aside")]
+    assert not [name for (name,) in names if name.startswith("_etl_draft")]

@@ -10,7 +10,7 @@ from etl.sources.tables.file_rows import as_json
 from etl.stage import check_results, quarantine
 from etl.stage.checked import CheckedTask
 from etl.stage.checks import Check, Counts
-from etl.warehouse.models.draft_table import Aside
+from etl.warehouse.models.draft_table import DraftTable
 from etl.warehouse.schema import match_columns
 
 # For each row, the number of the first check that it breaks, or NULL.
@@ -19,19 +19,21 @@ _ORDERED_TYPES = ("BOOLEAN", "SMALLINT", "INTEGER", "BIGINT", "DOUBLE", "DECIMAL
 
 
 class DraftChecker:
+    """Checks a draft table, and takes the quarantined rows out of it."""
+
     def __init__(
         self,
         task: CheckedTask,
         table: str,
-        aside: Aside,
+        draft: DraftTable,
         checks: Sequence[Check],
         parents: Mapping[str, str],
     ) -> None:
-        """`parents` has what to read each table from that a `references` check names."""
+        """`parents` has the SQL name of each table that a `references` check names."""
         self._parents = parents
-        self._task, self._name, self._aside = task, table, aside
+        self._task, self._name, self._draft = task, table, draft
         self._checks = check_results.with_defaults(checks)
-        check_results.require_columns(checks, list(aside.schema))
+        check_results.require_columns(checks, list(draft.schema))
         self._of_rows = [check for check in self._checks if not check.test_counts]
 
     def run(self, before: int | None) -> dict[str, Any]:
@@ -59,35 +61,35 @@ class DraftChecker:
         """The number of rows, and of those that break each check."""
         single = [check for check in self._of_rows if not check.is_key]
         measures = ["count(*)", *(f"count(CASE WHEN {self._test(c)} THEN 1 END)" for c in single)]
-        count, *numbers = self._aside.row(f"SELECT {', '.join(measures)} FROM {self._rows(single)}")
+        count, *numbers = self._draft.row(f"SELECT {', '.join(measures)} FROM {self._rows(single)}")
         failed = dict(zip(single, map(int, numbers), strict=True))
         for check in (check for check in self._of_rows if check.is_key):
             repeats = f"""
-                SELECT count(*) - 1 AS n FROM {self._aside.table}
+                SELECT count(*) - 1 AS n FROM {self._draft.table}
                 WHERE {check_results.has_key(check)}
                 GROUP BY {duck.names(check.columns)} HAVING count(*) > 1"""
-            failed[check] = int(self._aside.row(f"SELECT sum(n) FROM ({repeats}) r")[0] or 0)
+            failed[check] = int(self._draft.row(f"SELECT sum(n) FROM ({repeats}) r")[0] or 0)
         return int(count), failed
 
     def _quarantine(self, checks: Sequence[Check]) -> tuple[str, dict[Check, int]]:
         """Take out the rows that break these. Returns them, and how many broke each first."""
-        rejects, names = self._breaking(checks), duck.names(self._aside.schema)
+        rejects, names = self._breaking(checks), duck.names(self._draft.schema)
         with duck.connect(self._task.scratch, shared=True) as db:
             counts = dict(db.execute(f"SELECT n, count(*) FROM ({rejects}) GROUP BY n").fetchall())
         good = f"SELECT {names} FROM ({self._with_first_broken(checks)}) j WHERE {_BROKEN} IS NULL"
-        self._aside.keep_only(good)
+        self._draft.keep_only(good)
         set_aside = {check: counts.get(number, 0) for number, check in enumerate(checks)}
         return f"SELECT * EXCLUDE (n) FROM ({rejects})", set_aside
 
     def _breaking(self, checks: Sequence[Check], limit: int | None = None) -> str:
         """A local copy of the rows that break these, in the quarantine's layout and with `n`."""
         select = f"SELECT * FROM ({self._with_first_broken(checks)}) j WHERE {_BROKEN} IS NOT NULL"
-        rows = self._aside.copy_out(select + f" LIMIT {limit}" * bool(limit), {_BROKEN: "BIGINT"})
+        rows = self._draft.copy_out(select + f" LIMIT {limit}" * bool(limit), {_BROKEN: "BIGINT"})
         reasons = " ".join(f"WHEN {n} THEN {check_results.reason(c)}" for n, c in enumerate(checks))
         return f"""
             SELECT {duck.literal(label(self._task))} AS task, NULL::VARCHAR AS source_file,
                 NULL::BIGINT AS source_row, CASE {_BROKEN} {reasons} END AS reason,
-                {as_json(tuple(self._aside.schema))} AS original, {_BROKEN} AS n
+                {as_json(tuple(self._draft.schema))} AS original, {_BROKEN} AS n
             FROM {rows.subquery} t"""
 
     def _samples(self, rows: str) -> str:
@@ -98,14 +100,14 @@ class DraftChecker:
 
     def _with_first_broken(self, checks: Sequence[Check]) -> str:
         """Every row, with the number of the first check that it breaks."""
-        names, single = duck.names(self._aside.schema), [c for c in checks if not c.is_key]
+        names, single = duck.names(self._draft.schema), [c for c in checks if not c.is_key]
         cases = "".join(f" WHEN {self._test(c)} THEN {checks.index(c)}" for c in single)
         first = f"CASE{cases} END" if cases else "CAST(NULL AS INTEGER)"
         rows = f"SELECT {names}, {first} AS {_BROKEN} FROM {self._rows(single)}"
         # A query's rows come in no order, so the one that keeps a key is the first by its values.
         order = ", ".join(
             duck.name(name) if kind.startswith(_ORDERED_TYPES) else _as_text(name)
-            for name, kind in self._aside.schema.items()
+            for name, kind in self._draft.schema.items()
         )
         # A row that is bad in itself must not displace a good one with the same key.
         for check in (check for check in checks if check.is_key):
@@ -125,16 +127,16 @@ class DraftChecker:
 
     def _rows(self, checks: Sequence[Check]) -> str:
         """The table, joined to the keys that these checks refer to. NOT IN would be quadratic."""
-        aside, rows = self._aside, self._aside.table
+        draft, rows = self._draft, self._draft.table
         for check in checks:
             if check.parent:
                 table, column = check.parent
-                parent = aside.table if table == self._name else f"{self._parents[table]} p"
-                [column] = match_columns([column], aside.column_types(parent), table)
-                [own] = match_columns(check.columns, aside.schema, self._name)
+                parent = draft.table if table == self._name else f"{self._parents[table]} p"
+                [column] = match_columns([column], draft.column_types(parent), table)
+                [own] = match_columns(check.columns, draft.schema, self._name)
                 sides = [duck.name(column), duck.name(own)]
-                if aside.schema[own] == "VARCHAR":
-                    sides = list(map(aside.dialect.join_key, sides))
+                if draft.schema[own] == "VARCHAR":
+                    sides = list(map(draft.dialect.join_key, sides))
                 key = self._parent_key(check)
                 keys = f"SELECT DISTINCT {sides[0]} AS {key} FROM {parent}"
                 rows += f" LEFT JOIN ({keys}) {key}s ON {key} = {sides[1]}"

@@ -1,4 +1,4 @@
-"""A model's new rows, in a table that no reader knows, until they have passed their checks."""
+"""A draft table, which holds a model's new rows until they have passed their checks."""
 
 import contextlib
 import uuid
@@ -18,11 +18,11 @@ from etl.warehouse.session import Session
 from etl.warehouse.table import Table
 from etl.warehouse.table_mark import TableMark
 
-_PREFIX = "_etl_aside_"
+_PREFIX = "_etl_draft_"
 
 
-class Aside:
-    """Its methods take SQL in the one spelling of `Warehouse.query()`."""
+class DraftTable:
+    """Holds a model's new rows. Its methods take portable SQL, as `Warehouse.query()` does."""
 
     def __init__(self, session: Session, target: Table, scratch: Path) -> None:
         self._session, self._target, self._scratch = session, target, scratch
@@ -32,7 +32,7 @@ class Aside:
         self._mark: TableMark | None = None
 
     def fill(self, statement: str, types: Mapping[str, str]) -> None:
-        """With the rows of a statement that is in the warehouse's spelling already."""
+        """Create it from a statement in the warehouse's own dialect, with these columns cast."""
         found = self._session.result_columns(statement)
         check_names([name for name, _ in found])
         declared = match_columns(list(types), dict(found), "the query's result")
@@ -40,7 +40,7 @@ class Aside:
 
     def keep_only(self, select: str) -> None:
         """Replace its rows by these, which have its columns."""
-        self._replace(self._spelled(select), self.schema)
+        self._replace(self._translated(select), self.schema)
 
     def _replace(self, statement: str, schema: Schema) -> None:
         # A name of its own keeps a run from another data folder from publishing these rows.
@@ -53,19 +53,19 @@ class Aside:
         self._mark = mark if is_final and not self._target.values else None
 
     def row(self, select: str) -> list[Any]:
-        return list(self._session.run(self._spelled(select))[0])
+        return list(self._session.run(self._translated(select))[0])
 
     def column_types(self, table: str) -> Schema:
-        return dict(self._session.result_columns(self._spelled(f"SELECT * FROM {table}")))
+        return dict(self._session.result_columns(self._translated(f"SELECT * FROM {table}")))
 
     def copy_out(self, select: str, more: Schema) -> Rows:
         """A copy in a file of some of its rows, with `more` columns after their own."""
         types = self._session.readable_types(self.table, self.schema) | more
-        self._session.copy_out(self._spelled(select), types, path := new_file(self._scratch))
+        self._session.copy_out(self._translated(select), types, path := new_file(self._scratch))
         return scan(path)
 
     def rows(self) -> BuiltRows:
-        """All of them, to be published. A partition's columns lead, as in a load."""
+        """Its rows, to be published. A partition's columns lead, as in a load."""
         constants = {
             name: f"{self.dialect.literal(value)} AS {duck.name(name)}"
             for name, value in self._target.values.items()
@@ -73,7 +73,7 @@ class Aside:
         own = {name: kind for name, kind in self.schema.items() if name.lower() not in constants}
         picks = ", ".join([*constants.values(), *map(duck.name, own)])
         contents = ContentSummary.in_warehouse(self.row, self.dialect, self.table, own)
-        schema = partition_types(self._target) | own
+        schema = _partition_types(self._target) | own
         select = f"SELECT {picks} FROM {self.table}"
         return BuiltRows(
             select,
@@ -84,13 +84,13 @@ class Aside:
             mark=self._mark,
         )
 
-    def _spelled(self, select: str) -> str:
+    def _translated(self, select: str) -> str:
         return self.dialect.read_only(select, {})
 
 
 @contextlib.contextmanager
-def opened(target: Table, scratch: Path) -> Iterator[Aside]:
-    """The table outlasts the block unless that fails. Publishing drops it."""
+def opened(target: Table, scratch: Path) -> Iterator[DraftTable]:
+    """A draft for the target. It stays after the block unless that fails; publishing drops it."""
     warehouse = target.warehouse
     assert isinstance(warehouse, Database)
     try:
@@ -98,14 +98,14 @@ def opened(target: Table, scratch: Path) -> Iterator[Aside]:
             with session.transaction():
                 _drop_all(session, target)
             with session.transaction():
-                yield Aside(session, target, scratch)
+                yield DraftTable(session, target, scratch)
     except EtlError:
         discard(target, scratch)
         raise
 
 
 def discard(target: Table, scratch: Path) -> None:
-    """If that cannot be done now, the table's next build does it."""
+    """Drop the target's drafts. If that cannot be done now, its next build does it."""
     if isinstance(warehouse := target.warehouse, Database):
         with (
             contextlib.suppress(EtlError),
@@ -115,7 +115,7 @@ def discard(target: Table, scratch: Path) -> None:
             _drop_all(session, target)
 
 
-def partition_types(target: Table) -> Schema:
+def _partition_types(target: Table) -> Schema:
     types = {"datetime": "TIMESTAMP", "date": "DATE", "str": "VARCHAR", "bool": "BOOLEAN"}
     return {name: types.get(type(v).__name__, "BIGINT") for name, v in target.values.items()}
 

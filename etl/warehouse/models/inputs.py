@@ -18,29 +18,33 @@ from etl.warehouse.table import Table
 
 
 class UnknownTable(EtlError):
+    """A query names a table that neither a task nor the warehouse has."""
+
     table = ""
 
 
 @dataclass
 class Inputs:
-    # Those whose tasks the model has to find. A view's tables are among them.
+    """The tables that a model reads."""
+
+    # Those whose tasks the model requires automatically. A view's tables are among them.
     built: list[NamedTable] = field(default_factory=list)
-    # Those that have receipts, and for which it finds no task, or whose task it requires itself.
+    # Other tables that etl has loaded: their task is out of sight, or named in `requires()`.
     loaded: list[NamedTable] = field(default_factory=list)
-    # Those of which nothing tells when they change.
+    # Those that etl has not loaded, so that nothing tells when they change.
     external: list[NamedTable] = field(default_factory=list)
     # The names of the tables that it reads through views.
     behind_views: list[str] = field(default_factory=list)
 
 
-def sort(
+def classify(
     model: TaskDefinition,
     warehouse: Warehouse,
     tables: list[NamedTable],
     required: Collection[str],
     retired: Collection[str],
 ) -> Inputs:
-    """Raises if one does not exist. The model's own `requires()` gives the `required` ones."""
+    """Raises if a table does not exist. The `required` ones are from the model's `requires()`."""
     inputs = Inputs()
 
     def is_built(name: str) -> bool:
@@ -83,7 +87,7 @@ def _behind_views(warehouse: Warehouse, tables: list[NamedTable]) -> Iterator[st
             continue
         cache_name = f"_views/{digest([str(warehouse), table.spelled])}"
         # Where sqlglot cannot parse it, the words after FROM and JOIN have to do.
-        found = query.reading(sql, warehouse.dialect.family, cache_name).tables
+        found = query.parse_cached(sql, warehouse.dialect.family, cache_name).tables
         for inner in found or [query.declared(named.name) for named in tables_named(sql)]:
             if inner not in seen:
                 seen.append(inner)
@@ -128,7 +132,8 @@ def _require_there(model: TaskDefinition, warehouse: Warehouse, table: NamedTabl
         error = UnknownTable(
             f"{model.task_family} reads the table {name}, which no imported task builds and "
             f"{warehouse} does not show. Correct the name, or import the module of the task that "
-            f"builds it, or return that task from requires().\n  {cause}{producers.doubts(model)}"
+            f"builds it, or return that task from requires().\n  {cause}"
+            f"{producers.search_errors(model)}"
         )
         error.table = name
         raise error

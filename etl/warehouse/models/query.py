@@ -50,19 +50,20 @@ class NamedTable:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ParsedQuery:
     tables: list[NamedTable]
     # The parts of the query that may read other tables than these.
     unseen: list[str]
     reads_clock: bool
 
 
-def reading(sql: str, dialect: str, cache_name: str) -> Reading:
+def parse_cached(sql: str, dialect: str, cache_name: str) -> ParsedQuery:
+    """As `parse()`, but an unchanged query does not cost the import of sqlglot."""
     cache = own_dir() / "state/models" / f"{cache_name}.json"
     file, version = StateFile(cache, FORMAT), digest([sql, dialect, VERSION])
     if (kept := file.read()).get("version") == version:
         tables = [NamedTable(**table) for table in kept["tables"]]
-        return Reading(tables, kept["unseen"], kept["reads_clock"])
+        return ParsedQuery(tables, kept["unseen"], kept["reads_clock"])
     found = parse(sql, dialect)
     # `etl plan` changes nothing, and a read-only folder can still say that there is nothing to do.
     if run.current().pid:
@@ -72,7 +73,7 @@ def reading(sql: str, dialect: str, cache_name: str) -> Reading:
 
 
 def require_no_jinja(sql: str) -> None:
-    """Within quotes it would run without complaint, as plain text."""
+    """Raise at dbt's templates. Within quotes, they would otherwise run as plain text."""
     code = TOKEN.sub(lambda token: " " if token["space"] else token[0], sql)
     if found := _JINJA.search(code):
         raise EtlError(
@@ -87,7 +88,8 @@ def declared(name: str) -> NamedTable:
     return NamedTable(last, qualifier, ".".join(map(duck.name, name.split("."))), {})
 
 
-def parse(sql: str, dialect: str) -> Reading:
+def parse(sql: str, dialect: str) -> ParsedQuery:
+    """Find the tables that a query names, and the parts of it that may read others."""
     import sqlglot
     from sqlglot import exp
 
@@ -99,7 +101,7 @@ def parse(sql: str, dialect: str) -> Reading:
     except (sqlglot.errors.SqlglotError, RecursionError) as error:
         [first, *_] = getattr(error, "errors", None) or [None]
         place = f"line {first['line']}, at {first['highlight']}" if first else "its text"
-        return Reading([], [f"SQL that is mistaken or unknown to etl ({place})"], clock)
+        return ParsedQuery([], [f"SQL that is mistaken or unknown to etl ({place})"], clock)
     tables: dict[str, NamedTable] = {}
     unseen = []
     for node in tree.find_all(exp.Table, exp.Lateral, exp.Command):
@@ -111,11 +113,13 @@ def parse(sql: str, dialect: str) -> Reading:
             unseen.append(f"the statement {node.name}")
         elif isinstance(node.this, exp.Func):
             call = node.this.sql(dialect)
-            unseen += [] if _GENERATORS.match(call) else [f"{call.partition('(')[0].lower()}()"]
-    return Reading(sorted(tables.values(), key=lambda t: t.spelled), unseen, clock)
+            if not _GENERATORS.match(call):
+                unseen.append(f"{call.partition('(')[0].lower()}()")
+    return ParsedQuery(sorted(tables.values(), key=lambda t: t.spelled), unseen, clock)
 
 
 def reads_clock(sql: str) -> bool:
+    """Whether its result may depend on the time at which it runs."""
     ages = (sql[call.end() :] for call in re.finditer(r"\bage\s*\(", sql, re.IGNORECASE))
     # With one argument, age() counts up to today.
     return bool(_CLOCK.search(sql)) or any(map(_is_last_argument, ages))
@@ -131,7 +135,7 @@ def _is_last_argument(rest: str) -> bool:
 
 
 def _for_sqlglot(token: re.Match[str], dialect: str) -> str:
-    """Every warehouse is used with the standard's quoting, which sqlglot does not expect of all."""
+    """A token as sqlglot expects it. Unlike sqlglot, etl has standard quotes in every dialect."""
     lines = "\n" * token[0].count("\n")
     if token["space"]:
         return lines or " "
@@ -176,7 +180,7 @@ def _named(table: "exp.Table", dialect: str) -> NamedTable:
 
 
 def _fixed_columns(table: "exp.Table") -> Iterator[tuple[str, str]]:
-    """Those that its own SELECT compares as `column = $name`, whatever else it asks for."""
+    """The table's columns that its SELECT limits with `column = $name`, each with that name."""
     from sqlglot import exp
 
     clauses = [table.parent_select.args.get("where")] if table.parent_select else []

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import luigi
@@ -15,7 +16,7 @@ from etl.core.digests import digest
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt, Recipe
 from etl.engine.definition import label, named_digests, query_text, read_query
-from etl.sources.rows import Rows
+from etl.sources.rows import Rows, of_chunks
 from etl.sources.tables import snake_case
 from etl.stage.checks import Check, not_null, unique
 from etl.stage.query_file import query_file
@@ -59,6 +60,7 @@ class Model(TableTask):
     # Tables whose task has been removed on purpose, and which the query reads as they are.
     retired_tables: ClassVar[Sequence[str]] = ()
 
+    # While this is set, `super().requires()` gives nothing, so an override shows its own tasks.
     _is_asking_own_requires = False
 
     # What a pipeline may override
@@ -69,13 +71,13 @@ class Model(TableTask):
 
     @property
     def table_name(self) -> str:
-        """By default its class's, as daily_sales. A class may set another."""
+        """The name of its table. By default that of its class, as daily_sales for DailySales."""
         return snake_case(self.task_family)
 
     def requires(self) -> Any:
         """For each table, the task that builds it, or a list of those of its partitions.
 
-        An override needs to give only the tasks that should be others. The rest are still found.
+        An override need only name the tasks that it chooses itself. The rest are still found.
         """
         if self._is_asking_own_requires:
             return {}
@@ -103,14 +105,14 @@ class Model(TableTask):
             last = table.last_receipt()
             before = last.stored["rows"] if last else None
             if isinstance(table.warehouse, Database):
-                self._build_aside(table, statement, before)
+                self._build_in_warehouse(table, statement, before)
             else:
-                self._build_from_result(table, statement, before)
+                self._build_and_upload(table, statement, before)
 
     # Building
 
-    def _build_aside(self, table: Table, statement: str, before: int | None) -> None:
-        doing, warehouse = [self._plan().file.name], table.warehouse
+    def _build_in_warehouse(self, table: Table, statement: str, before: int | None) -> None:
+        warehouse, file = table.warehouse, self._plan().file
         for name in filter(warehouse.environment_columns, self._plan().inputs.behind_views):
             raise EtlError(
                 f"{self.task_family} reads {name} through a view, which shows production's rows "
@@ -118,39 +120,43 @@ class Model(TableTask):
             )
         statement = warehouse.redirect_tables(statement)
         parents = {name: warehouse.relation(name) for name in self._parents()}
-        with _naming(doing), draft_table.opened(table, self.scratch) as new:
-            new.fill(statement, self.columns)
-            doing[0] = "Its checks"
-            checks = self._all_checks(list(new.schema))
-            self.record(**DraftChecker(self, table.name, new, checks, parents).run(before))
-            rows = new.rows()
+        # The warehouse's errors become ours only as they leave the draft's session.
+        with _naming(file.name) as subject, draft_table.opened(table, self.scratch) as draft:
+            draft.fill(statement, self.columns)
+            subject.name = "Its checks"
+            checks = self._all_checks(list(draft.schema))
+            self.record(**DraftChecker(self, table.name, draft, checks, parents).run(before))
+            rows = draft.rows()
         self._loads[table.key] = Load(
             "replace", table.name, rows, self.scratch, table.values, self._primary_key()
         )
 
-    def _build_from_result(self, table: Table, statement: str, before: int | None) -> None:
+    def _build_and_upload(self, table: Table, statement: str, before: int | None) -> None:
         """Hive's server may be unable to write where its tables are, so the result is uploaded."""
         with _naming(self._plan().file.name):
-            chunks = [Rows.arrow(c, self.scratch) for c in table.warehouse.select(statement)]
+            result = of_chunks(table.warehouse.select(statement), self.scratch)
         casts = [f"{duck.name(c)}::{kind} AS {duck.name(c)}" for c, kind in self.columns.items()]
-        result = " UNION ALL ".join(chunk.subquery for chunk in chunks)
         replacing = f"REPLACE ({', '.join(casts)})" if casts else ""
-        rows = Rows(f"SELECT * {replacing} FROM ({result})")
+        rows = Rows(f"SELECT * {replacing} FROM {result.subquery}")
         [read] = reading.of_rows(rows, {}, None, self.scratch).parts
         good = stage(self, read, self._all_checks(list(read.columns)), before=before)
         self._loads[table.key] = Load("replace", table.name, good, self.scratch, table.values)
 
     def _record_functions(self, statement: str) -> None:
+        """Note the users' functions that it calls, so that a change to one rebuilds it."""
         called = views_and_functions.functions_called(self._only_table().warehouse, statement)
-        reading = [
+        readers = [
             name for name, text in called.items() if views_and_functions.may_read_tables(text)
         ]
-        if reading and self.also_reads is None:
-            raise self._unseen(self._plan().file, f"{reading[0]}(), a function of your own")
+        if readers and self.also_reads is None:
+            raise self._hidden_reads_error(
+                self._plan().file, f"{readers[0]}(), a function of your own"
+            )
         if called:
             self.record(functions={name: _version_of(text) for name, text in called.items()})
 
     def _all_checks(self, columns: Sequence[str]) -> list[Check]:
+        """Its own checks, then those of its key, and that no row is of another partition."""
         key, table = self._primary_key(), self._only_table()
         given = {column.lower(): column for column in columns}
         checks = [not_null(*key), unique(*key)] if key else []
@@ -164,7 +170,8 @@ class Model(TableTask):
         return [*self.checks, *checks]
 
     def _values(self, sql: str) -> dict[str, object]:
-        names, given = value_names(sql), self._given()
+        """The parameter or the setting for each `$name` in the SQL."""
+        names, given = value_names(sql), self._parameter_values()
         settings = self.settings.model_fields if self.settings else {}
         if unknown := [name for name in names if name not in given and name not in settings]:
             known = ", ".join(f"${name}" for name in dict.fromkeys([*given, *settings])) or "none"
@@ -172,7 +179,7 @@ class Model(TableTask):
         chosen = self.settings.load() if self.settings else None
         return {name: given[name] if name in given else getattr(chosen, name) for name in names}
 
-    def _given(self) -> Mapping[str, object]:
+    def _parameter_values(self) -> Mapping[str, object]:
         # The query gets the very values that its receipt records, even if they follow the clock.
         return run.current().once((self, "parameters"), self.parameters)
 
@@ -180,26 +187,26 @@ class Model(TableTask):
 
     def _plan(self) -> _Plan:
         def make() -> _Plan:
-            self._require_no_option_of_loads()
+            self._require_no_load_options()
             warehouse, file = self._only_table().warehouse, query_file(type(self), Model)
             sql, family = query_text(file), warehouse.dialect.family
             with _naming(file.name):
                 query.require_no_jinja(sql)
                 warehouse.dialect.read_only(sql, self._values(sql))
-            reading = query.reading(sql, family, f"{self.pipeline}/{self.task_family}")
-            if reading.unseen and self.also_reads is None:
-                raise self._unseen(file, reading.unseen[0])
-            tables = [*reading.tables, *map(query.declared, _listed(self.also_reads or ()))]
-            required, retired = self._required_tables(), _listed(self.retired_tables)
-            found = inputs.sort(self, warehouse, tables, required, retired)
-            return _Plan(file, sql, found, reading.reads_clock)
+            parsed = query.parse_cached(sql, family, f"{self.pipeline}/{self.task_family}")
+            if parsed.unseen and self.also_reads is None:
+                raise self._hidden_reads_error(file, parsed.unseen[0])
+            tables = [*parsed.tables, *map(query.declared, _as_list(self.also_reads or ()))]
+            required, retired = self._required_tables(), _as_list(self.retired_tables)
+            found = inputs.classify(self, warehouse, tables, required, retired)
+            return _Plan(file, sql, found, parsed.reads_clock)
 
-        # What an own `requires()` gives may depend on any parameter.
+        # What an override of `requires()` gives may depend on any parameter.
         alike = repr(self.param_kwargs) if self._has_own_requires else producers.naming_values(self)
         with observation.untracked():
             return run.current().once((_Plan, type(self), alike), make)
 
-    def _unseen(self, file: Path, part: str) -> EtlError:
+    def _hidden_reads_error(self, file: Path, part: str) -> EtlError:
         return EtlError(
             f"{file.name} has {part}, so etl cannot tell which tables it reads. If the query is "
             f"right, name those tables in {self.task_family}, as "
@@ -211,7 +218,7 @@ class Model(TableTask):
         return type(self).requires is not Model.requires
 
     def _required_tables(self) -> set[str]:
-        """Those of the tasks that its own `requires()` names, which may also call the inherited."""
+        """The tables of the tasks that an override of `requires()` names itself."""
         self._is_asking_own_requires = True
         try:
             tasks = flatten(self.requires())
@@ -219,11 +226,14 @@ class Model(TableTask):
             self._is_asking_own_requires = False
         outputs = []
         for task in tasks:
-            outputs += (own := flatten(task.output()))
-            tasks += [] if own else flatten(task.requires())
+            if own := flatten(task.output()):
+                outputs += own
+            else:
+                # A task with no output stands for those that it requires.
+                tasks += flatten(task.requires())
         return {output.name for output in outputs if isinstance(output, Table)}
 
-    def _require_no_option_of_loads(self) -> None:
+    def _require_no_load_options(self) -> None:
         family = self.task_family
         for name in ("keep_history", "newest_by", "children"):
             if getattr(type(self), name, None) and name not in self.param_kwargs:
@@ -231,7 +241,7 @@ class Model(TableTask):
         if odd := [name for name, kind in self.columns.items() if not isinstance(kind, str)]:
             raise EtlError(f"In the columns of {family}, give {odd[0]} just a type, as 'BIGINT'.")
 
-    def _versions(self) -> dict[str, str]:
+    def _input_versions(self) -> dict[str, str]:
         """For each input that has no receipt, a value that changes when it may have."""
 
         def find() -> dict[str, str]:
@@ -262,8 +272,8 @@ class Model(TableTask):
         return [self._only_table()]
 
     def _implied(self) -> list[luigi.Task]:
-        # Asked now, the answers are the same in all the run's workers.
-        self._versions()
+        # Found before any worker is forked, so that they all have the same versions.
+        self._input_versions()
         found = self._producers().values() if self._has_own_requires else ()
         return [*(task for each in found for task in each.tasks), *super()._implied()]
 
@@ -271,7 +281,7 @@ class Model(TableTask):
         """None if the query may read more of a partitioned table than the model requires."""
         for table in self._plan().inputs.built:
             required = self._producers_of(table.name)
-            if not inputs.reads_only_required_partitions(table, required, self._given()):
+            if not inputs.reads_only_required_partitions(table, required, self._parameter_values()):
                 return None
         return super()._period()
 
@@ -285,26 +295,28 @@ class Model(TableTask):
     def _recipe(self, inputs: dict[str, str]) -> Recipe:
         recipe, plan, found = super()._recipe(inputs), self._plan(), self._producers().values()
         listed = {label(task) for each in found if each.are_listed for task in each.tasks}
-        # These count through their table as a whole, and so do those that come later.
-        listed = set() if listed and self._period() else listed
+        # Listed partitions count as their whole table, which includes those that come later.
+        if listed and self._period():
+            listed = set()
         kept = {name: value for name, value in recipe.inputs.items() if name not in listed}
         with observation.untracked():
             values = self._values(plan.sql)
         named = {name: v for name, v in values.items() if name not in self.identity}
         settings = recipe.settings | named_digests("query parameter", named)
-        return replace(recipe, settings=settings, inputs=kept | self._versions())
+        return replace(recipe, settings=settings, inputs=kept | self._input_versions())
 
     def _checks_rows(self) -> bool:
-        is_aside = isinstance(self._only_table().warehouse, Database)
-        return not is_aside or any(check.action == "quarantine" for check in self.checks)
+        is_in_warehouse = isinstance(self._only_table().warehouse, Database)
+        return not is_in_warehouse or any(check.action == "quarantine" for check in self.checks)
 
-    def _cleared(self, receipt: Receipt) -> list[publisher.Cleared]:
-        [cleared] = super()._cleared(receipt)
-        held = cleared.table.receipt() if cleared.table.is_own and not self.is_forced else None
-        if not (held and held.digest == cleared.prepared.receipt.digest):
-            return [cleared]
-        load = replace(cleared.prepared.load, follows=held, is_unchanged=True)
-        return [replace(cleared, prepared=replace(cleared.prepared, load=load))]
+    def _approved(self, receipt: Receipt) -> list[publisher.Approved]:
+        """If the rows came out the same, only the table's receipt is renewed."""
+        [approved] = super()._approved(receipt)
+        held = approved.table.receipt() if approved.table.is_own and not self.is_forced else None
+        if not (held and held.digest == approved.prepared.receipt.digest):
+            return [approved]
+        load = replace(approved.prepared.load, follows=held, is_unchanged=True)
+        return [replace(approved, prepared=replace(approved.prepared, load=load))]
 
     def _publish(self, targets: list[Target], receipt: Receipt) -> None:
         try:
@@ -314,7 +326,7 @@ class Model(TableTask):
             raise
 
 
-def _listed(names: Sequence[str]) -> Sequence[str]:
+def _as_list(names: Sequence[str]) -> Sequence[str]:
     return [names] if isinstance(names, str) else names
 
 
@@ -323,12 +335,12 @@ def _version_of(function: str) -> str:
 
 
 @contextlib.contextmanager
-def _naming(subject: str | list[str]) -> Iterator[None]:
-    """Says what an error is about. A list's first item may be changed within the block."""
+def _naming(name: str) -> Iterator[SimpleNamespace]:
+    """Start an error's message with what it is about. The block may change that `name`."""
+    subject = SimpleNamespace(name=name)
     try:
-        yield
+        yield subject
     except EtlError as error:
         if type(error) is not EtlError:
             raise
-        name = subject if isinstance(subject, str) else subject[0]
-        raise EtlError(f"{name}: {error}") from None
+        raise EtlError(f"{subject.name}: {error}") from None

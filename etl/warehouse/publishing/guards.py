@@ -14,20 +14,39 @@ from etl.warehouse.content_summary import ContentSummary
 from etl.warehouse.prepared_load import PreparedLoad
 from etl.warehouse.table import Table
 
+# A smaller table may be emptied, or halved, without any suspicion.
 _FEWEST_TO_MISS_ALL = 10
 _FEWEST_TO_MISS_HALF = 100
 
 
 def require_nothing_lost(
+    family: str,
+    table: Table,
+    prepared: PreparedLoad,
+    replaced: Sequence[Receipt],
+    sources: Sequence[Batches],
+) -> None:
+    """Raise if the load would remove or change rows that the raw layer could not give back.
+
+    `replaced` are the receipts of the table or of the partitions that it replaces. `sources` are
+    the batches that the new rows come from.
+    """
+    if len(replaced) == 1 and origin.is_continued_by(replaced[0], sources):
+        return
+    _require_rebuildable(family, table, prepared, replaced)
+    if len(replaced) == 1:
+        _require_same_batches(family, table, prepared, replaced[0], sources)
+
+
+def _require_rebuildable(
     family: str, table: Table, prepared: PreparedLoad, replaced: Sequence[Receipt]
 ) -> None:
-    """`replaced` are the receipts of the table or of the partitions that the load replaces."""
     for receipt in replaced:
         held = Table.of(table.warehouse, table.name, receipt)
-        # Replacing one file's rows by another's is what a load is for. What it gathered is not.
+        # A file's rows are meant to be replaced by the next file's. Rows from batches are not.
         is_same_place = held.place == table.place
         lacking = (origin.batches_lacking if is_same_place else origin.lacking_from_raw)(receipt)
-        if lacking and (lost := rows_lost(held, prepared)):
+        if lacking and (lost := _rows_lost(held, prepared)):
             raise EtlError(
                 f"Loading {table} would remove or change {plural(lost, 'row')} that cannot be "
                 "rebuilt, so nothing was changed. They were loaded from "
@@ -38,15 +57,15 @@ def require_nothing_lost(
             )
 
 
-def require_same_batches(
+def _require_same_batches(
     family: str, table: Table, prepared: PreparedLoad, last: Receipt, sources: Sequence[Batches]
 ) -> None:
-    """After a module or an output is renamed, its batches start again in a new folder."""
+    """Catches a renamed module or output, whose batches start again in a new folder."""
     applied = origin.batches_applied(last)
     if not (applied and sources) or any(source.key in applied for source in sources):
         return
     has_all = all(any(batch.complete for batch in source.after()) for source in sources)
-    if not has_all and (lost := rows_lost(table, prepared)):
+    if not has_all and (lost := _rows_lost(table, prepared)):
         old, new = (data_dir() / key for key in (next(iter(applied)), sources[0].key))
         raise EtlError(
             f"Loading {table} would remove or change {plural(lost, 'row')}, so nothing was "
@@ -56,7 +75,7 @@ def require_same_batches(
         )
 
 
-def rows_lost(held: Table, prepared: PreparedLoad) -> int:
+def _rows_lost(held: Table, prepared: PreparedLoad) -> int:
     """How many of the rows that it holds are not among the new ones."""
     if isinstance(prepared.rows, BuiltRows):
         # A model has taken the place of a load, and is no copy of that load's source.

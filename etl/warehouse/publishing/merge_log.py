@@ -1,4 +1,4 @@
-"""Keeps in the raw layer the rows that a load merges and that are not batches already.
+"""Keeps in the raw layer the rows that a load merges, unless they come from batches.
 
 A file with the last week's rows replaces itself every day, and its table keeps all the weeks. Each
 merge is therefore kept as a Parquet batch, and the table can be rebuilt from those.
@@ -22,6 +22,8 @@ from etl.warehouse.table import Table
 
 
 class MergeLog:
+    """The merges into one table or partition, as batches in the raw layer."""
+
     def __init__(self, table: Table) -> None:
         part = digest(partition_key(table.values))[:12] if table.values else "all"
         key = f"raw/{table.warehouse.pipeline}/_merges/{table.name}/{part}"
@@ -30,7 +32,7 @@ class MergeLog:
         self._pending: tuple[Rows, str, bool] | None = None
 
     def adopt(self, last: Receipt | None, scratch: Path) -> bool:
-        """Keep the table's rows first, if they hold merges that are not here. True if they did."""
+        """If the table holds merges that the log lacks, log its rows first and return True."""
         applied = last.stored.get("origin", {}).get("batches", {}) if last else {}
         if not last or (self.batches.key in applied and not origin.batches_lacking(last)):
             return False
@@ -60,7 +62,7 @@ class MergeLog:
         return replace(load, mode="replace", rows=stored, deletions=None)
 
     def commit(self, scratch: Path) -> None:
-        """Keep the merge. Call it once that has passed the guards, and before the table commits."""
+        """Log the resolved merge. Call this after the guards, and before the table commits."""
         if self._pending:
             rows, content, is_complete = self._pending
             self._keep(rows, content, scratch, complete=is_complete)

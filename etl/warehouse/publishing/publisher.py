@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
+from typing import Any
 
 from etl.core import environment, observation, run
 from etl.core.log import log
@@ -23,7 +24,7 @@ from etl.warehouse.table import Table
 
 
 @dataclass(frozen=True)
-class Cleared:
+class Approved:
     """A load that has passed the guards, and what to note in raw/ once it has committed."""
 
     table: Table
@@ -41,7 +42,7 @@ class Cleared:
 
 
 class Publisher:
-    """For one build of one task."""
+    """Decides whether the loads of one build may be committed."""
 
     def __init__(self, task: TaskDefinition, receipt: Receipt) -> None:
         self._task, self._receipt, self._walk = task, receipt, Walk.of_run()
@@ -50,34 +51,27 @@ class Publisher:
         self._logic = lineage.logic_digest(label(task), self._definition)
         self._starts_over = lineage.is_named_by("start_over", task, self._walk)
 
-    def clear(self, table: Table, load: Load) -> Cleared:
-        """Raises if the load would destroy rows. Changes no table, but for keeping a copy."""
+    def approve(self, table: Table, load: Load) -> Approved:
+        """Raise if the load would destroy rows. The table itself is not changed yet."""
         catalog.start(self._pipeline(table), table.name)
         current, listed = table.receipt(), catalog.entry_of(table)
         last = current or table.last_receipt()
-        sources = list(self._sources)
-        merges = MergeLog(table.in_production()) if load.is_accumulating else None
-        if merges and environment.name():
-            # Its table is production's merges so far, and then this one.
-            merges.batches.prepare_own()
-            merges.adopt(table.in_production().last_receipt(), load.scratch)
-            load = merges.resolve(load, None)
-        elif merges:
-            if self._starts_over:
-                merges.batches.set_aside()
-            is_adopted = not self._starts_over and merges.adopt(last, load.scratch)
-            load = merges.resolve(load, None if is_adopted or self._task.is_forced else current)
+        merge_log = MergeLog(table.in_production()) if load.is_accumulating else None
+        if merge_log:
+            load = self._with_earlier_merges(merge_log, table, load, current, last)
         prepared = load.prepared(self._receipt, table.warehouse)
         if load.current:
             prepared = prepared.with_stored(current=vars(load.current))
+
         # An environment's rows can all be built again, and production's stay.
         if load.mode == "replace" and not environment.name():
-            replaced = table.warehouse.last_receipts(table.name) if load.is_whole else [last]
-            self._guard_replacement(table, prepared, [r for r in replaced if r], bool(merges))
+            self._guard_replacement(table, prepared, last, has_merge_log=bool(merge_log))
         self._guard_shrinkage(table, prepared, last, listed)
-        if merges:
-            merges.commit(load.scratch)
-            sources.append(merges.batches)
+
+        sources = list(self._sources)
+        if merge_log:
+            merge_log.commit(load.scratch)
+            sources.append(merge_log.batches)
         came_from = origin.describe(sources)
         if load.is_snapshot:
             came_from["batches"] = {}
@@ -85,13 +79,13 @@ class Publisher:
         entry = self._entry(table, prepared)
         may_be_refused = table.values and not catalog.is_partitioned(entry.pipeline, table.name)
         if not (listed or may_be_refused):
-            # Were it killed just after its commit, no later run would come to list it.
+            # List it now: after a kill just past the commit, no later run would.
             replace(entry, built_at="", stored={}, definition={}, logic="").save()
         raws = (source for source in sources if isinstance(source, Raw))
-        return Cleared(table, prepared, entry, [(raw, r) for raw in raws if (r := raw.receipt())])
+        return Approved(table, prepared, entry, [(raw, r) for raw in raws if (r := raw.receipt())])
 
     def confirm(self, table: Table) -> None:
-        """Note that the table's rows are those of the present code too."""
+        """Note that the table's rows are also those that the present code would give."""
         catalog.start(self._pipeline(table), table.name)
         listed = catalog.entry_of(table)
         if listed and listed.definition != self._definition:
@@ -115,20 +109,36 @@ class Publisher:
             self._logic,
         )
 
+    def _with_earlier_merges(
+        self,
+        merge_log: MergeLog,
+        table: Table,
+        load: Load,
+        current: Receipt | None,
+        last: Receipt | None,
+    ) -> Load:
+        if environment.name():
+            # An environment's table is production's merges so far, and then this one.
+            merge_log.batches.prepare_own()
+            merge_log.adopt(table.in_production().last_receipt(), load.scratch)
+            return merge_log.resolve(load, None)
+        if self._starts_over:
+            merge_log.batches.set_aside()
+        is_adopted = not self._starts_over and merge_log.adopt(last, load.scratch)
+        return merge_log.resolve(load, None if is_adopted or self._task.is_forced else current)
+
     def _guard_replacement(
-        self, table: Table, prepared: PreparedLoad, replaced: list[Receipt], is_kept: bool
+        self, table: Table, prepared: PreparedLoad, last: Receipt | None, *, has_merge_log: bool
     ) -> None:
+        receipts = table.warehouse.last_receipts(table.name) if prepared.load.is_whole else [last]
+        replaced = [receipt for receipt in receipts if receipt]
         if self._starts_over and replaced:
             keep_copy(table)
-        else:
-            family = self._task.task_family
-            batches = [source for source in self._sources if isinstance(source, Batches)]
-            others = [r for r in replaced if r.stored["partition"] or not is_kept]
-            if len(others) == 1 and origin.is_continued_by(others[0], batches):
-                return
-            guards.require_nothing_lost(family, table, prepared, others)
-            if len(others) == 1:
-                guards.require_same_batches(family, table, prepared, others[0], batches)
+            return
+        # The merge log has the rows of an unpartitioned table by now.
+        at_risk = [r for r in replaced if r.stored["partition"] or not has_merge_log]
+        batches = [source for source in self._sources if isinstance(source, Batches)]
+        guards.require_nothing_lost(self._task.task_family, table, prepared, at_risk, batches)
 
     def _guard_shrinkage(
         self,
@@ -137,31 +147,38 @@ class Publisher:
         last: Receipt | None,
         listed: catalog.Entry | None,
     ) -> None:
+        """Refuse a sharp drop in rows that comes from the data, and not from an edit."""
         # If the warehouse has lost the table, the list still knows what was published.
-        stored = last.stored if last else listed.stored if listed else {}
-        known = {stored.get("logic"), listed and listed.logic} - {None, ""}
-        if not stored or self._starts_over:
+        published = last or listed
+        if not (published and published.stored) or self._starts_over:
             return
-        if known and self._logic not in known and not (last and self._is_next_period(last)):
+        known = {published.stored.get("logic"), listed and listed.logic} - {None, ""}
+        is_edited = known and self._logic not in known and not (last and self._is_next_period(last))
+        if is_edited or not self._reads_outside_data():
             return
-        feeders = lineage.feeders(self._task, self._walk)
-        reads_data = any(
-            read["kind"] == "file" and not read["name"].endswith(".sql")
-            for read in self._receipt.observed
-        )
-        if not (self._sources or reads_data or any(map(lineage.is_source, feeders))):
-            return
-        receipts = [
-            self._receipt,
-            *(r for t in feeders for r in self._walk.evaluate(t).receipts[:1]),
-        ]
-        results = (result for r in receipts if r for result in r.facts.get("checks", []))
-        before = ContentSummary.current_in(stored) or ContentSummary(stored["rows"])
+        before = ContentSummary.current_in(published.stored)
+        before = before or ContentSummary(published.stored["rows"])
         after = prepared.load.current or prepared.contents
-        if complaint := guards.shrinkage(before, after, allowed_shrinkage(results)):
+        if complaint := guards.shrinkage(before, after, allowed_shrinkage(self._check_results())):
             if not lineage.is_named_by("allow_shrink", self._task, self._walk):
                 raise guards.refuse_shrinkage(self._task.task_family, table, complaint)
             log.info("allowed   %s: %s", table, complaint)
+
+    def _reads_outside_data(self) -> bool:
+        """False for a table that is made only from other tables, which have their own guard."""
+        reads_a_file = any(
+            read["kind"] == "file" and not read["name"].endswith(".sql")
+            for read in self._receipt.observed
+        )
+        feeders = lineage.feeders(self._task, self._walk)
+        return bool(self._sources) or reads_a_file or any(map(lineage.is_source, feeders))
+
+    def _check_results(self) -> list[dict[str, Any]]:
+        """The results of the task's own checks, and of those on the files that it loads."""
+        receipts = [self._receipt]
+        for task in lineage.feeders(self._task, self._walk):
+            receipts += filter(None, self._walk.evaluate(task).receipts[:1])
+        return [result for receipt in receipts for result in receipt.facts.get("checks", [])]
 
     def _is_next_period(self, last: Receipt) -> bool:
         """Whether the same code and settings loaded the table, for another date."""
@@ -174,12 +191,12 @@ class Publisher:
         )
 
 
-def commit(cleared: Sequence[Cleared]) -> int:
-    """Returns the number of rows written."""
+def commit(approved: Sequence[Approved]) -> int:
+    """Commit the loads of each warehouse together, and return the number of rows written."""
     written = 0
     with observation.untracked():
-        for warehouse in dict.fromkeys(each.table.warehouse for each in cleared):
-            together = [each for each in cleared if each.table.warehouse == warehouse]
+        for warehouse in dict.fromkeys(each.table.warehouse for each in approved):
+            together = [each for each in approved if each.table.warehouse == warehouse]
             written += warehouse.commit([each.prepared for each in together])
             for each in together:
                 each.note_committed()
@@ -189,7 +206,7 @@ def commit(cleared: Sequence[Cleared]) -> int:
 
 
 def keep_copy(table: Table) -> None:
-    """Of the whole table, under a dated name. Once in a run."""
+    """Copy the whole table to a dated name, once in a run."""
     copy = f"{table.name[:40]}_{run.started():%Y%m%d_%H%M%S}"
     with disk.lock(f"copy {copy}"):
         if copy not in table.warehouse.tables():

@@ -18,25 +18,25 @@ from etl.storage import disk
 from etl.warehouse import catalog, origin, partitions
 from etl.warehouse.built_rows import BuiltRows
 from etl.warehouse.prepared_load import partition_key
-from etl.warehouse.publishing.publisher import Cleared, commit, keep_copy
+from etl.warehouse.publishing.publisher import Approved, commit, keep_copy
 from etl.warehouse.table import Table
 
 # Runs a task's build and its guards, publishes its files, and gives its loads uncommitted.
-Clear = Callable[[TaskDefinition, Receipt], Sequence[Cleared]]
+Approve = Callable[[TaskDefinition, Receipt], Sequence[Approved]]
 
 
-def has_other_columns(cleared: Cleared) -> bool:
+def has_other_columns(approved: Approved) -> bool:
     """Whether the load lacks or retypes a column of partitions that older code built.
 
     With unchanged code, a column that one file lacks just stays NULL.
     """
-    table, new = cleared.table, cleared.prepared.rows.columns
-    if not table.values or cleared.prepared.load.mode != "replace":
+    table, new = approved.table, approved.prepared.rows.columns
+    if not table.values or approved.prepared.load.mode != "replace":
         return False
     present = [*table.columns().items(), *table.warehouse.environment_columns(table.name).items()]
     if all(new.get(name) == kind for name, kind in present):
         return False
-    pipeline, definition = cleared.entry.pipeline, cleared.entry.definition
+    pipeline, definition = approved.entry.pipeline, approved.entry.definition
     stale = {each.entry.table.place for each in partitions.stale(pipeline, table.name)}
     listed = {entry.table.place for entry in catalog.entries(pipeline, table.name)}
     for receipt in table.warehouse.receipts(table.name).values():
@@ -50,7 +50,7 @@ def has_other_columns(cleared: Cleared) -> bool:
     return False
 
 
-def rebuild(task: TaskDefinition, tables: Sequence[Table], clear: Clear) -> None:
+def rebuild(task: TaskDefinition, tables: Sequence[Table], approve: Approve) -> None:
     """Build every partition of these outputs from the raw layer, and commit each table whole."""
     names = sorted(table.name for table in tables)
     with disk.lock(key := f"columns of {', '.join(names)}"), disk.workspace(key, []) as scratch:
@@ -59,36 +59,40 @@ def rebuild(task: TaskDefinition, tables: Sequence[Table], clear: Clear) -> None
             return
         scratch.mkdir(parents=True, exist_ok=True)
         starts_over = lineage.is_named_by("start_over", task, Walk.of_run())
-        # What this run has fetched, and no more: other partitions' sources are not asked.
+        # The sources of the other partitions are not asked again.
         with run.from_raw_layer():
-            others = (t for table in tables for t in _builders(table, task, starts_over))
+            others = (
+                t for table in tables for t in _tasks_of_other_partitions(table, task, starts_over)
+            )
             tasks = dict.fromkeys([task, *others])
             log.info("rebuilding all of %s, whose columns have changed", " and ".join(names))
-            loads: dict[str, list[Cleared]] = defaultdict(list)
+            loads: dict[str, list[Approved]] = defaultdict(list)
             for each in tasks:
-                attempt = functools.partial(_loads_of, each, clear, scratch)
-                for cleared in build.with_last_good_editions(each, attempt):
-                    loads[cleared.table.name].append(cleared)
+                attempt = functools.partial(_loads_of, each, approve, scratch)
+                for approved in build.with_last_good_editions(each, attempt):
+                    loads[approved.table.name].append(approved)
         written = 0
-        for name, cleared_loads in loads.items():
+        for name, approved_loads in loads.items():
             if name in names:
-                written += cleared_loads[0].table.warehouse.rebuild(
-                    [c.prepared for c in cleared_loads]
+                written += approved_loads[0].table.warehouse.rebuild(
+                    [c.prepared for c in approved_loads]
                 )
-                for cleared in cleared_loads:
-                    cleared.note_committed()
+                for approved in approved_loads:
+                    approved.note_committed()
             else:
-                written += commit(cleared_loads)
+                written += commit(approved_loads)
         task.record(rows_loaded=written)
 
 
-def _loads_of(task: TaskDefinition, clear: Clear, scratch: Path) -> list[Cleared]:
+def _loads_of(task: TaskDefinition, approve: Approve, scratch: Path) -> list[Approved]:
     with build.computed(task) as receipt:
-        return [_moved(cleared, scratch) for cleared in clear(task, receipt)]
+        return [_with_rows_copied(approved, scratch) for approved in approve(task, receipt)]
 
 
-def _builders(table: Table, asking: TaskDefinition, starts_over: bool) -> list[TaskDefinition]:
-    """The task of each other partition. Raises if the rows of one could not be built again."""
+def _tasks_of_other_partitions(
+    table: Table, asking: TaskDefinition, starts_over: bool
+) -> list[TaskDefinition]:
+    """Raises if the rows of one of those partitions could not be built again."""
     pipeline, walk = table.warehouse.pipeline or asking.pipeline, Walk.of_run()
     listed = {partition_key(e.partition): e for e in catalog.entries(pipeline, table.name)}
     tasks = []
@@ -121,14 +125,14 @@ def _builders(table: Table, asking: TaskDefinition, starts_over: bool) -> list[T
     return tasks
 
 
-def _moved(cleared: Cleared, scratch: Path) -> Cleared:
-    """With its rows in a folder that outlasts its task's own."""
-    prepared = cleared.prepared
+def _with_rows_copied(approved: Approved, scratch: Path) -> Approved:
+    """The load with its rows in `scratch`, which outlasts its task's own temporary folder."""
+    prepared = approved.prepared
     if isinstance(prepared.rows, BuiltRows):
         load = replace(prepared.load, scratch=scratch, is_unchanged=False, follows=None)
-        return replace(cleared, prepared=replace(prepared, load=load))
+        return replace(approved, prepared=replace(prepared, load=load))
     with duck.connect(scratch, shared=True) as engine:
         stored = prepared.rows.stored(engine, scratch)
     load = replace(prepared.load, rows=stored, scratch=scratch)
     rows = Rows(stored.sql, columns=prepared.rows.columns, is_stored=True)
-    return replace(cleared, prepared=replace(prepared, load=load, rows=rows))
+    return replace(approved, prepared=replace(prepared, load=load, rows=rows))
