@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from etl import Column, EtlError, Spelling
 from etl.sources import tables
-from etl.sources.tables import wrapped
+from etl.sources.tables import json_documents
 from tests.sources.reading import originals, read, rows
 
 # A file, the option that its refusal names, and its names and rows with that option.
@@ -282,7 +282,7 @@ def test_any_list_is_found_however_its_document_is_cut_into_chunks(rows, other, 
     document = {"a": other, "rows": [other], "the": {"b": other, "rows": rows, "c": [other]}}
     text = json.dumps(document, indent=indent, ensure_ascii=False)
     chunks = (text[at : at + size] for at in range(0, len(text), size))
-    lines = "".join(wrapped.items(chunks, "the.rows", "f")).splitlines()
+    lines = "".join(json_documents.items(chunks, "the.rows", "f")).splitlines()
     assert [json.loads(line) for line in lines if line.strip()] == rows
 
 

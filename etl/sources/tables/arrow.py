@@ -1,4 +1,4 @@
-"""Users' files as an Arrow table."""
+"""Reads files into an Arrow table, for `to_arrow()` and `to_pandas()`."""
 
 import tempfile
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def to_arrow(
     paths: Sequence[Path], columns: Declaration | None = None, spelling: Spelling | None = None
 ) -> "pyarrow.Table":
-    """All their rows. One that cannot be read or typed is an error, as there is no quarantine."""
+    """All rows of these files. A bad row is an error, because there is no quarantine here."""
     import pyarrow
 
     with tempfile.TemporaryDirectory() as folder, duck.connect(Path(folder), shared=True) as db:
@@ -34,6 +34,7 @@ def to_arrow(
 
 
 def require_no_fault(db: duck.Connection, table: FileRows) -> None:
+    """Raise at the first row that could not be read or typed."""
     faulty = f"SELECT _file, _row, _fault FROM ({table.traced}) WHERE _fault IS NOT NULL"
     for file, row, fault in db.execute(f"{faulty} ORDER BY ALL LIMIT 1").fetchall():
         raise EtlError(

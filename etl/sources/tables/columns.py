@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from etl.core.errors import EtlError
 
 MAX_COLUMNS = 2000
-# What the reader adds to each row. `_text` is the text of a row that could not be split.
+# The columns that the reader adds to each row: its file, its row number, the reason why it is bad,
+# and its text if it could not be split into fields.
 OWN = ("_file", "_row", "_fault", "_text")
 # In a batch, this column is true for a key that its source has deleted.
 DELETED = "_deleted"
@@ -16,18 +17,18 @@ DELETED = "_deleted"
 
 @dataclass(frozen=True)
 class Column:
-    """A column to take from a file. In SQL given here, `value` stands for its value."""
+    """A column to read from a file. In `usually` and `sql`, `value` stands for its value."""
 
     type: str
     # Other names that it may have in the file.
     aliases: Sequence[str] = ()
-    # If not, it is NULL where the file lacks it.
+    # If False, a file may lack it, and it is then NULL.
     required: bool = True
-    # A predicate that most typed values meet, which tells 1 February from 2 January.
+    # A SQL condition that most values meet. It decides whether 1/2 is in January or February.
     usually: str | None = None
-    # An expression to type in place of the value itself, such as a member of nested JSON.
+    # A SQL expression to read instead of the value itself, such as a member of nested JSON.
     sql: str | None = None
-    # Round a number or a time that has more decimals than the type. If not, it is quarantined.
+    # If True, a number or a time with more decimals than the type is rounded, not quarantined.
     round: bool = False
 
     def __post_init__(self) -> None:
@@ -39,6 +40,7 @@ Declaration = Mapping[str, str | Column]
 
 
 def declared(columns: Declaration) -> dict[str, Column]:
+    """The declaration with a `Column` in place of each bare type."""
     return {name: Column(c) if isinstance(c, str) else c for name, c in columns.items()}
 
 
@@ -48,7 +50,7 @@ def names(columns: Declaration) -> list[str]:
 
 
 def key(name: str) -> str:
-    """A name without its case, spacing and punctuation."""
+    """The form in which names are compared: without case, spacing and punctuation."""
     if name == DELETED:
         return name
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold()) or name
@@ -61,29 +63,35 @@ def snake_case(name: str) -> str:
 
 
 def unused(name: str, taken: Iterable[str]) -> str:
-    """`name`, numbered if need be. Names in SQL are alike whatever their case."""
+    """`name`, or if that is taken in any letter case, the first free one of name_2, name_3..."""
     lowered = {other.lower() for other in (*taken, *OWN)}
-    numbered = (f"{name}_{number}" for number in range(2, len(lowered) + 3))
-    return next(n for n in (name, *numbered) if n.lower() not in lowered)
+    candidate, number = name, 1
+    while candidate.lower() in lowered:
+        number += 1
+        candidate = f"{name}_{number}"
+    return candidate
 
 
 def snake_names(columns: Mapping[str, int], taken: Collection[str]) -> dict[str, str]:
-    """The snake_case names of columns at these places. Of `_id` and `id`, the latter stays `id`."""
+    """A distinct snake_case name for each of `columns`, which maps names to their positions."""
     plain = {name: snake_case(name) or f"column_{place}" for name, place in columns.items()}
     chosen: dict[str, str] = {}
+    # A name that needs no change chooses first, so of `_id` and `id` the latter stays `id`.
     for name in sorted(columns, key=lambda name: (name.lower() != plain[name], name[0] == "_")):
         chosen[name] = unused(plain[name], [*taken, *chosen.values()])
     return {name: chosen[name] for name in columns}
 
 
 def usable(header: Sequence[str], file: str, *, number_repeats: bool = False) -> list[str]:
-    """A header's names, fit for SQL."""
-    if len(header) > MAX_COLUMNS:
-        raise EtlError(f"{file} has more than {MAX_COLUMNS:,} columns, which is the limit.")
+    """A header's names, made fit for SQL: tidy, not empty, and not the reader's own."""
+    require_within_limit(len(header), file)
     given = [" ".join(cell.replace("\0", "").split()) for cell in header]
     found: dict[str, str] = {}
     for number, name in enumerate(given, 1):
-        name = f"{name}_2" if name.lower() in OWN else name or f"column_{number}"
+        if not name:
+            name = f"column_{number}"
+        elif name.lower() in OWN:
+            name = f"{name}_2"
         if name.lower() in found:
             if not number_repeats:
                 raise EtlError(
@@ -93,3 +101,8 @@ def usable(header: Sequence[str], file: str, *, number_repeats: bool = False) ->
             name = unused(name, [*given, *found])
         found[name.lower()] = name
     return list(found.values())
+
+
+def require_within_limit(count: int, file: str) -> None:
+    if count > MAX_COLUMNS:
+        raise EtlError(f"{file} has more than {MAX_COLUMNS:,} columns, which is the limit.")

@@ -21,21 +21,22 @@ class FileRows(Rows):
     # The file, for messages.
     name: str
     count: int
-    # SELECTs of the rows as they are now and as they were read, with the reader's own columns.
+    # A SELECT of the rows with their present types, and with `_file`, `_row` and `_fault`.
     relation: str
+    # The same as they were read, for the quarantine.
     source: str
     source_columns: tuple[str, ...]
     scratch: Path
     is_json: bool = False
     # Roughly, the bytes of its values.
     size: int = 0
-    # Whether its values decided how its dates or numbers are read.
+    # Whether a decimal mark or an order of day and month was inferred from the values.
     is_spelling_inferred: bool = False
-    # Whether its format has numbers of its own, which are read as text with a decimal point.
+    # Whether the format has real numbers, as JSON and xlsx do. Their text has a decimal point.
     has_native_numbers: bool = False
-    # What was stated of the files that it was read from.
+    # The options that the files were read with.
     spelling: Spelling | None = None
-    # Two values, as text, between which all of a column's lie, where those happen to be known.
+    # A lower and an upper bound of a column's values, as text, where the file has statistics.
     bounds: Mapping[str, tuple[str | None, str | None]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -95,7 +96,7 @@ class FileRows(Rows):
                 return name
             found = [column for column in self.columns if key(column) == key(name)]
             found = [column for column in found if column.lower() == name.lower()] or found
-            if found[1:]:
+            if len(found) > 1:
                 raise EtlError(
                     f"Both {found[0]!r} and {found[1]!r} in {self.name} could be the column "
                     f"{name}. Rename one."
@@ -107,20 +108,26 @@ class FileRows(Rows):
     def typed(
         self, columns: Declaration, spelling: Spelling | None = None, *, others: bool = True
     ) -> Self:
-        """The declared columns in their types, then any `others` under snake_case names."""
+        """The rows with the declared names and types. A value that does not fit gives a fault.
+
+        With `others`, the undeclared columns follow, under snake_case names.
+        """
         wanted = declared(columns)
         found = {name: self.find(name, *column.aliases) for name, column in wanted.items()}
         self.require([name for name in wanted if wanted[name].required and not found[name]])
         places = enumerate(self.columns if others else (), 1)
         rest = {column: place for place, column in places if column not in found.values()}
         kept = {name: column for column, name in snake_names(rest, wanted).items()}
-        types, relation, inferred = casts.apply(self, wanted, found, kept, self._stated(spelling))
+        types, relation, inferred = casts.apply(
+            self, wanted, found, kept, self._spelling_for_types(spelling)
+        )
         types |= {name: self.columns[column] for name, column in kept.items()}
         return replace(
             self, columns=types, relation=relation, is_spelling_inferred=inferred, bounds={}
         )
 
     def require(self, missing: list[str]) -> None:
+        """Raise if there are `missing` columns, and list the ones that the file has."""
         # JSON with no rows has no names either.
         if missing and (self.columns or self.count):
             has = ", ".join(list(self.columns)[:40]) or "none"
@@ -131,7 +138,8 @@ class FileRows(Rows):
                 found += " To name them, list their names: etl.Spelling(header=[...])."
             raise EtlError(f"{self.name} has no column {', '.join(missing)}. {found}")
 
-    def _stated(self, spelling: Spelling | None) -> Spelling:
+    def _spelling_for_types(self, spelling: Spelling | None) -> Spelling:
+        """The given spelling, or else the one used for reading. Raises if the two conflict."""
         if not (spelling and self.spelling):
             return spelling or self.spelling or Spelling()
         for option in READING_OPTIONS:

@@ -1,7 +1,7 @@
-"""SQL that keeps a JSON number's text. DuckDB parses one with a fraction into a float.
+"""SQL that keeps JSON numbers as they are written, where DuckDB would make floats of them.
 
-Such numbers are put in quotes before the parse, between two marks. The marks tell them from real
-text afterwards, when nested values get their numbers back.
+Before DuckDB parses a row, `quoted()` turns such numbers into strings with a mark at each end.
+Afterwards, `restored()` uses the marks to tell them from real strings, and removes the quotes.
 """
 
 from etl.core import duck
@@ -27,7 +27,7 @@ def quoted(json: str, *, every: bool = False) -> str:
 
 
 def as_text(value: str) -> str:
-    """A value in which, if it is nested JSON, each fraction is plain text, for `->>` to take."""
+    """Nested JSON with each fraction in quotes, so that `->>` gives its digits unchanged."""
     is_nested = f"regexp_matches({value}, '^[\\[{{]') AND json_valid({value})"
     return f"CASE WHEN {is_nested} THEN {_in_quotes(value, '')} ELSE {value} END"
 
@@ -47,10 +47,12 @@ def restored(value: str, decimal_mark: str = ".") -> str:
 
 
 def _in_quotes(json: str, mark: str) -> str:
-    # A replacement has no conditions, so each string gets an empty pair too, which is then removed.
+    # The pattern matches strings too, to skip the digits in them. The one replacement then adds an
+    # empty pair of placeholders after each string, which the next step removes.
     pair = f'"{_PLACEHOLDER}\\2{_PLACEHOLDER}"'
     pattern = duck.literal(f"({_STRING})|({_FRACTION})")
     paired = f"regexp_replace({json}, {pattern}, '\\1{pair}', 'g')"
     numbers = f"""replace({paired}, '"{_PLACEHOLDER * 2}"', '')"""
-    opened = f"""replace({numbers}, '"{_PLACEHOLDER}', '"{mark and f"{mark}<"}')"""
-    return f"replace({opened}, '{_PLACEHOLDER}', '{mark and f'>{mark}'}')"
+    opening, closing = (f"{mark}<", f">{mark}") if mark else ("", "")
+    opened = f"""replace({numbers}, '"{_PLACEHOLDER}', '"{opening}')"""
+    return f"replace({opened}, '{_PLACEHOLDER}', '{closing}')"

@@ -1,4 +1,4 @@
-"""Parquet files, which are read in place."""
+"""Looks into Parquet files, which need no parsing and are read in place."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ from etl.core.errors import EtlError
 
 
 def scan(*paths: Path) -> str:
+    """A FROM clause over files that have the same columns in the same order."""
     return duck.parquet(*paths, by_name=False)
 
 
@@ -23,7 +24,7 @@ def describe(db: duck.Connection, path: Path, file: str) -> tuple[dict[str, str]
 
 
 def has_wide_decimals(db: duck.Connection, *paths: Path) -> bool:
-    """DuckDB reads a decimal of more than 38 digits, such as BigQuery's BIGNUMERIC, as a DOUBLE."""
+    """Whether a decimal has over 38 digits, as BigQuery's do. DuckDB would read it as a DOUBLE."""
     wide = f"FROM parquet_schema({duck.files(*paths)}) WHERE precision > 38"
     return bool(db.execute(wide).fetchall())
 

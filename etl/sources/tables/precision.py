@@ -1,9 +1,9 @@
-"""SQL that tells whether a type would drop some of a value's digits."""
+"""Builds SQL that tells whether a type would drop some of a value's digits."""
 
 import re
 
 from etl.core import duck
-from etl.sources.tables.spelling import let
+from etl.sources.tables.text_sql import let
 
 # A double holds every decimal of up to this many digits.
 DOUBLE_DIGITS = 15
@@ -19,18 +19,21 @@ def decimal_size(kind: str) -> tuple[int, int] | None:
 
 
 def second_digits(kind: str) -> int | None:
-    """The decimals of a second that a type of time holds."""
+    """How many decimals of a second a TIME or TIMESTAMP type holds. None for other types."""
     found = re.fullmatch(r"TIME(?:STAMP)?(?:TZ)?(?:_(\w+)| WITH TIME ZONE)?", kind)
     return _SECOND_DIGITS.get(found[1], 6) if found else None
 
 
 def has_more_decimals(text: str, scale: int) -> str:
-    """A cheap test. It is also true of a float's noise, and of any number with an exponent."""
+    """Whether a number may have more than `scale` decimals. This is quicker than `fits_scale()`.
+
+    It is also true of floating-point noise, and of any number with an exponent.
+    """
     return _contains(text, rf"\.\d{{{scale}}}\d*[1-9]|[eE]")
 
 
 def fits_scale(text: str, scale: int) -> str:
-    """Whether a plain number has nothing but a float's noise past `scale` decimals."""
+    """Whether a plain number has nothing but floating-point noise past `scale` decimals."""
     parts = f"regexp_extract({text}, '(\\d*)\\.?(\\d*)(?:[eE](.*))?$', ['whole', 'part', 'power'])"
     kept = f"length(q.whole) + coalesce(TRY_CAST(q.power AS SMALLINT), 0) + {scale}"
     rest = "('0.0' || substr(q.whole || q.part, greatest(k, 0) + 1))::DOUBLE"
@@ -44,11 +47,12 @@ def fits_scale(text: str, scale: int) -> str:
 
 
 def has_finer_seconds(text: str, digits: int) -> str:
+    """Whether a time has more than this many decimals of a second."""
     return _contains(text, rf":\d\d[.,]\d{{{digits}}}\d*[1-9]")
 
 
 def looks_too_precise(text: str, digits: int) -> str:
-    """For a message, of a value that was not typed, however it is spelled."""
+    """Whether a rejected value, in any format, has too many decimals. This picks its message."""
     return _contains(text, rf"[.,]\d{{{digits + 1},}}(\D*|[-+][\d:]+)$|\d[eE]-\d")
 
 

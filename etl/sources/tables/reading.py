@@ -1,4 +1,4 @@
-"""Tells a file's format by its content, and reads it."""
+"""Reads files of any format, and combines their rows by column name."""
 
 import contextlib
 import itertools
@@ -6,32 +6,20 @@ import os
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from etl.core import duck, parquet_pages
 from etl.core.environment import own_dir
 from etl.core.errors import EtlError
-from etl.core.limits import within_limit
 from etl.core.settings import data_dir
-from etl.sources.tables import columns, layout, objects, parquet, text, wrapped
+from etl.sources.tables import columns, formats, parquet
 from etl.sources.tables.file_rows import FileRows
+from etl.sources.tables.formats import ParsedFile
 from etl.sources.tables.spelling import Spelling
 
 Location = str | os.PathLike[str]
 
 _NO_ROWS = "SELECT '' AS _file, 0::BIGINT AS _row, '' AS _fault, '' AS _text WHERE false"
-
-
-@dataclass(frozen=True)
-class _Part:
-    """One file, as Parquet: the file itself, or its text parsed into the scratch folder."""
-
-    file: str
-    path: Path
-    format: str
-    columns: dict[str, str]
-    rows: int
 
 
 def read(
@@ -40,17 +28,17 @@ def read(
     expect: Sequence[str] = (),
     spelling: Spelling | None = None,
 ) -> FileRows:
-    """One table of these files, matched by column name. It lasts as long as `scratch`.
+    """The rows of these files, matched by column name. They are usable while `scratch` exists.
 
-    `expect` has names that the header may hold, by which it is found below any title. With no
-    files it has no rows, and only the columns that are then declared. The `spelling` also holds
-    when the table is typed.
+    `expect` lists names that the header may have, which help to find it below a title. The
+    `spelling` is used for reading, and again by `typed()`. With no paths, there are no rows.
     """
-    stated = spelling or Spelling()
-    paths = [paths] if isinstance(paths, str | os.PathLike) else paths
+    spelling = spelling or Spelling()
+    if isinstance(paths, str | os.PathLike):
+        paths = [paths]
     with duck.connect(scratch, shared=True) as db:
-        parts = [_part(db, Path(path).absolute(), scratch, expect, stated) for path in paths]
-        return _table(db, parts, scratch, stated)
+        files = [_parse(db, path, scratch, expect, spelling) for path in paths]
+        return _combine(db, files, scratch, spelling)
 
 
 def read_each(
@@ -61,15 +49,15 @@ def read_each(
     spelling: Spelling | None = None,
     refuse: Callable[[Path, EtlError], None] | None = None,
 ) -> list[FileRows]:
-    """The files, each `typed` as it would be by itself, in as few tables as that allows.
+    """Read and type the files, so that no file's values change how another's are read.
 
-    If given, `refuse` is told of each file that cannot be read or typed, and the rest go on.
+    Files with the same columns are typed together where that gives the same result, as it is
+    quicker. With `refuse`, a file's error is passed to it, and the other files are still read.
     """
-    stated = spelling or Spelling()
-    read_from: dict[str, Path] = {}
+    spelling = spelling or Spelling()
 
     @contextlib.contextmanager
-    def by_itself(path: Path) -> Iterator[None]:
+    def refusing(path: Path) -> Iterator[None]:
         try:
             with duck.explaining():
                 yield
@@ -79,188 +67,130 @@ def read_each(
             refuse(path, error)
 
     with duck.connect(scratch, shared=True) as db:
-        layouts: dict[object, list[_Part]] = defaultdict(list)
+        groups: dict[object, list[tuple[Path, ParsedFile]]] = defaultdict(list)
         for path in paths:
-            with by_itself(path):
-                part = _part(db, path.absolute(), scratch, expect, stated)
-                read_from[part.file] = path
-                if part.columns or part.rows:
-                    layouts[part.format, *part.columns.items()].append(part)
+            with refusing(path):
+                file = _parse(db, path, scratch, expect, spelling)
+                if file.columns or file.count:
+                    groups[_schema(file)].append((path, file))
 
-        def together(parts: list[_Part]) -> list[FileRows]:
-            if parts[1:]:
+        results = []
+        for group in groups.values():
+            if len(group) > 1:
+                # After an error, the files are typed one by one below, which shows the bad one.
                 with contextlib.suppress(EtlError):
-                    if not (
-                        table := typed(_table(db, parts, scratch, stated))
-                    ).is_spelling_inferred:
-                        return [table]
-            apart = []
-            for part in parts:
-                with by_itself(read_from[part.file]):
-                    apart.append(typed(_table(db, [part], scratch, stated)))
-            return apart
-
-        return [table for parts in layouts.values() for table in together(parts)]
-
-
-def _table(db: duck.Connection, parts: list[_Part], scratch: Path, stated: Spelling) -> FileRows:
-    if not parts:
-        return FileRows.as_read("The empty list of files", {}, 0, _NO_ROWS, scratch)
-    names = _shared_names(parts)
-    runs = itertools.groupby(parts, lambda part: (part.format, *part.columns.items()))
-    sql = "\nUNION ALL BY NAME\n".join(_select(list(run), names) for _, run in runs)
-    found = parts[0].columns if len(parts) == 1 else _described(db, sql)
-    return FileRows(
-        name=parts[0].file + (f" and {len(parts) - 1:,} more" if parts[1:] else ""),
-        columns={name: kind for name, kind in found.items() if name not in columns.OWN},
-        count=sum(part.rows for part in parts),
-        relation=sql,
-        source=sql,
-        source_columns=tuple(name for name in found if name not in columns.OWN),
-        scratch=scratch,
-        # Parquet is compressed to about a third.
-        size=3 * sum(part.path.stat().st_size for part in parts),
-        is_json=all(part.format == "json" for part in parts),
-        has_native_numbers=all(part.format in ("json", "xlsx") for part in parts),
-        spelling=stated,
-        bounds={} if parts[1:] else _bounds(parts[0]),
-    )
-
-
-def _bounds(part: _Part) -> dict[str, tuple[str | None, str | None]]:
-    names = list(part.columns)
-    return {names[place - 1]: ends for place, ends in parquet_pages.bounds(part.path).items()}
-
-
-def _shared_names(parts: list[_Part]) -> dict[str, str]:
-    """One name for each column, by its key. Names that one file keeps apart stay apart in all."""
-    names: dict[str, str] = {}
-    twins: set[str] = set()
-    for own in dict.fromkeys(tuple(part.columns) for part in parts):
-        keys = [columns.key(name) for name in own]
-        twins.update(key for key, count in Counter(keys).items() if count > 1)
-        names = dict(zip(keys, own, strict=True)) | names
-    return {key: name for key, name in names.items() if key not in twins}
+                    together = typed(_combine(db, [file for _, file in group], scratch, spelling))
+                    if not together.is_spelling_inferred:
+                        results.append(together)
+                        continue
+            for path, file in group:
+                with refusing(path):
+                    results.append(typed(_combine(db, [file], scratch, spelling)))
+        return results
 
 
 def header(
     path: Location, expect: Sequence[str] = (), spelling: Spelling | None = None
 ) -> list[str]:
-    """A file's column names. Only JSON and workbooks are read to the end for them."""
-    path, stated = Path(path).absolute(), spelling or Spelling()
-    file = label(path)
-    if _container(path) == "text":
-        with contextlib.closing(text.chunks(path, file, stated.encoding)) as chunks:
-            start = _start(chunks)
-        if not objects.is_json(start):
-            return layout.find(start, expect, file, stated).names
+    """A file's column names. Only JSON files and workbooks have to be read to the end for them."""
+    path, spelling = Path(path).absolute(), spelling or Spelling()
+    names = formats.csv_names(path, label(path), expect, spelling)
+    if names is not None:
+        return names
     with tempfile.TemporaryDirectory() as scratch:
-        return list(read(path, Path(scratch), expect, stated).columns)
-
-
-def _part(
-    db: duck.Connection, path: Path, scratch: Path, expect: Sequence[str], stated: Spelling
-) -> _Part:
-    file, container = label(path), _container(path)
-    if container == "parquet":
-        return _parquet(db, path, file, scratch, stated)
-    parsed = _new_file(scratch)
-    if container == "xlsx":
-        return _workbook(path, file, parsed, expect, stated)
-    with contextlib.closing(text.chunks(path, file, stated.encoding)) as chunks:
-        start = _start(chunks)
-        if not objects.is_json(start):
-            found = layout.find(start, expect, file, stated)
-            return _delimited("csv", start, chunks, found, file, parsed, {})
-        # In a file that is named as JSON lines, one line is one row.
-        if stated.records is None and not {".jsonl", ".ndjson"} & set(path.suffixes):
-            wrapped.require_rows(start, expect, file)
-        names, rows = objects.convert(db, start, chunks, file, parsed, stated)
-        return _Part(file, parsed, "json", dict.fromkeys(names, "VARCHAR"), rows)
-
-
-def _workbook(path: Path, file: str, to: Path, expect: Sequence[str], stated: Spelling) -> _Part:
-    from etl.sources.tables import workbook
-
-    faults: dict[int, str] = {}
-    # A sheet stores no empty cell, and its text is quoted by us.
-    stated = stated.model_copy(
-        update={"separator": ",", "quotes": "doubled", "pad_short_rows": True}
-    )
-    with contextlib.closing(workbook.chunks(path, file, stated, faults)) as chunks:
-        start = _start(chunks)
-        found = layout.find(start, expect, file, stated, is_typed_by_hand=False)
-        return _delimited("xlsx", start, chunks, found, file, to, faults)
-
-
-def _delimited(
-    format: str,
-    start: str,
-    rest: Iterator[str],
-    found: layout.Layout,
-    file: str,
-    to: Path,
-    faults: dict[int, str],
-) -> _Part:
-    from etl.sources.tables import delimited
-
-    data = itertools.chain([start[found.data_start :]], rest)
-    rows = delimited.convert(data, found, file, to, faults)
-    return _Part(file, to, format, dict.fromkeys(found.names, "VARCHAR"), rows)
-
-
-def _new_file(scratch: Path) -> Path:
-    return Path(tempfile.mkdtemp(dir=scratch)) / "text.parquet"
-
-
-def _start(chunks: Iterator[str]) -> str:
-    return "".join(itertools.islice(chunks, 2)).removeprefix("\ufeff")
+        return list(read(path, Path(scratch), expect, spelling).columns)
 
 
 def label(path: Path) -> str:
-    """A path that stays true when the data folder moves."""
-    if ".tmp" in path.name and path.is_relative_to(data_dir()):
+    """A file's name in messages and in `_file`. It does not change when the data folder moves."""
+    is_draft = ".tmp" in path.name and path.is_relative_to(data_dir())
+    if is_draft:
         return "the new file"
-    roots = (root for root in (own_dir(), data_dir()) if path.is_relative_to(root))
-    return str(path.relative_to(root) if (root := next(roots, None)) else path)
+    for root in (own_dir(), data_dir()):
+        if path.is_relative_to(root):
+            return str(path.relative_to(root))
+    return str(path)
 
 
-def _container(path: Path) -> str:
-    if not path.is_file():
-        raise EtlError(f"There is no file {path}.")
-    within_limit(path)
-    with path.open("rb") as content:
-        start = content.read(5)
-    if parquet_pages.is_parquet(start):
-        return "parquet"
-    return "xlsx" if start.startswith(b"PK\x03\x04") else "text"
+def _parse(
+    db: duck.Connection, path: Location, scratch: Path, expect: Sequence[str], spelling: Spelling
+) -> ParsedFile:
+    path = Path(path).absolute()
+    return formats.parse(db, path, label(path), scratch, expect, spelling)
 
 
-def _parquet(db: duck.Connection, path: Path, file: str, scratch: Path, stated: Spelling) -> _Part:
-    found, rows = parquet.describe(db, path, file)
-    if any("DOUBLE" in kind for kind in found.values()) and parquet.has_wide_decimals(db, path):
-        parquet.copy_with_wide_decimals_as_text(path, file, copy := _new_file(scratch))
-        return _parquet(db, copy, file, scratch, stated)
-    names = columns.usable(list(found), file, number_repeats=stated.number_repeated_names)
-    return _Part(file, path, "parquet", dict(zip(names, found.values(), strict=True)), rows)
+def _schema(file: ParsedFile) -> object:
+    """A value that is equal for files that one scan can read."""
+    return file.format, *file.columns.items()
 
 
-def _select(parts: list[_Part], names: dict[str, str]) -> str:
-    """Files of one layout in one scan, so that a thousand batches cost little more than one."""
-    own = list(parts[0].columns)
-    keys = [columns.key(name) for name in own]
-    shared = (names.get(k, name) for name, k in zip(own, keys, strict=True))
-    picks = "".join(f"#{place} AS {duck.name(name)}, " for place, name in enumerate(shared, 1))
-    files = duck.literal([part.file for part in parts])
-    file = f"{files}[file_index::BIGINT + 1]" if parts[1:] else duck.literal(parts[0].file)
-    rest = "_row, _fault, _text"
-    if parts[0].format == "parquet":
-        row = "row_number() OVER ()" if "filerownumber" in keys else "file_row_number + 1"
-        rest = f"{row} AS _row, NULL::VARCHAR AS _fault, NULL::VARCHAR AS _text"
-    return (
-        f"SELECT {picks}{file} AS _file, {rest} FROM {parquet.scan(*(part.path for part in parts))}"
+def _combine(
+    db: duck.Connection, files: list[ParsedFile], scratch: Path, spelling: Spelling
+) -> FileRows:
+    if not files:
+        return FileRows.as_read("The empty list of files", {}, 0, _NO_ROWS, scratch)
+    names = _shared_names(files)
+    scans = [_select(list(alike), names) for _, alike in itertools.groupby(files, _schema)]
+    sql = "\nUNION ALL BY NAME\n".join(scans)
+    first, *others = files
+    if others:
+        name, bounds = f"{first.file} and {len(others):,} more", {}
+        types = {column: kind for column, kind, *_ in db.execute(f"DESCRIBE {sql}").fetchall()}
+    else:
+        name, bounds, types = first.file, _bounds(first), first.columns
+    return FileRows.as_read(
+        name,
+        {column: kind for column, kind in types.items() if column not in columns.OWN},
+        sum(file.count for file in files),
+        sql,
+        scratch,
+        # Parquet is compressed to about a third.
+        size=3 * sum(file.path.stat().st_size for file in files),
+        is_json=all(file.format == "json" for file in files),
+        has_native_numbers=all(file.format in ("json", "xlsx") for file in files),
+        spelling=spelling,
+        bounds=bounds,
     )
 
 
-def _described(db: duck.Connection, sql: str) -> dict[str, str]:
-    return {name: kind for name, kind, *_ in db.execute(f"DESCRIBE {sql}").fetchall()}
+def _bounds(file: ParsedFile) -> dict[str, tuple[str | None, str | None]]:
+    """The least and greatest value of each column, where Parquet's statistics have them."""
+    names = list(file.columns)
+    return {names[place - 1]: ends for place, ends in parquet_pages.bounds(file.path).items()}
+
+
+def _shared_names(files: list[ParsedFile]) -> dict[str, str]:
+    """For each `columns.key()`, the name that the column has in the first file that has it.
+
+    A key is left out if one file has two columns with it, such as `id` and `_id`.
+    """
+    names: dict[str, str] = {}
+    ambiguous: set[str] = set()
+    for own in dict.fromkeys(tuple(file.columns) for file in files):
+        keys = [columns.key(name) for name in own]
+        ambiguous.update(key for key, count in Counter(keys).items() if count > 1)
+        for key, name in zip(keys, own, strict=True):
+            names.setdefault(key, name)
+    return {key: name for key, name in names.items() if key not in ambiguous}
+
+
+def _select(files: list[ParsedFile], shared_names: dict[str, str]) -> str:
+    """One scan of files with the same schema, so that a thousand cost little more than one."""
+    first = files[0]
+    picks = [
+        f"#{place} AS {duck.name(shared_names.get(columns.key(name), name))}"
+        for place, name in enumerate(first.columns, 1)
+    ]
+    if len(files) == 1:
+        picks.append(f"{duck.literal(first.file)} AS _file")
+    else:
+        labels = duck.literal([file.file for file in files])
+        picks.append(f"{labels}[file_index::BIGINT + 1] AS _file")
+    if first.format == "parquet":
+        # A column of the file's own would hide DuckDB's `file_row_number`.
+        is_hidden = "filerownumber" in map(columns.key, first.columns)
+        row = "row_number() OVER ()" if is_hidden else "file_row_number + 1"
+        picks += [f"{row} AS _row", "NULL::VARCHAR AS _fault", "NULL::VARCHAR AS _text"]
+    else:
+        picks += ["_row", "_fault", "_text"]
+    return f"SELECT {', '.join(picks)} FROM {parquet.scan(*(file.path for file in files))}"

@@ -1,4 +1,4 @@
-"""A file's bytes as UTF-8 text, within limits."""
+"""Unpacks and decodes a text file, within the limits on its size."""
 
 import contextlib
 import gzip
@@ -12,14 +12,18 @@ from typing import IO
 from etl.core.errors import EtlError
 from etl.core.limits import MAX_LOCAL_BYTES
 
-# Real tables shrink 5 to 50 times. Past the allowance, more than this is a decompression bomb.
+# Real tables shrink 5 to 50 times. A file that grows more than this, and past the allowance, is
+# refused as a decompression bomb.
 MAX_EXPANSION = 200
 EXPANSION_ALLOWANCE = 64 << 20
 MAX_ROW_BYTES = 2 << 20
 FORMATS = "Give a CSV, JSON, Parquet or .xlsx file."
 
+ZIP_SIGNATURE = b"PK\x03\x04"
+
+# How files begin that cannot be read as text, once any gzip is unpacked.
 _NOT_TABLES = {
-    b"PK\x03\x04": "a gzipped zip archive or Excel workbook",
+    ZIP_SIGNATURE: "a gzipped zip archive or Excel workbook",
     b"\xd0\xcf\x11\xe0": "an Excel workbook in the old .xls format, or one with a password",
     b"%PDF-": "a PDF",
     b"PAR1": "gzipped Parquet",
@@ -32,7 +36,7 @@ _NOT_TABLES = {
 
 
 def allowed_size(path: Path) -> int:
-    """The most that a file may unpack to."""
+    """The number of bytes that a file may unpack to."""
     return min(MAX_LOCAL_BYTES, max(EXPANSION_ALLOWANCE, MAX_EXPANSION * path.stat().st_size))
 
 
@@ -60,8 +64,8 @@ def _opened(path: Path, file: str, encoding: str | None) -> Iterator[io.TextIOWr
         try:
             start = binary.read(64)
             binary.seek(0)
-            for mark, kind in _NOT_TABLES.items():
-                if start.lstrip().startswith(mark):
+            for signature, kind in _NOT_TABLES.items():
+                if start.lstrip().startswith(signature):
                     raise EtlError(f"{file} is {kind}. {FORMATS}")
             codec = encoding or json.detect_encoding(start)
             with io.TextIOWrapper(binary, codec, newline="") as text:
@@ -81,8 +85,9 @@ def _opened(path: Path, file: str, encoding: str | None) -> Iterator[io.TextIOWr
 
 
 def row_group(size: int, rows: int, most: int = 122_880) -> str:
-    """The option that keeps a Parquet writer's memory bounded, however long the rows are."""
-    return f"ROW_GROUP_SIZE {min(max((24 << 20) * max(rows, 1) // max(size, 1), 2048), most)}"
+    """A COPY option for row groups of about 24 MiB, so that long rows do not fill the memory."""
+    fitting = (24 << 20) * max(rows, 1) // max(size, 1)
+    return f"ROW_GROUP_SIZE {min(max(fitting, 2048), most)}"
 
 
 def too_long(file: str, advice: str = "A quote that is never closed looks like one.") -> EtlError:

@@ -25,7 +25,7 @@ from etl.sources.tables import text
 from etl.sources.tables.spelling import Spelling
 
 MAX_UNPACKED_BYTES = 2 << 30
-# All but the sheets, such as the text that cells share, is held in memory.
+# openpyxl holds everything but the sheets in memory, such as the text that cells share.
 MAX_SHARED_BYTES = 128 << 20
 # Excel's own limit.
 MAX_ROWS = 1_048_576
@@ -40,28 +40,31 @@ _DAMAGE = (
 
 
 def chunks(
-    path: Path, file: str, stated: Spelling, faults: dict[int, str]
+    path: Path, file: str, spelling: Spelling, faults: dict[int, str]
 ) -> Generator[str, None, None]:
-    """The sheet as CSV, row for row. `faults` gets the reason of each row with a broken cell."""
+    """Yield the sheet as CSV. A row with a broken cell is added to `faults`, with the reason."""
     allowed = text.allowed_size(path)
     with path.open("rb") as content:
-        rows = _rows(content, file, stated, allowed, faults)
+        rows = _rows(content, file, spelling, allowed, faults)
         while True:
             chunk = io.StringIO()
-            with _explained(file):
-                write = csv.writer(chunk).writerow
-                while chunk.tell() < _CHUNK_CHARACTERS and (row := next(rows, None)) is not None:
-                    write(row)
+            with _reporting_damage(file):
+                writer = csv.writer(chunk)
+                for row in rows:
+                    writer.writerow(row)
+                    if chunk.tell() >= _CHUNK_CHARACTERS:
+                        break
             if not chunk.tell():
                 return
-            # One long shared text may fill any number of cells.
-            if (allowed := allowed - chunk.tell()) < 0:
+            # A workbook stores a text once, so a small one can repeat it in any number of cells.
+            allowed -= chunk.tell()
+            if allowed < 0:
                 raise _too_large(file, "holds more text than a workbook of its size may")
             yield chunk.getvalue()
 
 
 @contextlib.contextmanager
-def _explained(file: str) -> Iterator[None]:
+def _reporting_damage(file: str) -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             # They are about features that would be lost if the workbook were saved again.
@@ -72,17 +75,17 @@ def _explained(file: str) -> Iterator[None]:
 
 
 def _rows(
-    content: IO[bytes], file: str, stated: Spelling, allowed: int, faults: dict[int, str]
+    content: IO[bytes], file: str, spelling: Spelling, allowed: int, faults: dict[int, str]
 ) -> Iterator[list[str]]:
     _require_workbook(content, file, allowed)
-    sheet = _chosen(_sheets(content, results=True), stated.sheet, file)
+    sheet = _chosen(_sheets(content, results=True), spelling.sheet, file)
     formulas = _Formulas(content, sheet.title)
     cells_read = width = 0
     for number, cells in enumerate(sheet.iter_rows(), 1):
         cells_read += len(cells)
         if number > MAX_ROWS or cells_read > MAX_CELLS:
             raise _too_large(file, f"has more than {MAX_ROWS:,} rows or {MAX_CELLS:,} cells")
-        row = [_text(cell, stated) for cell in cells]
+        row = [_text(cell, spelling) for cell in cells]
         for place, cell in enumerate(cells):
             if cell.data_type == "e":
                 faults.setdefault(number, f"cell {cell.coordinate} holds the error {cell.value}")
@@ -105,7 +108,8 @@ def _require_workbook(content: IO[bytes], file: str, allowed: int) -> None:
         sizes = {member.filename: member.file_size for member in archive.infolist()}
     if not any(re.fullmatch(r"xl/workbook\d*\.xml", name) for name in sizes):
         raise EtlError(f"{file} is a zip archive, and no .xlsx workbook. {text.FORMATS}")
-    if sum(sizes.values()) > (limit := min(allowed, MAX_UNPACKED_BYTES)):
+    limit = min(allowed, MAX_UNPACKED_BYTES)
+    if sum(sizes.values()) > limit:
         raise _too_large(file, f"unpacks to more than {limit >> 20:,} MiB")
     streamed = re.compile(r"xl/(worksheets/[^/]+|media/.*|pivotCache/.*|calcChain.xml)")
     if sum(size for name, size in sizes.items() if not streamed.fullmatch(name)) > MAX_SHARED_BYTES:
@@ -117,6 +121,7 @@ def _too_large(file: str, how: str) -> EtlError:
 
 
 def _sheets(content: IO[bytes], *, results: bool) -> list[Any]:
+    """The sheets. A cell with a formula has its saved result if `results`, or else the formula."""
     book: Any = openpyxl.load_workbook(content, read_only=True, data_only=results, keep_links=False)
     for sheet in book.worksheets:
         # Some programs record too small a size, and the rows beyond it would be lost.
@@ -127,7 +132,8 @@ def _sheets(content: IO[bytes], *, results: bool) -> list[Any]:
 def _chosen(sheets: list[Any], wanted: str | int | None, file: str) -> Any:
     if wanted is None:
         found = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
-        found = (list(filter(_has_values, found)) if found[1:] else []) or found[:1]
+        if len(found) > 1:
+            found = [sheet for sheet in found if _has_values(sheet)] or found[:1]
     elif isinstance(wanted, int):
         found = sheets[wanted - 1 : wanted]
     else:
@@ -152,7 +158,7 @@ def _may_lack_its_result(cell: Any) -> bool:
 
 
 class _Formulas:
-    """The sheet read a second time, only as far as it is asked about."""
+    """Looks up formulas, by reading the sheet a second time. Ask for rows in ascending order."""
 
     def __init__(self, content: IO[bytes], title: str) -> None:
         def rows() -> Iterator[tuple[int, Any]]:
@@ -170,7 +176,7 @@ class _Formulas:
         return None if formula is None else str(getattr(formula, "text", formula))
 
 
-def _text(cell: Any, stated: Spelling) -> str:
+def _text(cell: Any, spelling: Spelling) -> str:
     match cell.value:
         case None:
             return ""
@@ -184,11 +190,12 @@ def _text(cell: Any, stated: Spelling) -> str:
             # A postal code or an account number gets its leading zeros from its format.
             if number.isdigit() and not cell.number_format.strip("0"):
                 return number.zfill(len(cell.number_format))
-            return number.replace(".", stated.decimal or ".")
+            return number.replace(".", spelling.decimal or ".")
         case datetime.datetime() as moment:
             shows_time = is_datetime(cell.number_format.lower()) != "date"
             return str(moment if shows_time or moment.time() != datetime.time() else moment.date())
         case datetime.timedelta() as span:
             hours, rest = divmod(abs(span), datetime.timedelta(hours=1))
-            return f"{'-' * (span.days < 0)}{hours:02}{str(rest)[1:]}"
+            sign = "-" if span.days < 0 else ""
+            return f"{sign}{hours:02}{str(rest).removeprefix('0')}"
     return str(cell.value)

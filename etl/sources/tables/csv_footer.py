@@ -1,13 +1,13 @@
-"""Recognises a row below the data that sums it up or counts it."""
+"""Recognises a last row that totals or counts the rows above it."""
 
 import re
 from collections.abc import Sequence
 
-from etl.sources.tables.layout import is_figure
+from etl.sources.tables.csv_rows import is_figure
 
 Cells = Sequence[str | None]
 
-# Notes may follow a footer.
+# How far from the end a footer may be, since notes may follow it.
 MAX_ROWS = 10
 TOTAL = r"(?i)^\s*(grand )?(totals?|sum)[\s:]*$"
 
@@ -38,12 +38,13 @@ def is_count(cells: Cells, rows_above: int, previous: Cells) -> bool:
         and line == (cells[0] or "").strip() == str(rows_above)
         and rows_above > 1
         and bool(_filled(previous[1:]))
-        # Rows that are numbered from 0 end in their own count.
+        # If the rows are numbered from 0, the last one's number is the count of those above it.
         and previous[0] != str(rows_above - 1)
     )
 
 
 def is_note(cells: Cells) -> bool:
+    """Whether only the first cell has a value."""
     return not _filled(cells[1:])
 
 

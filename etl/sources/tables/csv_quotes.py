@@ -1,4 +1,4 @@
-"""Finds a CSV's misplaced quotes, which Arrow's parser would drop or keep without a word."""
+"""Finds a CSV's misplaced quotes, which Arrow's parser would silently drop or keep."""
 
 import csv
 import re
@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from etl.core.errors import EtlError
 from etl.sources.tables import text
-from etl.sources.tables.layout import Layout, split
+from etl.sources.tables.csv_layout import Layout
+from etl.sources.tables.csv_rows import split
 
 _MAX_BAD_ROWS = 10_000
 _OPEN_FIELD = '"[^"]*(?:""[^"]*)*'
@@ -23,7 +24,7 @@ FAULT = f"a field goes on after its closing quote. {_REMEDY}"
 
 
 class Scanner:
-    """Tells whether all quotes are in place, at the speed of one regular expression."""
+    """Tells quickly whether a file has any misplaced quote. `bad_rows()` then finds them."""
 
     def __init__(self, separator: str) -> None:
         self._fields = f"(?:{_field(separator)}[{_escaped(separator)}\\r\\n])*"
@@ -31,14 +32,15 @@ class Scanner:
         self._has_failed = False
 
     @property
-    def is_sound(self) -> bool:
+    def is_valid(self) -> bool:
         return not (self._has_failed or self._is_in_field)
 
     def feed(self, lines: bytes) -> None:
-        """The next piece of the file, which must end with a line end."""
+        """Scan the next piece of the file, which must end with a line end."""
         if self._has_failed or b'"' not in lines:
             return
-        piece = _scalar(b'"' * self._is_in_field + lines)
+        # If the last piece ended within a quoted field, open that field again.
+        piece = _scalar(b'"' + lines if self._is_in_field else lines)
         self._is_in_field = not _fits(piece, self._fields)
         self._has_failed = self._is_in_field and not _fits(piece, self._fields + _OPEN_FIELD)
 
@@ -46,15 +48,15 @@ class Scanner:
 def bad_rows(data: Path, layout: Layout, file: str) -> dict[int, str]:
     """The text of each row with a misplaced quote, by number.
 
-    Raises if such a row spans lines, as nobody can tell then where the next row begins.
+    Raises if such a row spans lines, because it is then unclear where the next row begins.
     """
     field, separator = _field(layout.separator), _escaped(layout.separator)
-    sound = re.compile(f"{field}(?:{separator}{field})*[\\r\\n]*")
+    valid_row = re.compile(f"{field}(?:{separator}{field})*[\\r\\n]*")
     found: dict[int, str] = {}
     for number, lines in enumerate(_rows(data, layout, file), layout.header_row + 1):
-        if sound.fullmatch("".join(lines)):
+        if valid_row.fullmatch("".join(lines)):
             continue
-        if lines[1:] or len(found) == _MAX_BAD_ROWS:
+        if len(lines) > 1 or len(found) == _MAX_BAD_ROWS:
             raise not_closed(number, file)
         found[number] = lines[0].rstrip("\r\n")
     return found
@@ -85,6 +87,7 @@ def _rows(data: Path, layout: Layout, file: str) -> Iterator[list[str]]:
 
 
 def _field(separator: str) -> str:
+    """A pattern for one field: quoted, unquoted or empty."""
     ends = f"{_escaped(separator)}\\r\\n"
     padding = "" if separator == " " else " *"
     return f'(?:{_OPEN_FIELD}"{padding}|[^"{ends}][^{ends}]*)?'
@@ -95,7 +98,7 @@ def _escaped(separator: str) -> str:
 
 
 def _scalar(content: bytes) -> pa.Scalar:
-    """`pa.scalar()` would import pandas, which outlasts a small load."""
+    """Like `pa.scalar()`, which would import pandas. That is slower than a small load."""
     ends = pa.py_buffer(struct.pack("=qq", 0, len(content)))
     return pa.Array.from_buffers(pa.large_binary(), 1, [None, ends, pa.py_buffer(content)])[0]
 

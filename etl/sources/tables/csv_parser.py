@@ -1,6 +1,7 @@
 """Parses a CSV into a Parquet file of text.
 
-Arrow parses, because DuckDB's reader refuses mixed line ends and does not count empty rows.
+Arrow does the parsing, because DuckDB's reader refuses mixed line ends and does not count empty
+rows. Only irregular rows, such as those with too few or too many fields, pass through Python.
 """
 
 import csv
@@ -18,10 +19,11 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from etl.core.errors import EtlError
-from etl.sources.tables import footer, quotes, text
-from etl.sources.tables.layout import Layout, split, trimmed
+from etl.sources.tables import csv_footer, csv_quotes, text
+from etl.sources.tables.csv_layout import Layout
+from etl.sources.tables.csv_rows import split, trimmed
 
-_MAX_MISFITS_IN_A_ROW = 1_000_000
+_MAX_IRREGULAR_IN_A_ROW = 1_000_000
 _ROW_GROUP_BYTES = 16 << 20
 _PAD = "To read the missing ones as NULL, state etl.Spelling(pad_short_rows=True)"
 
@@ -31,17 +33,16 @@ def convert(
 ) -> int:
     """Write the data that follows the header, and return the number of rows.
 
-    `faults` has the reasons of rows that are known to be bad, once `chunks` has been read.
+    `faults` maps the numbers of rows that are known to be bad to their reasons. It may be filled
+    while `chunks` is read, as a workbook does.
     """
     data = to.with_suffix(".csv")
-    are_quotes_sound = _copy(chunks, data, layout, file)
+    are_quotes_valid = _copy(chunks, data, layout, file)
     misquoted = {}
     if layout.is_spaced or layout.quotes != "doubled":
-        with (usual := to.with_suffix(".usual")).open("w", encoding="utf-8", newline="") as copy:
-            csv.writer(copy, delimiter=layout.separator).writerows(_strictly(data, layout, file))
-        usual.replace(data)
-    elif not are_quotes_sound:
-        misquoted = quotes.bad_rows(data, layout, file)
+        _rewrite_as_standard(data, layout, file)
+    elif not are_quotes_valid:
+        misquoted = csv_quotes.bad_rows(data, layout, file)
     parser = _Parser(layout, file, misquoted)
     count = 0
     with pyarrow.parquet.ParquetWriter(to, parser.schema, write_statistics=False) as writer:
@@ -53,8 +54,8 @@ def convert(
 
 
 def _copy(chunks: Iterator[str], to: Path, layout: Layout, file: str) -> bool:
-    """Write the text as UTF-8, and return whether its quotes are all in place."""
-    scanner, unfinished = quotes.Scanner(layout.separator), b""
+    """Write the text as UTF-8, and return whether all its quotes are where CSV allows them."""
+    scanner, unfinished = csv_quotes.Scanner(layout.separator), b""
     with to.open("wb") as copy:
         for chunk in chunks:
             content = unfinished + chunk.encode()
@@ -64,11 +65,30 @@ def _copy(chunks: Iterator[str], to: Path, layout: Layout, file: str) -> bool:
                 raise text.too_long(file)
             scanner.feed(lines)
             copy.write(lines)
-        # Windows' `copy a.csv+b.csv` ends the file with Ctrl-Z. A quote that is left open in the
-        # last row runs on into the empty line, and so is seen to span lines.
-        scanner.feed(last := unfinished.removesuffix(b"\x1a") + b"\n\n")
+        # Windows' `copy a.csv+b.csv` ends the file with Ctrl-Z. The empty line is added so that a
+        # quote left open in the last row spans lines, and is refused like any other.
+        last = unfinished.removesuffix(b"\x1a") + b"\n\n"
+        scanner.feed(last)
         copy.write(last)
-    return scanner.is_sound
+    return scanner.is_valid
+
+
+def _rewrite_as_standard(data: Path, layout: Layout, file: str) -> None:
+    """Rewrite the file with doubled quotes and no space after a separator, as Arrow needs it."""
+    standard, number = data.with_suffix(".standard"), layout.header_row + 1
+    with (
+        data.open(encoding="utf-8", newline="") as lines,
+        standard.open("w", encoding="utf-8", newline="") as copy,
+    ):
+        rows = split(lines, layout.separator, layout.quotes, strict=True, spaced=layout.is_spaced)
+        writer = csv.writer(copy, delimiter=layout.separator)
+        try:
+            for cells in rows:
+                writer.writerow(cells)
+                number += 1
+        except csv.Error:
+            raise csv_quotes.not_closed(number, file) from None
+    standard.replace(data)
 
 
 def _with_faults(rows: pa.Table, faults: Mapping[int, str]) -> pa.Table:
@@ -78,41 +98,45 @@ def _with_faults(rows: pa.Table, faults: Mapping[int, str]) -> pa.Table:
 
 
 class _Parser:
+    """Merges the rows that Arrow parses with the irregular ones that it skips, in file order."""
+
     def __init__(self, layout: Layout, file: str, misquoted: Mapping[int, str]) -> None:
         self._layout = layout
         self._file = file
         self._misquoted = misquoted
-        # Rows that Arrow passed over for their number of fields, by number, with their text.
-        self._misfits: deque[tuple[int, str]] = deque()
+        # The number and text of each row that Arrow has skipped for its number of fields.
+        self._irregular: deque[tuple[int, str]] = deque()
         self._next_row = layout.header_row + 1
         texts = [(name, pa.string()) for name in (*layout.names, "_fault", "_text")]
         self.schema = pa.schema([*texts, ("_row", pa.int64())])
 
     def groups(self, data: Path) -> Iterator[pa.Table]:
+        """The file's rows, in tables of the size of a row group."""
         group, written = [self._no_rows()], 0
         for table in self._tables(data):
             group.append(table)
-            # The last two stay, so that the file's end is seen together with rows before it.
+            # Hold back the last two, so that a footer is seen together with the rows above it.
             if sum(part.nbytes for part in group[:-2]) > _ROW_GROUP_BYTES:
-                yield (full := pa.concat_tables(group[:-2]))
+                full = pa.concat_tables(group[:-2])
+                yield full
                 written += len(full)
                 del group[:-2]
-        yield self._without_footer(pa.concat_tables(group), written)
+        yield self._mark_footer(pa.concat_tables(group), written)
 
-    def _without_footer(self, end: pa.Table, rows_before: int) -> pa.Table:
-        """Fault the last row of data if it is a total or a count. Notes may follow it."""
-        first = max(len(end) - footer.MAX_ROWS - 1, 0)
+    def _mark_footer(self, end: pa.Table, rows_before: int) -> pa.Table:
+        """Give the last row a fault if it is a total or a count. Notes below it are passed over."""
+        first = max(len(end) - csv_footer.MAX_ROWS - 1, 0)
         last_rows = end.slice(first).to_pylist()
         cells = [tuple(row[name] for name in self._layout.names) for row in last_rows]
-        # A `Total` that recurs is a category.
-        totals = pc.match_substring_regex(end[0].combine_chunks(), footer.TOTAL)
+        # If several rows start with `Total`, that is a category and no footer.
+        totals = pc.match_substring_regex(end[0].combine_chunks(), csv_footer.TOTAL)
         for n in range(len(cells) - 1, 0, -1):
             at = first + n
-            if totals.true_count == 1 and totals[at].as_py() and footer.is_total(cells[n]):
+            if totals.true_count == 1 and totals[at].as_py() and csv_footer.is_total(cells[n]):
                 fault = "it is a row of totals"
-            elif footer.is_count(cells[n], rows_before + at, cells[n - 1]):
+            elif csv_footer.is_count(cells[n], rows_before + at, cells[n - 1]):
                 fault = "it is a count of the rows"
-            elif footer.is_note(cells[n]):
+            elif csv_footer.is_note(cells[n]):
                 continue
             else:
                 break
@@ -134,7 +158,7 @@ class _Parser:
                     delimiter=self._layout.separator,
                     newlines_in_values=True,
                     ignore_empty_lines=False,
-                    invalid_row_handler=self._set_aside,
+                    invalid_row_handler=self._skip_irregular,
                 ),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(fields, pa.string()),
@@ -149,61 +173,70 @@ class _Parser:
             if "straddl" in str(error):
                 raise text.too_long(self._file) from None
             raise EtlError(f"{self._file} is not a table of even rows: {error}") from None
-        while self._misfits:
-            count = min(len(self._misfits), 50_000)
-            yield self._mended([self._misfits.popleft() for _ in range(count)])
+        while self._irregular:
+            count = min(len(self._irregular), 50_000)
+            yield self._parse_irregular([self._irregular.popleft() for _ in range(count)])
 
-    def _set_aside(self, row: Any) -> str:
-        self._misfits.append((row.number + self._layout.header_row, row.text))
-        return "skip" if len(self._misfits) < _MAX_MISFITS_IN_A_ROW else "error"
+    def _skip_irregular(self, row: Any) -> str:
+        self._irregular.append((row.number + self._layout.header_row, row.text))
+        return "skip" if len(self._irregular) < _MAX_IRREGULAR_IN_A_ROW else "error"
 
     def _table(self, batch: pa.RecordBatch) -> pa.Table:
-        first, misfits = self._next_row, []
-        self._next_row += len(batch)
-        while self._misfits and self._misfits[0][0] < self._next_row:
-            misfits.append(self._misfits.popleft())
-            self._next_row += 1
-        numbers = pa.arange(first, self._next_row)
-        if misfits:
-            passed_over = pa.array([number for number, _ in misfits])
-            numbers = numbers.filter(pc.invert(pc.is_in(numbers, passed_over)))
-
+        """A batch's rows and the irregular rows among them, without empty rows and headers."""
+        numbers, irregular = self._number_rows(len(batch))
         named = len(self._layout.names)
-        nothing = pa.nulls(len(batch), pa.string())
-        values, beyond = (batch.columns + [nothing] * named)[:named], batch.columns[named:]
-        table = pa.Table.from_arrays([*values, nothing, nothing, numbers], schema=self.schema)
-        unwanted = _blank(values)
+        nulls = pa.nulls(len(batch), pa.string())
+        values = (batch.columns + [nulls] * named)[:named]
+        table = pa.Table.from_arrays([*values, nulls, nulls, numbers], schema=self.schema)
+
+        dropped = _blank(values)
         if named > 1:
-            unwanted = pc.or_(unwanted, _headers(values, self._layout.written))
-        suspect = pc.is_null(numbers)
+            dropped = pc.or_(dropped, _headers(values, self._layout.written))
+        # Arrow has accepted these, but they have a misplaced quote or a value past the last column.
+        suspect = pc.is_null(numbers)  # none so far
         if self._misquoted:
             suspect = pc.is_in(numbers, pa.array(self._misquoted.keys(), pa.int64()))
-        if beyond:
-            suspect = pc.or_(suspect, pc.invert(_blank(beyond)))
+        if batch.num_columns > named:
+            suspect = pc.or_(suspect, pc.invert(_blank(batch.columns[named:])))
         if suspect.true_count:
             rows = zip(*batch.filter(suspect).to_pydict().values(), strict=True)
-            misfits += zip(numbers.filter(suspect).to_pylist(), map(self._join, rows), strict=True)
-            unwanted = pc.or_(unwanted, suspect)
-        if unwanted.true_count:
-            table = table.filter(pc.invert(unwanted))
-        if misfits and len(mended := self._mended(misfits)):
-            table = pa.concat_tables([table, mended]).sort_by("_row")
-        return table
+            lines = map(self._join, rows)
+            irregular += zip(numbers.filter(suspect).to_pylist(), lines, strict=True)
+            dropped = pc.or_(dropped, suspect)
 
-    def _mended(self, misfits: list[tuple[int, str]]) -> pa.Table:
-        """Rows that differ only by empty fields at the end are good. The others have a fault."""
+        if dropped.true_count:
+            table = table.filter(pc.invert(dropped))
+        parsed = self._parse_irregular(irregular)
+        return pa.concat_tables([table, parsed]).sort_by("_row") if len(parsed) else table
+
+    def _number_rows(self, count: int) -> tuple[pa.Int64Array, list[tuple[int, str]]]:
+        """The numbers of the next `count` parsed rows, and the skipped rows among them."""
+        first, skipped = self._next_row, []
+        self._next_row += count
+        while self._irregular and self._irregular[0][0] < self._next_row:
+            skipped.append(self._irregular.popleft())
+            self._next_row += 1
+        numbers = pa.arange(first, self._next_row)
+        if skipped:
+            is_skipped = pc.is_in(numbers, pa.array([number for number, _ in skipped]))
+            numbers = numbers.filter(pc.invert(is_skipped))
+        return numbers, skipped
+
+    def _parse_irregular(self, irregular: list[tuple[int, str]]) -> pa.Table:
+        """A row is good if it only has extra empty fields at its end. Most others get a fault."""
         names, rows = self._layout.names, []
-        for number, line in misfits:
+        for number, line in irregular:
             cells = next(iter(split([line], self._layout.separator)), [])
-            if not (filled := len(trimmed(cells))):
+            filled = len(trimmed(cells))
+            if not filled:
                 continue
             if number in self._misquoted:
-                row = {"_fault": quotes.FAULT, "_text": self._misquoted[number]}
+                row = {"_fault": csv_quotes.FAULT, "_text": self._misquoted[number]}
             elif filled > len(names):
                 row = {"_fault": _miscount(names, filled), "_text": line}
             elif len(cells) < len(names) and not self._layout.pads_short_rows:
                 row = {"_fault": f"{_miscount(names, len(cells))}. {_PAD}", "_text": line}
-            elif names[1:] and trimmed(cells) == self._layout.written:
+            elif len(names) > 1 and trimmed(cells) == self._layout.written:
                 continue
             else:
                 row = {name: cell for name, cell in zip(names, cells, strict=False) if cell}
@@ -229,32 +262,20 @@ def _blank(columns: list[pa.StringArray]) -> pa.BooleanArray:
 
 
 def _headers(columns: list[pa.StringArray], written: list[str]) -> pa.BooleanArray:
-    """The rows that repeat the header, as in files that were joined, byte order mark and all."""
+    """The rows that repeat the header, as joined files do. They may keep a byte order mark."""
     bare = (pc.utf8_trim(column, ' "\ufeff') for column in columns)
     return _all(map(_equal, bare, written))
 
 
 def _equal(cells: pa.StringArray, name: str) -> pa.BooleanArray:
-    """Given a Python value to compare with, Arrow imports pandas, which outlasts a small load."""
+    # Not `pc.equal()`: given a Python value, it imports pandas, which is slower than a small load.
     is_name = pc.match_like(cells, re.sub(r"[\\%_]", r"\\\g<0>", name))
     return pc.coalesce(is_name, pc.is_valid(cells) if name else pc.is_null(cells))
 
 
 def _all(masks: Iterator[pa.BooleanArray]) -> pa.BooleanArray:
+    """The rows that are true in every mask. It stops as soon as none is left."""
     for every in itertools.accumulate(masks, pc.and_):
         if not every.true_count:
             break
     return every
-
-
-def _strictly(data: Path, layout: Layout, file: str) -> Iterator[list[str]]:
-    """The rows, up to a quote that is badly closed: nobody can tell where they are after that."""
-    row = layout.header_row + 1
-    with data.open(encoding="utf-8", newline="") as lines:
-        rows = split(lines, layout.separator, layout.quotes, strict=True, spaced=layout.is_spaced)
-        try:
-            for cells in rows:
-                yield cells
-                row += 1
-        except csv.Error:
-            raise quotes.not_closed(row, file) from None
