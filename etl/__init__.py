@@ -1,13 +1,12 @@
 """Dependable Luigi batch pipelines. A pipeline needs these, `etl.sources` and `etl.stage`."""
 
 import importlib
-import sys
 from typing import TYPE_CHECKING, Any
 
 from etl.core.imports import collector_paused
 
 with collector_paused():
-    from etl.core import alerts, duck, events
+    from etl.core import alerts, duck
     from etl.core.digests import digest, file_digest
     from etl.core.errors import EtlError, one_line, printable
     from etl.core.log import log
@@ -15,15 +14,7 @@ with collector_paused():
     from etl.core.run import is_offline, started
     from etl.core.settings import Many, Options, PipelineSettings, Settings, Url, data_dir
     from etl.core.version import VERSION as __version__
-    from etl.engine import (
-        command,
-        journal,
-        luigi_events,
-        project_files,
-        ranges,
-        run_result,
-        task_logs,
-    )
+    from etl.engine import hooks as _hooks
     from etl.engine.definition import SourceParameter
     from etl.engine.fetch import Fetch
     from etl.engine.report import Report
@@ -121,13 +112,9 @@ def _import_on_use(name: str) -> Any:
 if not TYPE_CHECKING:
     __getattr__ = _import_on_use
 
-project_files.watch()
-luigi_events.listen()
-events.subscribe(journal.record)
-events.subscribe(task_logs.record)
-events.subscribe(run_result.count)
-if command.is_luigi_command(sys.argv):
-    ranges.lift_limits(sys.argv)
-    command.configure(sys.argv)
-else:
-    ranges.lift_limits()
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+_hooks.install()
