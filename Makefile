@@ -72,7 +72,7 @@ bench: $(VENV)/.dev ## Measure speed and memory beside the peers (ARGS=taxi for 
 	$(BIN)/python -m benchmarks $(ARGS)
 
 soak: $(VENV)/.spark ## Kill each pipeline at random moments and compare the end state
-	$(BIN)/pytest -m 'soak or fault' --numprocesses auto --timeout 0 $(ARGS)
+	$(BIN)/pytest -m 'soak or fault' --numprocesses auto --dist worksteal --timeout 0 $(ARGS)
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "etl needs Python 3.11, 3.12 or 3.13. Get one with" \

@@ -2,28 +2,25 @@
 
 import os
 import re
-from typing import TYPE_CHECKING
+from typing import Any
 
-from etl.core import duck
+from etl.core import duck, frames
 from etl.sources.rows import Rows
-
-if TYPE_CHECKING:
-    import pyarrow
 
 # A spreadsheet runs a cell that starts like this, even a quoted one. Some take wide signs too.
 _FORMULA = "^([\t\r\n]|[\\s\xa0]*[=+\\-@\uff1d\uff0b\uff0d\uff20])"
 _NUMBER = r"[-+]?\d+(\.\d+)?"
 
 
-def write_csv(rows: "Rows | str | pyarrow.Table", path: str | os.PathLike[str]) -> int:
-    """Write `Rows`, a SELECT's result or an Arrow table, and return the number of rows.
+def write_csv(rows: Any, path: str | os.PathLike[str]) -> int:
+    """Write `Rows`, a SELECT, a DataFrame or an Arrow table, and return the number of rows.
 
     Text that a spreadsheet would run as a formula gets a leading apostrophe.
     """
     if isinstance(rows, Rows):
         rows = rows.sql
     with duck.connect(shared=True) as db:
-        result = db.sql(rows) if isinstance(rows, str) else db.from_arrow(rows)
+        result = db.sql(rows) if isinstance(rows, str) else db.from_arrow(frames.to_arrow(rows))
         result.create_view("result")
         cells = []
         for place, (name, kind) in enumerate(zip(result.columns, result.types, strict=True), 1):

@@ -18,10 +18,11 @@ from etl.operate.pipelines import Pipeline
 from tests.support.running import REPOSITORY
 
 PAGE = REPOSITORY / "docs/reference.md"
-MODULES = ["etl", "etl.sources.api", "etl.testing"]
+MODULES = ["etl", "etl.sources.api", "etl.sources.tables", "etl.stage", "etl.testing"]
 # Names that are values, which can have no docstring.
 VALUES = {
     "__version__": "The release of etl.",
+    "DELETED": "The name of the column that marks a row as the deletion of its key.",
     "log": "The logger whose messages a run prints.",
     "Many": "For a setting: a list, or one text by itself.",
     "Url": "For a setting: a web address.",
@@ -65,6 +66,8 @@ def names():
     yield "## Public names\n"
     for module in map(importlib.import_module, MODULES):
         found = {name: getattr(module, name) for name in sorted(module.__all__, key=str.lower)}
+        if module is not etl:
+            found = {n: value for n, value in found.items() if value is not getattr(etl, n, None)}
         classes = {name: cls for name, cls in found.items() if _is_task(cls)}
         rest = {name: value for name, value in found.items() if name not in classes}
         yield f"### {module.__name__}\n"
