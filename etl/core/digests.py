@@ -88,7 +88,8 @@ def input_digest(value: object, *, plain_data_only: bool = False) -> str:
 def _without_secrets(value: object, plain_only: bool, parents: tuple[int, ...]) -> object:
     """Return the value in JSON's types, with secrets masked or left out. `parents` stops cycles."""
     if isinstance(value, str):
-        return _SECRET_IN_QUERY.sub(r"\1***", hide_passwords(value))
+        text = hide_passwords(value)
+        return _SECRET_IN_QUERY.sub(r"\1***", text) if "=" in text else text
     if isinstance(value, int | float | None):
         return value
     if isinstance(value, _SCALARS):

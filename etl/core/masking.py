@@ -75,7 +75,7 @@ def remember_secret(value: str) -> None:
 
 def hide_passwords(text: str) -> str:
     """Mask only the passwords of URLs, so that different values still look different."""
-    return _URL_PASSWORD.sub(rf"\1{_MASK}@", text)
+    return _URL_PASSWORD.sub(rf"\1{_MASK}@", text) if "@" in text else text
 
 
 def hide_secrets(text: str) -> str:

@@ -103,6 +103,7 @@ class Module:
     def __init__(self, name: str, path: Path, source: bytes) -> None:
         self.name = name
         self.path = path
+        self._source = source
         self.package = name if path.stem == "__init__" else name.rpartition(".")[0]
         self.tree = ast.parse(source, path)
         self.statements: dict[str, list[ast.stmt]] = defaultdict(list)
@@ -143,7 +144,10 @@ class Module:
     @property
     def is_as_imported(self) -> bool:
         """False once the module has been imported with a source other than this one."""
-        return module_at(self.name, self.path) is self
+        # This is asked for each task, and the first test is many times quicker than the second.
+        return (
+            _sources.get(str(self.path)) is self._source or module_at(self.name, self.path) is self
+        )
 
     @property
     def root(self) -> Path:

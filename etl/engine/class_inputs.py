@@ -28,11 +28,11 @@ def _attributes(task_class: type) -> dict[str, str]:
     names = {name for cls in users_classes(task_class) for name in vars(cls)}
     digests = {}
     for name in sorted(names):
+        # Luigi's own attributes, such as `priority`, only say how a task is scheduled.
+        if name.startswith(_BOOKKEEPING) or hasattr(luigi.Task, name):
+            continue
         value = inspect.getattr_static(task_class, name)
-        # Luigi's own, such as `priority`, say how a task is scheduled.
-        if not (
-            name.startswith(_BOOKKEEPING) or hasattr(luigi.Task, name) or is_secret(name, value)
-        ):
+        if not is_secret(name, value):
             digests[f"attribute {name}"] = input_digest(value, plain_data_only=True)
     return {name: value for name, value in digests.items() if value != _NO_DATA}
 
