@@ -9,7 +9,7 @@ from typing import Any
 
 from etl.core import duck, frames, parquet_types
 from etl.engine.project_files import note_file, note_files_in_query
-from etl.storage.files import File
+from etl.storage.target import OnDisk
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Rows:
         for path in paths:
             note_file(path)
         files = tuple(map(Path, paths))
-        is_stored = all(isinstance(path, File) for path in paths)
+        is_stored = all(isinstance(path, OnDisk) for path in paths)
         return Rows(f"SELECT * FROM {duck.parquet(*paths)}", is_stored=is_stored, files=files)
 
     @staticmethod

@@ -17,7 +17,7 @@ def test_no_modules_import_each_other():
 
 def test_a_pipeline_does_not_import_its_page_or_its_demo():
     def is_optional(module):
-        return re.search(r"\.(page|demo|dashboard)(_|\.|$)", module)
+        return re.match(r"etl(\.\w+)?\.(page|demo|dashboard)(_|\.|$)", module)
 
     graph = grimp.build_graph("etl", cache_dir=None)
     for task in installed_pipelines().values():
