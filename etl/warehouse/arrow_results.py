@@ -24,7 +24,7 @@ _TYPES = {
     "VARCHAR": pa.string(),
     "DATE": pa.date32(),
     "TIMESTAMP": pa.timestamp("us"),
-    # A decimal whose scale the server does not tell, in a result with no value to show it.
+    # For a decimal whose scale the server does not report, when all its values are NULL.
     "DECIMAL": pa.decimal128(38, 0),
 }
 
@@ -41,7 +41,7 @@ def arrow_schema(schema: Schema) -> pa.Schema:
 
 
 def streamed(engine: duck.Connection, sql: str, size: int = CHUNK_ROWS) -> Iterator[pa.Table]:
-    """The rows of a query in DuckDB, in at least one chunk."""
+    """Run a query in DuckDB and yield its rows in chunks. An empty result gives one chunk."""
     reader = engine.sql(sql).to_arrow_reader(size)
     chunk = None
     try:
@@ -56,7 +56,10 @@ def streamed(engine: duck.Connection, sql: str, size: int = CHUNK_ROWS) -> Itera
 def fetched(
     fetch: Callable[[int], Sequence[Any]], describe: Callable[[], list[tuple[str, str]]]
 ) -> Iterator[pa.Table]:
-    """A cursor's rows, in at least one chunk. `describe` gives its columns' names and types."""
+    """Yield a cursor's rows in chunks. An empty result gives one chunk.
+
+    `describe` returns the names and types of the columns.
+    """
     while True:
         rows = fetch(CHUNK_ROWS)
         if not (columns := describe()):
@@ -69,9 +72,9 @@ def fetched(
 
 
 def uniform(table: pa.Table) -> pa.Table:
-    """Whole numbers as int64, decimals with 38 digits, times in UTC microseconds with no zone.
+    """Cast integers to int64, decimals to 38 digits, and times to UTC microseconds with no zone.
 
-    A column keeps its own type if one of its values would not fit.
+    A column keeps its type if one of its values would not fit.
     """
     return pa.table([_uniform(column) for column in table.columns], names=table.column_names)
 

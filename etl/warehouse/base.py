@@ -1,4 +1,4 @@
-"""What every warehouse can do."""
+"""The interface that every warehouse implements, and the choice of one by its URL."""
 
 import abc
 import functools
@@ -21,7 +21,7 @@ from etl.warehouse.sql_tokens import TableName, tables_named
 if TYPE_CHECKING:
     import pyarrow
 
-# By table name and partition key.
+# Receipts by table name and partition key.
 Receipts = dict[tuple[str, str], Receipt]
 Chunks = Generator["pyarrow.Table", None, None]
 
@@ -34,14 +34,14 @@ _BACK_ENDS = {
     "hive": "etl.warehouse.hive.warehouse:Hive",
 }
 
-# What stands for each in an environment.
+# For each back end, the module of the class that takes its place in an environment.
 _OVERLAYS = {
     "DuckDB": "etl.warehouse.environments.duckdb",
     "Postgres": "etl.warehouse.environments.postgres",
     "MySQL": "etl.warehouse.environments.mysql",
 }
 
-# A receipt is read many times in a run.
+# Cached, since a run reads the same receipt many times.
 parse_receipt = functools.lru_cache(maxsize=8192)(Receipt.from_json)
 
 
@@ -53,10 +53,11 @@ class Warehouse(abc.ABC):
 
     def __init__(self, url: str) -> None:
         self._url = url
-        # The pipeline whose setting names it. A receipt holds that in place of the URL.
+        # The pipeline whose setting names this warehouse. Receipts store it instead of the URL.
         self.pipeline: str | None = None
+        # Part of the key of cached look-ups, so that each load invalidates them.
         self.loads_committed = 0
-        # In an environment, the warehouse below its own tables.
+        # In an environment, this is replaced by the production warehouse.
         self.production = self
 
     @staticmethod
@@ -72,6 +73,7 @@ class Warehouse(abc.ABC):
 
     @staticmethod
     def at(url: str) -> "Warehouse":
+        """The warehouse at a URL, such as `postgresql://user@host/database`."""
         scheme, separator, _ = url.partition("://")
         if not separator or scheme.lower() not in _BACK_ENDS:
             raise EtlError(
@@ -98,29 +100,33 @@ class Warehouse(abc.ABC):
 
     @abc.abstractmethod
     def __str__(self) -> str:
-        """Where it is, without a password."""
+        """The warehouse's location for messages, without its password."""
 
     @abc.abstractmethod
     def _commit(self, loads: Sequence[PreparedLoad]) -> int: ...
 
     @abc.abstractmethod
+    def _rebuild(self, loads: Sequence[PreparedLoad]) -> int: ...
+
+    @abc.abstractmethod
     def wait_for_writes(self, table: str, partition: Mapping[str, object]) -> None:
-        """Wait until the server has finished with any load of a client that was killed."""
+        """Wait until the server has committed or rolled back any load of a killed client."""
 
     @abc.abstractmethod
     def receipts(self, table: str | None = None) -> Receipts:
-        """Every receipt, or one table's, whose table is still the one it was written for."""
+        """The valid receipts of all tables, or of one. Dropping a table invalidates them."""
 
     @abc.abstractmethod
-    def receipt(self, table: str, partition: Mapping[str, object]) -> Receipt | None: ...
+    def receipt(self, table: str, partition: Mapping[str, object]) -> Receipt | None:
+        """The valid receipt of a table or partition, if it has one."""
 
     @abc.abstractmethod
     def void_receipt(self, table: str, partition: Mapping[str, object]) -> None:
-        """Void a receipt, so that the next run builds the table or partition again."""
+        """Mark a receipt as invalid, so that the next run builds its rows again."""
 
     @abc.abstractmethod
     def tables(self) -> list[str]:
-        """The names of all tables and views but etl's bookkeeping."""
+        """The names of all tables and views, except etl's internal ones."""
 
     @abc.abstractmethod
     def _columns(self, table: str) -> Schema: ...
@@ -132,38 +138,39 @@ class Warehouse(abc.ABC):
 
     @abc.abstractmethod
     def _select(self, statement: str) -> Chunks:
-        """Run a query in this warehouse's dialect, where it can change nothing."""
+        """Run a query that is already in this warehouse's dialect, read-only."""
 
     def commit(self, loads: Sequence[PreparedLoad]) -> int:
-        """Commit the changes with their receipts, together if it can. Returns the rows written."""
+        """Commit the loads with their receipts. Returns the number of rows written.
+
+        They commit in one transaction where the warehouse allows it.
+        """
         self.loads_committed += 1
         return self._commit(loads)
 
     def rebuild(self, loads: Sequence[PreparedLoad]) -> int:
-        """Make these partitions all that their table holds, in one step. Returns the rows written.
+        """Replace a whole table with these partitions, in one step. Returns the rows written.
 
-        The table gets their columns in place of those that it had, and keeps what users added.
+        The table gets the columns of the new rows, and keeps what users have added to it.
         """
-        raise EtlError(
-            f"The columns of {loads[0].load.table} have changed, and {self} cannot rebuild a table "
-            "in one step. Drop the table, and fill it again with `etl verify --repair`."
-        )
+        self.loads_committed += 1
+        return self._rebuild(loads)
 
+    @abc.abstractmethod
     def keep_copy(self, table: str, name: str) -> None:
-        """Copy a table's rows to a new table, which etl does not own."""
-        raise EtlError(f"{self} cannot keep a copy of {table}. Copy it yourself, and drop it.")
+        """Copy a table's rows to a new table called `name`, which etl does not manage."""
 
     def last_receipt(self, table: str, partition: Mapping[str, object]) -> Receipt | None:
-        """Of the rows that a partition holds, even if it was voided."""
+        """The receipt of the rows that a partition holds now, even if it was voided."""
         return self.receipt(table, partition)
 
     def count_partitions(self, table: str) -> int:
-        """Those that have a receipt."""
+        """How many of the table's partitions have a valid receipt."""
         return len(self.receipts(table))
 
+    @abc.abstractmethod
     def last_receipts(self, table: str) -> list[Receipt]:
-        """The last receipt of each partition that the table holds, even one that was voided."""
-        return list(self.receipts(table).values())
+        """The receipt of each partition that the table holds, including voided ones."""
 
     def columns(self, table: str) -> Schema:
         """A table's columns. Empty if there is no such table."""
@@ -181,37 +188,42 @@ class Warehouse(abc.ABC):
         scratch: Path,
         partition: Mapping[str, object] | None = None,
     ) -> Rows:
-        """A copy of the table's rows that equal a row of `keys` in all its columns, or of all."""
+        """Copy to `scratch` the table's rows that match a row of `keys`, or all if it is None."""
         self.note_read(TableName.of(table))
         return self._matching(table, keys, scratch, partition or {})
 
     def relation(self, table: str) -> str:
-        """What to read a table from in this run: its name, or a subquery that needs an alias."""
+        """The SQL that reads a table: its name, or in an environment perhaps a subquery.
+
+        A subquery needs an alias.
+        """
         return self.dialect.name(table)
 
     def redirect_tables(self, statement: str) -> str:
-        """A statement for `writing()`, with each table's `relation()` in the place of its name."""
+        """The statement with each table's name replaced by its `relation()`."""
         return statement
 
     def environment_columns(self, table: str) -> Schema:
-        """In an environment, those of its own table, which may hold only some partitions."""
+        """The columns of the environment's copy of a table. Empty if there is no such copy."""
         return {}
 
     def is_own(self, table: str, partition: Mapping[str, object]) -> bool:
-        """False if an environment reads these rows from production."""
+        """False if this is an environment that reads the table or partition from production."""
         return True
 
     def drop_own(self, table: str, partition: Mapping[str, object]) -> None:
-        raise EtlError(f"{table} is production's.")
+        """Drop the environment's copy of a table or partition, so that production's is read."""
+        raise EtlError(f"{table} belongs to production, so it was not dropped.")
 
     def lost_receipts(self) -> list[tuple[str, Receipt]]:
-        """The receipts of rows that went with a dropped or emptied table, with its name."""
+        """The table name and receipt of all rows lost when a table was dropped or emptied."""
         return []
 
     def remove_lost_receipt(self, table: str, partition: Mapping[str, object]) -> None:  # noqa: B027
         """Remove one of the receipts that `lost_receipts()` lists."""
 
     def cannot(self, mode: Mode, table: str) -> EtlError:
+        """The error for a load whose mode this warehouse does not support."""
         return EtlError(
             f"{table} needs {mode}, which {self} cannot do. "
             "Give its pipeline another warehouse in the settings."
@@ -222,12 +234,12 @@ class Warehouse(abc.ABC):
         import pyarrow
 
         first, *rest = self.stream(sql, values)
-        return (
-            pyarrow.concat_tables([first, *rest], promote_options="permissive") if rest else first
-        )
+        if not rest:
+            return first
+        return pyarrow.concat_tables([first, *rest], promote_options="permissive")
 
     def stream(self, sql: str, values: Mapping[str, Any] | None = None) -> Chunks:
-        """As `query`, in one or more chunks, for a result that may not fit in memory."""
+        """Like `query()`, but yields chunks, for a result that may not fit in memory."""
         from etl.warehouse.arrow_results import uniform
 
         statement = self.dialect.read_only(sql, values or {})
@@ -237,34 +249,35 @@ class Warehouse(abc.ABC):
             yield uniform(chunk)
 
     def select(self, statement: str) -> Chunks:
-        """The rows of a statement that is spelled for this warehouse, in their own types."""
+        """Run a query in this warehouse's own dialect, and leave the result's types as they are."""
         return self._select(statement)
 
     def is_own_schema(self, qualifier: str) -> bool:
-        """Whether this, written before a table's name, is where etl's tables are."""
-        asking = f"SELECT {self.dialect.own_schema} AS own"
-        own = run.current().once((self, "own schema"), lambda: self.row(asking)[0])
+        """Whether `qualifier`, written before a table's name, is the schema of etl's tables."""
+        sql = f"SELECT {self.dialect.own_schema} AS own"
+        own = run.current().once((self, "own schema"), lambda: self.row(sql)[0])
         return bool(qualifier.rpartition(".")[2] == own)
 
     def row(self, sql: str, values: Mapping[str, Any] | None = None) -> list[Any]:
-        """The values of the one row that a query gives."""
+        """The values of a query's single row."""
         return [column[0].as_py() for column in self.query(sql, values).columns]
 
     def count(self, table: str, partition: Mapping[str, object]) -> int:
-        """The rows that a table or partition holds now."""
+        """The number of rows that a table or partition holds now."""
         self.note_read(TableName.of(table))
         name, within = self.dialect.name(table), self.dialect.within(partition)
         [counted] = self._select(f"SELECT count(*) FROM {name} t WHERE {within}")
         return int(counted[0][0].as_py())
 
-    def checksum(self, spelled: str) -> str:
-        """A digest of the rows of any table or view, named as in a query. It reads them all."""
-        source = self.dialect.read_only(f"FROM {spelled}", {})
+    def checksum(self, table_sql: str) -> str:
+        """A digest of all rows of any table or view. `table_sql` is its name as in a query."""
+        source = self.dialect.read_only(f"FROM {table_sql}", {})
         [empty] = self._select(f"SELECT * {source} LIMIT 0")
         row = self.dialect.row_hash(list(map(self.dialect.name, empty.column_names)))
         [totals] = self._select(f"SELECT count(*) AS n, sum({row}) AS total {source}")
         return digest([empty.column_names, totals.to_pylist()])
 
     def note_read(self, table: TableName) -> None:
+        """Record that the running build depends on this table."""
         name = f"{self.pipeline}:{table.name}"
         observation.note("table", name, lambda: observation.class_of("table").at(self, table))

@@ -1,4 +1,4 @@
-"""A summary of a table's rows, which can be added to and taken from as rows come and go."""
+"""A count and checksum of a table's rows, which a merge can update without reading them all."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from etl.core import duck
 from etl.warehouse.dialect import Dialect
 from etl.warehouse.schema import Schema
 
-# Its hash changes if DuckDB ever hashes in another way, which makes older checksums useless.
+# This value changes if DuckDB ever changes its hash. Older checksums cannot be compared then.
 _SAMPLE = "hash(1::BIGINT, 1.5::DOUBLE, 1.5::DECIMAL(30,2), DATE '2000-01-01', repeat('ab', 20))"
 
 
@@ -17,20 +17,20 @@ class ContentSummary:
     rows: int = 0
     # The sum of a hash of each row, so it does not depend on their order.
     checksum: int = 0
-    # For each column, the rows in which it is not NULL.
+    # For each column, the number of rows in which it is not NULL.
     filled: dict[str, int] = field(default_factory=dict)
     hash_version: int = 0
 
     @classmethod
     def of(cls, engine: duck.Connection, rows: str, columns: Schema) -> Self:
-        """Of the rows of a FROM clause, in these types. A column that they lack is NULL."""
+        """Summarise the rows of a FROM clause, cast to `columns`. A missing column is NULL."""
         has = {name.lower() for name in engine.sql(f"FROM {rows}").columns}
         typed = ", ".join(
             f"{duck.name(name) if name.lower() in has else 'NULL'}::{kind} AS c{number}"
             for number, (name, kind) in enumerate(columns.items())
         )
         names = [f"c{number}" for number in range(len(columns))]
-        # One hash of several columns is too regular to be summed.
+        # Hashed twice: DuckDB combines columns so simply that changes could cancel out in the sum.
         measures = ["count(*)", f"sum(hash(hash({', '.join(names) or 0})))", _SAMPLE]
         measures += [f"count({name})" for name in names]
         [(count, checksum, version, *filled)] = engine.execute(
@@ -42,7 +42,7 @@ class ContentSummary:
     def in_warehouse(
         cls, ask: Callable[[str], Sequence[Any]], dialect: Dialect, rows: str, columns: Schema
     ) -> Self:
-        """As `of()`, by the warehouse's own hash. `ask` gives the one row of a query there."""
+        """Like `of()`, but with the warehouse's own hash. `ask` runs a one-row query there."""
         typed = {dialect.name(name): kind for name, kind in columns.items()}
         each_row = dialect.typed_row_hash(typed or {"0": "INTEGER"})
         sample = dialect.typed_row_hash({"'sample'": "VARCHAR", "1": "INTEGER"})
@@ -53,7 +53,7 @@ class ContentSummary:
 
     @classmethod
     def stored_in(cls, stored: Mapping[str, Any]) -> Self | None:
-        """None for a receipt of format 1, which has only a count."""
+        """The summary in a receipt. None for a receipt of format 1, which has only a count."""
         return cls(**stored["contents"]) if "contents" in stored else None
 
     @classmethod
@@ -62,6 +62,7 @@ class ContentSummary:
         return cls(**stored["current"]) if "current" in stored else cls.stored_in(stored)
 
     def plus(self, other: Self, sign: int = 1) -> Self:
+        """The summary after adding the other's rows, or with a `sign` of -1 removing them."""
         return type(self)(
             self.rows + sign * other.rows,
             self.checksum + sign * other.checksum,

@@ -1,4 +1,4 @@
-"""A warehouse with transactions: DuckDB, PostgreSQL or MySQL."""
+"""The base class of the warehouses that have transactions: DuckDB, PostgreSQL and MySQL."""
 
 import abc
 import contextlib
@@ -13,16 +13,16 @@ from etl.engine.walk import cached_lookup
 from etl.sources.rows import Rows, new_file, scan
 from etl.warehouse.base import Chunks, Receipts, Warehouse, parse_receipt
 from etl.warehouse.portable import portable
-from etl.warehouse.prepared_load import PreparedLoad, partition_key
+from etl.warehouse.prepared_load import PreparedLoad, columns_of, list_their_columns, partition_key
 from etl.warehouse.receipt_table import RECEIPTS, ReceiptTable, StoredReceipt
 from etl.warehouse.row_change import part
 from etl.warehouse.schema import Schema, added_columns
 from etl.warehouse.session import KEYS, Session
 from etl.warehouse.system_catalog import SystemCatalog
-from etl.warehouse.table_change import DEFINITION, WholeTableChange, change_for, columns_of, commit
+from etl.warehouse.table_change import DEFINITION, WholeTableChange, change_for, commit
 from etl.warehouse.table_mark import TableMark
 
-# After this many, one query for all the receipts is quicker than a query for each.
+# After this many look-ups, one query for all receipts is quicker than a query for each.
 _MOST_SINGLE_LOOKUPS = 5
 
 
@@ -35,7 +35,7 @@ class Database(Warehouse):
     def _session(
         self, scratch: Path | None = None, *, write: bool = False
     ) -> contextlib.AbstractContextManager[Session]:
-        """A connection, whose errors are EtlErrors. Rows that it reads spill to `scratch`."""
+        """Open a connection that raises EtlError. Temporary files go to `scratch`."""
 
     def _select(self, statement: str) -> Chunks:
         with self._session() as session:
@@ -43,7 +43,7 @@ class Database(Warehouse):
             yield from session.select(statement)
 
     def fetch_rows(self, sql: str, values: Mapping[str, object]) -> list[tuple[Any, ...]]:
-        """The few rows of a query of etl's own. Unlike `query()`, it does not import Arrow."""
+        """Run one of etl's own small queries. Unlike `query()`, this does not import Arrow."""
         with self._session() as session:
             return list(session.run(self.dialect.read_only(sql, values)))
 
@@ -54,11 +54,10 @@ class Database(Warehouse):
             return commit(session, changes)
 
     def writing(self, scratch: Path) -> contextlib.AbstractContextManager[Session]:
-        """A connection on which a model can prepare its rows."""
+        """Open a connection on which a model can build its rows."""
         return self._session(scratch, write=True)
 
-    def rebuild(self, loads: Sequence[PreparedLoad]) -> int:
-        self.loads_committed += 1
+    def _rebuild(self, loads: Sequence[PreparedLoad]) -> int:
         with self._session(loads[0].load.scratch, write=True) as session:
             return commit(session, [WholeTableChange(session, self.catalog(session), loads)])
 
@@ -115,6 +114,7 @@ class Database(Warehouse):
             receipts.erase_lost(mark or TableMark(table, []), [partition])
 
     def _stored(self, table: str | None = None, key: str | None = None) -> list[StoredReceipt]:
+        """The valid receipts as text: all, those of a table, or that of one partition `key`."""
         with self._session() as session:
             return ReceiptTable(session).current(table, key)
 
@@ -143,10 +143,10 @@ class Database(Warehouse):
     def _matching(
         self, table: str, keys: Rows | None, scratch: Path, partition: Mapping[str, object]
     ) -> Rows:
-        with duck.connect(scratch, shared=True) as engine:
-            wanted = (
-                portable(Rows(f"SELECT DISTINCT * FROM {keys.subquery}"), engine) if keys else None
-            )
+        wanted = None
+        if keys:
+            with duck.connect(scratch, shared=True) as engine:
+                wanted = portable(Rows(f"SELECT DISTINCT * FROM {keys.subquery}"), engine)
         with self._session(scratch) as session:
             schema, key = _loaded_columns(session, table, partition), {}
             source = f"{self.dialect.name(table)} t"
@@ -157,14 +157,16 @@ class Database(Warehouse):
                 source += f", {KEYS} k"
             columns = ", ".join(f"t.{self.dialect.name(column)}" for column in schema) or "t.*"
             select = f"SELECT {columns} FROM {source} WHERE {session.same(partition, key)}"
-            session.copy_out(
-                select, session.readable_types(table, schema), path := new_file(scratch)
-            )
+            path = new_file(scratch)
+            session.copy_out(select, session.readable_types(table, schema), path)
         return scan(path)
 
 
 class _ReceiptFinder:
-    """A build asks for a few receipts among thousands, and the first walk of a run for many."""
+    """Looks up receipts one at a time, and fetches them all once several have been asked for.
+
+    A build needs a few receipts among thousands, while the start of a run needs most of them.
+    """
 
     def __init__(self, stored: Callable[[str | None, str | None], list[StoredReceipt]]) -> None:
         self._stored = stored
@@ -188,22 +190,22 @@ class _ReceiptFinder:
 
 
 def _mark_of(session: Session, table: str) -> TableMark | None:
-    """None unless the table can have receipts."""
+    """The table's mark. None if etl did not create it, or there is no table of receipts."""
     texts = session.marks(table, RECEIPTS)
     return TableMark.read(table, texts.get(table, "")) if RECEIPTS in texts else None
 
 
 def _loaded_columns(session: Session, table: str, partition: Mapping[str, object]) -> Schema:
-    """A table's columns without users' own, which a merge must not take up and write back."""
+    """A table's columns without those that users added, which a merge must not overwrite."""
     schema, mark = session.columns(table), _mark_of(session, table)
-    # The partition's own receipt mostly names them all.
+    # The partition's own receipt usually lists them all, which saves reading the others.
     for key in (partition_key(partition), None):
         receipts = ReceiptTable(session).of(mark, key, any_state=True) if mark else []
-        ours = columns_of(receipts) | {
-            c.lower() for r in receipts for c in r.stored.get("columns", ())
-        }
+        ours = columns_of(receipts)
+        for receipt in receipts:
+            ours.update(map(str.lower, receipt.stored.get("columns", ())))
         if ours.issuperset(map(str.lower, schema)):
             return schema
-    if not (receipts and all("columns" in receipt.stored for receipt in receipts)):
+    if not list_their_columns(receipts):
         return schema
     return {column: kind for column, kind in schema.items() if column.lower() in ours}

@@ -1,4 +1,4 @@
-"""One spelling of a read-only query, rewritten for each warehouse."""
+"""Quotes names and values for a warehouse, and rewrites a read-only query in its dialect."""
 
 import datetime
 import decimal
@@ -22,15 +22,17 @@ _REPORTS = {"EXPLAIN", "SHOW", "DESCRIBE", "DESC", "SUMMARIZE"}
 
 
 class Dialect:
-    """How a warehouse spells names, values and the targets of CAST. This one is the standard's."""
+    """How a warehouse writes names, values and types. This base class is DuckDB's."""
 
-    # As sqlglot knows it.
+    # sqlglot's name for the dialect.
     family: ClassVar[str] = "duckdb"
     own_schema: ClassVar[str] = "current_schema()"
+    # The names to use in CAST for the types of `Schema`, where they differ.
     casts: ClassVar[Mapping[str, str]] = {}
-    # A read-only transaction still lets INTO OUTFILE through, and Hive has no such transaction.
+    # Keywords that a query may not have. A read-only transaction still allows INTO OUTFILE, and
+    # Hive has no such transaction.
     writes: ClassVar[frozenset[str]] = frozenset({"INTO", "INSERT", "UPDATE", "DELETE", "CREATE"})
-    # Signs that would start a comment, and so hide from this reader what the server reads.
+    # Characters that start a comment on the server, but not for our tokenizer.
     refused: ClassVar[tuple[str, ...]] = ()
 
     def name(self, identifier: str) -> str:
@@ -43,18 +45,19 @@ class Dialect:
         return f"CAST('{float(value)!r}' AS {self.casts.get('DOUBLE', 'DOUBLE')})"
 
     def row_hash(self, columns: Sequence[str]) -> str:
-        """A whole number that follows these columns' values, and can be summed."""
+        """SQL for an integer hash of these columns, suitable for summing over a table."""
         return f"hash(hash({', '.join(columns)}))"
 
     def typed_row_hash(self, columns: Mapping[str, str]) -> str:
-        """As `row_hash()`, for a warehouse that is quicker if it is told the types."""
+        """Like `row_hash()`, given each column's type, which lets some warehouses be quicker."""
         return self.row_hash(list(columns))
 
     def join_key(self, column: str) -> str:
-        """What to compare so that a join on a column of text is quick."""
+        """The expression to compare in a join on a text column, so that the join is quick."""
         return column
 
     def literal(self, value: object) -> str:
+        """A Python value as SQL."""
         match value:
             case str() if "\0" not in value:
                 return self.text(value)
@@ -75,14 +78,15 @@ class Dialect:
         )
 
     def within(self, partition: Mapping[str, object]) -> str:
-        """The condition that the rows of a partition meet, in a table known as `t`."""
+        """The condition that a row of the table aliased `t` is in the partition."""
         tests = [f"t.{self.name(k)} = {self.literal(v)}" for k, v in partition.items()]
         return " AND ".join(tests) or "TRUE"
 
     def read_only(self, sql: str, values: Mapping[str, object]) -> str:
-        """`sql` in this dialect with its values bound. Raises unless it is a single query.
+        """`sql` in this dialect, with its values bound. Raises unless it is a single query.
 
-        Comments go and all quoting is rewritten, so the server splits it just as this code did.
+        Comments are removed and all quoting is rewritten, so that the server cannot read the
+        statement differently from this code.
         """
         tokens = list(self._rewritten(sql, values))
         while tokens and tokens[-1].strip() in ("", ";"):
@@ -107,11 +111,11 @@ class Dialect:
             if match["unclosed"] or token in ("\0", *self.refused):
                 raise EtlError(f"The query has a stray or unclosed {token!r} at {match.end()}.")
             if match["space"]:
-                # So that the line in a server's message is the line in the user's file.
+                # Keep line breaks, so that a server's line numbers match the user's file.
                 yield "\n" * token.count("\n") or " "
             elif match["text"]:
                 # A server might take the E that ends a word for the start of E'...'.
-                space = " " * (sql[match.start() - 1] in "eE")
+                space = " " if sql[match.start() - 1] in "eE" else ""
                 yield space + self.literal(_text_of(token))
             elif match["name"]:
                 yield self.name(token[1:-1].replace(token[0] * 2, token[0]))
@@ -144,5 +148,5 @@ def _text_of(token: str) -> str:
 
 
 def is_report(statement: str) -> bool:
-    """Whether it is an EXPLAIN or the like, which no cursor can be declared for."""
+    """Whether it is an EXPLAIN, SHOW or the like, for which no cursor can be declared."""
     return statement.lstrip().upper().startswith(tuple(_REPORTS))

@@ -1,4 +1,4 @@
-"""Acts on a call that blocks for too long."""
+"""Logs who holds the lock that a load is waiting for."""
 
 import contextlib
 import threading
@@ -11,21 +11,8 @@ NOTICE_SECONDS = 2.0
 _LONGEST_PAUSE = 15.0
 
 
-@contextlib.contextmanager
-def after(seconds: float, action: Callable[[], object]) -> Iterator[None]:
-    """Call `action` from another thread, unless the block has ended by then."""
-    timer = threading.Timer(seconds, action)
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()
-        # No thread may be left for Luigi to fork with.
-        timer.join()
-
-
-class Waiting:
-    """Says whom a load waits for, once for each, and remembers the last."""
+class LockWait:
+    """Logs each new holder of a lock, and remembers the last for an error message."""
 
     def __init__(self) -> None:
         self.holder = ""
@@ -37,7 +24,7 @@ class Waiting:
 
     @contextlib.contextmanager
     def watching(self, find_holder: Callable[[], str]) -> Iterator[None]:
-        """Ask now and then from another thread, since a statement that waits cannot tell."""
+        """Call `find_holder` now and then from another thread, while this one is blocked."""
         has_ended = threading.Event()
 
         def watch() -> None:

@@ -1,7 +1,7 @@
-"""One change to a table, and the digest that the table has afterwards."""
+"""A load of rows into a table, and the receipt that is computed for it before it commits."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Protocol, Self
@@ -20,6 +20,7 @@ Mode = Literal["replace", "append", "merge"]
 
 
 def partition_key(partition: Mapping[str, object]) -> str:
+    """A partition's values as one string. That of a whole table is empty."""
     return json.dumps(partition, sort_keys=True, default=str) if partition else ""
 
 
@@ -28,8 +29,8 @@ def as_stored(partition: Mapping[str, object]) -> dict[str, Any]:
     return dict(json.loads(partition_key(partition) or "{}"))
 
 
-class Holder(Protocol):
-    """What a load needs to ask of its warehouse."""
+class TableReader(Protocol):
+    """The methods of `Warehouse` that preparing a load needs."""
 
     def loaded_columns(self, table: str, partition: Mapping[str, object]) -> Schema: ...
 
@@ -49,34 +50,37 @@ class Load:
     partition: Mapping[str, object] = field(default_factory=dict)
     # The columns that identify a row. A merge needs them; a replace indexes them for later merges.
     key: Sequence[str] = ()
-    # For a merge: the keys of rows to remove, before `rows` are put in.
+    # For a merge: the keys of the rows to delete before `rows` are written.
     deletions: Rows | None = None
-    # For an append or a merge: the receipt of the rows that it was worked out against.
+    # For an append or a merge: the receipt that the table had when `rows` were computed.
     follows: Receipt | None = None
-    # For a merge: the table's rows that it takes out, if they are at hand.
+    # For a merge: the old rows that it replaces or deletes, if known. That saves reading them.
     removed: Rows | None = None
-    # Whether it adds to earlier loads, of which the raw layer would otherwise have no record.
+    # Whether it builds on earlier loads that the raw layer cannot replay. If so, it is logged.
     is_accumulating: bool = False
-    # Whether its batches are one complete read of their source, as a file is.
+    # Whether its batches are one complete read of their source.
     is_snapshot: bool = False
-    # If the table keeps history: a summary of its current rows afterwards.
+    # If the table keeps history: a summary of the current versions after the load.
     current: ContentSummary | None = None
-    # Whether the rows are those of the receipt that it `follows`, so that only that is renewed.
+    # Whether the table holds these very rows already, so that only the receipt is written.
     is_unchanged: bool = False
 
     @property
     def is_whole(self) -> bool:
+        """Whether the load replaces the whole table."""
         return self.mode == "replace" and not self.partition
 
-    def prepared(self, receipt: Receipt, holder: Holder) -> "PreparedLoad":
-        """Raises unless the key is one."""
+    def prepared(self, receipt: Receipt, reader: TableReader) -> "PreparedLoad":
+        """Convert the rows to portable types, check the key, and complete the receipt."""
         if isinstance(self.rows, BuiltRows):
-            prepared = self._with(receipt, self.rows, None, self.rows.columns, self.rows.contents)
+            prepared = self._with_receipt(
+                receipt, self.rows, None, self.rows.columns, self.rows.contents
+            )
             return prepared.with_stored(is_resident=True)
         if self.mode == "merge" and not self.key:
             raise EtlError(f"A merge into {self.table} needs a key.")
         with duck.connect(self.scratch, shared=True) as engine:
-            rows, gone = portable(self.rows, engine, self.partition), None
+            rows, deleted_keys = portable(self.rows, engine, self.partition), None
             if self.key:
                 require_key(rows, engine, self.key)
             if self.mode == "merge":
@@ -84,33 +88,33 @@ class Load:
                 if self.deletions:
                     deleted = only(portable(self.deletions, engine, self.partition), self.key)
                     keys = Rows(f"{keys.subquery} UNION {deleted.subquery}")
-                gone = portable(keys, engine)
-            columns, contents = self._afterwards(engine, rows, gone, holder)
-        return self._with(receipt, rows, gone, columns, contents)
+                deleted_keys = portable(keys, engine)
+            columns, contents = self._state_after(engine, rows, deleted_keys, reader)
+        return self._with_receipt(receipt, rows, deleted_keys, columns, contents)
 
-    def _with(
+    def _with_receipt(
         self,
         receipt: Receipt,
         rows: Rows,
-        gone: Rows | None,
+        deleted_keys: Rows | None,
         columns: Schema,
         contents: ContentSummary,
     ) -> "PreparedLoad":
         summary = [list(columns.items()), contents.rows, contents.checksum]
         prepared = PreparedLoad(
-            self, rows, gone, replace(receipt, digest=digest(summary)), contents
+            self, rows, deleted_keys, replace(receipt, digest=digest(summary)), contents
         )
         return prepared.with_stored(columns=columns, contents=vars(contents))
 
-    def _afterwards(
-        self, engine: duck.Connection, rows: Rows, gone: Rows | None, holder: Holder
+    def _state_after(
+        self, engine: duck.Connection, rows: Rows, deleted_keys: Rows | None, reader: TableReader
     ) -> tuple[Schema, ContentSummary]:
-        """The columns that etl will have written, and what they will hold."""
+        """The columns and a summary of the rows that the table will have after the load."""
         held: Schema = {}
         if self.mode != "replace" and self.follows:
             held = self.follows.stored["columns"]
         elif self.mode != "replace":
-            held = holder.loaded_columns(self.table, self.partition)
+            held = reader.loaded_columns(self.table, self.partition)
         columns = held | added_columns(self.table, held, rows.columns)
         own = {name: kind for name, kind in columns.items() if name not in self.partition}
         added = ContentSummary.of(engine, rows.subquery, own)
@@ -118,7 +122,7 @@ class Load:
             return columns, added
 
         def present(keys: Rows | None) -> ContentSummary:
-            found = holder.matching(self.table, keys, self.scratch, self.partition)
+            found = reader.matching(self.table, keys, self.scratch, self.partition)
             return ContentSummary.of(engine, found.subquery, own)
 
         before = ContentSummary.stored_in(self.follows.stored) if self.follows else None
@@ -126,11 +130,12 @@ class Load:
             before = present(None)
         if self.removed:
             before = before.plus(ContentSummary.of(engine, self.removed.subquery, own), -1)
-        elif gone:
-            before = before.plus(present(gone), -1)
+        elif deleted_keys:
+            before = before.plus(present(deleted_keys), -1)
         return columns, before.plus(added)
 
     def require_following(self, previous: Receipt | None) -> None:
+        """Raise if the table's receipt is no longer the one that this load builds on."""
         if self.follows and self.follows != previous:
             raise EtlError(
                 f"{self.table} was dropped or loaded by another run while this one worked out "
@@ -144,16 +149,38 @@ class PreparedLoad:
 
     load: Load
     rows: Rows
-    # For a merge: the keys to take out first.
+    # For a merge: the keys of all rows to delete first, including those that are replaced.
     deleted_keys: Rows | None
     receipt: Receipt
-    # Of the table or partition afterwards.
+    # A summary of the table or partition after the load.
     contents: ContentSummary
 
     def with_stored(self, **values: object) -> Self:
+        """A copy whose receipt also stores these values."""
         return replace(self, receipt=replace(self.receipt, stored=self.receipt.stored | values))
 
+    def keeping_columns(self, earlier: Collection[str]) -> Self:
+        """Note that etl wrote the `earlier` columns too, so that none is taken for a user's."""
+        own = {*earlier, *map(str.lower, self.rows.columns)}
+        if own == columns_of([self.receipt]):
+            return self
+        return self.with_stored(own_columns=sorted(own))
+
     def receipt_json(self, rows_held: int) -> str:
-        """The receipt, with the rows that the table or partition holds afterwards."""
+        """The receipt as JSON, with the number of rows in the table or partition after the load."""
         partition = as_stored(self.load.partition)
         return self.with_stored(rows=rows_held, partition=partition).receipt.to_json()
+
+
+def columns_of(receipts: Sequence[Receipt]) -> set[str]:
+    """The columns that etl wrote according to these receipts, in lower case."""
+    return {
+        column.lower()
+        for receipt in receipts
+        for column in receipt.stored.get("own_columns") or receipt.stored.get("columns", ())
+    }
+
+
+def list_their_columns(receipts: Sequence[Receipt]) -> bool:
+    """Whether there are receipts, and all say which columns etl wrote. Release 0.1.0's do not."""
+    return bool(receipts) and all("columns" in receipt.stored for receipt in receipts)

@@ -2,10 +2,10 @@
 
 A receipt's `table_id` tells its state:
 
-- the id in its table's mark: it counts;
-- that id after `void:`: its rows are still there, and have to be built again;
-- that id after `emptied:`: its rows went when the table was emptied;
-- any other: its rows went when the table was dropped.
+- the id in its table's mark: the receipt is valid;
+- `void:` and that id: its rows are still there, and have to be built again;
+- `emptied:` and that id: its rows were lost when the table was emptied;
+- any other: its rows were lost when the table was dropped.
 """
 
 import json
@@ -22,11 +22,11 @@ RECEIPTS = "_etl_loads"
 _VOID = "void:"
 _EMPTIED = "emptied:"
 # Sets of states, as the prefixes of `table_id`.
-_COUNTING = ("",)
+_VALID = ("",)
 _PRESENT = ("", _VOID)
 _ANY_STATE = ("", _VOID, _EMPTIED)
 
-# Its table, its partition's key, and its text.
+# The table's name, the partition's key, and the receipt as JSON.
 StoredReceipt = tuple[str, str, str]
 
 
@@ -40,22 +40,23 @@ class ReceiptTable:
     def current(
         self, table: str | None = None, key: str | None = None, *, with_void: bool = False
     ) -> list[StoredReceipt]:
-        """Those that count: all, a table's, or the one of a partition `key` of it."""
-        texts = self._session.marks(*([table, RECEIPTS] if table else []))
+        """The valid receipts: all, those of a table, or that of one partition `key`."""
+        texts = self._session.marks(table, RECEIPTS) if table else self._session.marks()
         marks = (TableMark.read(name, text) for name, text in texts.items())
-        if not (ours := [mark for mark in marks if mark]) or RECEIPTS not in texts:
+        ours = [mark for mark in marks if mark]
+        if not ours or RECEIPTS not in texts:
             return []
         by_table: dict[str, list[StoredReceipt]] = {}
-        for row in self._select(ours, key, _PRESENT if with_void else _COUNTING):
+        for row in self._select(ours, key, _PRESENT if with_void else _VALID):
             by_table.setdefault(row[0], []).append(row)
         found = []
         for rows in by_table.values():
             is_emptied = self._is_emptied(rows)
-            found += [row for row in rows if not (is_emptied and _promises_rows(row))]
+            found += [row for row in rows if not (is_emptied and _records_rows(row))]
         return found
 
     def lost(self) -> list[StoredReceipt]:
-        """Those whose rows went with a dropped or emptied table, and are not back."""
+        """The receipts of rows that were lost with a dropped or emptied table, and not reloaded."""
         if not self._session.marks(RECEIPTS):
             return []
         held = {(name, key) for name, key, _ in self.current(with_void=True)}
@@ -66,8 +67,8 @@ class ReceiptTable:
     def of(
         self, mark: TableMark, key: str | None = None, *, any_state: bool = False
     ) -> list[Receipt]:
-        """A table's or a partition's, without a look at the table itself."""
-        rows = self._select([mark], key, _ANY_STATE if any_state else _COUNTING)
+        """The receipts of a table or partition, without checking that the table has rows."""
+        rows = self._select([mark], key, _ANY_STATE if any_state else _VALID)
         return [receipt for _, _, text in rows if (receipt := parse_receipt(text, mark.table))]
 
     def _select(
@@ -81,12 +82,12 @@ class ReceiptTable:
         return [(name, key, text) for name, key, text in self._session.run(sql)]
 
     def _is_emptied(self, rows: Sequence[StoredReceipt]) -> bool:
-        """Whether some of these receipts of one table promise rows, and the table has none."""
-        promise = next(filter(_promises_rows, rows), None)
-        return promise is not None and self._is_empty(promise)
+        """Whether the table is empty, although one of these receipts of it records rows."""
+        sample = next(filter(_records_rows, rows), None)
+        return sample is not None and self._is_empty(sample)
 
     def _is_empty(self, sample: StoredReceipt) -> bool:
-        # One partition mostly settles it, and spares a server opening thousands.
+        # Look at one partition first. That usually decides it, without opening thousands.
         table, key, _ = sample
         is_empty = self._session.is_empty
         return (not key or is_empty(table, json.loads(key))) and is_empty(table, {})
@@ -105,28 +106,34 @@ class ReceiptTable:
             self._session.changed_receipts.add((mark.table, key))
 
     def void(self, mark: TableMark, key: str) -> None:
-        if self._select([mark], key, _COUNTING):
+        if self._select([mark], key, _VALID):
             self._change(mark, [key], f"UPDATE {RECEIPTS} SET table_id = '{_VOID}{mark.id}'")
 
     def note_if_emptied(self, mark: TableMark) -> None:
-        """Call this before a load, whose rows would hide that the table had been emptied."""
+        """If someone has emptied the table, mark its receipts as `emptied:`.
+
+        Call this before a load. Once the table has rows again, nothing else would show it.
+        """
         sample = self._select([mark], None, _PRESENT, limit="LIMIT 1")
         if not (sample and self._is_empty(sample[0])):
             return
         rows = self._select([mark], None, _PRESENT)
-        # Asked again, since another partition's load may have committed meanwhile.
+        # Check again, since another partition's load may have committed meanwhile.
         if self._is_emptied(rows):
-            keys = [row[1] for row in rows if _promises_rows(row)]
+            keys = [row[1] for row in rows if _records_rows(row)]
             self._change(mark, keys, f"UPDATE {RECEIPTS} SET table_id = '{_EMPTIED}{mark.id}'")
 
     def erase(self, mark: TableMark, keeping: Sequence[Mapping[str, object]]) -> None:
-        """Those of the rows that a table held until now, apart from these partitions'."""
+        """Delete the receipts of a table's present rows, except those of these partitions."""
         keys = {key for _, key, _ in self._select([mark], None, _PRESENT)}
         gone = sorted(keys.difference(map(partition_key, keeping)))
         self._change(mark, gone, f"DELETE FROM {RECEIPTS}")
 
     def erase_lost(self, mark: TableMark, partitions: Sequence[Mapping[str, object]]) -> None:
-        """Those of these partitions. The others stay, to tell what is still missing."""
+        """Delete the lost receipts of these partitions, and any of another partitioning.
+
+        The other lost receipts stay, to show which partitions are still missing.
+        """
         keys, columns = set(map(partition_key, partitions)), set(partitions[0])
         lost = self._session.run(
             f"SELECT id, partition_key FROM {RECEIPTS} WHERE table_name = '{mark.table}' "
@@ -147,6 +154,6 @@ def _id(mark: TableMark, key: str) -> str:
     return digest([mark.id, key])
 
 
-def _promises_rows(row: StoredReceipt) -> bool:
+def _records_rows(row: StoredReceipt) -> bool:
     receipt = parse_receipt(row[2], row[0])
     return bool(receipt and receipt.stored.get("rows"))

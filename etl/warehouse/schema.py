@@ -11,7 +11,7 @@ from etl.core.parquet_types import WIDEST_INTEGER
 Schema = dict[str, str]
 
 DECIMAL = re.compile(r"DECIMAL\((\d+),(\d+)\)")
-# PostgreSQL would cut a longer name without a word.
+# PostgreSQL would silently truncate a longer name.
 MAX_NAME_BYTES = 63
 
 _INTEGER_DIGITS = {"SMALLINT": 5, "INTEGER": 10, "BIGINT": 19}
@@ -26,7 +26,7 @@ _WIDENED = {
     "UHUGEINT": WIDEST_INTEGER,
     "FLOAT": "DOUBLE",
 }
-_UNFIT_NAME = re.compile(r"[\x00-\x1f\U00010000-\U0010ffff]|\s$|^_etl_|^$", re.IGNORECASE)
+_INVALID_NAME = re.compile(r"[\x00-\x1f\U00010000-\U0010ffff]|\s$|^_etl_|^$", re.IGNORECASE)
 
 
 def portable_type(column: str, kind: str) -> str:
@@ -35,13 +35,16 @@ def portable_type(column: str, kind: str) -> str:
         return kind
     if kind == "BLOB":
         raise EtlError(f"The column {column} holds bytes. Load it as text, with base64() or hex().")
-    return "TIMESTAMP" if re.fullmatch(r"TIMESTAMP[\w ]*", kind) else _WIDENED.get(kind, "VARCHAR")
+    if re.fullmatch(r"TIMESTAMP[\w ]*", kind):
+        return "TIMESTAMP"
+    return _WIDENED.get(kind, "VARCHAR")
 
 
 def check_names(columns: Sequence[str]) -> None:
+    """Raise if any warehouse would refuse one of these names, or take two for the same."""
     seen = set()
     for column in columns:
-        if len(column.encode()) > MAX_NAME_BYTES or _UNFIT_NAME.search(column):
+        if len(column.encode()) > MAX_NAME_BYTES or _INVALID_NAME.search(column):
             raise EtlError(
                 f"{column!r} cannot name a column. Rename it: use up to {MAX_NAME_BYTES} bytes, "
                 "with no emoji, control character, trailing space or leading _etl_."
@@ -51,12 +54,12 @@ def check_names(columns: Sequence[str]) -> None:
         seen.add(column.lower())
 
 
-def match_columns(columns: Sequence[str], schema: Schema, holder: str) -> list[str]:
-    """These columns in the letter case that `schema` gives them."""
+def match_columns(columns: Sequence[str], schema: Schema, where: str) -> list[str]:
+    """These columns in the letter case of `schema`. If one is missing, raise and name `where`."""
     known = {column.lower(): column for column in schema}
     for column in columns:
         if column.lower() not in known:
-            raise EtlError(f"There is no column {column} in {holder}, only {', '.join(schema)}.")
+            raise EtlError(f"There is no column {column} in {where}, only {', '.join(schema)}.")
     return [known[column.lower()] for column in columns]
 
 
@@ -64,7 +67,8 @@ def added_columns(table: str, existing: Schema, incoming: Schema) -> Schema:
     """The columns that the table lacks. Raises if one that it has cannot hold the new values."""
     present = {column.lower(): kind for column, kind in existing.items()}
     for column, kind in incoming.items():
-        if not _holds(held := present.get(column.lower(), kind), kind):
+        held = present.get(column.lower(), kind)
+        if not _holds(held, kind):
             raise EtlError(
                 f"The column {column} of {table} is {held}, and the new rows have {kind}. Cast it "
                 f"in the query, or drop {table} and fill it again with `etl verify --repair`."
@@ -73,7 +77,7 @@ def added_columns(table: str, existing: Schema, incoming: Schema) -> Schema:
 
 
 def union(table: str, schemas: Iterable[Schema]) -> Schema:
-    """All these columns, each in a type that holds all its values without loss."""
+    """The columns of all the schemas, each in a type that holds all its values without loss."""
     found: dict[str, tuple[str, str]] = {}
     for schema in schemas:
         for column, kind in schema.items():
@@ -90,13 +94,16 @@ def union(table: str, schemas: Iterable[Schema]) -> Schema:
 def widest(one: str, other: str) -> str | None:
     """A type that holds the values of both, if there is one."""
     candidates = [one, other]
-    if (first := _digits(one)) and (second := _digits(other)):
+    first, second = _digits(one), _digits(other)
+    if first and second:
         whole, scale = map(max, first, second)
-        candidates += [f"DECIMAL({whole + scale},{scale})"] * (whole + scale <= 38)
+        if whole + scale <= 38:
+            candidates.append(f"DECIMAL({whole + scale},{scale})")
     return next((kind for kind in candidates if _holds(kind, one) and _holds(kind, other)), None)
 
 
 def _holds(column: str, value: str) -> bool:
+    """Whether a column of the first type holds every value of the second without loss."""
     if column == value or (column, value) == ("TIMESTAMP", "DATE"):
         return True
     if column == "DOUBLE":
@@ -108,12 +115,13 @@ def _holds(column: str, value: str) -> bool:
 
 
 def _digits(kind: str) -> tuple[int, int] | None:
-    """The digits before and after the point."""
+    """The numbers of digits before and after the point, for an integer or decimal type."""
     if decimal := DECIMAL.fullmatch(kind):
         return int(decimal[1]) - int(decimal[2]), int(decimal[2])
     return (_INTEGER_DIGITS[kind], 0) if kind in _INTEGER_DIGITS else None
 
 
 def is_unbounded(kind: str) -> bool:
-    """Whether it is a server's decimal that 38 digits may not hold, as a model's column can be."""
-    return kind == "DECIMAL" or bool((found := DECIMAL.fullmatch(kind)) and int(found[1]) > 38)
+    """Whether this decimal type has over 38 digits, as a model's column on a server can."""
+    decimal = DECIMAL.fullmatch(kind)
+    return int(decimal[1]) > 38 if decimal else kind == "DECIMAL"

@@ -22,22 +22,27 @@ INDEX_PREFIX = "_etl_key_"
 
 
 class Session(abc.ABC):
-    """What each database does in its own way. In conditions, `t` is the table that is loaded."""
+    """The operations that each database does in its own way.
+
+    In an SQL condition that a method takes or returns, the table being loaded has the alias `t`.
+    """
 
     dialect: ClassVar[Dialect]
-    # Its names for the types of `Schema`, where they differ.
+    # The database's names for the types of `Schema`, where they differ.
     types: ClassVar[Mapping[str, str]] = {}
+    # What follows the name in the CREATE TABLE of the receipts.
     receipts_definition: ClassVar[str]
-    # If not, a CREATE, ALTER or RENAME commits the transaction that it is in.
+    # False if CREATE, ALTER and RENAME commit the transaction that they are in.
     defines_in_transactions: ClassVar[bool] = True
     # How many partitions one transaction may create or drop.
     most_new_partitions: ClassVar[int] = sys.maxsize
-    # Ends a SELECT that keeps other connections from changing or referring to its rows.
+    # The clause that makes a SELECT lock its rows.
     for_update: ClassVar[str] = "FOR UPDATE"
+    # The condition that two values differ, where NULL equals NULL.
     differs: ClassVar[str] = "{} IS DISTINCT FROM {}"
 
     def __init__(self) -> None:
-        # The table and the partition's key of each receipt that it has written or removed.
+        # The table name and partition key of each receipt that this session wrote or removed.
         self.changed_receipts: set[tuple[str, str]] = set()
 
     # Statements
@@ -52,10 +57,11 @@ class Session(abc.ABC):
 
     @abc.abstractmethod
     def forbid_writes(self) -> None:
-        """For the rest of the session."""
+        """Make the rest of the session read-only."""
 
     @abc.abstractmethod
-    def select(self, statement: str) -> Chunks: ...
+    def select(self, statement: str) -> Chunks:
+        """Run a query, and yield its rows in chunks."""
 
     def copy_out(self, select: str, schema: Schema, path: Path) -> None:
         """Write a query's rows as Parquet."""
@@ -77,28 +83,28 @@ class Session(abc.ABC):
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
-        """After an error the connection is closed, which rolls back."""
+        """Commit at the end of the block. After an error, closing the connection rolls back."""
         yield
         self.commit()
 
     @abc.abstractmethod
     def lock(self, table: str, part: str) -> None:
-        """Wait for whoever has locked this part of the table, and keep the next one waiting."""
+        """Take an exclusive advisory lock on a named part of the table, such as a partition."""
 
     @abc.abstractmethod
     def lock_loads(self, table: str, *, shared: bool) -> None:
-        """Loads of partitions share this lock. To change the whole table, a load has it alone."""
+        """Take the table's advisory lock: shared to load a partition, else exclusive."""
 
     def lock_readers(self, tables: Sequence[str]) -> None:  # noqa: B027
-        """Have the tables to ourselves, in a database that can lock them within a transaction."""
+        """Lock the tables against readers too, if the database can do so within a transaction."""
 
     def alter(self, table: str, statement: str) -> None:
-        """Execute a statement that needs the table to itself."""
+        """Execute a statement that needs an exclusive lock on the table."""
         self.lock_readers([table])
         self.run(statement)
 
     def try_alter(self, table: str, statement: str) -> bool:
-        """As `alter()`, but False unless the table is free at once."""
+        """Like `alter()`, but returns False instead of waiting if the table is in use."""
         self.run(statement)
         return True
 
@@ -106,20 +112,25 @@ class Session(abc.ABC):
 
     @abc.abstractmethod
     def marks(self, *tables: str) -> dict[str, str]:
-        """For these tables and views if they exist, or for all: the text that holds any mark."""
+        """For each of these tables and views that exists, the text in which a mark would be.
+
+        With no arguments, it lists all tables and views.
+        """
 
     @abc.abstractmethod
-    def columns(self, table: str) -> Schema: ...
+    def columns(self, table: str) -> Schema:
+        """A table's columns."""
 
     @abc.abstractmethod
-    def create(self, table: str, schema: Schema, mark: TableMark) -> None: ...
+    def create(self, table: str, schema: Schema, mark: TableMark) -> None:
+        """Create an empty table with this mark."""
 
     @abc.abstractmethod
     def result_columns(self, select: str) -> list[tuple[str, str]]:
-        """The names in a query's result, with the types in which a table would hold them."""
+        """The names of a query's columns, each with the type that a table would store it as."""
 
     def create_as(self, table: str, select: str, schema: Schema, mark: TableMark) -> bool:
-        """Make a table of a query's rows. True if it is fit to be renamed to `mark.table`."""
+        """Create a table of a query's rows. Returns whether it may be renamed to `mark.table`."""
         self.create(table, schema, mark)
         self.copy_within(table, select, list(schema))
         return True
@@ -128,7 +139,7 @@ class Session(abc.ABC):
         self.run(f"DROP TABLE IF EXISTS {self.dialect.name(table)}")
 
     def readable_types(self, table: str, schema: Schema) -> Schema:
-        """For `copy_out()`: a decimal in 38 digits where those hold its values, or else DOUBLE."""
+        """The types for `copy_out()`. A wide decimal gets 38 digits if it fits, else DOUBLE."""
         types = dict(schema)
         for column, kind in schema.items():
             if is_unbounded(kind):
@@ -143,25 +154,26 @@ class Session(abc.ABC):
 
     @abc.abstractmethod
     def index(self, table: str, mark: TableMark, key: Schema) -> None:
-        """Make look-ups by these columns quick, unless they are."""
+        """Create an index on the key, unless there is one."""
 
     def add_partition(  # noqa: B027
         self, table: str, mark: TableMark, partition: Mapping[str, object]
     ) -> None:
-        """Make room for a partition, in a database that stores each apart."""
+        """Create a partition, in a database that has native partitions."""
 
     def add_columns(self, table: str, added: Schema, order: Sequence[str]) -> None:
-        """`order` is where the columns belong, for a database that can put them there."""
+        """Add columns, at their positions in `order` if the database can place them."""
         for definition in self.definitions(added):
             self.alter(table, f"ALTER TABLE {self.dialect.name(table)} ADD COLUMN {definition}")
 
     def swap(self, copy: str, table: str, exists: bool) -> None:
+        """Rename `copy` to `table`, and drop the old table if it `exists`."""
         if exists:
             self.run(f"DROP TABLE {self.dialect.name(table)}")
         self.run(f"ALTER TABLE {self.dialect.name(copy)} RENAME TO {self.dialect.name(table)}")
 
     def drop_abandoned_copies(self) -> None:  # noqa: B027
-        """Those of loads that failed, in a database that cannot roll back a CREATE."""
+        """Drop the copies that failed loads left, in a database that cannot roll back a CREATE."""
 
     def keep_copy(self, table: str, name: str) -> None:
         copy, source = self.dialect.name(name), self.dialect.name(table)
@@ -170,15 +182,17 @@ class Session(abc.ABC):
     # Rows
 
     def insert(self, table: str, rows: Rows, columns: Sequence[str]) -> int:
+        """Insert rows into these columns, and return how many there were."""
         if not isinstance(rows, BuiltRows):
             return self.send(table, rows, columns)
-        if (count := self.copy_within(table, rows.sql, columns)) != rows.contents.rows:
+        count = self.copy_within(table, rows.sql, columns)
+        if count != rows.contents.rows:
             raise EtlError("The new rows were altered before they were published. Run again.")
         return count
 
     @abc.abstractmethod
     def send(self, table: str, rows: Rows, columns: Sequence[str]) -> int:
-        """Insert rows from files."""
+        """Insert rows that are outside the database, and return how many there were."""
 
     def copy_within(self, table: str, select: str, columns: Sequence[str]) -> int:
         """Insert the result of a query that this database runs."""
@@ -188,13 +202,13 @@ class Session(abc.ABC):
 
     @abc.abstractmethod
     def create_temporary(self, name: str, schema: Schema, key: Schema) -> None:
-        """In place of any with this name. It lasts for the transaction, at least."""
+        """Create or replace a temporary table, which lasts at least for the transaction."""
 
     def analyze(self, table: str) -> None:  # noqa: B027
         """Tell the planner about a temporary table's new rows."""
 
     def hold_keys(self, keys: Rows, columns: Sequence[str], into: str = KEYS) -> None:
-        """Put `keys` in a temporary table, under these names."""
+        """Put `keys` in a temporary table, whose columns get these names."""
         schema = dict(zip(columns, keys.columns.values(), strict=True))
         self.create_temporary(into, schema, schema)
         self.insert(into, keys, columns)
@@ -212,14 +226,17 @@ class Session(abc.ABC):
         return self.insert(table, rows, match_columns(list(rows.columns), schema, mark.table))
 
     def delete(self, mark: TableMark, condition: str, key: Schema, held_in: str) -> int:
-        """With a `key`, the condition also names the table that it is `held_in`, as `k`."""
+        """Delete the rows that meet the condition, and return how many there were.
+
+        With a `key`, the condition may refer to the table of keys `held_in` as `k`.
+        """
         using = f"USING {held_in} k" if key else ""
         return self.change(
             f"DELETE FROM {self.dialect.name(mark.table)} t {using} WHERE {condition}"
         )
 
     def update(self, table: str, source: str, columns: Sequence[str], condition: str) -> None:
-        """Take these columns from the table `source`, which the condition names as `n`."""
+        """Set these columns from the table `source`, which has the alias `n` in the condition."""
         values = ", ".join(f"{name} = n.{name}" for name in map(self.dialect.name, columns))
         self.run(
             f"UPDATE {self.dialect.name(table)} t SET {values} FROM {source} n WHERE {condition}"
@@ -230,10 +247,13 @@ class Session(abc.ABC):
         return bool(self.run(f"SELECT 1 FROM {name} t WHERE {condition} LIMIT 1"))
 
     def is_empty(self, table: str, partition: Mapping[str, object]) -> bool:
-        """A session that only reads says False of a table that it cannot read at once."""
+        """Whether a table or partition has no rows.
+
+        A read-only session does not wait for a locked table, and returns False.
+        """
         return not self.has_row(table, self.dialect.within(partition))
 
-    # Spelling
+    # Pieces of SQL
 
     def names(self, columns: Sequence[str] | Schema) -> str:
         return ", ".join(map(self.dialect.name, columns))
@@ -246,6 +266,6 @@ class Session(abc.ABC):
     def same(
         self, partition: Mapping[str, object], key: Sequence[str] | Schema, other: str = "k"
     ) -> str:
-        """The condition that a row of `t` is in the partition, and has the key of `other`."""
+        """The condition that a row of `t` is in the partition, and has the same key as `other`."""
         tests = [f"t.{name} = {other}.{name}" for name in map(self.dialect.name, key)]
         return " AND ".join([self.dialect.within(partition), *tests])

@@ -25,15 +25,16 @@ ENDS_OF_FROM = {
     *("WHERE", "GROUP", "HAVING", "ORDER", "LIMIT", "WINDOW", "QUALIFY", "SELECT", "VALUES"),
     *("UNION", "EXCEPT", "INTERSECT", "WITH"),
 }
-# A FROM in the brackets of these is a part of their syntax.
+# In these functions, FROM is part of the call and names no table.
 _FUNCTIONS_WITH_FROM = {"EXTRACT", "SUBSTRING", "SUBSTR", "TRIM", "OVERLAY", "POSITION"}
 
 
 class TableName(NamedTuple):
     # In lower case, without quotes.
     name: str
+    # As written in the query.
     spelled: str
-    # As when the query has a WITH clause that may define it.
+    # True if it may be no table, but a name that a WITH clause defines.
     may_not_exist: bool
 
     @classmethod
@@ -48,6 +49,7 @@ def value_names(sql: str) -> Sequence[str]:
 
 
 def tokens(sql: str) -> list[re.Match[str]]:
+    """A query's tokens, without white space and comments."""
     return [match for match in TOKEN.finditer(sql) if not match["space"]]
 
 
@@ -63,7 +65,7 @@ def tables_named(sql: str) -> list[TableName]:
 
 
 def table_spans(matches: Sequence[re.Match[str]]) -> list[tuple[int, int]]:
-    """Where among a query's tokens each name of a table starts and ends."""
+    """The start and end of each table's name, as positions in `matches`."""
     words = [match[0].upper() for match in matches]
     found = []
     # For each open bracket: whether a FROM clause is under way, or None if there can be none.

@@ -19,10 +19,10 @@ class Addition:
 
     # Such as "the index by_day".
     name: str
-    # The columns that it cannot do without.
+    # The columns that it depends on.
     columns: Collection[str] = ()
     survives_retype: bool = True
-    # Whether it finds the table by name, and so also finds a new table of that name.
+    # Whether it refers to the table by name, and so works with a new table of that name.
     survives_swap: bool = False
 
 
@@ -31,22 +31,22 @@ class Reference:
     """A foreign key that points at one of etl's tables."""
 
     name: str
-    # The table that has it, as SQL.
+    # The referencing table, as SQL.
     table: str
-    # Each of its columns, with the column that it points at.
+    # Each referencing column, with the column that it refers to.
     columns: Mapping[str, str]
-    # If so, the database itself refuses to delete or change a row that it points at.
+    # Whether the database itself refuses to delete or change a row that is referred to.
     is_enforced: bool = False
 
 
 @dataclass(frozen=True)
 class ColumnChange:
-    """What becomes of a table's columns in a load. Names are spelled as the table has them."""
+    """How a load changes a table's columns. Names are in the table's letter case."""
 
     before: Schema
     # The columns of the new rows.
     incoming: Schema
-    # Those that etl did not write, and must keep with their values.
+    # The columns that users added, which must be kept with their values.
     theirs: list[str]
     dropped: list[str]
     retyped: Schema
@@ -76,6 +76,7 @@ class ColumnChange:
         return bool(self.added or self.dropped or self.retyped)
 
     def require_harmless(self, table: str, additions: Iterable[Addition]) -> None:
+        """Raise if the change drops or retypes a column that one of the additions depends on."""
         for addition in additions:
             for column in addition.columns:
                 if column in self.dropped:
@@ -105,7 +106,8 @@ class SystemCatalog(abc.ABC):
         """All that users have attached to the table, apart from columns."""
 
     @abc.abstractmethod
-    def references(self, table: str) -> list[Reference]: ...
+    def references(self, table: str) -> list[Reference]:
+        """The foreign keys that refer to the table."""
 
     @abc.abstractmethod
     def unique_keys(self, table: str) -> list[list[str]]:
@@ -113,27 +115,28 @@ class SystemCatalog(abc.ABC):
 
     @abc.abstractmethod
     def generated_columns(self, table: str) -> list[str]:
-        """Those whose values the database works out from the others."""
+        """The columns that the database computes from other columns."""
 
     @abc.abstractmethod
     def upgrade(self, mark: TableMark) -> None:
-        """Move the mark out of the table's comment, where release 0.1.0 put it, if that can be."""
+        """Copy the mark from the table's comment, where release 0.1.0 kept it, if possible."""
 
     @abc.abstractmethod
     def altering(
         self, mark: TableMark, change: ColumnChange, key: Sequence[str]
     ) -> contextlib.AbstractContextManager[None]:
-        """Change the columns around a block that replaces all rows, in one step for readers.
+        """Change the columns around a block that replaces all rows. Readers see one step.
 
-        With a `key`, the block finds the old rows by it. Afterwards the table has this `mark`.
+        With a `key`, the old rows keep their key values, so that the block can update them in
+        place. Afterwards the table has this `mark`.
         """
 
     def prefers_copy(self, mark: TableMark, change: ColumnChange, partitions: int) -> bool:
-        """Whether to swap a filled copy in for a table to which users have added nothing."""
+        """Whether to swap in a filled copy, given that users have added nothing to the table."""
         # Readers go on while a copy is filled, and wait while columns change in place.
         return list(change.before.items()) != list(change.incoming.items())
 
 
 def named_in(sql: str, names: Iterable[str]) -> list[str]:
-    """Those of the names that occur in a view's or trigger's text. It may find too many."""
+    """The names that occur in the SQL of a view or trigger. It may find too many."""
     return [name for name in names if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", sql, re.I)]

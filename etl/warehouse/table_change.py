@@ -5,7 +5,13 @@ from collections.abc import Collection, Mapping, Sequence
 from etl.core.errors import EtlError
 from etl.core.receipt import Receipt
 from etl.warehouse.built_rows import BuiltRows
-from etl.warehouse.prepared_load import Load, PreparedLoad, partition_key
+from etl.warehouse.prepared_load import (
+    Load,
+    PreparedLoad,
+    columns_of,
+    list_their_columns,
+    partition_key,
+)
 from etl.warehouse.receipt_table import RECEIPTS, ReceiptTable
 from etl.warehouse.row_change import RowChange, is_filled, part
 from etl.warehouse.schema import Schema, added_columns, union
@@ -13,12 +19,12 @@ from etl.warehouse.session import COPY_PREFIX, Session
 from etl.warehouse.system_catalog import ColumnChange, SystemCatalog
 from etl.warehouse.table_mark import TableMark
 
-# Stands for a partition key in the lock that is held while a table's definition changes.
+# The name of the lock that is held while a table's definition changes.
 DEFINITION = "definition"
 
 
 def commit(session: Session, changes: Sequence["TableChange"]) -> int:
-    """Returns the number of rows written."""
+    """Take all changes through each step, and commit them together. Returns the rows written."""
     changes = sorted(changes, key=lambda change: (change.table, partition_key(change.partition)))
     with session.transaction():
         if not session.marks(RECEIPTS):
@@ -26,7 +32,7 @@ def commit(session: Session, changes: Sequence["TableChange"]) -> int:
             session.run(f"CREATE TABLE IF NOT EXISTS {RECEIPTS} {session.receipts_definition}")
     with session.transaction():
         session.drop_abandoned_copies()
-    # Committed apart: a lock taken to define a table would make its partitions load in turn.
+    # These commit separately. Holding their locks would keep partitions from loading in parallel.
     for change in changes:
         change.define()
     with session.transaction():
@@ -36,7 +42,7 @@ def commit(session: Session, changes: Sequence["TableChange"]) -> int:
             change.check(number)
         for change in changes:
             change.write()
-        # All at once, so that no table's readers wait while we wait for another table.
+        # Lock all tables at once, so that readers of one do not wait while we wait for another.
         session.lock_readers([change.table for change in changes if change.blocks_readers])
         for change in changes:
             change.finish()
@@ -47,9 +53,9 @@ def commit(session: Session, changes: Sequence["TableChange"]) -> int:
 
 
 def change_for(load: Load) -> type["TableChange"]:
-    return (
-        ReceiptChange if load.is_unchanged else WholeTableChange if load.is_whole else TableChange
-    )
+    if load.is_unchanged:
+        return ReceiptChange
+    return WholeTableChange if load.is_whole else TableChange
 
 
 class TableChange:
@@ -74,7 +80,7 @@ class TableChange:
         session, load = self._session, self._first
         with session.transaction():
             session.lock(self.table, DEFINITION)
-            if mark := self._claim():
+            if mark := self._existing_mark():
                 mark.require_partitioning(load.partition)
                 self._catalog.upgrade(mark)
                 self._receipts.note_if_emptied(mark)
@@ -91,38 +97,42 @@ class TableChange:
         self._session.lock(self.table, partition_key(self.partition))
 
     def check(self, number: int) -> None:
-        """Raise if the load cannot be made. No table that readers know has changed yet."""
-        if not (mark := self._claim()):
+        """Raise if the load cannot be made. Nothing that readers can see has changed yet.
+
+        `number` is the load's position in the commit, which keeps its temporary tables apart.
+        """
+        if not (mark := self._existing_mark()):
             raise EtlError(f"{self.table} was dropped while it was being loaded. Run again.")
         self._mark = mark
         self._rows = self._row_change(mark)
         self._rows.check(number)
 
     def write(self) -> None:
-        """Do what readers need not wait for."""
+        """Write whatever can be written without blocking readers."""
         load, mark, key = self._first, self._mark, partition_key(self.partition)
         ours = self._own_columns(mark)
         if load.mode == "replace":
             self._rows.write()
-            self._record(mark, self._rows.counts, ours)
+            self._write_receipts(mark, self._rows.counts, ours)
         else:
             previous = next(iter(self._receipts.of(mark, key)), None)
             load.require_following(previous)
-            # Counting would cost as much as the table is long.
+            # The last receipt saves counting the table's rows.
             held = previous.stored["rows"] if previous else self._count()
-            self._record(mark, [held + self._rows.write()], ours)
+            self._write_receipts(mark, [held + self._rows.write()], ours)
         self._receipts.erase_lost(mark, [self.partition])
         self.written = sum(self._rows.counts)
 
     def finish(self) -> None:
-        """Do what readers have to wait for."""
+        """Write the rest, while readers are locked out."""
 
     def clean_up(self) -> None:
+        """Drop the tables in which models built their rows."""
         for each in self._loads:
             if isinstance(each.rows, BuiltRows):
                 self._session.drop(each.rows.table)
 
-    def _claim(self) -> TableMark | None:
+    def _existing_mark(self) -> TableMark | None:
         return TableMark.claim(self.table, self._session.marks(self.table))
 
     def _columns(self) -> Schema:
@@ -142,14 +152,14 @@ class TableChange:
             self._session.lock_loads(self.table, shared=False)
             # A load that will be refused must not leave its columns behind.
             self._row_change(mark).check(0)
-            self._session.add_columns(self.table, added, self._order())
+            self._session.add_columns(self.table, added, self._column_order())
 
-    def _order(self) -> list[str]:
-        """Where added columns belong. Those that one partition brings go last."""
+    def _column_order(self) -> list[str]:
+        """The order that added columns should follow. If empty, they go last."""
         return []
 
     def _last_receipts(self, mark: TableMark, *, any_state: bool) -> list[Receipt]:
-        """Of the rows that this load replaces or adds to."""
+        """The receipts of the rows that this load replaces or adds to."""
         return self._receipts.of(mark, partition_key(self.partition), any_state=any_state)
 
     def _own_columns(self, mark: TableMark) -> set[str]:
@@ -161,14 +171,12 @@ class TableChange:
 
     def _row_change(self, mark: TableMark, columns: ColumnChange | None = None) -> RowChange:
         columns = columns or self._column_change(mark)
-        self._require_own_columns(mark, columns)
+        self._refuse_overwriting_user_column(mark, columns)
         return RowChange(self._session, self._catalog, mark, self._loads, self.partition, columns)
 
-    def _require_own_columns(self, mark: TableMark, columns: ColumnChange) -> None:
-        """The new rows may bring a column with the name of one that a user has filled."""
-        receipts = self._last_receipts(mark, any_state=False)
-        # Those of release 0.1.0 do not tell whose a column is.
-        if not (receipts and all("columns" in receipt.stored for receipt in receipts)):
+    def _refuse_overwriting_user_column(self, mark: TableMark, columns: ColumnChange) -> None:
+        """Raise if the new rows have a column with the name of one that a user has filled."""
+        if not list_their_columns(self._last_receipts(mark, any_state=False)):
             return
         ours = self._own_columns(mark)
         for column in columns.incoming:
@@ -179,30 +187,31 @@ class TableChange:
                     "that etl did not load. Nothing was changed. Rename one of the two."
                 )
 
-    def _record(self, mark: TableMark, counts: Sequence[int], ours: Collection[str] = ()) -> None:
-        """`ours` are the columns that remain etl's although the new rows may lack them."""
+    def _write_receipts(
+        self, mark: TableMark, counts: Sequence[int], ours: Collection[str] = ()
+    ) -> None:
+        """Store each load's receipt. `ours` are columns that etl wrote in earlier loads."""
         texts = {}
         for each, count in zip(self._loads, counts, strict=True):
-            own = {*ours, *map(str.lower, each.rows.columns)}
-            is_listed = own == columns_of([each.receipt])
-            noted = each if is_listed else each.with_stored(own_columns=sorted(own))
-            texts[partition_key(each.load.partition)] = noted.receipt_json(count)
+            key = partition_key(each.load.partition)
+            texts[key] = each.keeping_columns(ours).receipt_json(count)
         self._receipts.record(mark, texts)
 
 
 class ReceiptChange(TableChange):
-    """A load whose rows are those that the table holds. Only its receipt is written."""
+    """A load whose rows the table holds already. Only its receipt is written."""
 
     def check(self, number: int) -> None:
-        mark, key = self._claim(), partition_key(self.partition)
-        self._first.require_following(
-            next(iter(self._receipts.of(mark, key) if mark else []), None)
-        )
+        mark, key = self._existing_mark(), partition_key(self.partition)
+        receipts = self._receipts.of(mark, key) if mark else []
+        self._first.require_following(receipts[0] if receipts else None)
         assert mark
         self._mark = mark
 
     def write(self) -> None:
-        self._record(self._mark, [self._loads[0].contents.rows], self._own_columns(self._mark))
+        self._write_receipts(
+            self._mark, [self._loads[0].contents.rows], self._own_columns(self._mark)
+        )
 
 
 class WholeTableChange(TableChange):
@@ -225,15 +234,16 @@ class WholeTableChange(TableChange):
         session = self._session
         with session.transaction():
             session.lock(self.table, DEFINITION)
-            if not (mark := self._claim()):
+            if not (mark := self._existing_mark()):
                 if len(self._loads) <= session.most_new_partitions:
                     return
                 mark = TableMark(self.table, self._new_mark.partitioned_by)
                 session.create(self.table, self._incoming, mark)
-            if self._swaps(mark, columns := self._column_change(mark)):
+            if self._should_swap(mark, columns := self._column_change(mark)):
                 return
             self._catalog.upgrade(mark)
-            # Added ahead, the columns let the rows commit together with other tables'.
+            # Where ALTER commits by itself, add the columns first. The rows can then commit
+            # together with those of other tables.
             adds_ahead = not (session.defines_in_transactions or columns.dropped or columns.retyped)
             if adds_ahead:
                 self._add_columns(mark, columns.added)
@@ -250,32 +260,32 @@ class WholeTableChange(TableChange):
         self._session.lock_loads(self.table, shared=False)
 
     def check(self, number: int) -> None:
-        self._old = mark = self._claim()
+        self._old = mark = self._existing_mark()
         if mark:
             self._change = self._column_change(mark)
-        if not mark or self._swaps(mark, self._change):
+        if not mark or self._should_swap(mark, self._change):
             self.blocks_readers = mark is not None
             self._fill_copy()
             return
         self._mark, self.blocks_readers = mark, self._change.alters
         self._rows = self._row_change(mark, self._change)
-        # With the rows on the server already, readers wait less.
+        # Readers wait less if the rows are sent to the server before the table is locked.
         self._rows.check(number, stage=self.blocks_readers)
 
     def write(self) -> None:
         if not (self._copy or self.blocks_readers):
             self._rows.write()
-            self._record(self._mark, self._rows.counts)
-            self._erase_receipts_before(self._mark)
+            self._write_receipts(self._mark, self._rows.counts)
+            self._erase_old_receipts(self._mark)
             self.written = sum(self._rows.counts)
 
     def finish(self) -> None:
         if self._copy:
             self._swap()
         elif self.blocks_readers:
-            self._alter()
+            self._alter_in_place()
 
-    def _order(self) -> list[str]:
+    def _column_order(self) -> list[str]:
         return list(self._incoming)
 
     def _last_receipts(self, mark: TableMark, *, any_state: bool) -> list[Receipt]:
@@ -285,42 +295,45 @@ class WholeTableChange(TableChange):
         ours = self._own_columns(mark)
         return ColumnChange.of(self._columns(), self._incoming, ours, whole=True)
 
-    def _swaps(self, mark: TableMark, columns: ColumnChange) -> bool:
-        """Raises if neither way keeps all that users have added."""
-        by = self._new_mark.partitioned_by
-        must = set(by) != set(mark.partitioned_by) or any(
-            column in columns.retyped for column in by
-        )
-        wants = self._catalog.prefers_copy(mark, columns, len(self._loads))
-        if not (must or wants or columns.alters):
+    def _should_swap(self, mark: TableMark, columns: ColumnChange) -> bool:
+        """Whether to fill a copy and swap it in, rather than change the table in place.
+
+        Raises if both ways would lose something that users have added.
+        """
+        partitioning = set(self._new_mark.partitioned_by)
+        is_repartitioned = partitioning != set(mark.partitioned_by)
+        needs_copy = is_repartitioned or not partitioning.isdisjoint(columns.retyped)
+        prefers_copy = self._catalog.prefers_copy(mark, columns, len(self._loads))
+        if not (needs_copy or prefers_copy or columns.alters):
             return False
         additions = self._catalog.additions(self.table)
         columns.require_harmless(self.table, additions)
         lost = [addition.name for addition in additions if not addition.survives_swap]
         lost += [f"the column {column}" for column in columns.theirs]
-        if must and lost:
+        if needs_copy and lost:
             raise EtlError(
                 f"{self.table} is partitioned in another way now, and has to be created anew, "
                 f"which would lose {lost[0]}. Nothing was changed. Remove that, or drop the table."
             )
-        if lost or not (must or wants):
+        if lost or not (needs_copy or prefers_copy):
             return False
-        self._require_own_columns(mark, columns)
+        self._refuse_overwriting_user_column(mark, columns)
         return True
 
     def _fill_copy(self) -> None:
-        """The receipts name the copy's id, so they count from the very moment of the swap."""
+        """Fill the copy. Its receipts have the copy's id, so they become valid at the swap."""
         session, mark, rows = self._session, self._new_mark, self._loads[0].rows
         if isinstance(rows, BuiltRows) and rows.mark:
             self._copy, self._new_mark, counts = rows.table, rows.mark, [rows.contents.rows]
         else:
-            # Under its own name where nobody sees it yet, since replication passes the name on.
+            # A new table gets its final name at once if nobody can see it before the commit.
+            # Logical replication would send a temporary name to subscribers.
             is_unseen = not self._old and session.defines_in_transactions
             self._copy = self.table if is_unseen else COPY_PREFIX + self.table
             session.create(self._copy, self._incoming, mark)
             counts = [self._fill(each) for each in self._loads]
         self._index(self._copy, self._new_mark)
-        self._record(self._new_mark, counts)
+        self._write_receipts(self._new_mark, counts)
         self.written = sum(counts)
 
     def _fill(self, each: PreparedLoad) -> int:
@@ -329,35 +342,27 @@ class WholeTableChange(TableChange):
         return session.fill(self._copy, mark, partition, each.rows, self._incoming)
 
     def _swap(self) -> None:
-        if self._old and not self._swaps(self._old, self._column_change(self._old)):
+        if self._old and not self._should_swap(self._old, self._column_change(self._old)):
             raise EtlError(f"Something was added to {self.table} during its load. Run again.")
         if self._copy != self.table:
             self._session.swap(self._copy, self.table, self._old is not None)
-        self._erase_receipts_before(self._new_mark)
+        self._erase_old_receipts(self._new_mark)
 
-    def _alter(self) -> None:
-        # Where an ALTER commits by itself, it makes the new receipts count by bringing a new mark.
+    def _alter_in_place(self) -> None:
+        # Where ALTER commits by itself, the new receipts are written for a new mark. They become
+        # valid when the last ALTER puts that mark on the table.
         mark = self._mark
         if not self._session.defines_in_transactions:
             mark = TableMark(self.table, mark.partitioned_by)
-        self._record(mark, self._rows.counts)
+        self._write_receipts(mark, self._rows.counts)
         with self._catalog.altering(mark, self._change, self._rows.key):
             self._rows.write()
         self._index(self.table, mark)
-        self._erase_receipts_before(mark)
+        self._erase_old_receipts(mark)
         self.written = sum(self._rows.counts)
 
-    def _erase_receipts_before(self, mark: TableMark) -> None:
+    def _erase_old_receipts(self, mark: TableMark) -> None:
         if self._old:
             keeping = self._partitions if self._old.id == mark.id else []
             self._receipts.erase(self._old, keeping)
         self._receipts.erase_lost(mark, self._partitions)
-
-
-def columns_of(receipts: Sequence[Receipt]) -> set[str]:
-    """The columns that these loads show to be etl's, in lower case. Release 0.1.0 named none."""
-    return {
-        column.lower()
-        for receipt in receipts
-        for column in receipt.stored.get("own_columns") or receipt.stored.get("columns", ())
-    }

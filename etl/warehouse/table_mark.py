@@ -1,6 +1,6 @@
-"""The text by which etl knows its own tables.
+"""The mark: a text stored with each table that etl creates, by which etl recognises it.
 
-Each database keeps it in a place that goes with the table, into a dump too.
+Each database keeps it in a comment or a constraint, so that it survives a dump and restore.
 """
 
 import json
@@ -32,25 +32,28 @@ class TableMark:
 
     @classmethod
     def read(cls, table: str, text: str) -> Self | None:
-        """None for a user's table, also a copy of one of ours that took the mark along."""
+        """The mark in `text`. None for a user's table, including a copy of one of etl's."""
         try:
-            table_id, spelled = _MARK.findall(text)[0]
-            about = json.loads(spelled)
+            table_id, details = _MARK.findall(text)[0]
+            about = json.loads(details)
             require_format(about["format"], FORMAT, f"The table {table}")
-            return (
-                cls(table, about["partitioned_by"], table_id) if about["table"] == table else None
-            )
+            if about["table"] != table:
+                return None
+            return cls(table, about["partitioned_by"], table_id)
         except (LookupError, ValueError, TypeError):
             return None
 
     @staticmethod
     def removed_from(comment: str) -> str:
-        """What a user has written in a table's comment, where release 0.1.0 kept the mark."""
+        """A table's comment without the mark, which release 0.1.0 kept there."""
         return _MARK.sub("", comment).strip()
 
     @classmethod
     def claim(cls, table: str, texts: Mapping[str, str]) -> Self | None:
-        """The mark of a table that is about to change. None if there is no such table."""
+        """The mark of a table that is about to change, or None if the table does not exist.
+
+        Raises if the table is not etl's. `texts` is the result of `Session.marks()`.
+        """
         if table not in texts:
             return None
         if mark := cls.read(table, texts[table]):
@@ -61,7 +64,10 @@ class TableMark:
         )
 
     def require_partitioning(self, columns: Collection[str]) -> None:
-        """Partitions by different columns could overlap, and void each other's receipts unseen."""
+        """Raise unless the table is partitioned by these columns.
+
+        Partitions by different columns could overlap, and so overwrite each other's rows.
+        """
         if set(columns) != set(self.partitioned_by):
             raise EtlError(
                 f"{self.table} is partitioned by {', '.join(self.partitioned_by) or 'nothing'}, "

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import shlex
 import urllib.request
 from datetime import date
 
@@ -10,7 +11,7 @@ import pytest
 from etl import Table, Warehouse
 from etl.demo.server import Server
 from etl.taxi.demo import Host
-from tests.support.running import command, free_port, is_listening, start, wait_until
+from tests.support.running import REPOSITORY, command, free_port, is_listening, start, wait_until
 from tests.taxi.support import published
 from tests.warehouse.loading import tuples
 
@@ -20,10 +21,12 @@ MONTHS = [date(2020, month, 1) for month in range(1, 13)]
 class Backfill:
     def __init__(self, port, files, url):
         self.port, self.files, self.warehouse = port, files, Warehouse.at(url)
-        self.command = (
-            *("luigi", "--module", "etl.taxi", "TaxiReport", "--start", "2020-01"),
-            *("--end", "2020-12", "--scheduler-url", f"http://127.0.0.1:{port}"),
-        )
+        page = (REPOSITORY / "docs/cluster.md").read_text()
+        example = re.search(r"```sh\n(.*?)```", page, re.DOTALL)[1].replace("\\\n", "")
+        words = shlex.split(example.replace(":8082", f":{port}"))
+        # The guide's command, and apart from it the options for its workers.
+        split = words.index("--workers")
+        self.command, self.options = words[:split], words[split:]
 
     @contextlib.contextmanager
     def worker(self, *options):
@@ -71,7 +74,7 @@ def months_built(output):
 
 
 def test_two_workers_split_a_backfill(backfill):
-    with backfill.worker("--worker-keep-alive") as a, backfill.worker("--worker-keep-alive") as b:
+    with backfill.worker(*backfill.options) as a, backfill.worker(*backfill.options) as b:
         outputs = [worker.communicate()[0] for worker in (a, b)]
     # Luigi answers 10 or 25 to a worker that left the last task to another.
     assert sorted([a.returncode, b.returncode]) in ([0, 0], [0, 10], [0, 25]), outputs

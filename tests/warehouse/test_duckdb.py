@@ -5,7 +5,6 @@ import logging
 import os
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -46,7 +45,7 @@ def test_after_an_outside_change_the_file_is_opened_once(table, monkeypatch):
     assert (table.warehouse.tables(), opened) == (["mine", "things"], [1])
 
 
-def test_an_outside_program_is_waited_for_and_then_named(table, monkeypatch):
+def test_an_outside_program_is_waited_for_and_then_named(table, monkeypatch, caplog):
     script = "import duckdb, time; c = duckdb.connect('data/w.duckdb'); print(1); time.sleep(200)"
     with start("python", "-uc", script) as outside, ThreadPoolExecutor(1) as pool:
         try:
@@ -55,14 +54,17 @@ def test_an_outside_program_is_waited_for_and_then_named(table, monkeypatch):
                 patch.setattr("etl.warehouse.duckdb.warehouse.OUTSIDER_SECONDS", 0.3)
                 load(table, "SELECT 2 AS n")
             assert f"(PID {outside.pid})" in str(caught.value)
+            caplog.clear()
+            caplog.set_level(logging.INFO, "luigi-interface.etl")
             waiting = pool.submit(load, table, "SELECT 3 AS n")
-            time.sleep(0.3)
+            wait_until(lambda: "to close data/w.duckdb" in caplog.text)
         finally:
             outside.kill()
     assert (waiting.result(), held(table)) == (1, [(3,)])
 
 
-def test_a_load_waits_for_a_reader_and_says_so(table, caplog):
+def test_a_load_waits_for_a_reader_and_says_so(table, caplog, monkeypatch):
+    monkeypatch.setattr("etl.warehouse.duckdb.warehouse.NOTICE_SECONDS", 0.05)
     reader = table.warehouse.stream("SELECT n FROM things")
     next(reader)
     with caplog.at_level(logging.INFO, "luigi-interface.etl"), ThreadPoolExecutor(1) as pool:
@@ -90,6 +92,14 @@ def test_a_pager_that_is_left_open_blocks_nothing(table):
         assert process.stdout.readline() == "n\n"
         load(Table(Warehouse.at(url), "things"), "SELECT 1 AS n")
         assert process.stdout.read().split() == [str(n) for n in range(120_000)]
+
+
+@pytest.mark.parametrize("file", ["shop.duckdb", "Shop.v2.duckdb", "main.duckdb"])
+def test_the_name_that_duckdb_gives_the_file_qualifies_its_tables(file):
+    warehouse = Warehouse.at(f"duckdb:///{file}")
+    load(Table(warehouse, "things"), "SELECT 1 AS n")
+    [name] = warehouse.row("SELECT lower(current_database())")
+    assert warehouse.is_own_schema(name) and warehouse.is_own_schema(f"{name}.main")
 
 
 def test_older_programs_can_open_the_file(table):

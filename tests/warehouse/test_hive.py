@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 from datetime import date, datetime
 from decimal import Decimal
@@ -16,10 +17,10 @@ from etl.demo.server import Server
 from etl.sources.folders.fsspec import Fsspec
 from etl.taxi import LoadTrips, TaxiReport
 from etl.taxi.demo import Host, write_trips
-from etl.warehouse.hive import lake
-from etl.warehouse.hive import session as hiveserver
+from etl.warehouse.hive import table_folder
+from etl.warehouse.hive.session import HiveSession
 from tests.support.kills import Killer, polling
-from tests.support.running import attempt, build, command, free_port
+from tests.support.running import REPOSITORY, attempt, build, command, free_port
 from tests.support.spark import Spark
 from tests.taxi.support import loaded, published
 from tests.warehouse.loading import held, load, rebuild
@@ -80,7 +81,7 @@ def test_an_object_store_has_no_empty_folder_to_list(tmp_path):
         def makedirs(self, path, exist_ok=False):
             pass
 
-    files = lake.Lake(Fsspec(Bucket(), str(tmp_path)))
+    files = table_folder.TableFolder(Fsspec(Bucket(), str(tmp_path)))
     files.prepare()
     files.cancel_removal(files.schedule_removal("new", {}))
     files.remove_expired(0, lambda partition: "new")
@@ -94,13 +95,13 @@ def test_an_object_store_has_no_empty_folder_to_list(tmp_path):
 def test_versions_are_added_voided_and_removed_at_each_kind_of_url(request, tmp_path, scheme):
     folder, ssh_folder = tmp_path / "lake/db/things", None
     url = f"{scheme}://{folder}"
-    if lake.is_sftp(url):
+    if table_folder.is_sftp(url):
         sshd = request.getfixturevalue("sshd")
         url, ssh_folder = sshd.url(folder).replace("sftp", scheme, 1), str(sshd.client)
     elif scheme.startswith("s3"):
         bucket = request.getfixturevalue("bucket")
         url = f"{scheme}://{bucket.name}/db/things"
-    with lake.opened(url, ssh_folder) as files:
+    with table_folder.opened(url, ssh_folder) as files:
         files.remove_expired(0, lambda partition: None)
         files.prepare()
         for version in ("old", "new"):
@@ -126,10 +127,10 @@ def test_an_upload_to_s3_with_no_credentials_is_refused_before_any_request(schem
     def unwanted(*arguments, **options):
         raise AssertionError("a client was used")
 
-    monkeypatch.setattr("etl.warehouse.hive.lake._through_fsspec", unwanted)
+    monkeypatch.setattr("etl.warehouse.hive.table_folder._through_fsspec", unwanted)
     monkeypatch.setattr("etl.sources.folders.s3_process.StoreProcess.ask", unwanted)
     refusal = pytest.raises(EtlError, match=r"no credentials for s3://lake.*s3\.machine_role")
-    with refusal, lake.opened(f"{scheme}://lake/db/things", None):
+    with refusal, table_folder.opened(f"{scheme}://lake/db/things", None):
         pass
 
 
@@ -164,7 +165,7 @@ def test_the_location_is_the_receipt_and_old_folders_go_later(hive_server, monke
     load(table, ONE)
     [first], receipt = folder.glob("*-*"), table.receipt()
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(hiveserver.Session, "switch", lambda *_: 1 / 0)
+        patch.setattr(HiveSession, "switch", lambda *_: 1 / 0)
         load(table, TWO)
     assert table.warehouse.receipts() == {("things", '{"p": 1}'): receipt}
     load(table, TWO)
@@ -183,15 +184,49 @@ def test_the_location_is_the_receipt_and_old_folders_go_later(hive_server, monke
 def test_a_rebuild_that_stops_between_its_renames_is_finished_by_the_next_load(
     hive_server, monkeypatch
 ):
-    table, rename = things(hive_server.url("swaps") + "&keep_hours=0"), hiveserver.Session.rename
+    table, rename = things(hive_server.url("swaps") + "&keep_hours=0"), HiveSession.rename
     rebuild(table, {1: {"old": ["a"]}})
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(hiveserver.Session, "rename", lambda *names: rename(*names) or 1 / 0)
+        patch.setattr(HiveSession, "rename", lambda *names: rename(*names) or 1 / 0)
         rebuild(table, {2: {"n": [2]}, 3: {"n": [3]}})
     load(table.partition(p=3), ONE)
     assert held(table, "p, n") == [(2, 2), (3, 1)]
     assert [row[1] for row in hive_server.execute("SHOW TABLES", "swaps")] == ["things"]
     assert len(list(hive_server.folder.glob("lake/swaps/things/*-*"))) == 2
+
+
+@hive
+def test_a_column_that_a_user_added_is_never_lost(hive_server):
+    parted = things(hive_server.url("added"))
+    whole = Table(parted.warehouse, "whole")
+    load(whole, ONE)
+    rebuild(parted, {1: "SELECT 1 AS n, 2 AS old"})
+    # No partition has the column `old` after this, yet it is still etl's to drop.
+    load(parted.partition(p=1), ONE)
+    rebuild(parted, {1: ONE})
+    for name in ("things", "whole"):
+        hive_server.execute(f"ALTER TABLE {name} ADD COLUMNS (mine STRING)", "added")
+
+    load(whole, "SELECT 2 AS n, 3 AS more")
+    with pytest.raises(EtlError, match="would lose the column mine"):
+        load(whole, {"other": [1]})
+    with pytest.raises(EtlError, match="would lose the column mine"):
+        rebuild(parted, {1: {"other": [1]}})
+    assert (held(whole), held(parted)) == ([(2, None, 3)], [(1, None, 1)])
+    rebuild(parted, {1: {"mine": ["now loaded"]}})
+    assert held(parted) == [("now loaded", 1)]
+
+
+@hive
+def test_the_guides_first_example(hive_url, tlc):
+    page = (REPOSITORY / "docs/hive.md").read_text()
+    _, export, *commands = re.search(r"```sh\n(.*?)```", page, re.DOTALL)[1].splitlines()
+    setting = {export.removeprefix("export ").partition("=")[0]: hive_url}
+    # One month instead of three, since each takes the server a while.
+    commands = [shlex.split(line.replace("2023-03", "2023-01")) for line in commands]
+    _, printed = (command(*words, env=setting) for words in commands)
+    trips, _ = published(tlc / "yellow_tripdata_2023-01.parquet")
+    assert printed.replace(",", "").split()[-2:] == ["2023-01-01", str(trips)]
 
 
 @hive
@@ -228,8 +263,8 @@ def test_a_checksum_follows_the_rows_of_any_table(hive_server):
 @pytest.fixture
 def statements(monkeypatch):
     """Every statement that is sent to the server from here on."""
-    sent, send = [], hiveserver.Session.run
-    monkeypatch.setattr(hiveserver.Session, "run", lambda s, sql: sent.append(sql) or send(s, sql))
+    sent, send = [], HiveSession.run
+    monkeypatch.setattr(HiveSession, "run", lambda s, sql: sent.append(sql) or send(s, sql))
     return sent
 
 

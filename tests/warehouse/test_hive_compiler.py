@@ -10,7 +10,7 @@ from etl import Table, Warehouse
 from etl.demo.server import Server
 from etl.taxi import TaxiReport
 from etl.taxi.demo import Host
-from etl.warehouse.hive import session as hiveserver
+from etl.warehouse.hive.session import _SETTINGS, HiveSession
 from tests.support.hive_cli import HiveCli
 from tests.support.running import build
 from tests.warehouse.loading import load, rebuild
@@ -19,7 +19,7 @@ pytestmark = [pytest.mark.hive, pytest.mark.timeout(900)]
 
 SETTINGS = [
     f"SET {name.removeprefix('set:hiveconf:')}={value}"
-    for name, value in hiveserver._SETTINGS.items()
+    for name, value in _SETTINGS.items()
     if name.startswith("set:hiveconf:")
 ]
 
@@ -32,7 +32,7 @@ def apache_hive(tmp_path):
 @pytest.fixture
 def script(monkeypatch):
     """What Hive would be sent from here on. Queries, which would start a job, are explained."""
-    statements, start, send = [], hiveserver.Session.__init__, hiveserver.Session.run
+    statements, start, send = [], HiveSession.__init__, HiveSession.run
 
     def start_session(*arguments):
         statements.append("USE default")
@@ -49,8 +49,8 @@ def script(monkeypatch):
         if statements[-1] != f"{sql} CASCADE":
             statements.append(f"EXPLAIN {sql}" if re.search(r"\bSELECT\b", sql) else sql)
 
-    monkeypatch.setattr(hiveserver.Session, "__init__", start_session)
-    monkeypatch.setattr(hiveserver.Session, "run", record)
+    monkeypatch.setattr(HiveSession, "__init__", start_session)
+    monkeypatch.setattr(HiveSession, "run", record)
     return statements
 
 

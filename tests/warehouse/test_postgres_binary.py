@@ -19,7 +19,7 @@ from tests.warehouse.test_contract import TEXTS, VALUES
 def sent(monkeypatch):
     """The rows that went as binary. Any that have been counted may."""
     sent, write = [], binary.write
-    monkeypatch.setattr("etl.warehouse.postgres.session.FEWEST_BINARY_ROWS", 1)
+    monkeypatch.setattr("etl.warehouse.postgres.bulk_copy.FEWEST_BINARY_ROWS", 1)
     monkeypatch.setattr(
         binary, "write", lambda rows, *rest: (sent.append(rows), write(rows, *rest))
     )
@@ -70,6 +70,17 @@ def test_every_value_is_stored_as_its_text_would_be(request, url, sent, tmp_path
     assert load_counted(in_binary, columns, tmp_path) == load(text, columns) == 1000
     assert len(sent) == 1
     assert as_text(in_binary) == as_text(text)
+
+
+def test_each_chunk_has_the_digits_that_its_own_decimals_need(
+    postgres_url, sent, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(binary, "_CHUNK_ROWS", 1)
+    texts = ["0.00", "0.01", "9999.99", "-10000.00", "99999999.99", "100000000.00"]
+    values = [*map(Decimal, texts), None]
+    table = Table(Warehouse.at(postgres_url), "things")
+    load_counted(table, {"n": pyarrow.array(values, pyarrow.decimal128(12, 2))}, tmp_path)
+    assert sent and held(table) == sorted(zip(values), key=repr)
 
 
 @pytest.mark.parametrize(

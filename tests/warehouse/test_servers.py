@@ -40,13 +40,13 @@ def after_first_insert(monkeypatch, action):
     pending = [action]
     for session in (PostgresSession, MySQLSession):
 
-        def insert(self, table, *arguments, real=session.insert):
-            written = real(self, table, *arguments)
-            if pending and not table.startswith(("_etl_keys", "_etl_rows")):
+        def fill(self, *arguments, real=session.fill):
+            written = real(self, *arguments)
+            if pending:
                 pending.pop()()
             return written
 
-        monkeypatch.setattr(session, "insert", insert)
+        monkeypatch.setattr(session, "fill", fill)
 
 
 def test_a_server_that_is_down_or_lacks_the_database_is_named(server):
@@ -126,7 +126,7 @@ def test_a_partition_loads_while_its_neighbours_load_is_open(server, monkeypatch
     assert table.count() == (4 if mode == "replace" else 60_001)
 
 
-def test_settling_waits_for_a_commit_that_is_under_way(server, monkeypatch):
+def test_waiting_for_writes_waits_for_a_commit_that_is_under_way(server, monkeypatch):
     table = things(server.new_database())
     is_open = threading.Event()
     after_first_insert(monkeypatch, lambda: (is_open.set(), time.sleep(0.5)))

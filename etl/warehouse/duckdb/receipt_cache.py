@@ -1,7 +1,7 @@
-"""A copy of a DuckDB file's table names and receipts, which is read without starting DuckDB.
+"""A cache of a DuckDB file's table names and receipts, which is read without starting DuckDB.
 
-It is an SQLite file, so that one receipt can be read or written however many there are. It counts
-only while the database has the version that it records, and its loss costs only time.
+It is an SQLite file, so that one receipt can be read or written however many there are. It is valid
+only while the database has the version that it records. Losing it costs only time.
 """
 
 import contextlib
@@ -26,20 +26,24 @@ class ReceiptCache:
         self._path = path
 
     def tables(self, version: str) -> list[str] | None:
-        """None if the summary is not of this version of the database."""
+        """The table names, or None if the cache is not for this version of the database."""
         rows = self._read(version, "SELECT name FROM tables")
         return None if rows is None else [name for (name,) in rows]
 
     def receipts(
         self, version: str, table: str | None, key: str | None
     ) -> list[StoredReceipt] | None:
+        """The matching receipts, or None if the cache is not for this version of the database."""
         wanted = {name: v for name, v in (("name", table), ("key", key)) if v is not None}
         where = "".join(f" AND {name} = ?" for name in wanted)
         sql = f"SELECT name, key, receipt FROM receipts WHERE 1{where}"
         return self._read(version, sql, *wanted.values())
 
     def invalidate(self, version: str) -> bool:
-        """Call this before the database is written. False if all receipts have to be given anew."""
+        """Mark the cache as out of date, before the database is written.
+
+        Returns whether it was current. If not, it is deleted, and `update()` needs all receipts.
+        """
         with contextlib.suppress(sqlite3.Error), self._opened("rw") as db, db:
             if db.execute("DELETE FROM version WHERE version = ?", [_tag(version)]).rowcount:
                 return True
@@ -54,7 +58,7 @@ class ReceiptCache:
         changed: Iterable[tuple[str, str]],
         receipts: Iterable[StoredReceipt],
     ) -> None:
-        """Remove the receipts of the `changed` tables and partitions, and put these in."""
+        """Remove the receipts of the `changed` tables and partitions, and store `receipts`."""
         # The load has committed, and a full disk must not make it look as if it had not.
         with contextlib.suppress(sqlite3.Error), self._opened("rwc") as db, db:
             db.executescript(f"BEGIN; {_DEFINITION}")

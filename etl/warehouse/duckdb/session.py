@@ -14,18 +14,20 @@ from etl.warehouse.schema import Schema
 from etl.warehouse.session import Session
 from etl.warehouse.table_mark import TableMark
 
-# Other types stay as a query gives them. These would lose digits in Parquet, or show another time.
+# A model's column keeps the type that its query gives, except these. They would lose digits in
+# Parquet, or depend on the reader's time zone.
 _STORED_AS = {
     "HUGEINT": WIDEST_INTEGER,
     "UHUGEINT": WIDEST_INTEGER,
     "TIMESTAMP WITH TIME ZONE": "TIMESTAMP",
     '"NULL"': "INTEGER",
 }
-_KEEPING_TABLES = ("SELECT", "DESCRIBE", "EXPLAIN", "INSERT", "DELETE", "UPDATE", "COPY", "COMMIT")
+# Statements that cannot create, drop or rename a table.
+_NOT_DDL = ("SELECT", "DESCRIBE", "EXPLAIN", "INSERT", "DELETE", "UPDATE", "COPY", "COMMIT")
 
 
 class DuckDBSession(Session):
-    """It has the file to itself, and all that it writes is one transaction."""
+    """The session has the file to itself, and writes everything in one transaction."""
 
     dialect = Dialect()
     for_update = ""
@@ -36,16 +38,16 @@ class DuckDBSession(Session):
     def __init__(self, connection: duck.Connection) -> None:
         super().__init__()
         self._connection = connection
-        # Listing them takes as long as a small load's statements, and only this session can write.
+        # Cached, since listing them takes as long as the rest of a small load.
         self._marks: dict[str, str] | None = None
 
     def run(self, sql: str) -> Sequence[Any]:
-        if not sql.startswith(_KEEPING_TABLES):
+        if not sql.startswith(_NOT_DDL):
             self._marks = None
         return self._connection.execute(sql).fetchall()
 
     def change(self, sql: str) -> int:
-        # With a PIVOT in it, a statement becomes several, which give no count.
+        # DuckDB splits a statement with a PIVOT into several, and then returns no count.
         return sum(count for (count,) in self.run(sql))
 
     def forbid_writes(self) -> None:
@@ -58,13 +60,13 @@ class DuckDBSession(Session):
         yield from arrow_results.streamed(self._connection, statement)
 
     def commit(self) -> None:
-        """Left to the end of the session."""
+        """Do nothing: the session commits once, at its end."""
 
     def lock(self, table: str, part: str) -> None:
-        """The whole file is locked."""
+        """Do nothing: the whole file is locked."""
 
     def lock_loads(self, table: str, *, shared: bool) -> None:
-        """The whole file is locked."""
+        """Do nothing: the whole file is locked."""
 
     def marks(self, *tables: str) -> dict[str, str]:
         if self._marks is None:
@@ -97,7 +99,7 @@ class DuckDBSession(Session):
         return list(zip(result.columns, kinds, strict=True))
 
     def index(self, table: str, mark: TableMark, key: Schema) -> None:
-        """Scanning a key's columns is quicker than keeping an index of them."""
+        """Do nothing: scanning the key's columns is quicker than maintaining an index."""
 
     def send(self, table: str, rows: Rows, columns: Sequence[str]) -> int:
         return self.copy_within(table, rows.sql, columns)

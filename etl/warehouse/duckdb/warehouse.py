@@ -1,4 +1,4 @@
-"""DuckDB: one file, changed in place under a lock on a side file, through short connections."""
+"""A warehouse in one DuckDB file. Each load or query locks the file, and opens it briefly."""
 
 import contextlib
 import fcntl
@@ -21,7 +21,7 @@ from etl.warehouse.database import Database
 from etl.warehouse.duckdb.catalog import DuckDBCatalog
 from etl.warehouse.duckdb.receipt_cache import ReceiptCache
 from etl.warehouse.duckdb.session import DuckDBSession
-from etl.warehouse.lock_wait import NOTICE_SECONDS, Waiting
+from etl.warehouse.lock_wait import NOTICE_SECONDS, LockWait
 from etl.warehouse.receipt_table import ReceiptTable, StoredReceipt
 from etl.warehouse.schema import Schema
 from etl.warehouse.session import Session
@@ -51,15 +51,22 @@ class DuckDB(Database):
     def __str__(self) -> str:
         return disk.shown(self.path)
 
+    @property
+    def database_name(self) -> str:
+        """The name that DuckDB gives the file in SQL, in lower case."""
+        name = self.path.name.lstrip(".").partition(".")[0].lower()
+        return f"{name}_db" if name in ("main", "temp", "system") else name
+
     def _beside(self, suffix: str) -> Path:
         return self.path.with_name(self.path.name + suffix)
 
-    # What `complete()` asks comes from a summary beside the file, without starting DuckDB.
+    # Receipts and table names come from the cache, so that an idle run does not start DuckDB.
 
     def _stored(self, table: str | None = None, key: str | None = None) -> list[StoredReceipt]:
         if not self.path.exists():
             return []
-        found = self._cache.receipts(version := self._version(), table, key)
+        version = self._version()
+        found = self._cache.receipts(version, table, key)
         if found is None:
             _, receipts = _read_from_database(self, version)
             return [row for row in receipts if table in (None, row[0]) and key in (None, row[1])]
@@ -68,27 +75,27 @@ class DuckDB(Database):
     def _all_tables(self) -> list[str]:
         if not self.path.exists():
             return []
-        found = self._cache.tables(version := self._version())
+        version = self._version()
+        found = self._cache.tables(version)
         return _read_from_database(self, version)[0] if found is None else found
 
     def tables(self) -> list[str]:
         return sorted(name for name in self._all_tables() if not name.startswith("_etl_"))
 
     def _version(self) -> str:
-        """Changes with any write, also an outside program's."""
-        marks: list[int] = []
+        """A text that changes with any write to the file, even by another program."""
+        facts: list[int] = []
         for path in (self.path, self._beside(".wal")):
             with contextlib.suppress(FileNotFoundError):
                 stat = path.stat()
-                marks += [stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
-        return str(marks)
+                facts += [stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+        return str(facts)
 
     def wait_for_writes(self, table: str, partition: Mapping[str, object]) -> None:
-        """There is no server to outlive a killed client."""
+        """Nothing to wait for: there is no server that could outlive a killed client."""
 
     def is_own_schema(self, qualifier: str) -> bool:
-        own = self.path.stem.lower()
-        return qualifier in ("main", own, f"{own}.main")
+        return qualifier in ("main", self.database_name, f"{self.database_name}.main")
 
     def lost_receipts(self) -> list[tuple[str, Receipt]]:
         return super().lost_receipts() if self.path.exists() else []
@@ -116,16 +123,18 @@ class DuckDB(Database):
                 yield session
                 session.run("COMMIT")
                 tables = list(session.marks())
-                changed = session.changed_receipts if is_current else set()
-                receipts = (
-                    _receipts_at(session, changed)
-                    if is_current
-                    else ReceiptTable(session).current()
-                )
+                if is_current:
+                    changed = session.changed_receipts
+                    receipts = _receipts_at(session, changed)
+                else:
+                    changed, receipts = set(), ReceiptTable(session).current()
             self._cache.update(self._version(), tables, changed, receipts)
 
     def _create(self) -> None:
-        """A file that was killed before its header was whole could never be opened again."""
+        """Create the file if it is missing, by way of a draft.
+
+        A file whose header was cut short by a kill could never be opened again.
+        """
         if not self.path.exists():
             draft = disk.draft_of(self.path)
             for leftover in (draft, self._beside(".wal")):
@@ -137,11 +146,16 @@ class DuckDB(Database):
 
     @contextlib.contextmanager
     def _locked(self, purpose: str) -> Iterator[None]:
-        """Whoever holds the queue goes next, so a busy reader cannot keep a load out."""
-        lock, began, waiting = self._beside(".lock"), time.monotonic(), Waiting()
+        """Hold the `.lock` file. `purpose` is shown to those who wait for it.
+
+        A process first takes the `.queue` file, and so goes next. Without that, a busy reader could
+        keep a load out for ever.
+        """
+        lock, began, waiting = self._beside(".lock"), time.monotonic(), LockWait()
 
         def wait() -> None:
-            if (waited := time.monotonic() - began) > min(NOTICE_SECONDS, self._timeout):
+            waited = time.monotonic() - began
+            if waited > min(NOTICE_SECONDS, self._timeout):
                 with observation.untracked():
                     holder = lock.read_text(errors="replace") if lock.exists() else ""
                 waiting.note(f"{holder or 'another load or query'} that is using {self}")
@@ -162,9 +176,10 @@ class DuckDB(Database):
     def _opened(
         self, path: Path, spill: Path | None = None, *, read_only: bool = False
     ) -> Iterator[DuckDBSession]:
+        """Open the file. If another program has it open, wait a while for it to be closed."""
         import duckdb
 
-        began, has_said = time.monotonic(), False
+        began, has_logged = time.monotonic(), False
         with contextlib.ExitStack() as stack:
             while True:
                 try:
@@ -182,9 +197,9 @@ class DuckDB(Database):
                         f"{self} is open in {holder}, and DuckDB lets only one program use it. "
                         "Close it there and run again. `etl sql` can query it at any time."
                     )
-                if not has_said:
+                if not has_logged:
                     log.info("waiting   for %s to close %s", holder, self)
-                    has_said = True
+                    has_logged = True
                 time.sleep(0.1)
             try:
                 yield DuckDBSession(connection)
@@ -198,7 +213,10 @@ class DuckDB(Database):
 
 @contextlib.contextmanager
 def _flock(path: Path, wait: Callable[[], None], holder: str = "") -> Iterator[None]:
-    """Works in a read-only folder too, where no load can be under way without the file."""
+    """Lock a file and write `holder` into it. Calls `wait` between attempts.
+
+    In a read-only folder a missing lock file is not needed, since no load can run there.
+    """
     is_writable = os.access(path if path.exists() else path.parent, os.W_OK)
     if not (is_writable or path.exists()):
         yield
@@ -220,13 +238,13 @@ def _flock(path: Path, wait: Callable[[], None], holder: str = "") -> Iterator[N
 
 @functools.lru_cache(maxsize=8)
 def _read_from_database(warehouse: DuckDB, version: str) -> tuple[list[str], list[StoredReceipt]]:
-    """The tables and the receipts, once for each version of the file."""
+    """The tables and the valid receipts, cached for each version of the file."""
     with warehouse._session() as session:
         return list(session.marks()), ReceiptTable(session).current()
 
 
 def _receipts_at(session: Session, places: set[tuple[str, str]]) -> list[StoredReceipt]:
-    """The receipts that count, of at least these tables and partitions."""
+    """The valid receipts of these tables and partitions, and perhaps of others."""
     found = []
     for table in {table for table, _ in places}:
         keys = [key for name, key in places if name == table]

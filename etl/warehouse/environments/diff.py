@@ -17,7 +17,7 @@ Row = dict[str, Any]
 @dataclass
 class Diff:
     table: str
-    # False if the environment reads all of it from production.
+    # False if the environment reads the whole table from production.
     is_built: bool = True
     rows_before: int = 0
     rows_after: int = 0
@@ -30,7 +30,7 @@ class Diff:
     rows_added: int = 0
     rows_removed: int = 0
     rows_changed: int = 0
-    # For each column, the changed rows in which it differs.
+    # For each column, the number of changed rows in which it differs.
     changes_by_column: dict[str, int] = field(default_factory=dict)
     # The rows added and removed, and for each changed row its `key`, `before` and `after`.
     samples: dict[str, list[Row]] = field(
@@ -39,7 +39,7 @@ class Diff:
 
 
 def compare(warehouse: Overlay, table: str, key: Sequence[str] = (), samples: int = 5) -> Diff:
-    """Rows are compared in the columns that both have. By default the key is the table's own."""
+    """Compare the rows in the columns that both tables have. The default key is the table's own."""
     production = warehouse.production
     is_in_production = table in production.tables()
     if not (warehouse.split(table).own or is_in_production):
@@ -64,14 +64,14 @@ def compare(warehouse: Overlay, table: str, key: Sequence[str] = (), samples: in
         return diff
 
     common = common_columns({c: new[c] for c in kept}, {was: old[was] for was in kept.values()})
-    # A type that only this warehouse has may have no order.
+    # Compare a type that only this warehouse has as text, since it may not be sortable.
     common = {c: "VARCHAR" if str(arrow_type(k)) == "string" else k for c, k in common.items()}
     own_key = _key_of(warehouse.own.last_receipts(table)[0])
     if not key and set(map(str.lower, own_key)) <= set(map(str.lower, common)):
         diff.key = match_columns(own_key, common, table)
     else:
         diff.key = match_columns(key, common, f"both versions of {table}")
-    rows = _Rows(warehouse, table, old, new, common)
+    rows = _Comparison(warehouse, table, old, new, common)
     if not (diff.key and rows.by_key(diff, samples)):
         if key:
             raise EtlError(
@@ -79,7 +79,7 @@ def compare(warehouse: Overlay, table: str, key: Sequence[str] = (), samples: in
                 "Give --key once for each column of the key, or leave it out."
             )
         diff.key = []
-        rows.whole(diff, samples)
+        rows.by_whole_row(diff, samples)
     return diff
 
 
@@ -90,7 +90,7 @@ def _key_of(receipt: Receipt) -> list[str]:
     return list(dict.fromkeys([*receipt.stored["partition"], *key])) if key else []
 
 
-class _Rows:
+class _Comparison:
     """Compares by grouping. A join would need an index, which MySQL cannot make for a subquery.
 
     The queries call the columns `c0`, `c1` and so on, so no name of the table's can clash.
@@ -109,14 +109,15 @@ class _Rows:
         )
         before = f"{warehouse.production_name(table)} t WHERE {replaced}"
         sides = {
-            -1: f"SELECT {warehouse.picks(old, common)} FROM {before}",
-            1: f"SELECT {warehouse.picks(new, common)} FROM {warehouse.own_name(table)}",
+            -1: f"SELECT {warehouse.select_list(old, common)} FROM {before}",
+            1: f"SELECT {warehouse.select_list(new, common)} FROM {warehouse.own_name(table)}",
         }
         both = " UNION ALL ".join(
             f"SELECT {numbered}, {side} AS side FROM ({rows}) one" for side, rows in sides.items()
         )
         values, groups = self._grouping(list(self._kinds))
-        # Each row that one side has more often, with the environment's `surplus` of it.
+        # Each row that occurs more often on one side. `surplus` is how many more times the
+        # environment has it, so it is negative for a row that was removed.
         self._unequal = (
             f"(SELECT {values}, sum(side) AS surplus FROM ({both}) sides "
             f"GROUP BY {groups} HAVING sum(side) <> 0) unequal"
@@ -131,22 +132,24 @@ class _Rows:
             ", ".join(f"md5({name})" if name in hashed else name for name in names),
         )
 
-    def whole(self, diff: Diff, samples: int) -> None:
+    def by_whole_row(self, diff: Diff, samples: int) -> None:
+        """Fill in `diff` without a key, so that a changed row is one removed and one added."""
         kind = "CASE WHEN surplus > 0 THEN 'added' ELSE 'removed' END"
         rows = f"(SELECT unequal.*, {kind} AS kind FROM {self._unequal}) classified"
-        counts = self._ask(f"SELECT kind, sum(abs(surplus)) AS n FROM {rows} GROUP BY kind")
+        counts = self._query(f"SELECT kind, sum(abs(surplus)) AS n FROM {rows} GROUP BY kind")
         totals = {row["kind"]: int(row["n"]) for row in counts}
         diff.rows_added, diff.rows_removed = totals.get("added", 0), totals.get("removed", 0)
-        for row in self._first(rows, list(self._kinds), samples if totals else 0):
+        for row in self._samples(rows, list(self._kinds), samples if totals else 0):
             diff.samples[row["kind"]].append({c: row[name] for c, name in self._names.items()})
 
     def by_key(self, diff: Diff, samples: int) -> bool:
-        """False, with nothing noted, if rows share a key."""
+        """Fill in `diff` by its key. Returns False, and leaves it as it is, if rows share a key."""
         keys = [self._names[column] for column in diff.key]
         others = {column: name for column, name in self._names.items() if name not in keys}
         values, groups = self._grouping(keys)
         versions = "".join(
-            f", {self._version(name, '<')} AS old_{name}, {self._version(name, '>')} AS new_{name}"
+            f", {self._value_on_side(name, '<')} AS old_{name}"
+            f", {self._value_on_side(name, '>')} AS new_{name}"
             for name in others.values()
         )
         kind = (
@@ -162,7 +165,7 @@ class _Rows:
             f"THEN 0 ELSE 1 END) AS {name}"
             for name in others.values()
         )
-        counts = self._ask(f"SELECT kind, count(*) AS n{differences} FROM {rows} GROUP BY kind")
+        counts = self._query(f"SELECT kind, count(*) AS n{differences} FROM {rows} GROUP BY kind")
         totals = {row["kind"]: row for row in counts}
         if "ambiguous" in totals:
             return False
@@ -171,7 +174,7 @@ class _Rows:
         )
         changed = totals.get("changed", {})
         diff.changes_by_column = {c: int(changed[n]) for c, n in others.items() if changed.get(n)}
-        for row in self._first(rows, keys, samples if totals else 0):
+        for row in self._samples(rows, keys, samples if totals else 0):
             key = {column: row[self._names[column]] for column in diff.key}
             old, new = ({c: row[f"{v}_{n}"] for c, n in others.items()} for v in ("old", "new"))
             differing = [column for column in others if old[column] != new[column]]
@@ -181,25 +184,22 @@ class _Rows:
             diff.samples[row["kind"]].append(sample)
         return True
 
-    def _version(self, name: str, sign: str) -> str:
-        """A column's value in the one row of a key that production, or the environment, has."""
+    def _value_on_side(self, name: str, sign: str) -> str:
+        """SQL for a key's value in production if `sign` is `<`, or else in the environment."""
         if self._kinds[name] == "BOOLEAN":
             # PostgreSQL has no max() of a BOOLEAN.
-            return f"(max(CASE WHEN surplus {sign} 0 THEN {self._as_number(name)} END) = 1)"
+            number = f"CASE WHEN {name} THEN 1 WHEN NOT {name} THEN 0 END"
+            return f"(max(CASE WHEN surplus {sign} 0 THEN {number} END) = 1)"
         return f"max(CASE WHEN surplus {sign} 0 THEN {name} END)"
 
-    @staticmethod
-    def _as_number(name: str) -> str:
-        return f"CASE WHEN {name} THEN 1 WHEN NOT {name} THEN 0 END"
-
-    def _first(self, rows: str, order: Sequence[str], count: int) -> list[Row]:
-        """Of each kind."""
+    def _samples(self, rows: str, order: Sequence[str], count: int) -> list[Row]:
+        """The first `count` rows of each kind: added, removed and changed."""
         # Sorting by many long texts would not fit in MySQL's buffer.
         place = f"row_number() OVER (PARTITION BY kind ORDER BY {', '.join(order[:4])})"
         placed = f"SELECT each_row.*, {place} AS place FROM (SELECT * FROM {rows}) each_row"
         query = f"SELECT * FROM ({placed}) placed WHERE place <= {count:d} ORDER BY place"
-        return self._ask(query) if count else []
+        return self._query(query) if count else []
 
-    def _ask(self, query: str) -> list[Row]:
+    def _query(self, query: str) -> list[Row]:
         chunks = self._warehouse.select_across(query)
         return [row for chunk in chunks for row in uniform(chunk).to_pylist()]

@@ -1,4 +1,4 @@
-"""In DuckDB an environment has a file of its own, and production's is only ever opened to read."""
+"""In DuckDB an environment has a file of its own. Production's file is opened read-only."""
 
 import contextlib
 import functools
@@ -25,17 +25,17 @@ class DuckDBOverlay(Overlay):
     @functools.cached_property
     def own(self) -> DuckDB:
         # The name stays the same when the data folder moves.
-        mark = digest(str(self.production.path).removeprefix(str(data_dir())))[:8]
-        return DuckDB(f"duckdb:///{notes_folder(self.environment)}/environment_{mark}.duckdb")
+        suffix = digest(str(self.production.path).removeprefix(str(data_dir())))[:8]
+        return DuckDB(f"duckdb:///{notes_folder(self.environment)}/environment_{suffix}.duckdb")
 
     def _exists(self) -> bool:
         return self.own.path.exists()
 
     def _create(self) -> None:
-        """The first load creates the file."""
+        """Do nothing: the first load creates the file."""
 
     def drop(self) -> list[str]:
-        """The file goes with the environment's folder."""
+        """Do nothing: the file is removed with the environment's folder."""
         return []
 
     @property
@@ -44,23 +44,19 @@ class DuckDBOverlay(Overlay):
 
     @property
     def production_schema(self) -> str:
-        return f"{duck.name(self._database)}.main"
-
-    @property
-    def _database(self) -> str:
-        """What DuckDB itself calls production's file."""
-        name = self.production.path.name.lstrip(".").partition(".")[0].lower()
-        return f"{name}_db" if name in ("main", "temp", "system") else name
+        return f"{duck.name(self.production.database_name)}.main"
 
     def _qualifiers(self) -> list[tuple[str, ...]]:
-        return [("main",), (self._database,), (self._database, "main")]
+        database = self.production.database_name
+        return [("main",), (database,), (database, "main")]
 
     def _production_source(
         self, qualifier: tuple[str, ...], table: str, spelled: str
     ) -> str | None:
         # Another schema of production's file.
-        if len(qualifier) == 1 and qualifier[0] not in (self._database, *_SYSTEM_SCHEMAS):
-            return f"{duck.name(self._database)}.{spelled}"
+        database = self.production.database_name
+        if len(qualifier) == 1 and qualifier[0] not in (database, *_SYSTEM_SCHEMAS):
+            return f"{duck.name(database)}.{spelled}"
         return super()._production_source(qualifier, table, spelled)
 
     def select_across(self, statement: str) -> Chunks:
@@ -75,18 +71,22 @@ class DuckDBOverlay(Overlay):
         with self._with_production(super().writing(scratch), search_path) as session:
             yield session
             # The engine is kept for later work, and must not keep production's file open.
-            detach = f"DETACH DATABASE IF EXISTS {duck.name(self._database)}"
+            detach = f"DETACH DATABASE IF EXISTS {duck.name(self.production.database_name)}"
             session.run(f"COMMIT; USE {self.own_schema}; {detach}; BEGIN")
 
     @contextlib.contextmanager
     def _with_production(
         self, own: contextlib.AbstractContextManager[Session], search_path: str
     ) -> Iterator[Session]:
-        """Production's lock is taken after the environment's, and held until the file is closed."""
+        """Attach production's file to the environment's session.
+
+        Production's lock is taken after the environment's, and held until the session has closed.
+        """
         with contextlib.ExitStack() as held, own as session:
             if self.production.path.exists():
                 held.enter_context(self.production._locked("a query"))
-                path, name = duck.literal(str(self.production.path)), duck.name(self._database)
+                path = duck.literal(str(self.production.path))
+                name = duck.name(self.production.database_name)
                 session.run(f"ATTACH {path} AS {name} (READ_ONLY)")
                 session.run(f"SET search_path = {duck.literal(search_path)}")
             yield session

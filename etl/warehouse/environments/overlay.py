@@ -1,4 +1,4 @@
-"""Decides where each table is read from in an environment. All writes go to its own schema."""
+"""The warehouse as an environment sees it: its own tables, laid over those of production."""
 
 import abc
 import contextlib
@@ -29,26 +29,32 @@ _NUMBERS = ("SMALLINT", "INTEGER", "BIGINT", "DOUBLE", "DECIMAL")
 
 @dataclass(frozen=True)
 class Split:
-    """The keys of a table's partitions, by who holds them. A whole table has the key ""."""
+    """A table's partition keys, divided between the environment and production.
+
+    An unpartitioned table has the single key "".
+    """
 
     own: Sequence[str]
-    # Those of production's that the environment's do not hide.
+    # Production's partitions that the environment has no copy of.
     inherited: Sequence[str]
 
     @classmethod
     def of(cls, own: Sequence[str], production: Sequence[str]) -> "Split":
         # Partitions by different columns overlap, so they cannot make up one table.
-        if own and production and _columns_of(own[0]) != _columns_of(production[0]):
+        if own and production and _partition_columns(own[0]) != _partition_columns(production[0]):
             return cls(own, [])
         return cls(own, sorted(set(production).difference(own)))
 
 
 class Overlay(Database):
-    """A table or a partition is the environment's if that has a receipt for it."""
+    """Reads a table or partition from the environment if that has a receipt for it.
 
-    # Whether GROUP BY looks at the whole of a long text.
+    Everything else is read from production. All writes go to the environment's own schema.
+    """
+
+    # Whether GROUP BY compares the whole of a long text, and not just its start.
     groups_long_text = True
-    # If not, its tables are in the environment's folder.
+    # False if the environment's tables are in its own folder.
     is_on_server = True
     production: Database
 
@@ -62,26 +68,28 @@ class Overlay(Database):
     @property
     @abc.abstractmethod
     def own(self) -> Database:
-        """The environment's schema by itself."""
+        """The environment's schema as a warehouse of its own, without production's tables."""
 
     @abc.abstractmethod
-    def _exists(self) -> bool: ...
+    def _exists(self) -> bool:
+        """Whether the environment's schema has been created."""
 
     @abc.abstractmethod
     def _create(self) -> None: ...
 
     @abc.abstractmethod
     def drop(self) -> list[str]:
-        """Remove what the environment made. Returns what others made in its schema, which stays."""
+        """Drop what the environment created. Returns what others created there, which stays."""
 
     @property
     @abc.abstractmethod
     def own_schema(self) -> str:
-        """As SQL."""
+        """The name of the environment's schema, as SQL."""
 
     @property
     @abc.abstractmethod
-    def production_schema(self) -> str: ...
+    def production_schema(self) -> str:
+        """The name of production's schema, as SQL."""
 
     @abc.abstractmethod
     def _qualifiers(self) -> list[tuple[str, ...]]:
@@ -89,9 +97,9 @@ class Overlay(Database):
 
     @abc.abstractmethod
     def select_across(self, statement: str) -> Chunks:
-        """Run a query as it is, on both schemas. A name with no schema is production's."""
+        """Run a query unchanged, with both schemas in reach. Bare names are production's."""
 
-    # Who holds what
+    # Which tables and partitions are the environment's
 
     def __str__(self) -> str:
         return f"{self.production}, environment {self.environment}"
@@ -120,11 +128,11 @@ class Overlay(Database):
         split = self.split(table)
         return bool(split.own) and partition_key(partition) not in split.inherited
 
-    def _holder(self, table: str, partition: Mapping[str, object]) -> Database:
+    def _warehouse_of(self, table: str, partition: Mapping[str, object]) -> Database:
         return self.own if self.is_own(table, partition) else self.production
 
     def in_own_partitions(self, table: str) -> str:
-        """The condition that their rows meet, in a table known as `t`."""
+        """The condition that a row of the table aliased `t` is in an environment's partition."""
         tests = (self.dialect.within(json.loads(key or "{}")) for key in self.split(table).own)
         return f"({' OR '.join(f'({test})' for test in tests)})"
 
@@ -135,21 +143,21 @@ class Overlay(Database):
         if not (split.own and split.inherited):
             return self.own_name(table) if split.own else self.production_name(table)
         columns = self._columns(table)
-        own = self.picks(self.own._columns(table), columns)
-        inherited = self.picks(self.production._columns(table), columns)
+        own = self.select_list(self.own._columns(table), columns)
+        inherited = self.select_list(self.production._columns(table), columns)
         return (
             f"(SELECT {own} FROM {self.own_name(table)} UNION ALL SELECT {inherited} "
             f"FROM {self.production_name(table)} t WHERE NOT {self.in_own_partitions(table)})"
         )
 
-    def picks(self, has: Schema, wanted: Schema) -> str:
-        """The list for a SELECT that gives a table's rows these columns."""
+    def select_list(self, has: Schema, wanted: Schema) -> str:
+        """The SELECT list that turns rows with the columns `has` into rows with those `wanted`."""
         kinds = {column.lower(): (self.dialect.name(column), kind) for column, kind in has.items()}
         picks = []
         for column, kind in wanted.items():
             value, own_kind = kinds.get(column.lower(), ("NULL", kind))
             # A UNION widens numbers and dates by itself.
-            if kind == "VARCHAR" != own_kind:
+            if kind == "VARCHAR" and own_kind != "VARCHAR":
                 value = self.as_text(value)
             picks.append(f"{value} AS {self.dialect.name(column)}")
         return ", ".join(picks)
@@ -158,12 +166,14 @@ class Overlay(Database):
         return f"CAST({value} AS {self.dialect.casts.get('VARCHAR', 'VARCHAR')})"
 
     def _own_source(self, qualifier: tuple[str, ...], table: str, spelled: str) -> str | None:
+        """What to read instead of a named table, if the environment has rows of it."""
         is_own = self.split(table).own and (not qualifier or qualifier in self._qualifiers())
         return self.relation(table) if is_own else None
 
     def _production_source(
         self, qualifier: tuple[str, ...], table: str, spelled: str
     ) -> str | None:
+        """The qualified name of a production table, for a session in the environment's schema."""
         tables = cached_lookup((self.production, "tables"), self.production.tables)
         is_there = not qualifier and table in map(str.lower, tables)
         return f"{self.production_schema}.{spelled}" if is_there else None
@@ -177,21 +187,26 @@ class Overlay(Database):
     def _select(self, statement: str) -> Chunks:
         with caching_lookups():
             across = redirected(statement, self._own_source)
-        return (
-            self.production._select(across) if across == statement else self.select_across(across)
-        )
+        if across == statement:
+            return self.production._select(statement)
+        return self.select_across(across)
 
     def _stored(self, table: str | None = None, key: str | None = None) -> list[StoredReceipt]:
         production = self.production._stored(table, key)
         tables = {name for name in self.own_tables() if table in (None, name)}
         if not tables:
             return production
-        inherited = {name: set(s.inherited) for name in tables if (s := self.split(name)).own}
-        shown = [row for row in production if row[1] in inherited.get(row[0], [row[1]])]
+        splits = {name: self.split(name) for name in tables}
+        inherited = {name: set(split.inherited) for name, split in splits.items() if split.own}
+        shown = [
+            (name, partition, text)
+            for name, partition, text in production
+            if name not in inherited or partition in inherited[name]
+        ]
         return [*self.own._stored(table, key), *shown]
 
     def last_receipt(self, table: str, partition: Mapping[str, object]) -> Receipt | None:
-        return self._holder(table, partition).last_receipt(table, partition)
+        return self._warehouse_of(table, partition).last_receipt(table, partition)
 
     def last_receipts(self, table: str) -> list[Receipt]:
         if not self.split(table).own:
@@ -212,13 +227,13 @@ class Overlay(Database):
         return self.own._columns(table) if table in self.own_tables() else {}
 
     def loaded_columns(self, table: str, partition: Mapping[str, object]) -> Schema:
-        return self._holder(table, partition).loaded_columns(table, partition)
+        return self._warehouse_of(table, partition).loaded_columns(table, partition)
 
     def _matching(
         self, table: str, keys: Rows | None, scratch: Path, partition: Mapping[str, object]
     ) -> Rows:
         split = self.split(table)
-        rows = self._holder(table, partition)._matching(table, keys, scratch, partition)
+        rows = self._warehouse_of(table, partition)._matching(table, keys, scratch, partition)
         if not split.inherited or partition_key(partition) in (*split.own, *split.inherited):
             return rows
         inherited = self.production._matching(table, keys, scratch, partition)
@@ -232,13 +247,13 @@ class Overlay(Database):
         self, scratch: Path | None = None, *, write: bool = False
     ) -> contextlib.AbstractContextManager[Session]:
         if write:
-            self._note_use()
+            self._record_use()
             if not self._exists():
                 self._create()
         return self.own._session(scratch, write=write)
 
-    def _note_use(self) -> None:
-        """Before anything is made here, so that dropping the environment knows where to look."""
+    def _record_use(self) -> None:
+        """Record that the environment uses this warehouse, so that `etl env drop` can find it."""
         place = str(self.production)
         note = StateFile(notes_folder(self.environment) / f"{digest(place)}.json", FORMAT, True)
         if not note.path.exists():
@@ -250,7 +265,7 @@ class Overlay(Database):
             self.own.wait_for_writes(table, partition)
 
     def drop_own(self, table: str, partition: Mapping[str, object]) -> None:
-        """Remove the environment's rows of a table or a partition, so that production's show."""
+        """Drop the environment's copy of a table or partition, so that production's is read."""
         key = partition_key(partition)
         with self._session(write=True) as session, session.transaction():
             session.lock_loads(table, shared=False)
@@ -268,7 +283,7 @@ class Overlay(Database):
 
 
 def notes_folder(name: str) -> Path:
-    """Has a note of each warehouse that the environment has tables in, and its DuckDB files."""
+    """The folder with a record of each warehouse that an environment uses, and its DuckDB files."""
     return environment.folder_of(name) / "warehouses"
 
 
@@ -278,12 +293,10 @@ def common_columns(first: Schema, second: Schema) -> Schema:
     for column, kind in second.items():
         name, known = found.get(column.lower(), (column, kind))
         are_numbers = all(each.startswith(_NUMBERS) for each in (known, kind))
-        found[column.lower()] = (
-            name,
-            widest(known, kind) or ("DOUBLE" if are_numbers else "VARCHAR"),
-        )
+        fallback = "DOUBLE" if are_numbers else "VARCHAR"
+        found[column.lower()] = name, widest(known, kind) or fallback
     return dict(found.values())
 
 
-def _columns_of(key: str) -> set[str]:
+def _partition_columns(key: str) -> set[str]:
     return set(json.loads(key or "{}"))

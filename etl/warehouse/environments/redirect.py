@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from etl.warehouse.sql_tokens import ENDS_OF_FROM, table_spans, tokens
 
-# What to read in the place of a name. It gets the parts before the table's own, that one, and the
-# whole as it is spelled.
+# Returns what to read instead of a table, or None to leave it. Its arguments are the qualifiers,
+# the table's own name, and the full name as the query writes it.
 Source = Callable[[tuple[str, ...], str, str], str | None]
 
 # The words that may follow a table's name, and are no alias.
@@ -18,7 +18,7 @@ _NO_ALIAS = {
 
 
 def redirected(sql: str, source: Source) -> str:
-    """The query, with a name or a subquery in the place of each table that `source` has one for."""
+    """The query, with each table's name replaced by what `source` returns for it."""
     found = tokens(sql)
     words = [token[0].upper() for token in found]
     defined = list(_common_tables(words))
@@ -39,7 +39,7 @@ def redirected(sql: str, source: Source) -> str:
 
 
 def _common_tables(words: Sequence[str]) -> Iterator[tuple[str, range]]:
-    """Each name that a WITH clause defines, and the places where it hides a table of that name."""
+    """Each name that a WITH clause defines, and the positions where it hides a table."""
     closing, enclosing = _brackets(words)
 
     def word(place: int) -> str:
@@ -66,7 +66,7 @@ def _common_tables(words: Sequence[str]) -> Iterator[tuple[str, range]]:
 
 
 def _brackets(words: Sequence[str]) -> tuple[dict[int, int], list[int]]:
-    """Where each bracket closes, and for each word the bracket that it is in, or -1."""
+    """Where each bracket closes, and for each word the position of its enclosing bracket or -1."""
     closing, enclosing, opened = {}, [], [-1]
     for place, word in enumerate(words):
         enclosing.append(opened[-1])

@@ -13,7 +13,7 @@ from etl.warehouse.schema import MAX_NAME_BYTES
 from etl.warehouse.session import Session
 from etl.warehouse.table_mark import TableMark
 
-# Shows that a schema is an environment's. Its row says whether etl also created the schema.
+# A table that marks a schema as an environment's. Its row says whether etl created the schema.
 MARKER = "_etl_environment"
 
 
@@ -59,7 +59,8 @@ class ServerOverlay(Overlay):
                 )
         return self._is_known_to_exist
 
-    def _held(self, session: Session) -> list[str]:
+    def _object_names(self, session: Session) -> list[str]:
+        """The names of all tables, routines and the like in the environment's schema."""
         schema = self.dialect.literal(self.schema)
         queries = (
             f"SELECT {kind}_name FROM information_schema.{view} WHERE {kind}_schema = {schema}"
@@ -71,14 +72,14 @@ class ServerOverlay(Overlay):
         schema, marker = self.schema, self.own_name(MARKER)
         with self.production._session(write=True) as session, session.transaction():
             session.lock(MARKER, self.environment)
-            if MARKER in (held := self._held(session)):
+            if MARKER in (held := self._object_names(session)):
                 return
             if held:
                 raise EtlError(
                     f"{self.production} has a schema {schema} that no environment made, with "
                     f"{held[0]} in it. It was left alone. Give the environment another name."
                 )
-            # An administrator may have created it, for a user who has no right to.
+            # An administrator may have created the schema, for a user who is not allowed to.
             is_new = not session.run(
                 "SELECT 1 FROM information_schema.schemata "
                 f"WHERE schema_name = {self.dialect.literal(schema)}"
@@ -100,7 +101,7 @@ class ServerOverlay(Overlay):
                     with session.transaction():
                         session.alter(table, f"DROP TABLE {self.own_name(table)}")
         with self.production._session(write=True) as session, session.transaction():
-            if others := [name for name in self._held(session) if name != MARKER]:
+            if others := [name for name in self._object_names(session) if name != MARKER]:
                 return [f"{self.schema}.{name}" for name in others]
             marker = self.own_name(MARKER)
             was_created = session.run(f"SELECT 1 FROM {marker} WHERE created_schema = 1")

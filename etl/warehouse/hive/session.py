@@ -1,11 +1,11 @@
-"""Talking to HiveServer2, or to Spark's server of the same protocol."""
+"""One connection to HiveServer2, or to Spark's Thrift Server, which has the same protocol."""
 
 import contextlib
 import getpass
 import logging
 import re
 import ssl
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
@@ -13,14 +13,14 @@ from urllib.parse import unquote
 from etl.core.errors import EtlError
 from etl.sources.databases.address import STALLED, Address
 from etl.warehouse.base import Chunks
-from etl.warehouse.dialect import Dialect
+from etl.warehouse.hive.dialect import HiveDialect
 from etl.warehouse.schema import Schema
 from etl.warehouse.table_mark import TableMark
 
 # A running statement is polled, so even a long one never leaves the server silent for long.
 _SILENT_SECONDS = 120
 _SETTINGS = {
-    # Spark takes a variable for a setting. Hive with authorisation on refuses Spark's settings.
+    # Given as a variable, which Spark also reads. Hive with authorisation refuses Spark's settings.
     "set:hivevar:spark.sql.session.timeZone": "UTC",
     # Statistics do not follow a change of location.
     "set:hiveconf:hive.compute.query.using.stats": "false",
@@ -29,8 +29,8 @@ _SETTINGS = {
     "set:hiveconf:hive.groupby.position.alias": "true",
 }
 _KINDS = {"STRING": "VARCHAR", "INT": "INTEGER", "TINYINT": "SMALLINT", "FLOAT": "DOUBLE"}
-# The statement names what is not there, as opposed to a fault of the metastore.
-_ABSENT = re.compile(r"(?!.*(Hive|Meta)Exception).*(Analysis|Semantic|NoSuch\w+)Exception")
+# An error which says that a database, table or partition is missing, not that the metastore failed.
+_NOT_FOUND = re.compile(r"(?!.*(Hive|Meta)Exception).*(Analysis|Semantic|NoSuch\w+)Exception")
 _REMEDIES = {
     "SCHEMA_NOT_FOUND": "Run a pipeline that loads a table first.",
     "validating the login": "Check the user and the password in the warehouse setting.",
@@ -41,28 +41,6 @@ _REMEDIES = {
 }
 
 
-class HiveDialect(Dialect):
-    family = "hive"
-    own_schema = "current_database()"
-    casts = {"VARCHAR": "STRING"}
-    # These run programs or Java methods on the server.
-    writes = Dialect.writes | {"TRANSFORM", "REFLECT", "TRY_REFLECT", "JAVA_METHOD"}
-
-    def name(self, identifier: str) -> str:
-        if "${" in identifier:
-            raise EtlError(f"Hive would take the name {identifier} for a variable. Rename it.")
-        return "`" + identifier.replace("`", "``") + "`"
-
-    def text(self, value: str) -> str:
-        # The server fills in ${...} even within quotes.
-        return "'" + re.sub(r"['\\$;\x00-\x1f]", lambda m: f"\\u{ord(m[0]):04x}", value) + "'"
-
-    def row_hash(self, columns: Sequence[str]) -> str:
-        # Hive's hash() is linear, so its sum would miss values that move between rows.
-        values = ", ".join(f"coalesce(md5(CAST({column} AS STRING)), '')" for column in columns)
-        return f"CAST(conv(substr(md5(concat_ws(',', {values})), 1, 15), 16, 10) AS DECIMAL(20,0))"
-
-
 @dataclass(frozen=True)
 class Description:
     columns: Schema
@@ -70,7 +48,7 @@ class Description:
     comment: str
 
 
-class Session:
+class HiveSession:
     dialect = HiveDialect()
 
     def __init__(self, cursor: Any, database: str) -> None:
@@ -95,30 +73,31 @@ class Session:
         ]
         yield from arrow_results.fetched(self._cursor.fetchmany, lambda: columns)
 
-    # Looking
+    # Reading the metastore
 
-    def _rows_if_there(self, sql: str) -> list[Any]:
+    def _rows_if_exists(self, sql: str) -> list[Any]:
         from impala.error import Error
 
         try:
             return self.rows(sql)
         except Error as error:
-            if _ABSENT.match(str(error)):
+            if _NOT_FOUND.match(str(error)):
                 return []
             raise
 
     def tables(self) -> list[str]:
         # Spark puts the database first, and Hive has the name alone.
-        return [row[:2][-1] for row in self._rows_if_there(f"SHOW TABLES IN {self._database}")]
+        return [row[:2][-1] for row in self._rows_if_exists(f"SHOW TABLES IN {self._database}")]
 
     def partitions(self, table: str) -> list[dict[str, str]]:
         return [
             {unquote(k): unquote(v) for k, _, v in (p.partition("=") for p in path.split("/"))}
-            for (path,) in self.rows(f"SHOW PARTITIONS {self.place(table)}")
+            for (path,) in self.rows(f"SHOW PARTITIONS {self.qualified(table)}")
         ]
 
     def describe(self, table: str, partition: Mapping[str, object]) -> Description | None:
-        found = self._rows_if_there(f"DESCRIBE FORMATTED {self.place(table, partition)}")
+        """The columns, location and comment of a table or partition. None if it is missing."""
+        found = self._rows_if_exists(f"DESCRIBE FORMATTED {self.qualified(table, partition)}")
         rows = [[(cell or "").strip() for cell in row] for row in found]
         if not rows:
             return None
@@ -134,51 +113,54 @@ class Session:
         comment = next((cell for row in details for cell in row if cell.startswith("etl:")), "")
         return Description(columns, location, comment.replace('\\"', '"'))
 
-    # Changing
+    # Changing tables
 
     def create_database(self) -> None:
-        # Asking first spares a user who may use the database the right to create one.
-        if not self._rows_if_there(f"DESCRIBE DATABASE {self._database}"):
+        # Check first, since even IF NOT EXISTS needs the right to create a database.
+        if not self._rows_if_exists(f"DESCRIBE DATABASE {self._database}"):
             self.run(f"CREATE DATABASE IF NOT EXISTS {self._database}")
 
     def create(self, table: str, mark: TableMark, schema: Schema, location: str) -> None:
         partitioning = {column: schema[column] for column in mark.partitioned_by}
         stored = {column: kind for column, kind in schema.items() if column not in partitioning}
+        partitioned = f"PARTITIONED BY {self._definitions(partitioning)}" if partitioning else ""
         self.run(
-            f"CREATE EXTERNAL TABLE {self.place(table)} {self._definitions(stored)} "
-            f"COMMENT {self.dialect.text(str(mark))} "
-            f"{f'PARTITIONED BY {self._definitions(partitioning)}' if partitioning else ''} "
+            f"CREATE EXTERNAL TABLE {self.qualified(table)} {self._definitions(stored)} "
+            f"COMMENT {self.dialect.text(str(mark))} {partitioned} "
             f"STORED AS PARQUET LOCATION {self.dialect.text(location)}"
         )
 
     def drop(self, table: str) -> None:
         """The table is external, so its files stay."""
-        self.run(f"DROP TABLE IF EXISTS {self.place(table)}")
+        self.run(f"DROP TABLE IF EXISTS {self.qualified(table)}")
 
     def rename(self, table: str, name: str) -> None:
-        self.run(f"ALTER TABLE {self.place(table)} RENAME TO {self.place(name)}")
+        self.run(f"ALTER TABLE {self.qualified(table)} RENAME TO {self.qualified(name)}")
 
     def copy(self, table: str, name: str) -> None:
         """The copy is a managed table, whose files are the server's."""
-        rows = f"SELECT * FROM {self.place(table)}"
-        self.run(f"CREATE TABLE {self.place(name)} STORED AS PARQUET AS {rows}")
+        rows = f"SELECT * FROM {self.qualified(table)}"
+        self.run(f"CREATE TABLE {self.qualified(name)} STORED AS PARQUET AS {rows}")
 
     def add_columns(self, mark: TableMark, columns: Schema) -> None:
         from impala.error import Error
 
         if not columns:
             return
-        statement = f"ALTER TABLE {self.place(mark.table)} ADD COLUMNS {self._definitions(columns)}"
+        statement = (
+            f"ALTER TABLE {self.qualified(mark.table)} ADD COLUMNS {self._definitions(columns)}"
+        )
         # Hive keeps a list of columns for each partition, and shows NULL in any that it lacks.
         try:
             self.run(f"{statement} CASCADE" if mark.partitioned_by else statement)
         except Error as error:
-            # Spark uses the table's list alone, and does not know the word.
+            # Spark uses only the table's list, and does not know CASCADE.
             if "ParseException" not in str(error):
                 raise
             self.run(statement)
 
     def switch(self, table: str, partition: Mapping[str, object], location: str) -> None:
+        """Point a table or partition at a folder. A missing partition is added."""
         # Hive 2.3 finds the partition only by a name without the database.
         self.run(f"USE {self._database}")
         alter = f"ALTER TABLE {self.dialect.name(table)}"
@@ -187,9 +169,10 @@ class Session:
             self.run(f"{alter} ADD IF NOT EXISTS {spec} {where}")
         self.run(f"{alter} {spec} SET {where}")
 
-    # Spelling
+    # Pieces of SQL
 
-    def place(self, table: str, partition: Mapping[str, object] | None = None) -> str:
+    def qualified(self, table: str, partition: Mapping[str, object] | None = None) -> str:
+        """The table's name with its database, followed by the PARTITION clause if any."""
         return f"{self._database}.{self.dialect.name(table)} {self._spec(partition or {})}".strip()
 
     def _spec(self, partition: Mapping[str, object]) -> str:
@@ -204,13 +187,13 @@ class Session:
 
 
 @contextlib.contextmanager
-def connect(address: Address) -> Iterator[Session]:
-    """A session in UTC, whose errors are EtlErrors."""
+def connect(address: Address) -> Iterator[HiveSession]:
+    """Open a session in UTC that raises EtlError."""
     from impala import dbapi
     from impala.error import Error
     from thrift.Thrift import TException
 
-    # They would log a traceback of each fault that is reported here.
+    # These would log a traceback for each error that is reported below anyway.
     for library in ("impala", "thrift"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
     user, options = address.user or getpass.getuser(), address.options
@@ -237,7 +220,7 @@ def connect(address: Address) -> Iterator[Session]:
         with contextlib.closing(connection):
             cursor = connection.cursor(user, _SETTINGS)
             try:
-                yield Session(cursor, address.database)
+                yield HiveSession(cursor, address.database)
             finally:
                 with contextlib.suppress(Error, TException, OSError):
                     cursor.close()

@@ -1,6 +1,6 @@
-"""Hive: rows go to a new folder, and the table or partition is then pointed at it.
+"""The Hive warehouse. Rows go to a new folder, and the table or partition is then pointed at it.
 
-The receipt lies in that folder, so the one switch of location publishes both.
+The receipt is in the same folder, so one change of location publishes both.
 """
 
 import contextlib
@@ -8,7 +8,7 @@ import functools
 import importlib.util
 import re
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,30 +21,26 @@ from etl.core.settings import data_dir
 from etl.sources.databases.address import Address
 from etl.sources.rows import Rows, new_file
 from etl.storage import disk
-from etl.warehouse.base import Chunks, Receipts, Warehouse, parse_receipt
-from etl.warehouse.hive import lake
-from etl.warehouse.hive import session as hiveserver
-from etl.warehouse.hive.session import Session
-from etl.warehouse.prepared_load import Load, PreparedLoad, partition_key
+from etl.warehouse.base import Chunks, Receipts, Warehouse
+from etl.warehouse.hive import table_folder, tables
+from etl.warehouse.hive.session import HiveSession, connect
+from etl.warehouse.hive.table_folder import TableFolder
+from etl.warehouse.hive.tables import Folders, Partition
+from etl.warehouse.prepared_load import Load, PreparedLoad, columns_of, partition_key
 from etl.warehouse.schema import Schema, added_columns, match_columns, union
 from etl.warehouse.table_mark import TableMark
 
 _OPTIONS = ("upload", "location", "keep_hours", "ssh_folder", "auth", "ssl", "ssl_ca")
-_VERSION = re.compile(r".*/(\w+)/([0-9a-f]{12}-[0-9a-f]{16})/?")
-# While a table is replaced by another, the two have these prefixes.
+# The prefixes of the new and the old table during a swap.
 _NEW, _OLD = "_etl_new_", "_etl_old_"
-
-Partition = Mapping[str, object]
-# Gives the folder of a table.
-Folders = Callable[[str], lake.Lake]
 
 
 @dataclass(frozen=True)
 class _Upload:
-    """A version that is in its folder, and that the server has been seen to read."""
+    """An uploaded version, which the server has been seen to read."""
 
     load: Load
-    # The columns that the table needs for it, with the partition's.
+    # The columns that the table needs for it, including the partition's.
     schema: Schema
     location: str
     rows: int
@@ -53,7 +49,7 @@ class _Upload:
 
 class Hive(Warehouse):
     modes = ("replace",)
-    dialect = Session.dialect
+    dialect = HiveSession.dialect
 
     def __init__(self, url: str) -> None:
         super().__init__(url)
@@ -64,7 +60,7 @@ class Hive(Warehouse):
         self._address = address = Address.parse(url, _OPTIONS)
         self._keep_seconds = 3600 * address.number("keep_hours", default=24)
         upload = address.options.get("upload", "").rstrip("/")
-        # fsspec's chains, as in cache::sftp://, would get round the check of the host's key.
+        # A chained fsspec URL, such as cache::sftp://, would bypass the check of the host's key.
         if not upload or re.search(r"\w::\w+://", upload):
             raise EtlError(
                 "A Hive warehouse needs ?upload=FOLDER in its URL: the path or URL of a folder "
@@ -73,7 +69,7 @@ class Hive(Warehouse):
         if "://" not in upload:
             upload = f"file://{Path(upload).expanduser().absolute()}"
         if "location" not in address.options and (
-            lake.is_sftp(upload) or hide_passwords(upload) != upload
+            table_folder.is_sftp(upload) or hide_passwords(upload) != upload
         ):
             raise EtlError(
                 "Add &location=FOLDER to the Hive warehouse's URL: the upload folder as the "
@@ -92,8 +88,10 @@ class Hive(Warehouse):
         with contextlib.ExitStack() as stack:
 
             @functools.cache
-            def folder(table: str) -> lake.Lake:
-                return stack.enter_context(lake.opened(f"{self._upload_url}/{table}", ssh_folder))
+            def folder(table: str) -> TableFolder:
+                return stack.enter_context(
+                    table_folder.opened(f"{self._upload_url}/{table}", ssh_folder)
+                )
 
             yield folder
 
@@ -101,33 +99,31 @@ class Hive(Warehouse):
 
     def receipt(self, table: str, partition: Partition) -> Receipt | None:
         def ask() -> Receipt | None:
-            with hiveserver.connect(self._address) as session, self._folders() as folders:
-                return _receipt(session, folders, table, partition)
+            with connect(self._address) as session, self._folders() as folders:
+                return tables.receipt(session, folders, table, partition)
 
         return self._cached(table, partition, ask)
 
     def receipts(self, table: str | None = None) -> Receipts:
         receipts = {}
-        with hiveserver.connect(self._address) as session, self._folders() as folders:
+        with connect(self._address) as session, self._folders() as folders:
             for name in session.tables() if table is None else [table]:
-                for partition in _partitions(session, name):
-                    ask = functools.partial(_receipt, session, folders, name, partition)
+                for partition in tables.partitions(session, name):
+                    ask = functools.partial(tables.receipt, session, folders, name, partition)
                     if receipt := self._cached(name, partition, ask):
                         receipts[name, partition_key(receipt.stored["partition"])] = receipt
         return receipts
 
     def last_receipts(self, table: str) -> list[Receipt]:
-        with hiveserver.connect(self._address) as session, self._folders() as folders:
-            versions = [_version(session, table, each) for each in _partitions(session, table)]
-            texts = [folders(table).last_receipt(version) for version in versions if version]
-        return [receipt for text in texts if text and (receipt := parse_receipt(text, table))]
+        with connect(self._address) as session, self._folders() as folders:
+            return tables.last_receipts(session, folders, table, tables.partitions(session, table))
 
     def _cached(
         self, table: str, partition: Partition, ask: Callable[[], Receipt | None]
     ) -> Receipt | None:
-        """Each receipt takes a statement, so a run asks again only after a load of its own.
+        """Call `ask` once per run, and again after a load, since each receipt takes a statement.
 
-        A load, in whichever process, changes the stamp of its partition or of the whole table.
+        A load in any process changes the stamp file of its partition or of the whole table.
         """
         stamps = (self._stamp(table, partition), self._stamp(table, {}))
         texts = tuple(stamp.read_text() if stamp.exists() else "" for stamp in stamps)
@@ -139,82 +135,88 @@ class Hive(Warehouse):
         return data_dir() / "state/hive" / digest([str(self), table, values])
 
     def wait_for_writes(self, table: str, partition: Partition) -> None:
-        """A killed client's switch may land at any time, but rows and receipt land together."""
+        """Only clear the cache. A killed client's switch publishes rows and receipt together."""
+        self._invalidate_cache(table, partition)
+
+    def _invalidate_cache(self, table: str, partition: Partition) -> None:
         disk.write_atomically(self._stamp(table, partition), uuid.uuid4().hex, durable=False)
 
     def void_receipt(self, table: str, partition: Partition) -> None:
-        with hiveserver.connect(self._address) as session, self._folders() as folders:
-            if version := _version(session, table, partition):
+        with connect(self._address) as session, self._folders() as folders:
+            if version := tables.version(session, table, partition):
                 folders(table).void_receipt(version)
-        self.wait_for_writes(table, partition)
+        self._invalidate_cache(table, partition)
 
     # Reading
 
     def tables(self) -> list[str]:
-        with hiveserver.connect(self._address) as session:
+        with connect(self._address) as session:
             return sorted(name for name in session.tables() if not name.startswith("_etl_"))
 
     def _columns(self, table: str) -> Schema:
-        with hiveserver.connect(self._address) as session:
+        with connect(self._address) as session:
             return found.columns if (found := session.describe(table, {})) else {}
 
     def _matching(self, table: str, keys: Rows | None, scratch: Path, partition: Partition) -> Rows:
         raise self.cannot("merge", table)
 
     def _select(self, statement: str) -> Chunks:
-        with hiveserver.connect(self._address) as session:
+        with connect(self._address) as session:
             yield from session.select(statement)
 
-    def checksum(self, spelled: str) -> str:
+    def checksum(self, table_sql: str) -> str:
         try:
-            return super().checksum(spelled)
+            return super().checksum(table_sql)
         except EtlError:
-            # Hive casts no array, map or struct to text. Such a table is new in every run.
-            list(self._select(self.dialect.read_only(f"SELECT * FROM {spelled} LIMIT 0", {})))
+            # Hive cannot cast an array, map or struct to text. If the table can be read at all,
+            # count it as changed in every run.
+            list(self._select(self.dialect.read_only(f"SELECT * FROM {table_sql} LIMIT 0", {})))
             return run.started().isoformat()
 
     # Loading
 
     def _commit(self, loads: Sequence[PreparedLoad]) -> int:
-        """No transaction spans tables, so all are uploaded and checked before the first switch."""
+        """No transaction spans tables, so upload and check them all before the first switch."""
         for prepared in loads:
-            self._require_possible(prepared.load)
-        with hiveserver.connect(self._address) as session:
-            for table in dict.fromkeys(prepared.load.table for prepared in loads):
-                with disk.lock(str(self)):
-                    self._finish_swap(session, table)
-            schemas = _fitted(session, loads)
+            self._require_supported(prepared.load)
         with self._folders() as folders:
+            with connect(self._address) as session:
+                for table in dict.fromkeys(prepared.load.table for prepared in loads):
+                    with disk.lock(str(self)):
+                        self._finish_swap(session, table)
+                schemas = _schemas_for(session, loads)
+                loads = [_checked_against_table(session, folders, each) for each in loads]
             uploads = [self._upload(folders, *each) for each in zip(loads, schemas, strict=True)]
-            with hiveserver.connect(self._address) as session:
+            with connect(self._address) as session:
                 for upload in uploads:
                     self._publish(session, folders, upload)
                 self._clean_up(session, folders, uploads)
         return sum(upload.rows for upload in uploads)
 
-    def rebuild(self, loads: Sequence[PreparedLoad]) -> int:
-        self.loads_committed += 1
+    def _rebuild(self, loads: Sequence[PreparedLoad]) -> int:
         for prepared in loads:
-            self._require_possible(prepared.load)
+            self._require_supported(prepared.load)
         table = loads[0].load.table
         schema = union(table, (prepared.rows.columns for prepared in loads))
         with self._folders() as folders:
+            with connect(self._address) as session:
+                tables.refuse_losing(table, tables.user_columns(session, folders, table, schema))
             uploads = [
                 self._upload(folders, prepared, _typed_as(schema, prepared)) for prepared in loads
             ]
-            with hiveserver.connect(self._address) as session:
+            with connect(self._address) as session:
                 with disk.lock(str(self)):
                     self._swap(session, folders, uploads, schema)
                 self._clean_up(session, folders, uploads)
         return sum(upload.rows for upload in uploads)
 
     def keep_copy(self, table: str, name: str) -> None:
-        with hiveserver.connect(self._address) as session:
+        with connect(self._address) as session:
             if session.describe(name, {}):
                 raise EtlError(f"{self} has a table {name} already. Rename or drop it.")
             session.copy(table, name)
 
-    def _require_possible(self, load: Load) -> None:
+    def _require_supported(self, load: Load) -> None:
         if load.mode != "replace":
             raise self.cannot(load.mode, load.table)
         if any(not str(value)[-1:].strip() for value in load.partition.values()):
@@ -226,7 +228,8 @@ class Hive(Warehouse):
     def _upload(self, folders: Folders, prepared: PreparedLoad, schema: Schema) -> _Upload:
         load, files = prepared.load, folders(prepared.load.table)
         stored = {column: kind for column, kind in schema.items() if column not in load.partition}
-        written = lake.write_parquet(prepared.rows, stored, parquet := new_file(load.scratch))
+        parquet = new_file(load.scratch)
+        written = table_folder.write_parquet(prepared.rows, stored, parquet)
         version = f"{digest(partition_key(load.partition))[:12]}-{uuid.uuid4().hex[:16]}"
         with disk.lock(str(self)):
             files.prepare()
@@ -238,15 +241,15 @@ class Hive(Warehouse):
         return _Upload(load, schema, f"{self._location}/{load.table}/{version}", written, note)
 
     def _verify(self, table: str, version: str, stored: Schema, written: int) -> None:
-        """The server would take a folder that it cannot see for an empty one."""
+        """Have the server count the uploaded rows. It takes a folder it cannot see for empty."""
         check = f"_etl_check_{table}_{version[:12]}"
         location = f"{self._location}/{table}/{version}"
-        with hiveserver.connect(self._address) as session:
+        with connect(self._address) as session:
             with disk.lock(str(self)):
                 session.create_database()
             session.drop(check)
             session.create(check, TableMark(check, []), stored, location)
-            [(seen,)] = session.rows(f"SELECT count(*) FROM {session.place(check)}")
+            [(seen,)] = session.rows(f"SELECT count(*) FROM {session.qualified(check)}")
             session.drop(check)
         if seen != written:
             raise EtlError(
@@ -255,122 +258,90 @@ class Hive(Warehouse):
                 "warehouse URL, set location to the upload folder as the server sees it."
             )
 
-    def _publish(self, session: Session, folders: Folders, upload: _Upload) -> None:
+    def _publish(self, session: HiveSession, folders: Folders, upload: _Upload) -> None:
         load, table, schema = upload.load, upload.load.table, upload.schema
         # The metastore would lose one of two changes to a table that are made at once.
         with disk.lock(str(self)):
-            mark, columns = _claim(session, table)
-            if mark and load.is_whole and not _extends(schema, columns, mark):
+            if load.is_whole and tables.needs_new_table(session, folders, table, schema):
                 self._swap(session, folders, [upload], schema)
                 return
+            mark, columns = tables.claim(session, table)
             if mark:
                 mark.require_partitioning(load.partition)
-                _schedule_removal(session, folders, table, [load.partition])
+                tables.schedule_removal(session, folders, table, [load.partition])
                 session.add_columns(mark, added_columns(table, columns, schema))
             else:
                 self._create(session, table, upload, schema)
         session.switch(table, load.partition, upload.location)
-        self.wait_for_writes(table, load.partition)
+        self._invalidate_cache(table, load.partition)
 
-    def _create(self, session: Session, name: str, upload: _Upload, schema: Schema) -> None:
+    def _create(self, session: HiveSession, name: str, upload: _Upload, schema: Schema) -> None:
         load = upload.load
         location = f"{self._location}/{load.table}" if load.partition else upload.location
         session.create(name, TableMark(load.table, list(load.partition)), schema, location)
 
     def _swap(
-        self, session: Session, folders: Folders, uploads: Sequence[_Upload], schema: Schema
+        self, session: HiveSession, folders: Folders, uploads: Sequence[_Upload], schema: Schema
     ) -> None:
-        """Replace a table by one with just these uploads. It is missing between two renames."""
+        """Replace the table with a new one of these uploads. It is missing between two renames."""
         table = uploads[0].load.table
         self._finish_swap(session, table)
-        mark, _ = _claim(session, table)
+        mark, _ = tables.claim(session, table)
         session.drop(_NEW + table)
         self._create(session, _NEW + table, uploads[0], schema)
         for upload in uploads:
             session.switch(_NEW + table, upload.load.partition, upload.location)
         if mark:
-            _schedule_removal(session, folders, table, _partitions(session, table))
+            tables.schedule_removal(session, folders, table, tables.partitions(session, table))
             session.rename(table, _OLD + table)
         session.rename(_NEW + table, table)
-        self.wait_for_writes(table, {})
+        self._invalidate_cache(table, {})
         session.drop(_OLD + table)
 
-    def _finish_swap(self, session: Session, table: str) -> None:
-        """If a run was killed after a swap's first rename, do what it had left to do."""
+    def _finish_swap(self, session: HiveSession, table: str) -> None:
+        """Finish a swap that was killed after its first rename."""
         if session.describe(_OLD + table, {}):
             if session.describe(_NEW + table, {}) and not session.describe(table, {}):
                 session.rename(_NEW + table, table)
-                self.wait_for_writes(table, {})
+                self._invalidate_cache(table, {})
             session.drop(_OLD + table)
 
-    def _clean_up(self, session: Session, folders: Folders, uploads: Sequence[_Upload]) -> None:
+    def _clean_up(self, session: HiveSession, folders: Folders, uploads: Sequence[_Upload]) -> None:
         for upload in uploads:
             folders(upload.load.table).cancel_removal(upload.removal_note)
         for table in dict.fromkeys(upload.load.table for upload in uploads):
-            current = functools.partial(_version, session, table)
+            current = functools.partial(tables.version, session, table)
             folders(table).remove_expired(self._keep_seconds, current)
 
 
-def _version(session: Session, table: str, partition: Partition) -> str | None:
-    """The folder of ours that the table or partition points to."""
-    found = session.describe(table, partition)
-    match = found and _VERSION.fullmatch(found.location)
-    return match[2] if match and match[1] == table else None
+def _checked_against_table(
+    session: HiveSession, folders: Folders, prepared: PreparedLoad
+) -> PreparedLoad:
+    """Raise if the load would lose a user's column. Otherwise note which columns are etl's."""
+    load = prepared.load
+    if load.is_whole:
+        tables.needs_new_table(session, folders, load.table, prepared.rows.columns)
+        return prepared
+    earlier = tables.last_receipts(session, folders, load.table, [load.partition])
+    return prepared.keeping_columns(columns_of(earlier))
 
 
-def _receipt(
-    session: Session, folders: Folders, table: str, partition: Partition
-) -> Receipt | None:
-    version = _version(session, table, partition)
-    text = folders(table).receipt(version) if version else None
-    return parse_receipt(text, table) if text else None
-
-
-def _partitions(session: Session, table: str) -> Sequence[Partition]:
-    """Of a table of ours. One that is not partitioned has a single one, with no values."""
-    # A query may name a table of another database, with a dot.
-    found = session.describe(table, {}) if re.fullmatch(r"[a-z]\w*", table) else None
-    if not (mark := found and TableMark.read(table, found.comment)):
-        return []
-    return session.partitions(table) if mark.partitioned_by else [{}]
-
-
-def _claim(session: Session, table: str) -> tuple[TableMark | None, Schema]:
-    """The mark and the columns of a table that is about to change, if it exists."""
-    found = session.describe(table, {})
-    return (TableMark.claim(table, {table: found.comment}), found.columns) if found else (None, {})
-
-
-def _schedule_removal(
-    session: Session, folders: Folders, table: str, partitions: Sequence[Partition]
-) -> None:
-    for partition in partitions:
-        if version := _version(session, table, partition):
-            folders(table).schedule_removal(version, partition)
-
-
-def _extends(schema: Schema, columns: Schema, mark: TableMark) -> bool:
-    """Whether adding columns is enough. Spark can neither drop nor retype one."""
-    leading = list(schema.items())[: len(columns)]
-    return not mark.partitioned_by and leading == list(columns.items())
-
-
-def _fitted(session: Session, loads: Sequence[PreparedLoad]) -> list[Schema]:
-    """Each load's columns, in the types that its table has or gets from the loads before it."""
-    tables: dict[str, Schema] = {}
+def _schemas_for(session: HiveSession, loads: Sequence[PreparedLoad]) -> list[Schema]:
+    """Each load's columns, in the types that its table has or gets from the earlier loads."""
+    known: dict[str, Schema] = {}
     schemas = []
     for prepared in loads:
         load = prepared.load
-        mark, columns = _claim(session, load.table)
+        mark, columns = tables.claim(session, load.table)
         if mark and not load.is_whole:
             mark.require_partitioning(load.partition)
-        columns = {} if load.is_whole else tables.get(load.table, columns)
-        tables[load.table] = columns | added_columns(load.table, columns, prepared.rows.columns)
-        schemas.append(_typed_as(tables[load.table], prepared))
+        columns = {} if load.is_whole else known.get(load.table, columns)
+        known[load.table] = columns | added_columns(load.table, columns, prepared.rows.columns)
+        schemas.append(_typed_as(known[load.table], prepared))
     return schemas
 
 
 def _typed_as(table: Schema, prepared: PreparedLoad) -> Schema:
-    """The rows' columns as the table has them, since Hive reads no narrower type from a file."""
+    """The rows' columns in the table's types, since Hive cannot read a narrower type."""
     names = match_columns(list(prepared.rows.columns), table, prepared.load.table)
     return {column: table[column] for column in names}

@@ -1,4 +1,4 @@
-"""What users have added to a MySQL or MariaDB table."""
+"""Finds what users have added to a MySQL or MariaDB table, and keeps it when columns change."""
 
 import contextlib
 import re
@@ -25,14 +25,14 @@ _COLUMN = re.compile(
 
 
 def marked_row_number(mark: TableMark) -> str:
-    """The comment of etl's own column is the table's mark."""
+    """The definition of the column `_etl_row`, whose comment is the table's mark."""
     return f"{ROW_NUMBER} COMMENT {duck.literal(str(mark))}"
 
 
-def described(
+def table_info(
     session: Session, table: str, what: str, source: str, rest: str = ""
 ) -> Sequence[Any]:
-    """What a view of the information schema says of a table."""
+    """Select `what` from a view of the information schema, for one table."""
     return session.run(
         f"SELECT {what} FROM information_schema.{source} WHERE table_schema = database() "
         f"AND table_name = {session.dialect.literal(table)} {rest}"
@@ -40,10 +40,10 @@ def described(
 
 
 def indexes(session: Session, table: str, condition: str = "TRUE") -> dict[str, list[str]]:
-    """The columns of each, by its name."""
+    """The columns of each of the table's indexes, by the index's name."""
     found: dict[str, list[str]] = {}
     rest = f"AND {condition} ORDER BY index_name, seq_in_index"
-    for name, column in described(session, table, "index_name, column_name", "statistics", rest):
+    for name, column in table_info(session, table, "index_name, column_name", "statistics", rest):
         found.setdefault(name, []).append(column)
     return found
 
@@ -59,11 +59,15 @@ class MySQLCatalog(SystemCatalog):
     def additions(self, table: str) -> list[Addition]:
         session, columns = self._session, list(self._session.columns(table))
         found = [
-            Addition(f"the foreign key {each.name} of {each.table}", each.columns.values(), False)
+            Addition(
+                f"the foreign key {each.name} of {each.table}",
+                each.columns.values(),
+                survives_retype=False,
+            )
             for each in self.references(table)
         ]
         keys = "AND referenced_table_name IS NOT NULL"
-        for name, column in described(
+        for name, column in table_info(
             session, table, "constraint_name, column_name", "key_column_usage", keys
         ):
             found.append(Addition(f"the foreign key {name}", [column], survives_retype=False))
@@ -88,7 +92,7 @@ class MySQLCatalog(SystemCatalog):
             if rest not in ("", " DEFAULT NULL") and not (column in in_key and rest == " NOT NULL"):
                 needed = named_in(rest, columns) if "GENERATED" in rest else []
                 found.append(Addition(f"the definition of the column {column}", needed))
-        [(comment, options)] = described(
+        [(comment, options)] = table_info(
             self._session, table, "table_comment, create_options", "tables"
         )
         if TableMark.removed_from(comment):
@@ -114,7 +118,7 @@ class MySQLCatalog(SystemCatalog):
         return found
 
     def _views(self, table: str, columns: list[str]) -> list[Addition]:
-        """The server writes each table's name in full, and each column's after a dot."""
+        """The views that read the table. The server stores their SQL with fully qualified names."""
         [(database,)] = self._run("SELECT database()")
         views = self._run(
             "SELECT table_name, view_definition FROM information_schema.views WHERE table_schema "
@@ -148,9 +152,8 @@ class MySQLCatalog(SystemCatalog):
             "FROM information_schema.key_column_usage WHERE referenced_table_schema = database() "
             f"AND referenced_table_name = {self._literal(table)}"
         ):
-            columns.setdefault((name, f"{self._name(schema)}.{self._name(holder)}"), {})[column] = (
-                target
-            )
+            referencing = f"{self._name(schema)}.{self._name(holder)}"
+            columns.setdefault((name, referencing), {})[column] = target
         return [Reference(name, holder, pairs) for (name, holder), pairs in columns.items()]
 
     def unique_keys(self, table: str) -> list[list[str]]:
@@ -159,25 +162,28 @@ class MySQLCatalog(SystemCatalog):
     def generated_columns(self, table: str) -> list[str]:
         is_generated = "AND generation_expression <> ''"
         return [
-            c for (c,) in described(self._session, table, "column_name", "columns", is_generated)
+            c for (c,) in table_info(self._session, table, "column_name", "columns", is_generated)
         ]
 
     def prefers_copy(self, mark: TableMark, change: ColumnChange, partitions: int) -> bool:
-        """An older snapshot can read a table that gained a column, and cannot read a copy."""
+        """Not if columns are only added: an older snapshot can read that table, but not a copy."""
         kept = [column for column in change.incoming if column in change.before]
         return bool(change.retyped) or kept != list(change.before)
 
     def upgrade(self, mark: TableMark) -> None:
         unmarked = "AND column_name = '_etl_row' AND column_comment = ''"
         # A table that is in use is left for a later load.
-        if described(self._session, mark.table, "1", "columns", unmarked):
+        if table_info(self._session, mark.table, "1", "columns", unmarked):
             self._session.try_alter(
                 mark.table, f"ALTER TABLE {self._name(mark.table)} MODIFY {marked_row_number(mark)}"
             )
 
     @contextlib.contextmanager
     def altering(self, mark: TableMark, change: ColumnChange, key: Sequence[str]) -> Iterator[None]:
-        """The table first makes room for both the old rows and the new, all under one lock."""
+        """Widen the table to hold both the old rows and the new, and narrow it afterwards.
+
+        The table is locked throughout, since each ALTER commits.
+        """
         session, table, name = self._session, mark.table, self._name(mark.table)
         settings = self._column_settings(table)
 
@@ -199,7 +205,7 @@ class MySQLCatalog(SystemCatalog):
         outdated = [
             f"DROP INDEX {index}"
             for index, used in indexes(session, table).items()
-            if index.startswith(INDEX_PREFIX) and {*used} & {*change.dropped, *change.retyped}
+            if index.startswith(INDEX_PREFIX) and set(used) & {*change.dropped, *change.retyped}
         ]
         session.alter(table, f"LOCK TABLES {name} WRITE, {name} AS t WRITE")
         adding = adding_columns(session, change.added, list(change.incoming))
@@ -211,12 +217,12 @@ class MySQLCatalog(SystemCatalog):
                 self._run("ROLLBACK")
                 alter(*retyping(both, change.before), *dropping(list(change.added)))
             raise
-        # This one statement commits the rows too, so a client's death cannot come between.
+        # This statement also commits the rows, so a kill cannot separate them from the mark.
         marking = f"MODIFY {marked_row_number(mark)}"
         alter(*retyping(both, change.retyped), *dropping(change.dropped), marking)
         self._run("UNLOCK TABLES")
 
 
 def _unescaped(sql: str) -> str:
-    """SHOW writes text with backslash escapes, which etl's connections do not read."""
+    """Undo SHOW's backslash escapes, which etl's sessions do not interpret."""
     return re.sub(r"\\(.)", lambda match: {"n": "\n", "r": "\r"}.get(match[1], match[1]), sql)

@@ -18,19 +18,27 @@ from etl.sources.databases.mysql_connection import connect
 from etl.sources.rows import Rows
 from etl.warehouse import streaming
 from etl.warehouse.base import Chunks
+from etl.warehouse.built_rows import BuiltRows
 from etl.warehouse.lock_wait import NOTICE_SECONDS
 from etl.warehouse.mysql.catalog import (
     ROW_NUMBER,
     MySQLCatalog,
     adding_columns,
-    described,
     indexes,
     marked_row_number,
+    table_info,
 )
 from etl.warehouse.mysql.dialect import MySQLDialect
-from etl.warehouse.mysql.values import batches, declared_kind, result_columns, spelling, stored_kind
-from etl.warehouse.schema import Schema
-from etl.warehouse.server_session import LOOK_SECONDS, ServerSession
+from etl.warehouse.mysql.values import (
+    batches,
+    declared_kind,
+    literal_sql,
+    result_columns,
+    stored_kind,
+)
+from etl.warehouse.portable import only
+from etl.warehouse.schema import Schema, match_columns
+from etl.warehouse.server_session import DIAGNOSIS_SECONDS, ServerSession
 from etl.warehouse.session import COPY_PREFIX, INDEX_PREFIX
 from etl.warehouse.table_mark import TableMark
 
@@ -38,7 +46,7 @@ _OLD_PREFIX = "_etl_old_"
 _SQL_MODE = (
     "STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION,ANSI_QUOTES,NO_BACKSLASH_ESCAPES,PIPES_AS_CONCAT"
 )
-# The server's remark that a replica would number the rows differently, which does no harm.
+# The code of a harmless warning, that a replica would give `_etl_row` other values.
 _UNSAFE_FOR_STATEMENT_LOG = 1592
 
 
@@ -72,8 +80,8 @@ class MySQLSession(ServerSession):
             f"innodb_lock_wait_timeout = {self._lock_seconds}, "
             f"net_read_timeout = {address.timeout}, net_write_timeout = {address.timeout}"
         )
-        # Locks on the gaps between rows would make the loads of partitions deadlock. A server that
-        # logs statements insists on those locks, so there a table's loads take turns.
+        # Gap locks would make parallel loads of partitions deadlock, and READ COMMITTED takes none.
+        # A server that logs statements needs REPEATABLE READ, so there a table's loads take turns.
         logs_statements = "SELECT @@log_bin AND @@binlog_format = 'STATEMENT'"
         self._locks_gaps = bool(self.run(logs_statements)[0][0])
         level = "REPEATABLE READ" if self._locks_gaps else "READ COMMITTED"
@@ -97,7 +105,7 @@ class MySQLSession(ServerSession):
         try:
             yield from arrow_results.fetched(cursor.fetchmany, lambda: result_columns(cursor))
         finally:
-            # Else the driver reads all the rows that are left, when the caller stops early.
+            # Otherwise the driver would read all remaining rows when the caller stops early.
             cursor._result.unbuffered_active = False
 
     def commit(self) -> None:
@@ -113,7 +121,11 @@ class MySQLSession(ServerSession):
             raise self._address.error(STALLED, {})
 
     def lock_loads(self, table: str, *, shared: bool) -> None:
-        """MySQL has no shared lock. Each sharer holds one that ends in its connection's id."""
+        """MySQL has no shared advisory lock, so this builds one from exclusive locks.
+
+        Each sharer passes a gate, and holds a lock whose name ends in its connection's id. An
+        exclusive holder keeps the gate, and waits until no such lock is left.
+        """
         gate = self._lock_name(table, "loads")
         self.lock(table, "loads")
         if shared and not self._locks_gaps:
@@ -135,7 +147,7 @@ class MySQLSession(ServerSession):
 
     def try_alter(self, table: str, statement: str) -> bool:
         try:
-            with self._impatient():
+            with self._short_lock_timeout():
                 self.run(statement)
         except pymysql.OperationalError as error:
             if error.args[0] not in (ER.LOCK_WAIT_TIMEOUT, ER.LOCK_DEADLOCK):
@@ -144,8 +156,8 @@ class MySQLSession(ServerSession):
         return True
 
     @contextlib.contextmanager
-    def _impatient(self) -> Iterator[None]:
-        """Wait for a table for one second, which is the least that MySQL allows."""
+    def _short_lock_timeout(self) -> Iterator[None]:
+        """Wait for a table's lock for only one second, the least that MySQL allows."""
         self.run("SET lock_wait_timeout = 1")
         try:
             yield
@@ -157,10 +169,8 @@ class MySQLSession(ServerSession):
         return _open_transactions(self._cursor, self._connection.thread_id())
 
     def _blockers(self) -> str:
-        address, own = (
-            dataclasses.replace(self._address, timeout=LOOK_SECONDS),
-            self._connection.thread_id(),
-        )
+        address = dataclasses.replace(self._address, timeout=DIAGNOSIS_SECONDS)
+        own = self._connection.thread_id()
         with (
             contextlib.suppress(pymysql.Error, OSError),
             connect(address, write=False) as connection,
@@ -180,9 +190,9 @@ class MySQLSession(ServerSession):
         if self._write:
             return super().is_empty(table, partition)
         try:
-            with self._impatient():
+            with self._short_lock_timeout():
                 return super().is_empty(table, partition)
-        # Locked, not ours to read, or dropped or changed a moment ago.
+        # The table may be locked, unreadable for this user, or just dropped or altered.
         except pymysql.DatabaseError:
             if not self._connection.open:
                 raise
@@ -203,11 +213,11 @@ class MySQLSession(ServerSession):
 
     def columns(self, table: str) -> Schema:
         rest = "AND column_name <> '_etl_row' ORDER BY ordinal_position"
-        rows = described(self, table, "column_name, column_type, data_type", "columns", rest)
+        rows = table_info(self, table, "column_name, column_type, data_type", "columns", rest)
         return {column: declared_kind(full, kind) for column, full, kind in rows}
 
     def create(self, table: str, schema: Schema, mark: TableMark) -> None:
-        """Rows are stored in the order of their partitions, so each is a range with no index."""
+        """The primary key starts with the partition's columns, so a partition needs no index."""
         leading = {c: "VARCHAR(250)" for c in mark.partitioned_by if schema[c] == "VARCHAR"}
         if table.startswith(COPY_PREFIX):
             self.run(f"DROP TABLE IF EXISTS {table}, {_OLD_PREFIX}{mark.table}")
@@ -226,11 +236,12 @@ class MySQLSession(ServerSession):
         clauses = adding_columns(self, added, order)
         self.alter(table, f"ALTER TABLE {self.dialect.name(table)} {', '.join(clauses)}")
 
-    def _indexed(self, key: Schema) -> str:
-        """An index holds 3,072 bytes, so it has the start of each text. Rows settle any tie."""
+    def _index_columns(self, key: Schema) -> str:
+        """The key's columns for an index, with only a prefix of each text to fit 3,072 bytes."""
         length = min(191, 750 // len(key))
+        name = self.dialect.name
         return ", ".join(
-            self.dialect.name(column) + f"({length})" * (kind == "VARCHAR")
+            f"{name(column)}({length})" if kind == "VARCHAR" else name(column)
             for column, kind in key.items()
         )
 
@@ -240,13 +251,14 @@ class MySQLSession(ServerSession):
             whole = {**{column: schema[column] for column in mark.partitioned_by}, **key}
             index, name = INDEX_PREFIX + digest([mark.id, sorted(key)]), self.dialect.name(table)
             self.lock_loads(mark.table, shared=False)
-            self.alter(table, f"CREATE INDEX {index} ON {name} ({self._indexed(whole)})")
+            self.alter(table, f"CREATE INDEX {index} ON {name} ({self._index_columns(whole)})")
 
     def _index_of(self, table: str, mark: TableMark, key: Schema) -> str | None:
-        wanted, found = {*mark.partitioned_by, *key}, indexes(self, table).items()
-        return next(
-            (n for n, used in found if n.startswith(INDEX_PREFIX) and {*used} == wanted), None
-        )
+        """The name of etl's index on this key, if there is one."""
+        for name, columns in indexes(self, table).items():
+            if name.startswith(INDEX_PREFIX) and set(columns) == {*mark.partitioned_by, *key}:
+                return name
+        return None
 
     def delete(self, mark: TableMark, condition: str, key: Schema, held_in: str) -> int:
         # Any other plan might scan, and wait for, the rows of a partition that is being loaded.
@@ -255,7 +267,7 @@ class MySQLSession(ServerSession):
             keys = f"{held_in} k STRAIGHT_JOIN"
             index = self._index_of(mark.table, mark, key) or index
         rows = f"{keys} {self.dialect.name(mark.table)} t FORCE INDEX ({index})"
-        # Foreign keys have been checked. One that this user may not see must not cascade either.
+        # The visible foreign keys have been checked. One hidden from this user must not cascade.
         self.run("SET foreign_key_checks = 0")
         deleted = self.change(f"DELETE t FROM {rows} WHERE {condition}")
         self.run("SET foreign_key_checks = 1")
@@ -270,27 +282,52 @@ class MySQLSession(ServerSession):
     def create_temporary(self, name: str, schema: Schema, key: Schema) -> None:
         parts = [*self.definitions(schema), ROW_NUMBER, "PRIMARY KEY (_etl_row)"]
         if key:
-            parts.append(f"INDEX ({self._indexed(key)})")
+            parts.append(f"INDEX ({self._index_columns(key)})")
         self.run(f"DROP TEMPORARY TABLE IF EXISTS {name}")
         self.run(f"CREATE TEMPORARY TABLE {name} ({', '.join(parts)}) {self._storage}")
 
+    def fill(
+        self,
+        table: str,
+        mark: TableMark,
+        partition: Mapping[str, object],
+        rows: Rows,
+        schema: Schema,
+    ) -> int:
+        """Send the partition's values once, so that the server need not parse them in each row."""
+        others = [column for column in rows.columns if column not in partition]
+        if isinstance(rows, BuiltRows) or not (others and self._can_load_data()):
+            return super().fill(table, mark, partition, rows, schema)
+        columns = match_columns(others, schema, mark.table)
+        return self._load_data(table, only(rows, others), columns, partition)
+
     def send(self, table: str, rows: Rows, columns: Sequence[str]) -> int:
-        name = self.dialect.name(table)
-        may_send_files = self._write and self._address.switch("local_infile", default=True)
-        if not (may_send_files and self.run("SELECT @@local_infile")[0][0]):
-            return self._insert_in_batches(f"{name} ({self.names(columns)})", rows)
+        if self._can_load_data():
+            return self._load_data(table, rows, columns, {})
+        return self._insert_in_batches(f"{self.dialect.name(table)} ({self.names(columns)})", rows)
+
+    def _can_load_data(self) -> bool:
+        is_allowed = self._write and self._address.switch("local_infile", default=True)
+        return bool(is_allowed and self.run("SELECT @@local_infile")[0][0])
+
+    def _load_data(
+        self, table: str, rows: Rows, columns: Sequence[str], constants: Mapping[str, object]
+    ) -> int:
+        name, literal = self.dialect.name, self.dialect.literal
+        values = ", ".join(f"{name(column)} = {literal(v)}" for column, v in constants.items())
+        set_clause = f"SET {values}" if values else ""
         with streaming.piped(rows, self._scratch) as pipe:
             written = self.change(
-                f"LOAD DATA LOCAL INFILE '/dev/fd/{pipe.fileno()}' INTO TABLE {name} "
+                f"LOAD DATA LOCAL INFILE '/dev/fd/{pipe.fileno()}' INTO TABLE {name(table)} "
                 "CHARACTER SET utf8mb4 FIELDS TERMINATED BY x'09' ESCAPED BY x'5c' "
-                f"LINES TERMINATED BY x'0a' ({self.names(columns)})"
+                f"LINES TERMINATED BY x'0a' ({self.names(columns)}) {set_clause}"
             )
         self._refuse_warnings()
         return written
 
     def _insert_in_batches(self, target: str, rows: Rows) -> int:
-        """For a server with local_infile off. DuckDB spells the rows, and Python joins them."""
-        values = ", ".join(spelling(column, kind) for column, kind in rows.columns.items())
+        """For a server with local_infile off. DuckDB writes each row as SQL; Python joins them."""
+        values = ", ".join(literal_sql(column, kind) for column, kind in rows.columns.items())
         written = 0
         with duck.connect(self._scratch, shared=True) as engine:
             engine.execute(f"SELECT concat_ws(',', {values}) FROM {rows.subquery}")
@@ -300,17 +337,17 @@ class MySQLSession(ServerSession):
         return written
 
     def _refuse_warnings(self) -> None:
-        """LOAD DATA LOCAL cuts, zeroes or skips what does not fit, even in strict mode."""
+        """Raise at a warning: LOAD DATA LOCAL alters or skips bad values, even in strict mode."""
         warnings = self.run("SHOW WARNINGS") if self._cursor.warning_count else []
-        if texts := [text for _, code, text in warnings if code != _UNSAFE_FOR_STATEMENT_LOG]:
+        texts = [text for _, code, text in warnings if code != _UNSAFE_FOR_STATEMENT_LOG]
+        if texts:
             raise EtlError(
                 f"{self._address} would not store the rows as they are, so nothing was loaded: "
-                f"{texts[0]}. If the table was altered, undo that "
-                "or drop it."
+                f"{texts[0]}. If the table was altered, undo that or drop it."
             )
 
     def keep_copy(self, table: str, name: str) -> None:
-        """With a primary key, which some servers require, and without the mark."""
+        """Copy the table with its primary key, which some servers require, but not its mark."""
         generated = MySQLCatalog(self).generated_columns(table)
         columns = self.names([column for column in self.columns(table) if column not in generated])
         draft, source = COPY_PREFIX + table, self.dialect.name(table)
@@ -323,11 +360,13 @@ class MySQLSession(ServerSession):
 
     def swap(self, copy: str, table: str, exists: bool) -> None:
         name, old = self.dialect.name(table), _OLD_PREFIX + table
+        renames = f"{copy} TO {name}"
         if exists:
-            # A snapshot from while the copy was filled would find it empty. Once it has been
-            # rebuilt, the server tells that reader to start again.
+            # A snapshot taken while the copy was filled would find it empty. After FORCE has
+            # rebuilt the copy, the server tells such a reader to start again.
             self.run(f"ALTER TABLE {copy} FORCE")
-        self.alter(table, f"RENAME TABLE {f'{name} TO {old}, ' * exists}{copy} TO {name}")
+            renames = f"{name} TO {old}, {renames}"
+        self.alter(table, f"RENAME TABLE {renames}")
         self._try_drop(old)
 
     def drop_abandoned_copies(self) -> None:
@@ -338,13 +377,13 @@ class MySQLSession(ServerSession):
                     self._try_drop(copy)
 
     def _try_drop(self, table: str) -> None:
-        """One that is in use, or that a foreign key points at, is no reason to fail a load."""
+        """Drop a leftover table. If it is in use or a foreign key refers to it, leave it."""
         with contextlib.suppress(pymysql.DatabaseError):
             self.try_alter(table, f"DROP TABLE IF EXISTS {self.dialect.name(table)}")
 
 
 def _open_transactions(cursor: Any, own: int) -> str:
-    """The server does not tell who has locked a table, so these are the oldest that may have."""
+    """Describe the oldest open transactions. The server does not say which has locked a table."""
     try:
         cursor.execute(
             "SELECT id, user, host FROM information_schema.processlist "

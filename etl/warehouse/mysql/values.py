@@ -1,4 +1,4 @@
-"""MySQL's types as etl's, and rows as the text of an INSERT."""
+"""Maps MySQL's types to those of `Schema`, and writes rows as the text of an INSERT."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -24,6 +24,7 @@ _KINDS = {
 
 
 def result_columns(cursor: Any) -> list[tuple[str, str]]:
+    """The name and `Schema` type of each column in a cursor's result."""
     return [(column[0], _kind(column[1], column[3], column[5])) for column in cursor.description]
 
 
@@ -34,19 +35,21 @@ def _kind(code: int, length: int, scale: int) -> str:
 
 
 def stored_kind(kind: str) -> str:
-    """A quotient has so many places that 38 digits would leave too few before the point."""
+    """The type to store a result in. A quotient has so many places that it needs 65 digits."""
     decimal = DECIMAL.fullmatch(kind)
     return f"DECIMAL(65,{decimal[2]})" if decimal and int(decimal[2]) > 15 else kind
 
 
 def declared_kind(full: str, kind: str) -> str:
+    """The `Schema` type for a `column_type` and `data_type` of the information schema."""
     if kind == "decimal":
         return full.upper()
     known = {"longtext": "VARCHAR", "datetime": "TIMESTAMP", "int": "INTEGER"}
     return "BOOLEAN" if full == "tinyint(1)" else known.get(kind, kind.upper())
 
 
-def spelling(column: str, kind: str) -> str:
+def literal_sql(column: str, kind: str) -> str:
+    """A DuckDB expression that writes the column's value as a MySQL literal."""
     text = f"CAST({duck.name(column)} AS VARCHAR)"
     if kind != "BOOLEAN":
         text = f"'''' || replace({text}, '''', '''''') || ''''"
@@ -54,7 +57,7 @@ def spelling(column: str, kind: str) -> str:
 
 
 def batches(pages: Iterator[list[tuple[str]]]) -> Iterator[list[str]]:
-    """About a million characters at a time, well within any max_allowed_packet."""
+    """Group rows into about a million characters each, well within any max_allowed_packet."""
     batch: list[str] = []
     size = 0
     for page in pages:

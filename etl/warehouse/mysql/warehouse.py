@@ -44,11 +44,11 @@ class MySQL(Database):
             with contextlib.closing(connection):
                 session = MySQLSession(connection, self._address, scratch, write=write)
                 try:
-                    with session.watched():
+                    with session.reporting_waits():
                         yield session
                 except pymysql.OperationalError as error:
                     if write and error.args[0] == ER.LOCK_WAIT_TIMEOUT:
-                        raise session.gave_up() from None
+                        raise session.lock_timeout_error() from None
                     raise
         except pymysql.Error as error:
             raise explained(self._address, error, _REMEDIES) from None

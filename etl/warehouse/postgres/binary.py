@@ -3,6 +3,7 @@
 A row is its number of fields, and then each field's length and bytes. All numbers are big-endian.
 """
 
+import math
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -19,7 +20,7 @@ _HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 _TRAILER = b"\xff\xff"
 # A length of -1.
 _NULL = b"\xff\xff\xff\xff"
-# Few enough for the socket to hold, so that the server has work while the next are encoded.
+# Few enough rows for the socket's buffer, so that the server has work while the next are encoded.
 _CHUNK_ROWS = 4096
 # For each type of a fixed size: how Arrow holds it, and the value there of PostgreSQL's zero.
 _FIXED = {
@@ -37,7 +38,7 @@ _NEGATIVE = 0x4000
 
 
 def write(rows: Rows, engine: duck.Connection, file: BinaryIO) -> None:
-    """A decimal may have up to 18 digits."""
+    """Write the rows to `file` in the binary format. A decimal may have up to 18 digits."""
     kinds = list(rows.columns.values())
     file.write(_HEADER)
     for chunk in arrow_results.streamed(engine, rows.sql, _CHUNK_ROWS):
@@ -49,7 +50,7 @@ def write(rows: Rows, engine: duck.Connection, file: BinaryIO) -> None:
 
 
 def _field(column: pa.Array, kind: str) -> pa.Array:
-    """Each value, led by its length."""
+    """Each value of a column in binary, after its length."""
     if kind == "VARCHAR":
         lengths = _values(pc.binary_length(column).cast(pa.int32()), "i4").astype(">i4")
         return _joined(_as_binary(lengths), column.cast(pa.large_binary()))
@@ -65,15 +66,20 @@ def _field(column: pa.Array, kind: str) -> pa.Array:
 
 
 def _numeric(column: pa.Array, precision: int, scale: int) -> Any:
-    """Four numbers and then the digits, in base 10,000. The server strips zeros from the ends."""
+    """Decimals in binary: a header of four numbers, and then the digits in base 10,000.
+
+    The server strips leading and trailing zeros.
+    """
     # The low half of each 128-bit integer.
     numbers = _values(column.cast(pa.decimal128(precision, scale)), "2i8")[:, 0]
-    whole, fraction = -(-(precision - scale) // 4), -(-scale // 4)
+    # Only the digits that this chunk needs: the server spends time on each leading zero.
+    largest = int(np.abs(numbers).max(initial=0)) // 10**scale
+    whole, fraction = math.ceil(len(str(largest)) / 4), math.ceil(scale / 4)
     words = np.empty((len(column), 4 + whole + fraction), ">i2")
     words[:, 0] = whole + fraction
     # The power of 10,000 that the first digit stands for.
     words[:, 1] = whole - 1
-    words[:, 2] = (numbers < 0) * _NEGATIVE
+    words[:, 2] = np.where(numbers < 0, _NEGATIVE, 0)
     words[:, 3] = scale
     # Zeros fill the last digit, as 0.25 is 2500 ten-thousandths.
     rest, padding = np.abs(numbers), 10 ** (-scale % 4)
@@ -87,7 +93,7 @@ def _numeric(column: pa.Array, precision: int, scale: int) -> Any:
 
 
 def _values(column: pa.Array, dtype: str) -> Any:
-    """That of a NULL is arbitrary."""
+    """A column's values as a NumPy array. The value of a NULL is arbitrary."""
     size = np.dtype(dtype).itemsize
     return np.frombuffer(column.buffers()[1], dtype, len(column), column.offset * size)
 

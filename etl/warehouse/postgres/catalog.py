@@ -1,4 +1,4 @@
-"""What users have added to a PostgreSQL table."""
+"""Finds what users have added to a PostgreSQL table, and keeps it when columns change."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -9,8 +9,9 @@ from etl.core import duck
 from etl.warehouse.system_catalog import Addition, ColumnChange, Reference, SystemCatalog
 from etl.warehouse.table_mark import TableMark
 
+# The condition that a row of pg_class is in the schema of etl's tables.
 OWN = "relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())"
-# A check that always passes. Its comment is the table's mark.
+# The name of a check that always passes. Its comment is the table's mark.
 MARK = "_etl_mark"
 
 _ADDITIONS = resources.files(__package__).joinpath("additions.sql").read_text()
@@ -19,7 +20,7 @@ _NAMES = (
     "ARRAY(SELECT attname::text FROM unnest({numbers}) WITH ORDINALITY AS given (attnum, place) "
     "LEFT JOIN pg_attribute a ON a.attnum = given.attnum AND attrelid = {table} ORDER BY place)"
 )
-# The statements that give a new column what the present one of its name has.
+# Selects the statements that restore a column's NOT NULL, default, comment and grants.
 _COLUMN_SETTINGS = """
     WITH a AS (
         SELECT *, attrelid::regclass AS t FROM pg_attribute
@@ -63,7 +64,7 @@ class PostgresCatalog(SystemCatalog):
         ]
 
     def references(self, table: str) -> list[Reference]:
-        """Also those that point at one partition."""
+        """The foreign keys that refer to the table or to one of its partitions."""
         own = _NAMES.format(numbers="conkey", table="conrelid")
         targets = _NAMES.format(numbers="confkey", table="confrelid")
         found = self._run(
@@ -96,7 +97,7 @@ class PostgresCatalog(SystemCatalog):
         return partitions + dropped <= self._session.most_new_partitions
 
     def _partitions(self, table: str) -> list[str]:
-        """The tables that hold its rows: its partitions, or itself."""
+        """The tables that hold the rows: the table's partitions, or the table itself."""
         found = self._run(
             "SELECT oid::regclass::text FROM pg_class WHERE relkind = 'r' "
             f"AND coalesce(pg_partition_root(oid), oid) = {self._oid(table)}"
@@ -109,7 +110,7 @@ class PostgresCatalog(SystemCatalog):
             return
         # A table that is in use is left for a later load.
         if self._session.try_alter(mark.table, marking(mark.table, mark)):
-            # Without one, no row of a table that is published for replication can be deleted.
+            # A table that is published for replication needs a replica identity for DELETE.
             lacking = self._run(
                 "SELECT oid::regclass::text FROM pg_class WHERE relreplident = 'd' "
                 f"AND coalesce(pg_partition_root(oid), oid) = {oid}"
@@ -119,11 +120,12 @@ class PostgresCatalog(SystemCatalog):
 
     @contextlib.contextmanager
     def altering(self, mark: TableMark, change: ColumnChange, key: Sequence[str]) -> Iterator[None]:
-        """A retyped column is a new one: ALTER TYPE would empty the table for older snapshots."""
+        """Retypes a column by replacing it. After ALTER TYPE, older snapshots would see no rows."""
         table, alter = mark.table, f"ALTER TABLE {self._name(mark.table)}"
+        attached = self._attached(table) if change.retyped else []
         restoring = [
             statement
-            for _, columns, statement in (self._attached(table) if change.retyped else ())
+            for _, columns, statement in attached
             if not change.retyped.keys().isdisjoint(columns)
         ]
         for column in change.retyped:

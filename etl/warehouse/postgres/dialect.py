@@ -1,12 +1,13 @@
-"""PostgreSQL's spelling, and its hashes of rows."""
+"""PostgreSQL's SQL dialect, and its hashes of rows."""
 
 from collections.abc import Mapping, Sequence
 
 from etl.core.digests import digest
 from etl.warehouse.dialect import Dialect
 
-# By type, given the column and a seed. Making text of each value would take nearly three times as
-# long. The server's hash of a BIGINT folds it into 32 bits, and that of a decimal ignores its sign.
+# The hash of each type, given the column and a seed. Hashing values as text takes nearly three
+# times as long. The server's hash folds a BIGINT into 32 bits and ignores the sign of a decimal, so
+# those two are mixed with the value again.
 _HASHES = {
     "BOOLEAN": "hashint4extended({0}::int, {1})",
     "SMALLINT": "hashint4extended({0}, {1})",
@@ -33,5 +34,5 @@ class PostgresDialect(Dialect):
             seed, of_null = (int(digest([place, n])[:15], 16) for n in range(2))
             of_value = _HASHES.get(kind.partition("(")[0], _AS_TEXT).format(column, seed)
             parts.append(f"coalesce({of_value}, {of_null})")
-        # Mixed once more, or the sum would miss values that move between rows.
+        # Hashed once more, or the sum would miss values that move between rows.
         return f"hashint8extended(0, {' # '.join(parts)})"

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-import tempfile
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,44 +14,19 @@ from etl.core.digests import digest
 from etl.sources.databases.address import Address
 from etl.sources.databases.postgres_connection import cause_of, connected, hang_up
 from etl.sources.rows import Rows
-from etl.warehouse import streaming
 from etl.warehouse.base import Chunks
 from etl.warehouse.dialect import is_report
-from etl.warehouse.lock_wait import after
 from etl.warehouse.portable import only
+from etl.warehouse.postgres.bulk_copy import Copier
 from etl.warehouse.postgres.catalog import MARK, OWN, marking
 from etl.warehouse.postgres.dialect import PostgresDialect
-from etl.warehouse.schema import DECIMAL, Schema, match_columns
-from etl.warehouse.server_session import LOOK_SECONDS, ServerSession
+from etl.warehouse.postgres.types import AS_TEXT, OTHER, kind_of
+from etl.warehouse.schema import Schema, match_columns
+from etl.warehouse.server_session import DIAGNOSIS_SECONDS, ServerSession
 from etl.warehouse.session import INDEX_PREFIX
 from etl.warehouse.table_mark import TableMark
 
-# Fewer rows go as text, since loading Arrow would take longer than it saves.
-FEWEST_BINARY_ROWS = 200_000
-
-# The ids of the types that etl creates. 1700, numeric, is apart.
-_OWN_TYPES = {
-    "BOOLEAN": 16,
-    "SMALLINT": 21,
-    "INTEGER": 23,
-    "BIGINT": 20,
-    "DOUBLE": 701,
-    "VARCHAR": 25,
-    "DATE": 1082,
-    "TIMESTAMP": 1114,
-}
-_KINDS = {
-    **{number: kind for kind, number in _OWN_TYPES.items()},
-    700: "DOUBLE",
-    1043: "VARCHAR",
-    1184: "TIMESTAMP",
-}
-_OTHER = "OTHER"
-# Other types stay as the server writes them. The driver would make 30 days of a month.
-_AS_TEXT = extensions.new_type(
-    tuple(extensions.string_types.keys() - {*_KINDS, 1700}), "AS_TEXT", lambda text, _: text
-)
-# Each lasts for one transaction, since behind a pooler the connection then serves someone else.
+# Set for each transaction, since a pooler then hands the connection to another client.
 _SETTINGS = {
     "TimeZone": "UTC",
     "DateStyle": "ISO",
@@ -64,8 +39,9 @@ _SETTINGS = {
     "tcp_keepalives_interval": 10,
     "tcp_keepalives_count": 6,
 }
-# The longest that readers queue behind a load that wants a table to itself.
-_ATTEMPT = "500ms"
+# The longest that readers queue behind a load that is waiting for an exclusive lock.
+_LOCK_ATTEMPT = "500ms"
+# Describes the connections whose process ids a subquery gives.
 _CONNECTIONS = """
     SELECT string_agg(DISTINCT format('process %s (%s)', pid,
         concat_ws(', ', usename, nullif(application_name, ''), host(client_addr))), ' and ')
@@ -82,11 +58,12 @@ REMEDIES = {
 
 
 class PostgresSession(ServerSession):
-    """Every statement is in a transaction, and nothing that it sets or locks outlasts that."""
+    """Every statement runs in a transaction, and no setting or lock outlasts that."""
 
     dialect = PostgresDialect()
+    # An environment's schema, which is put first in the search path.
     schema = ""
-    # Each takes several locks, and by default the server has room for a few thousand.
+    # Each partition takes several locks, and a default server has room for a few thousand.
     most_new_partitions = 200
     types = {"VARCHAR": 'text COLLATE "C"', "DOUBLE": "double precision"}
     receipts_definition = (
@@ -100,24 +77,31 @@ class PostgresSession(ServerSession):
         self._connection = connection
         self._cursor = connection.cursor()
         self._has_stalled = False
-        # The server's process that runs the present transaction, if one is under way.
+        # The id of the server process that runs the open transaction, if there is one.
         self._process: int | None = None
         # The tables that this transaction has created.
         self._created: set[str] = set()
 
     @contextlib.contextmanager
     def _deadline(self) -> Iterator[None]:
-        """libpq has no timeout for a reply, and would wait for a frozen server for ever."""
+        """Hang up if the block takes too long. libpq would wait for a frozen server for ever."""
 
         def give_up() -> None:
             self._has_stalled = True
             hang_up(self._connection)
 
+        timer = threading.Timer(self._address.timeout, give_up)
+        timer.start()
         try:
-            with after(self._address.timeout, give_up):
-                yield
-        except psycopg2.Error as error:
-            raise TimeoutError if self._has_stalled else error from None
+            yield
+        except psycopg2.Error:
+            if self._has_stalled:
+                raise TimeoutError from None
+            raise
+        finally:
+            timer.cancel()
+            # No thread may be left running when Luigi forks.
+            timer.join()
 
     def run(self, sql: str) -> Sequence[Any]:
         if self._process is None:
@@ -132,11 +116,11 @@ class PostgresSession(ServerSession):
     def _begin(self) -> None:
         settings = dict(_SETTINGS)
         if self._write:
-            # A policy that hid rows from a load would leave them in the table. This makes it fail.
+            # A load could not delete rows that a policy hides. With this setting it fails instead.
             settings |= {"row_security": "off", "lock_timeout": f"{self._address.lock_timeout}s"}
         local = "".join(f"SET LOCAL {name} = '{value}'; " for name, value in settings.items())
         if self.schema:
-            # The cast fails if the schema is gone, when the path would lead to production's.
+            # The cast fails if the schema is gone. Otherwise names would resolve to production's.
             first = f"{self.dialect.literal(self.dialect.name(self.schema))}::regnamespace::text"
             path = f"{first} || ', ' || current_setting('search_path')"
             local += f"SELECT set_config('search_path', {path}, true); "
@@ -147,7 +131,7 @@ class PostgresSession(ServerSession):
         self._end("COMMIT")
 
     def roll_back(self) -> None:
-        """A pooler throws away a connection that its client leaves within a transaction."""
+        """End any open transaction. A pooler discards a connection that is left within one."""
         self._end("ROLLBACK")
 
     def _end(self, statement: str) -> None:
@@ -168,25 +152,26 @@ class PostgresSession(ServerSession):
         def fetch(count: int) -> Sequence[Any]:
             return self.run(statement if is_report(statement) else f"FETCH {count} FROM answer")
 
-        extensions.register_type(_AS_TEXT, self._cursor)
+        extensions.register_type(AS_TEXT, self._cursor)
         if not is_report(statement):
             self.run(f"DECLARE answer NO SCROLL CURSOR FOR {statement}")
-        yield from arrow_results.fetched(fetch, self._described)
+        yield from arrow_results.fetched(fetch, self._cursor_columns)
         if not is_report(statement):
             self.run("CLOSE answer")
 
-    def _described(self) -> list[tuple[str, str]]:
-        return [(column.name, _kind(column)) for column in self._cursor.description]
+    def _cursor_columns(self) -> list[tuple[str, str]]:
+        return [(column.name, kind_of(column)) for column in self._cursor.description]
 
     def lock(self, table: str, part: str) -> None:
         self._advisory_lock("pg_advisory_xact_lock", table, part)
 
     def lock_loads(self, table: str, *, shared: bool) -> None:
-        self._advisory_lock("pg_advisory_xact_lock" + "_shared" * shared, table, "loads")
+        function = "pg_advisory_xact_lock_shared" if shared else "pg_advisory_xact_lock"
+        self._advisory_lock(function, table, "loads")
 
     def _advisory_lock(self, function: str, table: str, part: str) -> None:
-        """Another load is waited for as long as it may take."""
-        # The locks are the database's, and an environment's load must not hold up production's.
+        """Wait for another of etl's loads for up to `timeout`, and not just `lock_timeout`."""
+        # Advisory locks span all schemas, and an environment must not block production.
         locked = [self.schema, table, part] if self.schema else [table, part]
         number, address = int(digest(locked)[:15], 16), self._address
         self.run(
@@ -206,7 +191,7 @@ class PostgresSession(ServerSession):
     def _try_lock(self, tables: Sequence[str]) -> bool:
         try:
             self.run(
-                f"SAVEPOINT attempt; SET LOCAL lock_timeout = '{_ATTEMPT}'; "
+                f"SAVEPOINT attempt; SET LOCAL lock_timeout = '{_LOCK_ATTEMPT}'; "
                 f"LOCK TABLE {self.names(tables)}; RELEASE attempt; "
                 f"SET LOCAL lock_timeout = '{self._address.lock_timeout}s'"
             )
@@ -227,10 +212,10 @@ class PostgresSession(ServerSession):
 
     def _blockers(self) -> str:
         holders = f"SELECT unnest(pg_blocking_pids({self._process or 0}))"
-        address = dataclasses.replace(self._address, timeout=LOOK_SECONDS)
+        address = dataclasses.replace(self._address, timeout=DIAGNOSIS_SECONDS)
         with (
             contextlib.suppress(psycopg2.Error, TimeoutError),
-            connected(address, LOOK_SECONDS) as connection,
+            connected(address, DIAGNOSIS_SECONDS) as connection,
         ):
             other = PostgresSession(connection, address, None, write=False)
             return other._execute(_CONNECTIONS.format(holders))[0][0] or ""
@@ -241,7 +226,7 @@ class PostgresSession(ServerSession):
             return super().is_empty(table, partition)
         self.run("SAVEPOINT look; SET LOCAL lock_timeout = '100ms'; SET LOCAL row_security = off")
         is_empty = False
-        # Locked, not ours to read, or dropped or changed a moment ago.
+        # The table may be locked, unreadable for this user, or just dropped or altered.
         with contextlib.suppress(
             errors.LockNotAvailable, psycopg2.ProgrammingError, psycopg2.DataError
         ):
@@ -261,9 +246,10 @@ class PostgresSession(ServerSession):
             )
         )
 
-    def _exists(self, name: str) -> bool:
-        text = self.dialect.literal(name)
-        return bool(self.run(f"SELECT 1 FROM pg_class WHERE {OWN} AND relname = {text}"))
+    def _exists(self, name: str, condition: str = "TRUE") -> bool:
+        """Whether there is such a table or index, whose row of pg_class meets the condition."""
+        named = f"relname = {self.dialect.literal(name)}"
+        return bool(self.run(f"SELECT 1 FROM pg_class WHERE {OWN} AND {named} AND {condition}"))
 
     def columns(self, table: str) -> Schema:
         if not self._exists(table):
@@ -271,22 +257,24 @@ class PostgresSession(ServerSession):
         return dict(self.result_columns(f"SELECT * FROM {self.dialect.name(table)}"))
 
     def result_columns(self, select: str) -> list[tuple[str, str]]:
+        sql = f"SELECT * FROM ({select}\n) q WHERE false"
         try:
-            self.run(sql := f"SELECT * FROM ({select}\n) q WHERE false")
+            self.run(sql)
         except psycopg2.ProgrammingError as error:
             line = sql[: int(error.diag.statement_position or 0)].count("\n") + 1
             cause = f"{cause_of(error)} (LINE {line})" if "\n" in select else cause_of(error)
             raise self._address.error(cause, REMEDIES) from None
         codes = [column.type_code for column in self._cursor.description]
         return [
-            (name, self.run(f"SELECT format_type({code}, -1)")[0][0] if kind == _OTHER else kind)
-            for code, (name, kind) in zip(codes, self._described(), strict=True)
+            (name, self.run(f"SELECT format_type({code}, -1)")[0][0] if kind == OTHER else kind)
+            for code, (name, kind) in zip(codes, self._cursor_columns(), strict=True)
         ]
 
     def create_as(self, table: str, select: str, schema: Schema, mark: TableMark) -> bool:
-        """Unlogged, which is quicker and is not replicated, if its rows will be copied anyway.
+        """Create a model's table. It is unlogged, and so quicker, if it will only be copied from.
 
-        They are, so that older snapshots and subscribers see them under the table's own name.
+        It is copied and not renamed if the model's table exists or the database has a publication.
+        Older snapshots and subscribers then see the rows under the table's own name.
         """
         is_final = mark.table != table and not (
             self._exists(mark.table) or self.run("SELECT 1 FROM pg_publication")
@@ -302,32 +290,39 @@ class PostgresSession(ServerSession):
 
     def create(self, table: str, schema: Schema, mark: TableMark) -> None:
         name, columns = self.dialect.name(table), ", ".join(self.definitions(schema))
-        self.run(f"CREATE TABLE {name} ({columns}) {self._divided_by(mark.partitioned_by)}")
+        self.run(f"CREATE TABLE {name} ({columns}) {self._partition_clause(mark.partitioned_by)}")
         self.run(f"{marking(table, mark)}; ALTER TABLE {name} REPLICA IDENTITY FULL")
         self._created.add(table)
 
-    def _divided_by(self, columns: Sequence[str]) -> str:
+    def _partition_clause(self, columns: Sequence[str]) -> str:
         return f"PARTITION BY LIST ({self.dialect.name(columns[0])})" if columns else ""
 
     def add_partition(self, table: str, mark: TableMark, partition: Mapping[str, object]) -> None:
-        """One level for each column. ATTACH, unlike PARTITION OF, waits for no load or reader."""
+        """Create the partition, with one level for each of its columns.
+
+        It uses ATTACH, which unlike PARTITION OF does not wait for loads or readers.
+        """
         parent = self.dialect.name(table)
         values = [partition[column] for column in mark.partitioned_by]
         for depth, value in enumerate(values, 1):
-            child = _child(mark, values[:depth])
+            child = _partition_name(mark, values[:depth])
             if not self._exists(child):
-                below = self._divided_by(mark.partitioned_by[depth:])
+                below = self._partition_clause(mark.partitioned_by[depth:])
                 self.run(
                     f"CREATE TABLE {child} (LIKE {parent} INCLUDING CONSTRAINTS INCLUDING DEFAULTS "
                     f"INCLUDING GENERATED) {below}; ALTER TABLE {child} REPLICA IDENTITY FULL"
                 )
                 self._created.add(child)
-                for column, constant in partition.items() if not below else ():
-                    name, default = self.dialect.name(column), self.dialect.literal(constant)
-                    self.run(f"ALTER TABLE {child} ALTER {name} SET DEFAULT {default}")
+                if not below:
+                    self._set_defaults(child, partition)
                 bound = self.dialect.literal(value)
                 self.run(f"ALTER TABLE {parent} ATTACH PARTITION {child} FOR VALUES IN ({bound})")
             parent = child
+
+    def _set_defaults(self, table: str, values: Mapping[str, object]) -> None:
+        for column, value in values.items():
+            name, default = self.dialect.name(column), self.dialect.literal(value)
+            self.run(f"ALTER TABLE {table} ALTER {name} SET DEFAULT {default}")
 
     def fill(
         self,
@@ -337,61 +332,41 @@ class PostgresSession(ServerSession):
         rows: Rows,
         schema: Schema,
     ) -> int:
-        """Straight into the partition, whose defaults spare parsing and routing each row by it."""
+        """Insert directly into the partition, whose defaults supply the partition's values.
+
+        The server then need not parse those values and route each row by them.
+        """
         if not partition:
             return super().fill(table, mark, partition, rows, schema)
-        child = _child(mark, [partition[column] for column in mark.partitioned_by])
-        # Only the table itself knows all the defaults of users' columns, and all their triggers.
+        child = _partition_name(mark, [partition[column] for column in mark.partitioned_by])
+        # Users' defaults and triggers may exist only on the parent table.
         if child not in self._created and (
-            len(schema) > len(rows.columns) or self._has_triggers(table)
+            len(schema) > len(rows.columns) or self._exists(table, "relhastriggers")
         ):
             return super().fill(table, mark, partition, rows, schema)
         own = [column for column in rows.columns if column not in partition] or list(partition)
         return self.insert(child, only(rows, own), match_columns(own, schema, mark.table))
 
-    def _has_triggers(self, table: str) -> bool:
-        text = self.dialect.literal(table)
-        return bool(
-            self.run(f"SELECT 1 FROM pg_class WHERE {OWN} AND relname = {text} AND relhastriggers")
-        )
-
     def index(self, table: str, mark: TableMark, key: Schema) -> None:
-        if not self._exists(name := INDEX_PREFIX + digest([mark.id, sorted(key)])):
+        name = INDEX_PREFIX + digest([mark.id, sorted(key)])
+        if not self._exists(name):
             self.lock_loads(mark.table, shared=False)
             target = f"{self.dialect.name(table)} ({self.names(key)})"
             self.run(f"CREATE INDEX {name} ON {target}")
             self.run(f"ANALYZE {target}")
 
     def send(self, table: str, rows: Rows, columns: Sequence[str]) -> int:
-        name, names = self.dialect.name(table), self.names(columns)
-        form = "text"
-        encode: streaming.Encoder = streaming.write_tab_separated
-        if (rows.count or 0) >= FEWEST_BINARY_ROWS and self._has_types(name, names, rows.columns):
-            from etl.warehouse.postgres import binary
-
-            form, encode = "binary", binary.write
-        # Frozen rows are seen from an older snapshot too, which would else find a new table empty.
-        copy = f"COPY {name} ({names}) FROM STDIN (FORMAT {form}, FREEZE {table in self._created})"
-        with streaming.piped(rows, self._scratch, encode) as pipe, self._deadline():
-            self._cursor.copy_expert(copy, pipe, size=1 << 16)
-        return int(self._cursor.rowcount)
-
-    def _has_types(self, table: str, columns: str, schema: Schema) -> bool:
-        """Binary values are not converted. The query's lock keeps the types as they are."""
-        self.run(f"SELECT {columns} FROM {table} WHERE false")
-        held = [column.type_code for column in self._cursor.description]
-        return held == list(map(_binary_type, schema.values()))
+        return self._copier().from_rows(table, rows, columns, freeze=table in self._created)
 
     def copy_within(self, table: str, select: str, columns: Sequence[str]) -> int:
-        if table not in self._created:
-            return super().copy_within(table, select, columns)
-        # Only COPY can freeze rows.
-        with tempfile.TemporaryFile(dir=self._scratch) as file, self._deadline():
-            self._cursor.copy_expert(f"COPY ({select}) TO STDOUT", file)
-            file.seek(0)
-            into = f"{self.dialect.name(table)} ({self.names(columns)})"
-            self._cursor.copy_expert(f"COPY {into} FROM STDIN (FREEZE)", file, size=1 << 16)
-        return int(self._cursor.rowcount)
+        if table in self._created:
+            return self._copier().frozen_from_query(table, select, columns)
+        return super().copy_within(table, select, columns)
+
+    def _copier(self) -> Copier:
+        if self._process is None:
+            self._begin()
+        return Copier(self._cursor, self._deadline, self._scratch)
 
     def create_temporary(self, name: str, schema: Schema, key: Schema) -> None:
         self.run(
@@ -403,26 +378,14 @@ class PostgresSession(ServerSession):
         self.run(f"ANALYZE {table}")
 
     def keep_copy(self, table: str, name: str) -> None:
-        """Default privileges must not open the copy to those whom a policy restricts."""
+        """Copy the table. If it has row-level security, so does the copy, which has no policy.
+
+        Otherwise default privileges could show the copy to users whom a policy restricts.
+        """
         super().keep_copy(table, name)
-        text = self.dialect.literal(table)
-        if self.run(f"SELECT 1 FROM pg_class WHERE {OWN} AND relname = {text} AND relrowsecurity"):
+        if self._exists(table, "relrowsecurity"):
             self.run(f"ALTER TABLE {self.dialect.name(name)} ENABLE ROW LEVEL SECURITY")
 
 
-def _child(mark: TableMark, values: list[object]) -> str:
+def _partition_name(mark: TableMark, values: list[object]) -> str:
     return f"_etl_{mark.table[:40]}_{digest([mark.id, values])[:16]}"
-
-
-def _binary_type(kind: str) -> int | None:
-    """The id of the type that `binary` writes such values as, if it can."""
-    if decimal := DECIMAL.fullmatch(kind):
-        return 1700 if int(decimal[1]) <= 18 else None
-    return _OWN_TYPES.get(kind)
-
-
-def _kind(column: Any) -> str:
-    if column.type_code != 1700:
-        return _KINDS.get(column.type_code, _OTHER)
-    is_declared = column.precision is not None and column.precision <= 38
-    return f"DECIMAL({column.precision},{column.scale})" if is_declared else "DECIMAL"

@@ -20,7 +20,7 @@ from etl.warehouse.postgres.session import REMEDIES, PostgresSession
 class Postgres(Database):
     dialect = PostgresDialect()
     catalog = PostgresCatalog
-    # An environment's schema, which goes before those of the search path.
+    # An environment's schema, which is put first in the search path.
     schema = ""
 
     def __init__(self, url: str) -> None:
@@ -41,10 +41,10 @@ class Postgres(Database):
                 session = PostgresSession(connection, address, scratch, write=write)
                 session.schema = self.schema
                 try:
-                    with session.watched():
+                    with session.reporting_waits():
                         yield session
                 except errors.LockNotAvailable:
-                    raise session.gave_up() from None
+                    raise session.lock_timeout_error() from None
                 session.roll_back()
         except psycopg2.Error as error:
             raise address.error(cause_of(error), REMEDIES) from None

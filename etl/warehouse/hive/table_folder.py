@@ -1,4 +1,4 @@
-"""The folders that hold a Hive table's Parquet: one for each version of each partition."""
+"""The folder that holds a Hive table's Parquet files, locally or on a remote store."""
 
 import contextlib
 import json
@@ -14,15 +14,15 @@ from etl.sources.folders.fsspec import Fsspec
 from etl.sources.rows import Rows
 from etl.warehouse.schema import Schema
 
-# Readers of Parquet pass over names that start with an underscore.
+# Hive and Spark skip files whose names start with an underscore.
 _RECEIPT = "_receipt.json"
 _VOID_RECEIPT = "_receipt.void.json"
 _RETIRED = "_retired"
 _GROUP_ROWS = 200_000
 
 
-class Lake:
-    """One table's folder. A version is a folder in it that never changes."""
+class TableFolder:
+    """Has a subfolder, called a version, for each load. A version's rows never change."""
 
     def __init__(self, folder: folders.Folder) -> None:
         self._folder = folder
@@ -39,7 +39,7 @@ class Lake:
         return self._read(f"{version}/{_RECEIPT}")
 
     def last_receipt(self, version: str) -> bytes | None:
-        """Its receipt, even if that was voided."""
+        """A version's receipt, even if it was voided."""
         return self.receipt(version) or self._read(f"{version}/{_VOID_RECEIPT}")
 
     def void_receipt(self, version: str) -> None:
@@ -48,7 +48,7 @@ class Lake:
             self._remove(f"{version}/{_RECEIPT}")
 
     def schedule_removal(self, version: str, partition: Mapping[str, object]) -> str:
-        """Note that from now on a version may be out of use. Returns the note's name."""
+        """Write a note that the version may be unused from now on. Returns the note's name."""
         note = f"{_RETIRED}/{int(time.time())}.{version}"
         self._write(note, json.dumps(partition, default=str).encode())
         return note
@@ -59,7 +59,10 @@ class Lake:
     def remove_expired(
         self, seconds: int, current: Callable[[Mapping[str, object]], str | None]
     ) -> None:
-        """Remove the versions noted that long ago, unless they are `current` after all."""
+        """Remove the versions whose last note is `seconds` old, unless they are still in use.
+
+        `current` returns the version that a partition points to.
+        """
         notes: dict[str, list[int]] = {}
         for name in self._names(_RETIRED):
             if note := re.fullmatch(r"(\d+)\.([\w-]+)", name):
@@ -67,10 +70,12 @@ class Lake:
         for version, times in notes.items():
             if max(times) + seconds > time.time():
                 continue
-            # Another load may have removed it. One that a kill left empty led to no switch.
-            if (about := self._read(f"{_RETIRED}/{max(times)}.{version}")) is None:
+            partition = self._read(f"{_RETIRED}/{max(times)}.{version}")
+            if partition is None:
+                # Another load has just removed the note.
                 continue
-            if about and current(json.loads(about)) != version:
+            # An empty note was cut short by a kill, before any switch away from its version.
+            if partition and current(json.loads(partition)) != version:
                 self._remove(*(f"{version}/{name}" for name in self._names(version)), version)
             self._remove(*(f"{_RETIRED}/{moment}.{version}" for moment in times))
 
@@ -95,7 +100,7 @@ class Lake:
 
 
 def write_parquet(rows: Rows, schema: Schema, path: Path) -> int:
-    """Write these columns of the rows, as both Hive and Spark read them. Returns their number."""
+    """Write these columns in a form that both Hive and Spark read. Returns the number of rows."""
     import pyarrow.parquet
 
     from etl.warehouse import arrow_results
@@ -118,20 +123,20 @@ def write_parquet(rows: Rows, schema: Schema, path: Path) -> int:
 
 
 @contextlib.contextmanager
-def opened(url: str, ssh_folder: str | None) -> Iterator[Lake]:
+def opened(url: str, ssh_folder: str | None) -> Iterator[TableFolder]:
     try:
         if is_sftp(url):
             options = sftp.SshOptions(folder=Path(ssh_folder)) if ssh_folder else None
             with folders.opened(re.sub("^ssh", "sftp", url), options) as folder:
-                yield Lake(folder)
+                yield TableFolder(folder)
         elif url.startswith(("s3://", "s3a://")):
             # Not through fsspec, whose client falls back to the machine's metadata address.
             with folders.opened(re.sub("^s3a", "s3", url)) as folder:
-                yield Lake(folder)
+                yield TableFolder(folder)
         elif url.startswith("file://"):
-            yield Lake(folders.Local(url.removeprefix("file://")))
+            yield TableFolder(folders.Local(url.removeprefix("file://")))
         else:
-            yield Lake(_through_fsspec(url))
+            yield TableFolder(_through_fsspec(url))
     except OSError as error:
         raise EtlError(
             f"Cannot use the upload folder {url}: {error.strerror or error}. "
