@@ -1,4 +1,7 @@
-"""Application logs over SFTP: each error once in a table, daily reports, and an alert."""
+"""Collects the errors in application logs into a table, with daily reports and an alert.
+
+Start with tasks.py. The work is done in `collect`, `parse` and `report`, in that order.
+"""
 
 import functools
 import textwrap
@@ -30,13 +33,13 @@ __all__ = [
 
 
 def probes() -> dict[str, Callable[[], str]]:
-    """For `etl doctor`: each source is listed."""
+    """Return a check for `etl doctor` that lists each source."""
     return {source: functools.partial(_probe, source) for source in LogSettings.load().source}
 
 
 def _probe(source: str) -> str:
     settings = LogSettings.load()
-    with discovery.reach(source, settings.ssh) as machine:
+    with discovery.connect(source, settings.ssh) as machine:
         listing = machine.listing(settings.files, settings.exclude, lambda *_: False)
     for place, log in listing.logs():
         listing.files_of(place, log)

@@ -66,15 +66,16 @@ def write_logs(folder: Path, last_day: date) -> None:
             # The payment provider had an outage two days ago.
             outage = age == 2 and name in ("checkout.log", "gateway.log")
             moments = [(dice.triangular(0, 24, 15), dice.random() < 0.025) for _ in range(300)]
-            moments += [(dice.uniform(14.1, 14.9), True) for _ in range(30 * outage)]
+            if outage:
+                moments += [(dice.uniform(14.1, 14.9), True) for _ in range(30)]
             text = "".join(
                 writer(dice, midnight + timedelta(hours=hour), failed) + "\n"
                 for hour, failed in sorted(moments)
             ).encode()
-            suffix = f".{age}.gz" if age > 1 else ".1" * age
-            (folder / f"{name}{suffix}").write_bytes(
-                gzip.compress(text, mtime=0) if age > 1 else text
-            )
+            if age > 1:
+                (folder / f"{name}.{age}.gz").write_bytes(gzip.compress(text, mtime=0))
+            else:
+                (folder / (f"{name}.1" if age else name)).write_bytes(text)
 
 
 def _checkout(dice: random.Random, at: datetime, failed: bool) -> str:

@@ -1,7 +1,7 @@
-"""What is asked of each source of logs."""
+"""The tasks that list each source, and fetch the new bytes of each log."""
 
 import json
-from datetime import date, timedelta
+from datetime import timedelta
 from typing import Any
 
 import luigi
@@ -13,7 +13,7 @@ from etl.logs.settings import LogSettings, checked_source
 
 
 def _checked(source: object) -> Any:
-    """Parameters call this, before Luigi can put a password into a task id."""
+    """Refuse a source that has a password, before Luigi can put it into a task id."""
     try:
         return checked_source(str(source)) if source else None
     except ValueError as error:
@@ -21,22 +21,22 @@ def _checked(source: object) -> Any:
 
 
 class Origin(luigi.Parameter[str]):
+    """A source or a place that identifies its task."""
+
     normalize = staticmethod(_checked)
 
 
 class Source(etl.SourceParameter):
+    """The `--source` option, which overrides `logs.source`."""
+
     normalize = staticmethod(_checked)
 
     def __init__(self) -> None:
         super().__init__("A folder, file or pattern: local, or sftp://user@host:port/folder.")
 
 
-class OptionalDay(luigi.parameter.OptionalParameterMixin[date], luigi.DateParameter):  # type: ignore[misc]
-    expected_type = date
-
-
 class _SourceFetch(etl.Fetch):
-    """Runs once in every run. If it fails, the other logs go on."""
+    """A fetch that runs in every run. If it fails, the other logs go on."""
 
     isolated = True
 
@@ -45,6 +45,8 @@ class _SourceFetch(etl.Fetch):
 
 
 class ListLogs(_SourceFetch):
+    """Lists the logs of one source, with their files."""
+
     origin = Origin()
 
     def output(self) -> etl.File:
@@ -55,7 +57,7 @@ class ListLogs(_SourceFetch):
 
     def fetch(self) -> None:
         settings = LogSettings.load()
-        with discovery.reach(self.origin, settings.ssh) as machine:
+        with discovery.connect(self.origin, settings.ssh) as machine:
             listing = machine.listing(settings.files, settings.exclude, self._was_fetched)
         # In ASCII, which can also spell a local name that is not UTF-8.
         self.output().write_text(json.dumps(vars(listing)))
@@ -65,12 +67,13 @@ class ListLogs(_SourceFetch):
         return FetchLog(place, log).output().count() > 0
 
     def fetches(self) -> list["FetchLog"]:
+        """Return a task for each log that was listed."""
         logs = [] if self.failures() else self.output().facts.get("logs", [])
         return [FetchLog(place, log, source=self.origin) for place, log in logs]
 
 
 class FetchLog(_SourceFetch):
-    """The new bytes of one log, from its live file and its rotated ones."""
+    """Stores the new bytes of one log, from its live file and its rotated files."""
 
     place = Origin()
     name = luigi.Parameter()
@@ -93,20 +96,20 @@ class FetchLog(_SourceFetch):
         settings = LogSettings.load()
         listing = discovery.Listing(**self.requires().output().read_json())
         files = listing.files_of(self.place, self.name)
-        with discovery.reach(self.requires().origin, settings.ssh) as machine:
+        with discovery.connect(self.requires().origin, settings.ssh) as machine:
             is_new = not self.output().count()
-            relatives = moved_files.Relatives(machine, self.place, self.name, is_new, self.scratch)
-            follower = rotation.Follower(
+            moved = moved_files.MovedFiles(machine, self.place, self.name, is_new, self.scratch)
+            collector = rotation.Collector(
                 self.output(),
                 self.place,
                 self.name,
                 self.scratch,
                 self.progress,
-                relatives.origin_of,
+                moved.origin_of,
             )
-            with follower.remembering():
-                faults = follower.follow(files, machine.opener(self.place))
-                faults += layout_check.unknown_layouts(follower, self.output(), settings)
+            with collector.saving_index():
+                faults = collector.collect(files, machine.opener(self.place))
+                faults += layout_check.unknown_layouts(collector, self.output(), settings)
         if faults:
             raise etl.EtlError("\n  ".join(faults))
-        self.record(bytes_fetched=follower.new_bytes)
+        self.record(bytes_fetched=collector.new_bytes)

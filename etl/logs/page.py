@@ -9,7 +9,7 @@ import streamlit as st
 
 from etl.dashboard import Reader, charts, choices, layout
 from etl.logs import page_figures
-from etl.logs.page_figures import MOST_TRACE_CHARS, Selection
+from etl.logs.page_figures import MAX_TRACE_CHARS, Selection
 from etl.logs.settings import LogSettings
 
 TITLE = "Errors"
@@ -20,11 +20,11 @@ READER = Reader("logs", page_figures.read_days)
 _GROUPS = Reader("logs", page_figures.read_groups)
 _OCCURRENCES = Reader("logs", page_figures.read_occurrences)
 
-# In the list to open a group from. The table has them all, and a search finds any.
-MOST_GROUPS = 1000
+# The number of groups in the drop-down list. The table has them all, and a search finds any.
+MAX_GROUPS = 1000
 
 _OTHERS = "all others"
-_MOST_DAILY_BARS = 120
+_MAX_DAILY_BARS = 120
 
 
 def draw() -> None:
@@ -50,7 +50,7 @@ def draw() -> None:
     if groups.empty:
         layout.note("No error in this period has that text in its message, type or trace.")
         return
-    names = page_figures.names(groups.head(MOST_GROUPS))
+    names = page_figures.names(groups.head(MAX_GROUPS))
     if selection.first < selection.last:
         _over_time(found["days"], names, selection)
     with layout.panel("Groups", f"most frequent first. Times are in {zone}."):
@@ -81,7 +81,7 @@ def _totals(groups: pd.DataFrame, selection: Selection) -> None:
 
 
 def _over_time(days: pd.DataFrame, names: dict[str, str], selection: Selection) -> None:
-    is_long = (selection.last - selection.first).days >= _MOST_DAILY_BARS
+    is_long = (selection.last - selection.first).days >= _MAX_DAILY_BARS
     unit, frequency = ("month", "M") if is_long else ("day", "D")
     largest = dict(list(names.items())[: len(charts.SERIES)])
     colors = dict(zip(largest.values(), charts.SERIES, strict=False))
@@ -151,6 +151,6 @@ def _group(group: dict[Any, Any], errors: dict[Any, Any], zone: str) -> None:
         f"{about}: {latest['level']} at {latest['occurred_at']:%F %T} {zone}, in {place(latest)}."
     )
     trace = latest["trace"] if has_trace else ""
-    layout.code(f"{latest['error']}\n{trace[:MOST_TRACE_CHARS]}")
-    if len(trace) > MOST_TRACE_CHARS:
+    layout.code(f"{latest['error']}\n{trace[:MAX_TRACE_CHARS]}")
+    if len(trace) > MAX_TRACE_CHARS:
         layout.note("The trace is cut short here. The rest is in the table log_errors.")

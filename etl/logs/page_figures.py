@@ -11,8 +11,8 @@ import pandas as pd
 from etl.dashboard import Frames, Tables
 from etl.logs.report.daily import ERRORS
 
-MOST_TRACE_CHARS = 20_000
-_MOST_NAME_CHARS = 160
+MAX_TRACE_CHARS = 20_000
+_MAX_NAME_CHARS = 160
 
 
 class Period(NamedTuple):
@@ -29,12 +29,12 @@ class Selection(NamedTuple):
     search: str = ""
 
     def values(self) -> dict[str, object]:
-        """For page_matches.sql."""
+        """Return the parameters of page_matches.sql."""
         return {
             "first": self.first,
             "last": self.last,
             "lowered": self.search.lower(),
-            # Bytes have no letters but ASCII's.
+            # For a warehouse that compares bytes, and so lowers only ASCII letters.
             "ascii_lowered": self.search.encode().lower().decode(),
         }
 
@@ -51,12 +51,12 @@ def read_groups(tables: Tables, selection: Selection) -> Frames:
 
 def read_occurrences(tables: Tables, selection: Selection, fingerprint: str) -> Frames:
     # One more than is shown, to tell whether a trace was cut.
-    values = {**selection.values(), "fingerprint": fingerprint, "most_chars": MOST_TRACE_CHARS + 1}
+    values = {**selection.values(), "fingerprint": fingerprint, "most_chars": MAX_TRACE_CHARS + 1}
     return {"errors": tables.query(ERRORS, _over_matches("page_occurrences.sql"), **values)}
 
 
 def periods(days: Sequence[date], today: date) -> dict[str, Period]:
-    """The periods to choose from, by their names in the address. `days` have errors."""
+    """Return the periods to choose from, by their names in the URL. `days` have errors."""
     # A server whose clock is wrong may date its errors, and its files, years ahead.
     latest = max((day for day in days if day <= today + timedelta(1)), default=min(days))
 
@@ -73,7 +73,7 @@ def periods(days: Sequence[date], today: date) -> dict[str, Period]:
 
 
 def ranked(days: pd.DataFrame, first_days: pd.DataFrame, last_day: date) -> pd.DataFrame:
-    """The groups, most frequent first. For a single day, these are the rows of error_stats.csv."""
+    """Return the groups, most frequent first. For one day, they are the rows of error_stats.csv."""
     if days.empty:
         return days
     groups = days.groupby("fingerprint", as_index=False).agg(
@@ -93,10 +93,10 @@ def ranked(days: pd.DataFrame, first_days: pd.DataFrame, last_day: date) -> pd.D
 
 
 def names(groups: pd.DataFrame) -> dict[str, str]:
-    """A line for each group, by fingerprint. No two are the same."""
+    """Return a distinct label for each group, by fingerprint."""
     lines = {}
     for group in groups.to_dict("records"):
-        message, exception = group["error"][:_MOST_NAME_CHARS] or "(no message)", group["exception"]
+        message, exception = group["error"][:_MAX_NAME_CHARS] or "(no message)", group["exception"]
         lines[group["fingerprint"]] = (
             message if exception in message else f"{message} ({exception})"
         )

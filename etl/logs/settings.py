@@ -14,7 +14,7 @@ _ASCII = "10:00:05 ERROR [main]\n"
 
 
 def checked_source(source: str) -> str:
-    """A source is a task's parameter, so it shows in task ids and logs."""
+    """Return a valid source. It may not hold a password, since it shows in task ids and logs."""
     if "://" in source:
         if re.search(r"://[^/@]*:.*@", source):
             raise ValueError("must not hold a password. Put that in the setting logs.ssh.password")
@@ -51,9 +51,9 @@ def _pattern(pattern: str) -> str:
         groups = pyarrow.compute.extract_regex(pyarrow.array([""]), pattern).type.names
     except pyarrow.ArrowInvalid as error:
         raise ValueError(f"{error}. Use RE2's syntax, with (?P<name>...) or (?:...)") from None
-    known = ("time", "level", "message", "app", "module", "session_id")
-    if not {*known[:2]} <= {*groups} <= {*known}:
-        raise ValueError(f"needs the groups time and level, and may have {', '.join(known[2:])}")
+    optional = ("message", "app", "module", "session_id")
+    if set(groups) - set(optional) != {"time", "level"}:
+        raise ValueError(f"needs the groups time and level, and may have {', '.join(optional)}")
     return pattern
 
 
@@ -70,7 +70,7 @@ def _level(word: str) -> str:
 
 
 def _encoding(name: str) -> str:
-    """Lines are found as bytes, before they are decoded."""
+    """Require an encoding that keeps ASCII as it is, since lines are filtered before decoding."""
     try:
         keeps_ascii = _ASCII.encode().decode(name) == _ASCII
     except (LookupError, ValueError):
@@ -100,6 +100,6 @@ class LogSettings(etl.PipelineSettings):
     threshold: int = Field(default=3, ge=1)
 
     def parsing(self) -> dict[str, object]:
-        """The settings that decide which rows a log's bytes give."""
+        """Return the settings that decide which rows a log gives."""
         keys = {"timezone", "exception_levels", "patterns", "time_formats", "levels", "encoding"}
         return self.model_dump(include=keys)

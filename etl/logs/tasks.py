@@ -6,16 +6,15 @@ ListLogs ── FetchLog ── LoadErrors ─┬─ LoadErrorGroups ── DayV
 
 from collections.abc import Sequence
 from datetime import date, timedelta
-from typing import Any
 from zoneinfo import ZoneInfo
 
 import luigi
 
 import etl
 from etl.logs.collect import raw_layer
-from etl.logs.fetches import FetchLog, ListLogs, OptionalDay, Source
+from etl.logs.fetches import FetchLog, ListLogs, Source
 from etl.logs.parse import table_rows
-from etl.logs.parse.line_parser import Parser
+from etl.logs.parse.line_parser import LineParser
 from etl.logs.report import alerting, daily, unread_lines
 from etl.logs.settings import LogSettings
 from etl.stage import write_csv
@@ -34,7 +33,7 @@ class LoadErrors(etl.LoadTask):
 
     def requires(self) -> list[ListLogs]:
         sources = [self.source] if self.source else LogSettings.load().source
-        if not sources and not raw_layer.every_log():
+        if not sources and not raw_layer.all_logs():
             raise etl.EtlError(_NO_SOURCE)
         return [] if etl.is_offline() else [ListLogs(source) for source in sources]
 
@@ -47,27 +46,29 @@ class LoadErrors(etl.LoadTask):
         return self.table(daily.ERRORS)
 
     def reads(self) -> list[etl.Batches]:
-        # Also the logs whose fetch failed halfway, and those that are gone.
-        return raw_layer.every_log()
+        # This includes the logs whose fetch failed halfway, and those that are gone.
+        return raw_layer.all_logs()
 
     def build(self) -> None:
+        # The counts of unread lines carry on from the last load's receipt.
         with etl.untracked():
-            earlier, keys = self.output().facts.get("unread", {}), {log.key for log in self.reads()}
-        self._tally = unread_lines.Tally({key: earlier[key] for key in earlier.keys() & keys})
+            earlier = self.output().facts.get("unread", {})
+            keys = {log.key for log in self.reads()}
+        self._unread = table_rows.UnreadCounts({key: earlier[key] for key in earlier.keys() & keys})
         super().build()
-        self.record(unread=self._tally.logs)
+        self.record(unread=self._unread.logs)
 
     def read_batches(self, batches: Sequence[etl.Batch]) -> etl.Rows:
-        parser = Parser(LogSettings.load())
-        return table_rows.changes(batches, parser, self._tally, self.scratch, self.progress)
+        parser = LineParser(LogSettings.load())
+        return table_rows.changes(batches, parser, self._unread, self.scratch, self.progress)
 
 
 class UnreadLines(etl.Task):
-    """Samples of the lines that were not understood. While there are any, a check warns."""
+    """Reports samples of the lines that were not understood, and warns while there are any."""
 
     source = Source()
 
-    def requires(self) -> Any:
+    def requires(self) -> LoadErrors:
         return self.clone(LoadErrors)
 
     def output(self) -> etl.File:
@@ -90,11 +91,11 @@ class LoadErrorGroups(etl.Model):
 
 
 class DayVersions(etl.Task):
-    """For each day, a value that changes when its reports would."""
+    """Computes a version for each day, which changes when that day's reports would."""
 
     source = Source()
 
-    def requires(self) -> Any:
+    def requires(self) -> LoadErrorGroups:
         return self.clone(LoadErrorGroups)
 
     def output(self) -> etl.File:
@@ -106,10 +107,10 @@ class DayVersions(etl.Task):
 
 
 class DayErrors(etl.Task):
-    """One day's reports. It follows `version`, not the whole table, so other days leave it be."""
+    """Writes one day's reports. It depends on `version`, so other days' errors rebuild nothing."""
 
     day = luigi.DateParameter()
-    # It is in no path, so that a new version takes the place of the old.
+    # A SourceParameter is not part of the output's path, so a new version replaces the old.
     version = etl.SourceParameter(description="A digest of the day's errors.")
     again = luigi.BoolParameter(significant=False)
 
@@ -129,13 +130,19 @@ class DayErrors(etl.Task):
         write_csv(daily.select(self.sql("error_stats.sql"), views), self.output()["stats"].draft)
 
 
-class _Reporting(etl.Task):
+class OptionalDay(luigi.parameter.OptionalParameterMixin[date], luigi.DateParameter):  # type: ignore[misc]
+    expected_type = date
+
+
+class _ReportingTask(etl.Task):
     source = Source()
     date = OptionalDay(default=None, description="Rebuild this day's reports alone.")
 
 
-class SendErrorAlert(_Reporting):
-    def requires(self) -> Any:
+class SendErrorAlert(_ReportingTask):
+    """Brings the daily reports up to date, and then announces the frequent errors."""
+
+    def requires(self) -> dict[str, etl.Task]:
         return {"groups": self.clone(LoadErrorGroups), "days": self.clone(DayVersions)}
 
     def expand(self) -> list[DayErrors]:
@@ -155,40 +162,39 @@ class SendErrorAlert(_Reporting):
 
     def build(self) -> None:
         settings, sent = LogSettings.load(), self.output()
-        groups = alerting.reached(settings.threshold, self.date)
-        self._pass_over_old_days(settings)
+        groups = alerting.frequent_groups(settings.threshold, self.date)
+        self._handle_changed_parsing(settings)
         alerting.send(
             groups,
             sent,
             lambda news: alerting.compose(news, settings.threshold, self.sql, self.scratch),
         )
 
-    def _pass_over_old_days(self, settings: LogSettings) -> None:
-        """Another parser finds other groups in bytes that have been judged already."""
+    def _handle_changed_parsing(self, settings: LogSettings) -> None:
+        """Keep a change of parser or settings from raising alerts about old errors."""
         with etl.untracked():
             errors, last = self.clone(LoadErrors).output().receipt(), self.output().stored_receipt()
             parser = etl.digest([errors.recipe.code, settings.parsing()])
             loaded = {key: number for key, (number, _) in errors.facts["batches"].items()}
-            # Receipts of 0.1.0 say only when the alerts were judged.
-            judged = last and (
-                last.facts["judged"]
-                if "judged" in last.facts
-                else alerting.fetched_by(last.built_at)
-            )
+            # For each log, the number of batches that earlier runs have checked for alerts.
+            judged = last.facts.get("judged") if last else {}
+            if last and judged is None:
+                # A receipt of 0.1.0 has only the time of that check.
+                judged = alerting.batch_counts_at(last.built_at)
         if last and last.facts.get("parser") != parser:
             today = etl.started().astimezone(ZoneInfo(settings.timezone)).date()
-            groups = alerting.reached(settings.threshold, None)
-            alerting.pass_over_old(groups, judged or {}, today, self.output(), self.scratch)
-        # A run for one day judges no other.
+            groups = alerting.frequent_groups(settings.threshold, None)
+            alerting.record_regrouping(groups, judged or {}, today, self.output(), self.scratch)
+        # A run for one day has not looked at the other days' new errors.
         self.record(parser=parser, judged=(judged or {}) if self.date else loaded)
 
 
-class ErrorReport(_Reporting):
+class ErrorReport(_ReportingTask):
     """The whole pipeline. It fails at the end if any log could not be read."""
 
     collects_failures = True
 
-    def requires(self) -> Any:
+    def requires(self) -> list[etl.Task]:
         if not (self.source or self.date or LogSettings.load().source or etl.is_offline()):
             raise etl.EtlError(_NO_SOURCE)
         return [self.clone(SendErrorAlert), self.clone(UnreadLines)]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import etl
 from etl.logs import ErrorReport, LoadErrors
-from etl.logs.parse.line_parser import Parser
+from etl.logs.parse.line_parser import LineParser
 from etl.logs.parse.look_back import FileDates
 from etl.logs.parse.scanner import Scanner
 from etl.logs.settings import LogSettings
@@ -37,7 +37,7 @@ def compress(path, to):
 
 def scan(*blocks, **settings):
     """The errors and the unread lines of a file that was written and fetched on 1 June 2026."""
-    scanner = Scanner(Parser(LogSettings(**settings)))
+    scanner = Scanner(LineParser(LogSettings(**settings)))
     scanner.dates = FileDates(WRITTEN, WRITTEN)
     blocks = [block if isinstance(block, bytes) else block.encode() for block in blocks]
     found = [event for block in blocks for event in scanner.feed(block)]

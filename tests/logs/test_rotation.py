@@ -49,13 +49,15 @@ def log(folder):
     ],
 )
 def test_rotated_names(name):
-    assert list(discovery.by_log(["app.log", name], lambda log: False)) == ["app.log"]
+    assert list(discovery.group_by_log(["app.log", name], lambda log: False)) == ["app.log"]
 
 
 def test_numbered_logs_are_logs_of_their_own():
     files = ["worker-1.log", "worker-2.log", "worker-2.log.1"]
-    assert list(discovery.by_log(files, lambda log: False)) == files[:2]
-    assert "worker-1.log" in discovery.by_log([*files, "worker.log"], lambda log: log in files)
+    assert list(discovery.group_by_log(files, lambda log: False)) == files[:2]
+    assert "worker-1.log" in discovery.group_by_log(
+        [*files, "worker.log"], lambda log: log in files
+    )
 
 
 def test_rename_with_a_late_writer_then_compression(folder, log):
@@ -172,7 +174,7 @@ def test_an_archive_that_stays_broken_is_an_error(folder):
 
 
 def test_a_damaged_or_explosive_archive_is_an_error_at_once(folder, monkeypatch):
-    monkeypatch.setattr(unpacking, "_ALWAYS_UNPACKED", 0)
+    monkeypatch.setattr(unpacking, "_ALWAYS_ALLOWED_BYTES", 0)
     (folder / "app.log.1.gz").write_text(line("Not compressed"))
     (folder / "app.log.2.bz2").write_bytes(bz2.compress(b"\n" * 1_000_000))
     with pytest.raises(

@@ -1,7 +1,7 @@
-"""Follows one log through its rotations, and stores each byte of it once.
+"""Follows one log through its rotations, and stores each of its bytes once.
 
-Names and offsets mean nothing after a rotation, so every file is matched by its content to the
-stream that it continues, or is a copy of. A file that matches none begins a new stream.
+Names and offsets mean nothing after a rotation. So each file is matched by its content to the
+stream that it continues or is a copy of. A file that matches none begins a new stream.
 """
 
 import codecs
@@ -15,14 +15,14 @@ from pathlib import Path
 import etl
 from etl.logs.collect import discovery, matching, raw_layer, unpacking
 from etl.logs.collect.discovery import Stamp
-from etl.logs.collect.raw_layer import FORMAT, PROBE, Stream, mark
+from etl.logs.collect.raw_layer import FORMAT, SAMPLE_BYTES, Stream, digest
 from etl.logs.collect.unpacking import Content
 from etl.sources.folders import OpenFile
 
 # A kill costs at most one batch's download.
 BATCH_BYTES = 64 << 20
 # A file changed less long ago than this may be half written.
-PATIENCE_SECONDS = 600
+WRITING_SECONDS = 600
 # A file can change unseen within one tick of the server's clock.
 _TICK_SECONDS = 2
 _ATTEMPTS = 3
@@ -32,13 +32,14 @@ Opener = Callable[[str], contextlib.AbstractContextManager[OpenFile]]
 
 
 @dataclass(frozen=True)
-class Seen:
-    """What a look at a file found."""
+class FileState:
+    """What a run found in one file. The index keeps it, so that an unchanged file is not opened."""
 
     stamp: Stamp
-    # When it first had this stamp, and whether it has been read a tick later.
+    # When the file first had this stamp, and whether it has been read since the clock ticked on.
     since: float
     settled: bool = False
+    # The number of its stream, its size without leading NULs, and the number of those NULs.
     stream: int = 0
     size: int = 0
     hole: int = 0
@@ -49,15 +50,18 @@ class Seen:
     fault: str = ""
 
     @property
-    def is_fresh(self) -> bool:
-        return time.time() - min(self.stamp.modified, self.since) < PATIENCE_SECONDS
+    def is_recent(self) -> bool:
+        """Whether the file changed so recently that it may be half written."""
+        return time.time() - min(self.stamp.modified, self.since) < WRITING_SECONDS
 
 
 class _Rewritten(Exception):
     """The file was truncated while it was being read."""
 
 
-class Follower:
+class Collector:
+    """Adds the new bytes of one log's files to its batches."""
+
     def __init__(
         self,
         batches: etl.Batches,
@@ -71,20 +75,20 @@ class Follower:
         self._scratch, self._progress, self._origin_of = scratch, progress, origin_of
         self._index = etl.StateFile(batches.location / ".index", FORMAT)
         self.streams: dict[int, Stream] = {}
-        # The files of this look, and of the one before.
-        self.seen: dict[str, Seen] = {}
-        self._before: dict[str, Seen] = {}
-        # For each stream whose layout is known, the settings and the length for which it is.
+        # The files as this run finds them, and as the previous run did.
+        self.seen: dict[str, FileState] = {}
+        self._before: dict[str, FileState] = {}
+        # For each stream that passed the layout check: the settings and the length at that time.
         self.recognised: dict[int, str] = {}
         self.new_bytes = 0
-        self._recall()
+        self._load_index()
 
-    def follow(self, files: Mapping[str, Stamp | None], open_file: Opener) -> list[str]:
-        """Store what is new in these files. Returns what is wrong with any of them."""
+    def collect(self, files: Mapping[str, Stamp | None], open_file: Opener) -> list[str]:
+        """Store what is new in these files. Return a message for each file that has a fault."""
         faults = []
         for name in sorted(files, key=lambda name: self._age_order(name, files[name])):
             try:
-                self._visit(name, files[name], open_file)
+                self._collect_file(name, files[name], open_file)
             except _Rewritten:
                 faults.append(f"{name} keeps being rewritten while it is read. Run again.")
             except OSError as error:
@@ -99,15 +103,15 @@ class Follower:
         faults += [
             f"{name} {seen.fault}. Replace it, or add it to logs.exclude."
             for name, seen in self.seen.items()
-            if seen.fault and not (seen.fault == unpacking.CUT_OFF and seen.is_fresh)
+            if seen.fault and not (seen.fault == unpacking.CUT_OFF and seen.is_recent)
         ]
         return faults
 
     def _age_order(self, name: str, stamp: Stamp | None) -> tuple[bool, float, int]:
-        """The live file goes last, to be judged in the light of the rotated ones."""
+        """Sort the oldest file first and the live file last, since it is compared with the rest."""
         return name == self._log, stamp.modified if stamp else 0, -len(name)
 
-    def _visit(self, name: str, listed: Stamp | None, open_file: Opener) -> None:
+    def _collect_file(self, name: str, listed: Stamp | None, open_file: Opener) -> None:
         before = self._before.get(name)
         if before and before.settled and before.stamp == listed:
             self.seen[name] = before
@@ -118,82 +122,84 @@ class Follower:
                 with open_file(name) as file:
                     stamp = Stamp.of(file.status)
                     since = before.since if before and before.stamp == stamp else now
-                    look = Seen(stamp, since, settled=now - since > _TICK_SECONDS)
+                    state = FileState(stamp, since, settled=now - since > _TICK_SECONDS)
                     read = self._read_archive if discovery.COMPRESSED.search(name) else self._read
-                    self.seen[name] = read(name, file, look)
+                    self.seen[name] = read(name, file, state)
                     return
             except _Rewritten:
                 if not attempts_left:
                     raise
 
-    def _read_archive(self, name: str, file: OpenFile, look: Seen) -> Seen:
-        signature = _signature(file)
+    def _read_archive(self, name: str, file: OpenFile, state: FileState) -> FileState:
+        signature = _archive_signature(file)
         for known in self._before.values():
             if known.signature == signature:
-                return replace(known, stamp=look.stamp, since=look.since, settled=look.settled)
+                return replace(known, stamp=state.stamp, since=state.since, settled=state.settled)
         with unpacking.unpacked(file, name, self._scratch) as (text, fault):
-            return self._read(name, text, replace(look, signature=signature, fault=fault))
+            return self._read(name, text, replace(state, signature=signature, fault=fault))
 
-    def _read(self, name: str, file: OpenFile, look: Seen) -> Seen:
-        with unpacking.in_utf8(file, self._scratch) as text:
+    def _read(self, name: str, file: OpenFile, state: FileState) -> FileState:
+        with unpacking.as_utf8(file, self._scratch) as text:
             is_utf8 = text is not file or file.read(0, 3) == codecs.BOM_UTF8
-            return self._store(name, text, look, "utf-8" if is_utf8 else "")
+            return self._store(name, text, state, "utf-8" if is_utf8 else "")
 
-    def _store(self, name: str, file: OpenFile, look: Seen, encoding: str) -> Seen:
+    def _store(self, name: str, file: OpenFile, state: FileState, encoding: str) -> FileState:
+        """Find the file's stream or begin a new one, and store the bytes that the stream lacks."""
         ends = (end for old in self._before.values() for end in (old.hole, old.hole + old.size))
-        text = unpacking.past_hole(file, ends)
-        look = replace(look, size=text.size, hole=text.hole)
+        text = unpacking.skip_leading_nuls(file, ends)
+        state = replace(state, size=text.size, hole=text.hole)
         if not text.opening:
-            return look
+            return state
         if not (stream := self._stream_of(name, text)):
             stream, text = self._trimmed_stream(name, text)
         if not stream:
             origin, text = self._origin_of(text)
             number = len(self.streams) + 1
             stream = Stream(number, self._place, self._log, name, origin=origin, encoding=encoding)
-        look = replace(look, cut=text.size - look.size)
+        state = replace(state, cut=text.size - state.size)
         if name == self._log:
             stream = replace(stream, inode=file.status.inode)
         while stream.length < text.size and (longer := self._extend(stream, text)):
             stream = longer
             self._progress(stream.length, text.size, name)
-        return replace(look, stream=stream.number if stream.length else 0)
+        return replace(state, stream=stream.number if stream.length else 0)
 
     def _stream_of(self, name: str, text: Content) -> Stream | None:
-        """Of the streams that agree with the file, the one that shares most bytes with it."""
+        """Return the stream that agrees with the file and shares the most bytes with it."""
         taken = {seen.stream for seen in self.seen.values()}
 
         def likelihood(stream: Stream) -> tuple[int, bool, int]:
             return min(stream.length, text.size), stream.number not in taken, stream.number
 
         for stream in sorted(self.streams.values(), key=likelihood, reverse=True):
-            moved_on = name == self._log and self._was_rotated(stream, text)
-            if not moved_on and matching.agrees(self._batches, stream, text):
+            is_new_file = name == self._log and self._was_rotated(stream, text)
+            if not is_new_file and matching.agrees(self._batches, stream, text):
                 return stream
         return None
 
     def _trimmed_stream(self, name: str, text: Content) -> tuple[Stream | None, Content]:
-        """A stream that the file holds the end of, and the file with its start put back."""
+        """If the file is the end of a stream, return that stream and the file with its start."""
         for number, cut in {(seen.stream, seen.cut) for seen in self._before.values() if seen.cut}:
             if stream := self.streams.get(number):
-                whole = matching.restored(self._batches, stream, cut, text)
+                whole = matching.with_start_restored(self._batches, stream, cut, text)
                 if matching.agrees(self._batches, stream, whole):
                     return stream, whole
-        # A search reads a whole stream, so it keeps to those that were being written.
+        # A search reads a whole stream, so only those that were being written are searched.
         likely = [self._before[file].stream for file in (name, self._log) if file in self._before]
         likely += sorted(self.streams, key=lambda number: self.streams[number].batch)[-1:]
         taken = {seen.stream for seen in self.seen.values()}
         for stream in filter(None, map(self.streams.get, dict.fromkeys(likely))):
             # In a flood of one error, a rotation may fall between two equal lines.
-            least_lines = 2 if stream.number in taken else 1
-            if cut := matching.find_cut(self._batches, stream, text, least_lines):
-                return stream, matching.restored(self._batches, stream, cut, text)
+            min_lines = 2 if stream.number in taken else 1
+            if cut := matching.find_trim_offset(self._batches, stream, text, min_lines):
+                return stream, matching.with_start_restored(self._batches, stream, cut, text)
         return None, text
 
     def _was_rotated(self, stream: Stream, live: Content) -> bool:
-        """Whether a rotated file holds the stream, and the live one only begins as it did.
+        """Whether the stream has moved to a rotated file, and the live file only starts alike.
 
-        Otherwise two files that agree are an original and its copy, as in mid-copytruncate.
+        If not, two files that agree are an original and its copy, as in the middle of a
+        copytruncate.
         """
         stamp = live.file.status
         return any(
@@ -205,17 +211,17 @@ class Follower:
         )
 
     def _extend(self, stream: Stream, text: Content) -> Stream | None:
-        """Add the next batch. None if the file has less than its size says."""
+        """Add the stream's next batch. Return None if the file has less than its size says."""
         blocks = text.blocks(stream.length, min(stream.length + BATCH_BYTES, text.size))
         length, lines, tail = raw_layer.compress(blocks, self._batches.draft)
         end, head = stream.length + length, text.opening
-        # After a truncation, these bytes would belong to another stream.
+        # Read the samples again. If the file was truncated meanwhile, the batch mixes two streams.
         last = text.before(end)
         if (
             text.head(len(head)) != head
             or not last.endswith(tail)
-            or len(last) < min(end, PROBE)
-            or (stream.length and mark(text.before(stream.length)) != stream.tail)
+            or len(last) < min(end, SAMPLE_BYTES)
+            or (stream.length and digest(text.before(stream.length)) != stream.tail)
         ):
             raise _Rewritten
         if not length:
@@ -227,8 +233,8 @@ class Follower:
             length=end,
             lines=stream.lines + lines,
             opening=head[: min(end, 40)].decode("latin-1"),
-            head=mark(head[:end]),
-            tail=mark(last),
+            head=digest(head[:end]),
+            tail=digest(last),
             batch=self._batches.count() + 1,
             previous=stream.batch,
             modified=text.file.status.modified,
@@ -238,29 +244,28 @@ class Follower:
         self.new_bytes += length
         return longer
 
-    # The index saves reading every cursor and every archive again. The batches are the record.
+    # The index is only a cache, which saves reading every cursor and every archive again.
 
-    def _recall(self) -> None:
+    def _load_index(self) -> None:
         indexed = 0
         with contextlib.suppress(ValueError, KeyError, TypeError):
             index = self._index.read()
             number, chain = index["reached"]
             if 0 < number <= self._batches.count() and self._batches[number].digest == chain:
-                self.streams, self._before, self.recognised, indexed = (
-                    {stream["number"]: Stream(**stream) for stream in index["streams"]},
-                    {
-                        n: Seen(**s | {"stamp": Stamp(*s["stamp"])})
-                        for n, s in index["files"].items()
-                    },
-                    dict(index["recognised"]),
-                    number,
-                )
-        for stream in map(Stream.after, self._batches.after(indexed)):
+                streams = {stream["number"]: Stream(**stream) for stream in index["streams"]}
+                files = {
+                    name: FileState(**state | {"stamp": Stamp(*state["stamp"])})
+                    for name, state in index["files"].items()
+                }
+                # Take nothing from an index that is damaged in part.
+                self.recognised = dict(index["recognised"])
+                self.streams, self._before, indexed = streams, files, number
+        for stream in map(Stream.from_batch, self._batches.after(indexed)):
             self.streams[stream.number] = stream
 
     @contextlib.contextmanager
-    def remembering(self) -> Iterator[None]:
-        """Save the index after the block, however that ends."""
+    def saving_index(self) -> Iterator[None]:
+        """Save the index when the block ends, even if it raises."""
         files = self._before
         try:
             yield
@@ -276,11 +281,11 @@ class Follower:
 
 
 def streams_of(log: etl.Batches) -> list[Stream]:
-    """Each stream of a log in the raw layer, as far as it has been stored."""
-    return list(Follower(log, "", "", Path()).streams.values())
+    """Return the streams of a log in the raw layer."""
+    return list(Collector(log, "", "", Path()).streams.values())
 
 
-def _signature(archive: OpenFile) -> str:
+def _archive_signature(archive: OpenFile) -> str:
     # An archive ends in a checksum of all that it holds.
     size = archive.status.size
-    return f"{size} {mark(archive.read(0, 32) + archive.read(size - 128, size))}"
+    return f"{size} {digest(archive.read(0, 32) + archive.read(size - 128, size))}"

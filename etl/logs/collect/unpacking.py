@@ -1,4 +1,4 @@
-"""What a file holds once it is unpacked, in UTF-8, and rid of copytruncate's NULs."""
+"""Reads a file's text: unpacks archives, converts UTF-16, and skips leading NULs."""
 
 import bz2
 import codecs
@@ -13,20 +13,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from etl.logs.collect.raw_layer import PROBE
+from etl.logs.collect.raw_layer import SAMPLE_BYTES
 from etl.sources.folders import BLOCK, Local, OpenFile
 
 # Logs shrink 10 to 300 times. An archive far past that would only fill the disk.
 MAX_EXPANSION = 1000
-_ALWAYS_UNPACKED = 1 << 30
+_ALWAYS_ALLOWED_BYTES = 1 << 30
 CUT_OFF = "is cut off"
 _HEADER_BYTES = 10
 
 
 @dataclass(frozen=True)
 class Content:
+    """A file's bytes after its leading NULs. Offsets count from the first such byte."""
+
     file: OpenFile
-    # The number of leading NULs, which no offset here counts.
+    # The number of leading NULs.
     hole: int
 
     @property
@@ -40,28 +42,36 @@ class Content:
         return b"".join(self.blocks(max(start, 0), end))
 
     def head(self, length: int) -> bytes:
-        return self.read(0, min(length, PROBE))
+        return self.read(0, min(length, SAMPLE_BYTES))
 
     @functools.cached_property
     def opening(self) -> bytes:
-        """Its first bytes, as they were at the first look."""
+        """The first bytes. They are read once, so a later truncation does not change them."""
         return self.head(self.size)
 
     def before(self, offset: int) -> bytes:
-        return self.read(offset - PROBE, offset)
+        """Return the sample that ends at this offset."""
+        return self.read(offset - SAMPLE_BYTES, offset)
 
 
-def past_hole(file: OpenFile, likely_ends: Iterable[int]) -> Content:
-    """A writer that keeps its offset leaves as many NULs as the log was long: a likely end."""
+def skip_leading_nuls(file: OpenFile, likely_ends: Iterable[int]) -> Content:
+    """Return the file without the NULs that logrotate's copytruncate can leave at its start.
+
+    A writer that keeps its offset leaves as many NULs as the log was long. `likely_ends` are the
+    earlier sizes of the log. Trying them first saves downloading all the NULs.
+    """
     size, hole = file.status.size, 0
     if file.read(0, 1) == b"\0":
-        for end in sorted({end for end in likely_ends if PROBE <= end <= size}, reverse=True):
-            if not file.read(end - PROBE, end).strip(b"\0"):
+        for end in sorted(
+            {end for end in likely_ends if SAMPLE_BYTES <= end <= size}, reverse=True
+        ):
+            if not file.read(end - SAMPLE_BYTES, end).strip(b"\0"):
                 hole = end
                 break
-        step = PROBE
+        step = SAMPLE_BYTES
         while block := file.read(hole, min(hole + step, size)):
-            hole += len(block) - len(rest := block.lstrip(b"\0"))
+            rest = block.lstrip(b"\0")
+            hole += len(block) - len(rest)
             if rest:
                 break
             step = min(2 * step, 8 * BLOCK)
@@ -69,8 +79,11 @@ def past_hole(file: OpenFile, likely_ends: Iterable[int]) -> Content:
 
 
 @contextlib.contextmanager
-def in_utf8(file: OpenFile, scratch: Path) -> Iterator[OpenFile]:
-    """PowerShell redirects output in UTF-16. Half a character at the end is left for next time."""
+def as_utf8(file: OpenFile, scratch: Path) -> Iterator[OpenFile]:
+    """Yield the file itself, or a UTF-8 copy if it is UTF-16, as PowerShell writes it.
+
+    Half a character at the end is left for the next run.
+    """
     if file.read(0, 2) not in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
         yield file
         return
@@ -85,7 +98,7 @@ def in_utf8(file: OpenFile, scratch: Path) -> Iterator[OpenFile]:
 
 @contextlib.contextmanager
 def _open_zip(path: Path) -> Iterator[Any]:
-    # Its list of members is written last.
+    # A zip file's list of members is written last, so a half-written one is no zip file yet.
     if not zipfile.is_zipfile(path):
         raise EOFError
     with zipfile.ZipFile(path) as archive:
@@ -121,12 +134,12 @@ _OPENERS: dict[str, Any] = {
 
 @contextlib.contextmanager
 def unpacked(archive: OpenFile, name: str, scratch: Path) -> Iterator[tuple[OpenFile, str]]:
-    """Download an archive. Yields what can be read of it, and any fault that it has."""
+    """Download and unpack an archive. Yield what can be read of it, and its fault or ""."""
     copy, text = scratch / "archive", scratch / "unpacked"
     with copy.open("wb") as file:
         file.writelines(archive.blocks(0, archive.status.size))
     size, fault = 0, ""
-    limit = max(_ALWAYS_UNPACKED, MAX_EXPANSION * archive.status.size)
+    limit = max(_ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * archive.status.size)
     try:
         with text.open("wb") as file, _OPENERS[Path(name).suffix.lower()](copy) as reader:
             while size <= limit and (block := reader.read1(BLOCK)):
@@ -142,6 +155,7 @@ def unpacked(archive: OpenFile, name: str, scratch: Path) -> Iterator[tuple[Open
         if getattr(error, "errno", None):
             raise
         # Unlike the start of a cut-off archive, nothing in a corrupt one can be trusted.
-        size, fault = 0, CUT_OFF if archive.status.size < _HEADER_BYTES else "is damaged"
+        size = 0
+        fault = CUT_OFF if archive.status.size < _HEADER_BYTES else "is damaged"
     with Local().open(str(text)) as plain:
         yield OpenFile(archive.status._replace(size=size), plain.blocks), fault

@@ -1,4 +1,4 @@
-"""Takes off what Docker, Kubernetes, syslog and journald put around an application's lines."""
+"""Removes the envelope that Docker, Kubernetes, syslog or journald puts around each line."""
 
 import functools
 import json
@@ -11,15 +11,15 @@ from etl.logs.formats.times import MONTH
 
 
 class Entry(NamedTuple):
-    """What an application wrote, with what its envelope says of it."""
+    """The text that an application wrote, and the fields of its envelope."""
 
     text: str
-    # Tells apart those who write to one file. Empty for a line with no envelope.
+    # Identifies the process or stream, since several may write to one file. Empty with no envelope.
     writer: str = ""
     time: str = ""
     level: str | None = None
     app: str | None = None
-    # Whether the writer's next entry goes on with the same line.
+    # Whether the runtime split a long line, which the writer's next entry continues.
     is_partial: bool = False
 
 
@@ -71,7 +71,7 @@ ENVELOPES = [
         r"(?P<time>\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{9}Z)(?: |$)",
     ),
 ]
-# In RE2: lines that matter although no word in them says so.
+# For the prefilter: finds lines that must be read although they have no word such as ERROR.
 HINT = r'^<\d+>|"PRIORITY" ?: ?"[0-3]"|"MESSAGE" ?: ?\[| std(?:out|err) P |[^n]","stream":"std'
 
 _COLOUR = r"\x1b\[[0-9;]{0,20}m"
@@ -80,7 +80,8 @@ _UNWANTED = re.compile(rf"{_COLOUR}|[\0\r\ufeff]")
 _SYSLOG_ESCAPES = {"#012": "\n", "#011": "\t", "#015": ""}
 
 
-def cleaned(text: str) -> str:
+def clean(text: str) -> str:
+    """Remove colour codes, NULs and carriage returns, and make no-break spaces plain."""
     if not text.isascii():
         # No-break spaces come with text from a web page, and in Java's times before AM and PM.
         text = text.replace("\xa0", " ").replace("\u202f", " ")
@@ -89,12 +90,13 @@ def cleaned(text: str) -> str:
     return text.replace("\r", "")
 
 
-def storable(text: str) -> str:
-    """JSON can spell a NUL and half a character, which no warehouse takes."""
-    return cleaned(text.encode(errors="replace").decode())
+def clean_json_text(text: str) -> str:
+    """Like `clean`, and replace lone surrogates, which JSON can spell and no warehouse takes."""
+    return clean(text.encode(errors="replace").decode())
 
 
 def unwrap(line: str) -> Entry:
+    """Split a line into its text and its envelope's fields, if it has an envelope."""
     if line.startswith("{"):
         return _from_json(line) or Entry(line)
     entry = _from_prefix(line)
@@ -115,23 +117,23 @@ def _from_prefix(line: str) -> Entry | None:
             break
     else:
         return None
-    said, text = found.groupdict(), line[found.end() :]
-    if "priority" in said:
+    fields, text = found.groupdict(), line[found.end() :]
+    if "priority" in fields:
         for escape, character in _SYSLOG_ESCAPES.items():
             text = text.replace(escape, character)
-    priority = said.get("priority")
+    priority = fields.get("priority")
     return Entry(
         text,
-        " ".join(filter(None, map(said.get, ("host", "app", "process", "stream")))),
-        said.get("time", ""),
+        " ".join(filter(None, map(fields.get, ("host", "app", "process", "stream")))),
+        fields.get("time", ""),
         SYSLOG_LEVELS[str(int(priority) % 8)] if priority else None,
-        said.get("app"),
-        bool(said.get("partial")),
+        fields.get("app"),
+        bool(fields.get("partial")),
     )
 
 
 def _from_json(line: str) -> Entry | None:
-    """Docker's json-file, and `journalctl -o json`."""
+    """Read a line of Docker's json-file driver or of `journalctl -o json`."""
     is_docker = '"stream"' in line and '"log"' in line
     if not (is_docker or '"__REALTIME_TIMESTAMP"' in line):
         return None
@@ -143,7 +145,7 @@ def _from_json(line: str) -> Entry | None:
 
 
 def _from_docker(record: dict[str, Any]) -> Entry:
-    text = storable(record["log"])
+    text = clean_json_text(record["log"])
     writer, time = str(record["stream"]), str(record["time"])
     return Entry(text.removesuffix("\n"), writer, time, is_partial=not text.endswith("\n"))
 
@@ -151,8 +153,8 @@ def _from_docker(record: dict[str, Any]) -> Entry:
 def _from_journal(record: dict[str, Any]) -> Entry:
     text = record["MESSAGE"] or ""
     # A message with control characters is a list of its bytes.
-    text = storable(bytes(text).decode(errors="replace") if isinstance(text, list) else text)
-    app = storable(record.get("CONTAINER_NAME") or record.get("SYSLOG_IDENTIFIER") or "")
+    text = clean_json_text(bytes(text).decode(errors="replace") if isinstance(text, list) else text)
+    app = clean_json_text(record.get("CONTAINER_NAME") or record.get("SYSLOG_IDENTIFIER") or "")
     # Docker gives all that a container writes to stderr the priority of an error.
     priority = None if "CONTAINER_ID" in record else record.get("PRIORITY")
     return Entry(

@@ -1,4 +1,4 @@
-"""Reads the line of text that begins an event: its time, level, origin and message."""
+"""Reads the first line of an event in a text log: its time, level, logger and message."""
 
 import functools
 import re
@@ -12,7 +12,7 @@ from etl.logs.formats.times import CLOCK, STAMP
 
 # The time and the level lie within this many characters.
 _HEADER_CHARS = 1000
-_MOST_FIELDS = 10
+_MAX_FIELDS = 10
 _PREFIXED_CLOCK_CHARS = 80
 
 _LEVEL = "|".join(LEVELS)
@@ -20,7 +20,7 @@ _LEVEL_FIRST = rf"\[?(?P<level>{_LEVEL}) *\]?[ :|-]{{1,5}}(?:\[[^\]]*\] )?"
 _LEAD = rf"(?:\[\[\]\] |{_LEVEL_FIRST}|time=\x22?| {{1,3}})?\[?"
 # Another program's prefix, or a date that is not known, before the time.
 _PREFIX = r"(?:[^\s:{][^\t:{]{0,40}?)??"
-# Most lines begin so, and then have no envelope and no fixed layout.
+# A shortcut for the most common start. Such a line has no envelope and no fixed layout.
 USUAL_START = re.compile(
     r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d{1,6})?(?:Z|[+-]\d\d:\d\d)?) ++"
     r"(ERROR|FATAL|WARN|INFO|DEBUG)(?= )",
@@ -38,7 +38,9 @@ _USUAL = ("ERROR", "WARN", "WARNING", "INFO", "DEBUG")
 
 
 class Header(NamedTuple):
-    # As written. Empty if the line has no date.
+    """The fields of an event's first line, or of a JSON or logfmt record."""
+
+    # The time as it was written. Empty if the line has no date.
     time: str
     # None if the line has a date and no level.
     level: str | None
@@ -48,69 +50,77 @@ class Header(NamedTuple):
     session_id: str | None = None
     exception: str | None = None
     trace: str | None = None
-    # A JSON object is either whole, so that no later line belongs to it, or goes on.
+    # Whether this is a complete JSON object, so that no later line belongs to it.
     is_whole: bool = False
-    # Its field for the level holds a word that nobody has named.
+    # Whether the level's field holds a word that is no known level.
     has_unknown_level: bool = False
 
 
-def read_text(line: str, own: Mapping[str, str], *, is_enveloped: bool = False) -> Header | None:
-    """None if the line begins no event. `own` has the user's words for levels."""
+def read_text(
+    line: str, custom_levels: Mapping[str, str], *, is_enveloped: bool = False
+) -> Header | None:
+    """Return the line's header, or None if the line does not begin an event."""
     if usual := USUAL_START.match(line):
-        return _with_origin(line, usual.end(), usual[1], own.get(usual[2]) or LEVELS[usual[2]])
+        return _read_after_level(
+            line, usual.end(), usual[1], custom_levels.get(usual[2]) or LEVELS[usual[2]]
+        )
     # With an empty message, the spaces that a layout ends in may have been dropped.
     line += "  "
-    if header := _by_layout(text_layouts.FIXED, line, own):
+    if header := _by_layout(text_layouts.FIXED, line, custom_levels):
         return header
     if timed := _pattern(f"{_LEAD}(?P<time>{STAMP})").match(line):
-        return _common(line, timed.end(), timed["time"], own, timed["level"])
+        return _read_common(line, timed.end(), timed["time"], custom_levels, timed["level"])
     undated = (
         [*text_layouts.UNDATED, *text_layouts.ENVELOPED] if is_enveloped else text_layouts.UNDATED
     )
-    if header := _by_layout(undated, line, own):
+    if header := _by_layout(undated, line, custom_levels):
         return header
-    has_clock = _CLOCK.search(line, 0, _PREFIXED_CLOCK_CHARS)
-    if timed := has_clock and _pattern(f"{_PREFIX}(?:(?P<time>{STAMP})|{CLOCK})").match(line):
-        header = _common(line, timed.end(), timed["time"] or "", own)
+    if not _CLOCK.search(line, 0, _PREFIXED_CLOCK_CHARS):
+        return None
+    if timed := _pattern(f"{_PREFIX}(?:(?P<time>{STAMP})|{CLOCK})").match(line):
+        header = _read_common(line, timed.end(), timed["time"] or "", custom_levels)
         return header if header.level else None
     return None
 
 
 @functools.cache
 def _pattern(pattern: str) -> re.Pattern[str]:
-    """Compiled on use, since a run with nothing new parses nothing."""
+    """Compile on first use, since a run with nothing new parses nothing."""
     return re.compile(pattern, re.ASCII)
 
 
-def _by_layout(candidates: Sequence[Layout], line: str, own: Mapping[str, str]) -> Header | None:
+def _by_layout(
+    candidates: Sequence[Layout], line: str, custom_levels: Mapping[str, str]
+) -> Header | None:
     for layout in candidates:
         if not (found := layout.regex.match(line)):
             continue
         fields: dict[str, Any] = found.groupdict()
         word, time = fields.pop("level", ""), fields.pop("time", None) or ""
-        if (level := level_of(word, own, layout.levels)) or not word:
+        if (level := level_of(word, custom_levels, layout.levels)) or not word:
             message = fields.pop("message", line[found.end() :]).strip()
             return Header(time, level, message, **fields)
     return None
 
 
-def _common(
-    line: str, start: int, time: str, own: Mapping[str, str], word: str | None = None
+def _read_common(
+    line: str, start: int, time: str, custom_levels: Mapping[str, str], word: str | None = None
 ) -> Header:
-    """A line whose time ends at `start`. `word` is its level, if that came first."""
+    """Read a line whose time ends at `start`. `word` is its level, if that came first."""
     module, end = None, start
     if not word:
-        if not (span := _level_field(line, start, own)):
+        if not (span := _level_field(line, start, custom_levels)):
             return Header(time, None, line[start:].lstrip("] ").rstrip())
         word, end = line[span[0] : span[1]], span[1]
-        module = (logger := _LOGGER.match(line, start, span[0])) and logger[1]
-    return _with_origin(line, end, time, level_of(word, own), module)
+        if logger := _LOGGER.match(line, start, span[0]):
+            module = logger[1]
+    return _read_after_level(line, end, time, level_of(word, custom_levels), module)
 
 
-def _with_origin(
+def _read_after_level(
     line: str, start: int, time: str, level: str | None, module: str | None = None
 ) -> Header:
-    """A line of the common form whose level ends at `start`."""
+    """Read the logger and the message of a line whose level ends at `start`."""
     for layout in text_layouts.COMMON:
         if origin := layout.regex.match(line, start, _HEADER_CHARS):
             break
@@ -120,17 +130,26 @@ def _with_origin(
     return Header(time, level, message, fields.get("app"), fields.get("module", module))
 
 
-def _level_field(line: str, position: int, own: Mapping[str, str]) -> tuple[int, int] | None:
-    """Where the level is among the fields after the time. Two plain words begin the message."""
+def _level_field(
+    line: str, position: int, custom_levels: Mapping[str, str]
+) -> tuple[int, int] | None:
+    """Return the span of the level among the fields after the time.
+
+    A level in capitals is taken at once. One in lower case must be set off by a delimiter, and
+    gives way to a level in the next field. The search ends at the second plain word, which belongs
+    to the message.
+    """
     likely: tuple[int, int] | None = None
     words = 0
-    for _ in range(_MOST_FIELDS):
+    for _ in range(_MAX_FIELDS):
         if not (field := _FIELD.match(line, position, _HEADER_CHARS)):
             break
         position, kind = field.end(), field.lastgroup
         text = field[kind].rstrip() if kind else ""
         name = text.upper()
-        is_level = name in LEVELS or name in own or (kind == "bracketed" and name == "ALERT")
+        is_level = (
+            name in LEVELS or name in custom_levels or (kind == "bracketed" and name == "ALERT")
+        )
         span = field.start(kind or 0), field.start(kind or 0) + len(text)
         if is_level and text == name and not likely:
             return span
@@ -138,13 +157,15 @@ def _level_field(line: str, position: int, own: Mapping[str, str]) -> tuple[int,
         if channel and last in LEVELS and line.startswith(":", position) and not likely:
             # Monolog's `channel.LEVEL:`, after a time of another form.
             return position - len(last), position
-        is_apart = kind != "word" or bool(_DELIMITER.match(line, position))
+        is_delimited = kind != "word" or bool(_DELIMITER.match(line, position))
         if likely:
             # A logger may be called `config` or `error`, with the level after it.
             is_unusual = line[likely[0] : likely[1]].upper() not in _USUAL
-            return span if is_level and text == name and (is_apart or is_unusual) else likely
-        if is_level and (is_apart or (not words and _AFTER_A_LEVEL.match(line, position))):
+            return span if is_level and text == name and (is_delimited or is_unusual) else likely
+        if is_level and (is_delimited or (not words and _AFTER_A_LEVEL.match(line, position))):
             likely = span
-        elif not is_apart and text.isalpha() and (words := words + 1) > 1:
-            break
+        elif not is_delimited and text.isalpha():
+            words += 1
+            if words > 1:
+                break
     return likely

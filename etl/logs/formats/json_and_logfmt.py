@@ -1,4 +1,4 @@
-"""The layouts of JSON and logfmt records: an entry and a sample for each."""
+"""Reads JSON and logfmt records. `RECORDS` has an entry and a sample for each logger."""
 
 import functools
 import json
@@ -7,23 +7,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from etl.logs.formats.envelopes import storable
+from etl.logs.formats.envelopes import clean_json_text
 from etl.logs.formats.first_line import Header
-from etl.logs.formats.levels import SYSLOG_LEVELS, level_of, spelled
+from etl.logs.formats.levels import SYSLOG_LEVELS, by_word, level_of
 from etl.logs.formats.text_layouts import POSTGRES_LEVELS
 from etl.logs.formats.times import STAMP
 
 
 @dataclass(frozen=True)
 class Record:
-    """A key is in any letter case, and `a.b` is either flat or nested."""
+    """The keys that one logger uses. They match in any letter case, and `a.b` may be nested."""
 
     name: str
     # An error with the message `Boom`.
     sample: str
-    # The keys that it adds to those of each field of a `Header`.
+    # For each field of a `Header`, the keys that may hold it. Those of other entries apply too.
     keys: Mapping[str, str]
-    # A record with this key is read by these keys and levels first, and others never are.
+    # If set, this entry applies only to records that have this key, and comes first for them.
     only_with: str = ""
     levels: Mapping[str, str] = field(default_factory=dict)
 
@@ -161,7 +161,7 @@ RECORDS = [
         f'{{"t": {{"$date": {_AT}}}, "s": "E", "c": "NETWORK", "ctx": "conn1", "msg": "Boom"}}',
         {"time": "t.$date", "level": "s", "module": "c"},
         only_with="s",
-        levels=spelled(DEBUG="D1 D2 D3 D4 D5"),
+        levels=by_word(DEBUG="D1 D2 D3 D4 D5"),
     ),
     Record(
         "PostgreSQL",
@@ -208,7 +208,7 @@ RECORDS = [
         ]
     ),
 ]
-# In RE2: finds the errors whose level is a number or a letter. Docker escapes the quotes.
+# For the prefilter: finds errors whose level is a number or a letter. Docker escapes quotes.
 HINT = (
     r"""(?i:level|lvl|severity\w*|"s|@l)\\?"?\s*[:=]\s*\\?["']?"""
     r"(?i:[0-3EF]|[56]0|1[7-9]|2[0-4])\b"
@@ -225,11 +225,11 @@ FIRST_KEY = re.compile(f"{_KEY}=", re.ASCII)
 _JSON_PAIR = re.compile(r'"([\w.@$-]++)"\s*+:\s*+(?:"((?:[^"\\\n]|\\.)*+)|([\d.]++))')
 _ESCAPES = {"n": "\n", "t": "\t", '"': '"', "'": "'", "\\": "\\"}
 _DECODER = json.JSONDecoder(strict=False)
-_MOST_DEPTH = 3
+_MAX_DEPTH = 3
 
 
-def read_json(text: str, own: Mapping[str, str]) -> list[Header]:
-    """The records in the object that `text` begins with. One that is cut off gives what it has."""
+def read_json(text: str, custom_levels: Mapping[str, str]) -> list[Header]:
+    """Read the JSON object that `text` starts with. One that is cut off gives the fields it has."""
     try:
         record, end = _DECODER.raw_decode(text)
         is_whole = not text[end:].strip(" ,]\n")
@@ -238,23 +238,23 @@ def read_json(text: str, own: Mapping[str, str]) -> list[Header]:
         pairs = reversed(_JSON_PAIR.findall(text))
         is_whole, records = False, [{key: quoted or bare for key, quoted, bare in pairs}]
     headers = []
-    for values in map(_flat, records):
-        header = _header(values, own)
-        message = header.message or _first(values, _CAUSE_KEYS) or ""
-        # A request's body that is quoted below an event may have a level too.
+    for values in map(_flattened, records):
+        header = _header(values, custom_levels)
+        message = header.message or _first_value(values, _CAUSE_KEYS) or ""
+        # A level alone is not enough, since a request's body below an event may have one too.
         if header.time or (header.level and message):
             headers.append(header._replace(message=message, is_whole=is_whole))
     return headers
 
 
-def read_logfmt(line: str, own: Mapping[str, str]) -> Header | None:
+def read_logfmt(line: str, custom_levels: Mapping[str, str]) -> Header | None:
     values = {
         key.lower(): bare or re.sub(r"\\(.)", lambda sign: _ESCAPES.get(sign[1], sign[0]), quoted)
         for key, _, quoted, bare in reversed(_pair().findall(line))
     }
-    header = _header(values, own)
-    message = ": ".join(filter(None, [header.message, _first(values, _CAUSE_KEYS)]))
-    # So may settings that are quoted below an event.
+    header = _header(values, custom_levels)
+    message = ": ".join(filter(None, [header.message, _first_value(values, _CAUSE_KEYS)]))
+    # A level alone is not enough, since settings that are quoted below an event may have one too.
     if header.time and header.has_unknown_level:
         return header
     if header.level and (header.time or message or line.startswith(("level=", "lvl="))):
@@ -269,7 +269,7 @@ def _pair() -> re.Pattern[str]:
 
 @functools.cache
 def _keys(only_with: str) -> list[list[str]]:
-    """For each of `_FIELDS`."""
+    """Return the keys to try for each of `_FIELDS`, in order."""
     records = [record for record in RECORDS if record.only_with in ("", only_with)]
     records.sort(key=lambda record: not record.only_with)
     return [
@@ -281,27 +281,28 @@ def _keys(only_with: str) -> list[list[str]]:
 _SPECIAL = {record.only_with: record for record in RECORDS if record.only_with}
 
 
-def _header(values: Mapping[str, Any], own: Mapping[str, str]) -> Header:
+def _header(values: Mapping[str, Any], custom_levels: Mapping[str, str]) -> Header:
     for only_with in [*(key for key in _SPECIAL if key in values), ""]:
-        time, word, message, *rest = (_first(values, keys) for keys in _keys(only_with))
+        time, word, message, *rest = (_first_value(values, keys) for keys in _keys(only_with))
         levels = _SPECIAL[only_with].levels if only_with else {}
-        if level := level_of(word or "", own, levels):
+        if level := level_of(word or "", custom_levels, levels):
             break
     origin: dict[str, Any] = dict(zip(_FIELDS[3:], rest, strict=True))
     is_unknown = bool(word and not level)
     return Header(time or "", level, message or "", has_unknown_level=is_unknown, **origin)
 
 
-def _flat(record: Mapping[str, Any], prefix: str = "", depth: int = 1) -> dict[str, Any]:
-    """With a key such as `log.level` for each nested value."""
+def _flattened(record: Mapping[str, Any], prefix: str = "", depth: int = 1) -> dict[str, Any]:
+    """Return the record with a key such as `log.level` added for each nested value."""
     values = {prefix + key.lower(): value for key, value in record.items()}
     for key, value in list(values.items()):
-        if isinstance(value, dict) and depth < _MOST_DEPTH:
-            values = _flat(value, f"{key}.", depth + 1) | values
+        if isinstance(value, dict) and depth < _MAX_DEPTH:
+            values = _flattened(value, f"{key}.", depth + 1) | values
     return values
 
 
-def _first(values: Mapping[str, Any], keys: Sequence[str]) -> str | None:
+def _first_value(values: Mapping[str, Any], keys: Sequence[str]) -> str | None:
+    """Return the text of the first of these keys that has a value."""
     for key in keys:
         if (value := values.get(key)) is None or isinstance(value, bool):
             continue
@@ -311,7 +312,7 @@ def _first(values: Mapping[str, Any], keys: Sequence[str]) -> str | None:
             value = json.dumps(value, ensure_ascii=False) if key in ("message", "body") else ""
         # OpenTelemetry writes 0 for a time or a level that it does not know.
         if (text := str(value)) and (text != "0" or key == "level"):
-            return storable(text)
+            return clean_json_text(text)
     return None
 
 

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 ERROR_LEVELS = ("ERROR", "FATAL", "CRITICAL", "SEVERE")
 
 
-def spelled(**words: str) -> dict[str, str]:
-    """Each word with its level, from `ERROR="E ERR"`."""
+def by_word(**words: str) -> dict[str, str]:
+    """Map each word to its level: `by_word(ERROR="E ERR")` is `{"E": "ERROR", "ERR": "ERROR"}`."""
     return {word: level for level, more in words.items() for word in more.split()}
 
 
-# These are levels wherever a level may stand.
-LEVELS = spelled(
+# These words are taken for a level in any of a line's first fields.
+LEVELS = by_word(
     ERROR="ERROR ERR ERRO EROR",
     FATAL="FATAL FTL FATA PANIC DPANIC EMERG EMERGENCY",
     CRITICAL="CRITICAL CRIT",
@@ -22,16 +22,16 @@ LEVELS = spelled(
     TRACE="TRACE VERBOSE VRB FINER FINEST",
 )
 # java.util.logging writes its levels in the machine's language.
-JAVA_LEVELS = spelled(
+JAVA_LEVELS = by_word(
     SEVERE="GRAVE SCHWERWIEGEND ALLVARLIG 重大 심각 严重 嚴重",
     WARN="WARNUNG ADVERTENCIA AVERTISSEMENT AVVERTENZA ADVERTÊNCIA VARNING 警告 경고",
     INFO="INFOS INFORMACIÓN INFORMAZIONI INFORMAÇÕES 情報 정보 信息 資訊",
 )
-# These are levels only where the layout leaves no doubt that the field is one.
+# These words are taken for a level only in a field that is known to hold one.
 FIELD_LEVELS = {
     **LEVELS,
     **JAVA_LEVELS,
-    **spelled(
+    **by_word(
         ERROR="E FAIL",
         FATAL="F ALERT",
         WARN="W",
@@ -40,13 +40,13 @@ FIELD_LEVELS = {
         TRACE="TRCE SILLY",
     ),
     # pino and Bunyan
-    **spelled(TRACE="10", DEBUG="20", INFO="30", WARN="40", ERROR="50", FATAL="60"),
+    **by_word(TRACE="10", DEBUG="20", INFO="30", WARN="40", ERROR="50", FATAL="60"),
 }
-SYSLOG_LEVELS = spelled(FATAL="0 1", CRITICAL="2", ERROR="3", WARN="4", INFO="5 6", DEBUG="7")
+SYSLOG_LEVELS = by_word(FATAL="0 1", CRITICAL="2", ERROR="3", WARN="4", INFO="5 6", DEBUG="7")
 
 
 def level_of(word: str, *tables: Mapping[str, str]) -> str | None:
-    """From the first table that has the word, or else from the common ones."""
+    """Return the level that a word stands for, or None. `tables` come before the built-in words."""
     # Go's slog writes a level between two of its own as ERROR+4.
     name = word.partition("+")[0].strip().upper()
     for table in tables:

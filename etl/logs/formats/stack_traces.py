@@ -29,14 +29,14 @@ _CRASH = re.compile(
 _TOP_FRAME = re.compile(
     r'\n[ |]*+File ".*, in (?:<module>|_run_module_as_main|_bootstrap(?:_inner)?) *$', re.MULTILINE
 )
-_GOES_ON = re.compile(
+_CONTINUATION = re.compile(
     r"\s|$|Caused by|During handling|The above exception|#\d++ |\[stacktrace\]|Stack trace:"
     r"|goroutine \d|\[previous exception\]|Next \S++: "
 )
 _TROUBLE = re.compile(r"(?i)error|exception|fail|retry|unable|cannot|could not|invalid|:$")
 
 _WORDS = "ERROR|FATAL|CRITICAL|SEVERE|PANIC|EMERG|CRIT|ERR"
-# A word that is not part of a path or a name, and is not said to be nothing.
+# An error word that is not part of a path or a name, and not negated as in `no error` or `err=nil`.
 _ANY_ERROR = re.compile(
     rf"(?i)(?<![\w/.-])(?<!no )(?<!\b0 )(?:{_WORDS}|exception|segfault|GRAVE|SCHWERWIEGEND)"
     r"""(?![\w/-]|\.\w|"?\s*+[:=]\s*+(?:null|<?nil|none|false|0\b|""))"""
@@ -48,7 +48,7 @@ _PLAIN_ERROR = re.compile(
     rf"|[\[<|](?i:{_WORDS})[\]>|]|{_LEVEL_FIELD}"
 )
 _OWN_EVENT = re.compile(r" {0,3}(?:\{|(?:\S.{0,60}?)?\d\d:\d\d)")
-# In RE2: finds every line that a function here takes for a crash or an error.
+# For the prefilter: finds every line that a function here takes for a crash or an error.
 HINT = r"(?i:exception|traceback|throwable|segfault|panicked)|\w::\w+ \(|:\d+:in [`']"
 
 
@@ -60,7 +60,7 @@ def is_trace(lines: str) -> bool:
 
 
 def exception_type(message: str, trace: str | None) -> str | None:
-    """Python names the exception after its last frame, and Java before its first."""
+    """Return the exception's type. Python names it after its last frame, Java before its first."""
     if trace:
         if raised := _raised(trace):
             return raised[2]
@@ -74,7 +74,7 @@ def exception_type(message: str, trace: str | None) -> str | None:
 
 
 def summary(trace: str) -> str:
-    """The line that says what went wrong, for an event that has no message."""
+    """Return the line of a trace that says what went wrong, for an event that has no message."""
     if raised := _raised(trace):
         return raised[1]
     line = trace.strip().partition("\n")[0]
@@ -104,17 +104,18 @@ def names_exception(line: str) -> bool:
     return bool(_THROWN_FIRST.match(line))
 
 
-def goes_on(line: str) -> bool:
+def is_continuation(line: str) -> bool:
     """Whether a line can only be the continuation of an event."""
-    return bool(_GOES_ON.match(line))
+    return bool(_CONTINUATION.match(line))
 
 
 def links_tracebacks(line: str) -> bool:
+    """Whether Python writes this line between the tracebacks of chained exceptions."""
     return line.lstrip(" |").startswith(("During ", "The above ", "+-"))
 
 
 def is_uncaught(traceback: str) -> bool:
-    """A traceback begins at the frame that caught the exception, or else at the very top."""
+    """Whether a traceback starts at the top of the program, so that nothing caught it."""
     return bool(_TOP_FRAME.match(traceback, max(traceback.find("\n"), 0)))
 
 
@@ -124,18 +125,20 @@ def may_have_trace(level: str | None, message: str) -> bool:
 
 
 def mentions_error(line: str) -> bool:
-    """For a line that belongs to no event, or has no level."""
+    """Whether any word suggests an error. Use it on lines with no event or no level."""
     return bool(_ANY_ERROR.search(line))
 
 
 def has_error_level(line: str) -> bool:
-    """For a line below an event, which may be part of its message."""
+    """Whether an error level stands out in the line. This is stricter than `mentions_error`."""
     return bool(_PLAIN_ERROR.search(line))
 
 
 def has_level_field(line: str) -> bool:
+    """Whether the line has a key such as `level`, with an error level as its value."""
     return bool(re.search(_LEVEL_FIELD, line))
 
 
 def looks_like_an_event(line: str) -> bool:
+    """Whether the line starts as a record does, or has a time near its start."""
     return bool(_OWN_EVENT.match(line))

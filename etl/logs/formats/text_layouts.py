@@ -1,7 +1,7 @@
-"""The layouts of lines of text: an entry and a sample for each.
+"""The layouts of text logs, with an entry and a sample for each.
 
-Each sample is an error with the message `Boom`, or has one on its last line.
-The patterns take linear time: their repeats are bounded, or never give back.
+Each sample is an error with the message `Boom`, or has one on its last line. The tests parse them
+all. The patterns take linear time, because their repeats are bounded or possessive.
 """
 
 import functools
@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from etl.logs.formats.levels import JAVA_LEVELS, LEVELS, spelled
+from etl.logs.formats.levels import JAVA_LEVELS, LEVELS, by_word
 from etl.logs.formats.times import CLOCK, MONTH
 
 
@@ -19,9 +19,9 @@ class Layout:
     sample: str
     # Matches up to the message. Its groups are fields of a `Header`.
     pattern: str
-    # Its own words for levels. The word "" is for a layout whose lines all have one level.
+    # The words that only this layout uses for levels. "" gives the level of lines with no word.
     levels: Mapping[str, str] = field(default_factory=dict)
-    # In RE2: finds its errors, if no word in them says that they are.
+    # For the prefilter: an RE2 pattern that finds its errors, if they have no word such as ERROR.
     hint: str = ""
 
     @functools.cached_property
@@ -39,7 +39,7 @@ _PHP_LEVELS = {
     **dict.fromkeys(["RECOVERABLE FATAL ERROR", "CATCHABLE FATAL ERROR", "UNKNOWN ERROR"], "ERROR"),
     **dict.fromkeys(["DEPRECATED", "STRICT STANDARDS"], "INFO"),
 }
-POSTGRES_LEVELS = spelled(
+POSTGRES_LEVELS = by_word(
     ERROR="FEHLER ERREUR ERRORE FEL ОШИБКА ПОМИЛКА 错误 錯誤 오류",
     FATAL="PANIK PANICO FATALE FATALT ВАЖНО ПАНИКА ФАТАЛЬНО ПАНІКА 致命错误 致命錯誤 灾难性错误 "
     "嚴重錯誤 치명적오류 손상",
@@ -47,7 +47,7 @@ POSTGRES_LEVELS = spelled(
     INFO="LOG DETAIL HINT QUERY CONTEXT LOCATION STATEMENT BACKTRACE",
 )
 
-# Layouts that say where each of their fields is.
+# Layouts whose fields are at fixed positions.
 FIXED = [
     Layout(
         "Marked",
@@ -99,7 +99,7 @@ FIXED = [
         "E, [2026-03-01T10:00:05.000001 #12] ERROR -- : [0a1b2c3d4e5f40008000a1b2c3d4e5f6] Boom",
         rf"[DIWEFA], \[(?P<time>{_DAY}T{CLOCK}) ?#\d++\] ++(?P<level>\w++) -- "
         r"(?P<module>[^\s:]++)?:(?: \[[\da-f-]{32,36}\])?",
-        spelled(INFO="ANY"),
+        by_word(INFO="ANY"),
     ),
     Layout(
         "Rails with no formatter",
@@ -149,7 +149,7 @@ FIXED = [
         "Redis, which has no level for errors",
         "1:M 01 Mar 2026 10:00:05.000 * Ready\nERROR:root:Boom",
         rf"\d++:[XCSM] (?P<time>\d\d {MONTH} \d{{4}} {CLOCK}) (?P<level>[.*#-]) ",
-        spelled(DEBUG=". -", INFO="*", WARN="#"),
+        by_word(DEBUG=". -", INFO="*", WARN="#"),
     ),
     Layout(
         "Access logs of Apache and nginx, which have no levels",
@@ -218,7 +218,7 @@ UNDATED = [
     ),
 ]
 
-# Outside an envelope, such a line is as likely to be a quotation in another event's message.
+# These count only inside an envelope. Elsewhere they may be quoted in another event's message.
 ENVELOPED = [
     Layout("A level and a colon", "error: Boom", rf"(?P<level>(?i:{_LEVEL})): "),
     Layout("A level in brackets", "[error] Boom", rf"[\[<](?P<level>(?i:{_LEVEL})) *+[\]>]:?"),

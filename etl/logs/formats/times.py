@@ -1,4 +1,4 @@
-"""The ways in which logs write a time."""
+"""Reads the timestamps that loggers write."""
 
 import contextlib
 import re
@@ -59,9 +59,10 @@ _HAS_YEAR = re.compile(r"%[Yycx]")
 
 
 def read_time(text: str, formats: Sequence[str], written: datetime) -> datetime | None:
-    """The moment, with its offset if it has one. None if it is no real date, or an ambiguous one.
+    """Return the time, with its offset if it has one, or None if it is invalid or ambiguous.
 
-    `written` is the file's date, from which a time with no year takes one.
+    `formats` are the user's own, for `strptime`. A time with no year takes it from `written`, the
+    file's date.
     """
     for time_format in formats:
         with contextlib.suppress(ValueError, re.error):
@@ -80,15 +81,18 @@ def read_time(text: str, formats: Sequence[str], written: datetime) -> datetime 
 def _by_format(text: str, time_format: str, written: datetime) -> datetime:
     if _HAS_YEAR.search(time_format):
         return datetime.strptime(text, time_format)
-    return _latest(lambda year: datetime.strptime(f"{year} {text}", f"%Y {time_format}"), written)
+    return _in_latest_year(
+        lambda year: datetime.strptime(f"{year} {text}", f"%Y {time_format}"), written
+    )
 
 
 def _from_parts(parts: re.Match[str], written: datetime) -> datetime:
+    # A group's name can be used only once in a pattern, hence `day2` and `day3`.
     given = {name.rstrip("234"): text for name, text in parts.groupdict().items() if text}
     month = int(given["month"]) if given["month"].isdigit() else _MONTHS.index(given["month"]) + 1
     day, hour, minute, second = (int(given[name]) for name in ("day", "hour", "minute", "second"))
     if half := given.get("half"):
-        hour = hour % 12 + 12 * (half == "P")
+        hour = hour % 12 + (12 if half == "P" else 0)
     microsecond = int(given.get("fraction", "")[:6].ljust(6, "0"))
     zone = _zone(given.get("zone", ""))
 
@@ -96,11 +100,16 @@ def _from_parts(parts: re.Match[str], written: datetime) -> datetime:
         return datetime(year, month, day, hour, minute, second, microsecond, zone)
 
     year = given.get("year")
-    return in_year(int(year if year[2:] else f"20{year}")) if year else _latest(in_year, written)
+    if not year:
+        return _in_latest_year(in_year, written)
+    return in_year(int(year) if len(year) == 4 else 2000 + int(year))
 
 
-def _latest(in_year: Callable[[int], datetime], written: datetime) -> datetime:
-    """The last such moment that is not after the file's date. 29 February may lie years back."""
+def _in_latest_year(in_year: Callable[[int], datetime], written: datetime) -> datetime:
+    """Choose the latest year that does not put the time after the file's date.
+
+    Five years are tried, to find a leap year for 29 February.
+    """
     limit = (written + LEEWAY).replace(tzinfo=None)
     for year in range(limit.year, limit.year - 5, -1):
         with contextlib.suppress(ValueError):

@@ -1,4 +1,4 @@
-"""An event whose lines are being gathered, and the row that it becomes."""
+"""An event while its lines are being collected, and the finished error that it becomes."""
 
 import unicodedata
 from dataclasses import dataclass, field
@@ -15,6 +15,8 @@ _MAX_FIELD_CHARS = 250
 
 
 class Event(NamedTuple):
+    """One error. `offset` and `line` say where it starts in its stream."""
+
     offset: int
     line: int
     occurred_at: datetime | None
@@ -29,30 +31,33 @@ class Event(NamedTuple):
 
 
 @dataclass(slots=True)
-class Draft:
+class OpenEvent:
+    """An event that later lines may still add to."""
+
     offset: int
     line: int
     # None for lines that are below no event.
     header: Header | None
-    # Whether it may become a row. Other drafts only tell what a line below them belongs to.
+    # Whether it may become a row. Other open events only show what the lines below them belong to.
     is_wanted: bool = False
     # Its own time, or else its envelope's or that of the dated line before.
     time: str = ""
     envelope_time: str = ""
+    # The text of its first line, and of the others.
     first: str = ""
     rest: list[str] = field(default_factory=list)
     last_line: int = 0
     has_trace: bool = False
     has_bad_bytes: bool = False
-    # It begins with a trace, and not with a line of a logger.
+    # Whether it begins with a trace, and not with a logger's line.
     is_crash: bool = False
-    # It is a traceback below a lesser event, which may have been logged with it.
+    # Whether it is a traceback below a warning or the like, which may have been logged with it.
     may_be_logged: bool = False
-    # It is the trace of an error that a second handler has written again.
-    is_echo: bool = False
+    # Whether it is the trace of an error that a second handler has written again.
+    is_duplicate: bool = False
 
-    def event(self, header: Header, occurred_at: datetime | None) -> Event | None:
-        """None if its lines show that it is no error after all."""
+    def finish(self, header: Header, occurred_at: datetime | None) -> Event | None:
+        """Return the error, or None if its lines show that it is not one after all."""
         message, trace = header.message, header.trace
         rest = "\n".join(self.rest).rstrip().lstrip("\n") if self.rest else ""
         if self.is_crash:
@@ -84,6 +89,7 @@ class Draft:
 
 
 def _message_and_trace(message: str, rest: str, trace: str | None) -> tuple[str, str | None]:
+    """Add the lines after the first either to the message or as the trace."""
     first, _, others = rest.strip().partition("\n")
     # .NET writes the message on the line after the level.
     if not message and not stack_traces.is_trace(first):

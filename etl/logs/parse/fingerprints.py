@@ -1,10 +1,13 @@
-"""Groups errors by what they say alone, so that the order of reading does not matter."""
+"""Gives errors that differ only in their numbers and ids the same fingerprint.
+
+A fingerprint depends on the error's own text alone, so the order of reading does not matter.
+"""
 
 import functools
 import hashlib
 import re
 
-_CHANGING = re.compile(
+_VARIABLE = re.compile(
     r"(?<![\w-])(?:"
     # An IPv6 address; a mail address; a word with a digit in it; a hash that has none.
     r"(?:[0-9a-f]{0,4}:){2,7}[0-9a-f]{1,4}\b"
@@ -12,10 +15,10 @@ _CHANGING = re.compile(
     r"|(?:[^\W\d]|-)*+\d[\w-]*+"
     r"|[a-f]{8,}+\b)"
 )
-_RUN = re.compile(r"#(?:[.:,+]#)++")
+_JOINED_MASKS = re.compile(r"#(?:[.:,+]#)++")
 _GAP = r"""(?:\\?["']|[ \t:=>#(<\[{]){1,12}"""
 # Whatever follows a session id's label, and a word with a digit after `session`. DuckDB runs these.
-SESSIONS = (
+SESSION_PATTERNS = (
     rf"""(?i)((?:sess(?:ion)?[ _.-]?(?:id|key|token)|(?:\b|_)sid){_GAP}(?:(?:is|was){_GAP})?"""
     rf"""|session\\?["']? ?[:=\[](?:{_GAP})?)[^\s"',;&\])}}\\]+""",
     rf"(?i)(session{_GAP})[\w+/=.%-]*\d[\w+/=.%-]*",
@@ -23,13 +26,13 @@ SESSIONS = (
 
 
 def template(message: str) -> str:
-    """The message without what differs from one occurrence to the next."""
+    """Return the message with `#` for whatever differs from one occurrence to the next."""
     return " ".join(map(_masked, without_sessions(message).split()))
 
 
 @functools.lru_cache(maxsize=4096)
 def _masked(word: str) -> str:
-    return "#" if word.isdecimal() else _RUN.sub("#", _CHANGING.sub("#", word))
+    return "#" if word.isdecimal() else _JOINED_MASKS.sub("#", _VARIABLE.sub("#", word))
 
 
 def fingerprint(exception: str | None, message: str) -> str:
@@ -37,7 +40,8 @@ def fingerprint(exception: str | None, message: str) -> str:
 
 
 def without_sessions(text: str) -> str:
+    """Replace each labelled session id with `***`."""
     if "sess" in (lower := text.lower()) or "sid" in lower:
-        for pattern in SESSIONS:
+        for pattern in SESSION_PATTERNS:
             text = re.sub(pattern, r"\1***", text)
     return text

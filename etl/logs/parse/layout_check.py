@@ -1,4 +1,4 @@
-"""Makes sure that a log's layout is known, so that an unread log never passes for a clean one."""
+"""Checks that each file's layout is known, so that an unreadable log never looks free of errors."""
 
 import itertools
 import re
@@ -8,11 +8,11 @@ from datetime import UTC, datetime
 import etl
 from etl.logs.collect import raw_layer
 from etl.logs.collect.raw_layer import Stream
-from etl.logs.collect.rotation import Follower
+from etl.logs.collect.rotation import Collector
 from etl.logs.formats import envelopes, stack_traces
 from etl.logs.formats.levels import ERROR_LEVELS, LEVELS
 from etl.logs.parse import fingerprints
-from etl.logs.parse.line_parser import Parser
+from etl.logs.parse.line_parser import LineParser
 from etl.logs.settings import LogSettings
 
 _SAMPLE, _LARGE_SAMPLE = 1 << 16, 1 << 24
@@ -24,38 +24,41 @@ _REST_OF_TRACE = re.compile(r'^(?:\t?at [\w$.]++\(| {0,2}File ")', re.MULTILINE)
 _UNINDENTED = re.compile(r"^ {0,3}\S.*", re.MULTILINE)
 
 
-def unknown_layouts(follower: Follower, batches: etl.Batches, settings: LogSettings) -> list[str]:
-    """A message for each file that holds text from which no event can be read."""
-    parser, parsing = Parser(settings), etl.digest(settings.parsing())
+def unknown_layouts(collector: Collector, batches: etl.Batches, settings: LogSettings) -> list[str]:
+    """Return a message for each file that has text but no readable event."""
+    parser, settings_digest = LineParser(settings), etl.digest(settings.parsing())
     faults = []
-    for name, seen in follower.seen.items():
-        if stream := follower.streams.get(seen.stream):
-            version = f"{parsing[:8]} {stream.length}"
-            if follower.recognised.get(stream.number) == version:
-                continue
-            text = _unread_text(parser, batches, stream)
-            if not text:
-                follower.recognised[stream.number] = version
-            elif not (seen.is_fresh and _is_begun(text)) and not (
-                # A rotation may fall in the middle of a trace.
-                follower.recognised and _REST_OF_TRACE.search(text)
-            ):
-                faults.append(_explained(parser, name, text))
+    for name, file in collector.seen.items():
+        stream = collector.streams.get(file.stream)
+        if not stream:
+            continue
+        version = f"{settings_digest[:8]} {stream.length}"
+        if collector.recognised.get(stream.number) == version:
+            continue
+        text = _unreadable_text(parser, batches, stream)
+        if not text:
+            collector.recognised[stream.number] = version
+            continue
+        is_half_written = file.is_recent and _may_be_half_written(text)
+        # A rotation may fall in the middle of a trace.
+        is_rest_of_trace = collector.recognised and _REST_OF_TRACE.search(text)
+        if not (is_half_written or is_rest_of_trace):
+            faults.append(_message(parser, name, text))
     return faults
 
 
-def _unread_text(parser: Parser, batches: etl.Batches, stream: Stream) -> str:
-    """Empty if the file can be read. Single lines that cannot are the load's to count."""
+def _unreadable_text(parser: LineParser, batches: etl.Batches, stream: Stream) -> str:
+    """Return the start of a file that cannot be read, or "". The load counts single bad lines."""
 
     def sample(start: int, end: int) -> str:
-        return raw_layer.stored(batches, stream, start, end).decode(
+        return raw_layer.read(batches, stream, start, end).decode(
             stream.encoding or parser.encoding, "replace"
         )
 
     opening = sample(0, _SAMPLE)
     if "\n" not in opening and _has_event(parser, opening.partition("\r")[2].replace("\r", "\n")):
         return _ONLY_CR
-    opening = envelopes.cleaned(opening)
+    opening = envelopes.clean(opening)
     # The first record of a JSON array shares its line with the bracket, and would be lost.
     if opening.startswith('[{"'):
         return opening
@@ -81,26 +84,26 @@ def _unread_text(parser: Parser, batches: etl.Batches, stream: Stream) -> str:
 
 def _lines(text: str) -> Iterator[str]:
     found = itertools.islice(_UNINDENTED.finditer(text), _LINES_TRIED)
-    return (envelopes.cleaned(line[0]) for line in found)
+    return (envelopes.clean(line[0]) for line in found)
 
 
-def _has_event(parser: Parser, text: str) -> bool:
-    """Whether it has a line with a level, and a time in that line or in the one before."""
+def _has_event(parser: LineParser, text: str) -> bool:
+    """Whether the text has a line with a level, and a time in that line or in the one before."""
     now, time = datetime.now(UTC), ""
     for entry in map(parser.unwrap, _lines(text)):
         found = parser.headers(entry.text)
-        time = (found and found[0].time) or entry.time or (time if found else "")
+        time = (found[0].time or entry.time or time) if found else entry.time
         if (entry.time or (found and found[0].level)) and parser.time(time, now):
             return True
     return False
 
 
-def _is_begun(text: str) -> bool:
-    """Whether this could be a first event's first line, caught half written."""
+def _may_be_half_written(text: str) -> bool:
+    """Whether this could be the first half of the file's first line."""
     return "\n" not in text and bool(re.fullmatch(r"[\d\[{](?:.{0,400}[^}])?", text))
 
 
-def _explained(parser: Parser, name: str, text: str) -> str:
+def _message(parser: LineParser, name: str, text: str) -> str:
     if text == _ONLY_CR:
         return (
             f"The lines of {name} end in CR alone. Convert them to LF, or add it to logs.exclude."

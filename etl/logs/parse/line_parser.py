@@ -1,4 +1,4 @@
-"""What the settings and the layouts make of single lines."""
+"""Parses single lines, with the user's patterns and then the built-in formats."""
 
 import functools
 import itertools
@@ -13,53 +13,54 @@ from etl.logs.formats.first_line import Header
 from etl.logs.formats.levels import ERROR_LEVELS, level_of
 from etl.logs.settings import LogSettings
 
-_MOST_GLUE_TRIES = 8
+_MAX_EMBEDDED_TRIES = 8
 _RECORD_OR_TIME = rf'\{{"|\[?{times.STAMP}'
 _FRAME_STARTS = ("\t", "    ", '  File "')
 
 
-class Parser:
+class LineParser:
     def __init__(self, settings: LogSettings) -> None:
         self.encoding, self.patterns = settings.encoding, settings.patterns
-        self.own_levels = {word.upper(): level for word, level in settings.levels.items()}
+        self.custom_levels = {word.upper(): level for word, level in settings.levels.items()}
         # The levels whose events may become rows.
-        self.wanted = {*ERROR_LEVELS, *settings.exception_levels}
+        self.wanted_levels = {*ERROR_LEVELS, *settings.exception_levels}
         self.harmless = settings.harmless
         self._formats, self._zone = settings.time_formats, ZoneInfo(settings.timezone)
 
     def unwrap(self, line: str) -> Entry:
+        """Remove the line's envelope, if it has one."""
         if first_line.USUAL_START.match(line):
             return Entry(line)
         entry = envelopes.unwrap(line)
         # A user's pattern may describe the envelope too.
-        return Entry(line) if entry.text is not line and self.own_fields(line) else entry
+        return Entry(line) if entry.text is not line and self.custom_fields(line) else entry
 
     def headers(self, text: str, *, is_enveloped: bool = False) -> list[Header]:
-        """Of the events that a line begins. Only OpenTelemetry puts several in one."""
+        """Return the header of each event that the line begins. OpenTelemetry may have several."""
         if not text or text.startswith(_FRAME_STARTS):
             return []
-        if self.patterns and (fields := self.own_fields(text)):
-            level = level_of(fields["level"], self.own_levels)
+        if self.patterns and (fields := self.custom_fields(text)):
+            level = level_of(fields["level"], self.custom_levels)
             origin: dict[str, Any] = {
                 name: fields.get(name) or None for name in ("app", "module", "session_id")
             }
             message = fields.get("message", text).strip()
             return [Header(fields["time"], level, message, has_unknown_level=not level, **origin)]
         if text[0] == "{":
-            return json_and_logfmt.read_json(text, self.own_levels)
+            return json_and_logfmt.read_json(text, self.custom_levels)
         header = (
-            json_and_logfmt.read_logfmt(text, self.own_levels)
+            json_and_logfmt.read_logfmt(text, self.custom_levels)
             if json_and_logfmt.FIRST_KEY.match(text)
             else None
         )
-        header = header or first_line.read_text(text, self.own_levels, is_enveloped=is_enveloped)
+        header = header or first_line.read_text(text, self.custom_levels, is_enveloped=is_enveloped)
         return [header] if header else []
 
     def headers_in(self, entry: Entry) -> list[Header]:
         return self.headers(entry.text, is_enveloped=bool(entry.time))
 
-    def own_fields(self, line: str) -> dict[str, str] | None:
-        """The groups of the first of the user's patterns that matches."""
+    def custom_fields(self, line: str) -> dict[str, str] | None:
+        """Return the groups of the first of the user's patterns that matches."""
         for pattern in self.patterns:
             import pyarrow.compute as pc
 
@@ -67,27 +68,28 @@ class Parser:
                 return dict(groups)
         return None
 
-    def error_within(self, line: str, header: Header | None) -> int:
-        """Where a dated error begins in the middle of a line, or 0."""
+    def find_embedded_error(self, line: str, header: Header | None) -> int:
+        """Return the index at which a dated error begins in the middle of the line, or 0."""
         if line.startswith("{"):
             start, pattern = 1, r'\{"'
             is_possible = not (header and header.is_whole)
         elif key := json_and_logfmt.FIRST_KEY.match(line):
             start, pattern, is_possible = key.end(), re.escape(key[0]), True
         else:
-            start, pattern = max(line.rfind(header.message), 1) if header else 1, _RECORD_OR_TIME
+            start = max(line.rfind(header.message), 1) if header else 1
+            pattern = _RECORD_OR_TIME
             is_possible = line.count(":", start) > 1
         if not is_possible:
             return 0
-        places = _compiled(pattern).finditer(line, start)
-        for place in itertools.islice(places, _MOST_GLUE_TRIES):
-            for inner in self.headers(line[place.start() :]):
+        matches = _compiled(pattern).finditer(line, start)
+        for match in itertools.islice(matches, _MAX_EMBEDDED_TRIES):
+            for inner in self.headers(line[match.start() :]):
                 if inner.time and inner.level in ERROR_LEVELS:
-                    return place.start()
+                    return match.start()
         return 0
 
     def time(self, text: str, written: datetime) -> datetime | None:
-        """On the clock of the time zone that decides the day. `written` is the file's date."""
+        """Return the time in `logs.timezone`, or None. `written` is the file's date."""
         moment = times.read_time(text, self._formats, written)
         if moment is None or not 1900 < moment.year < 3000:
             return None

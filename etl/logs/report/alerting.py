@@ -1,6 +1,7 @@
 """Tells each destination once about each group that reaches the threshold on a day.
 
-What was sent is kept as batches in the raw layer, where no rebuild of a table touches it.
+The messages that were sent are kept as batches in the raw layer, so that a rebuild of the tables
+does not send them again.
 """
 
 import itertools
@@ -24,18 +25,24 @@ _GROUPS_LISTED = 20
 
 
 class Group(NamedTuple):
+    """The errors of one day that have the same fingerprint."""
+
     day: str
     fingerprint: str
-    # One of its events, by which it is known if a change of parser gives it another fingerprint.
+    # One of its events. It identifies the group if a change of parsing changes the fingerprint.
     event_id: str
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.day, self.fingerprint
 
 
 def sent_messages() -> etl.Batches:
     return etl.Batches("raw/logs/alerts", ".txt", FORMAT)
 
 
-def reached(threshold: int, day: date | None) -> dict[Group, int]:
-    """The groups that have reached the threshold, each with the number of its errors."""
+def frequent_groups(threshold: int, day: date | None) -> dict[Group, int]:
+    """Return the groups that have reached the threshold, each with its number of errors."""
     columns = '"day", fingerprint, event_id, occurrence'
     query = f"SELECT {columns} FROM {daily.GROUPS} WHERE occurrence >= {threshold:d}"
     rows = etl.Warehouse.of("logs").query(query).to_pylist()
@@ -46,51 +53,59 @@ def reached(threshold: int, day: date | None) -> dict[Group, int]:
     }
 
 
-def pass_over_old(
+def record_regrouping(
     groups: Iterable[Group],
     judged: Mapping[str, int],
     today: date,
     sent: etl.Batches,
     scratch: Path,
 ) -> None:
-    """After a change of parsing, note what was announced or judged under the earlier one."""
-    told = [group for message in sent.after() for group in message.cursor["groups"]]
-    renamed = present_names(told, scratch) if told else {}
-    moved = {id_: renamed[id_] for *old, id_ in told if renamed.get(id_, (*old,)) != (*old,)}
-    known = {(day, fingerprint) for day, fingerprint, _ in told} | {*renamed.values()}
-    old = old_groups([g for g in groups if g[:2] not in known], judged, today, scratch)
-    if old or moved:
+    """After a change of parsing, record which groups are not news, so that none is announced.
+
+    These are the announced groups that have a new day or fingerprint, and the groups of past days
+    that come only from old batches. `judged` has the number of old batches in each log.
+    """
+    announced = [Group(*group) for message in sent.after() for group in message.cursor["groups"]]
+    present = _present_groups(announced, scratch) if announced else {}
+    renamed = {
+        group.event_id: present[group.event_id]
+        for group in announced
+        if present.get(group.event_id, group.key) != group.key
+    }
+    known = {group.key for group in announced} | set(present.values())
+    old = _old_groups([group for group in groups if group.key not in known], judged, today, scratch)
+    if old or renamed:
         note = "The parsing has changed. Nothing was sent.\n"
-        etl.Outbox(sent).note(note, {"groups": [], "old": old, "renamed": moved})
+        etl.Outbox(sent).note(note, {"groups": [], "old": old, "renamed": renamed})
 
 
 def send(
     reached: Mapping[Group, int], sent: etl.Batches, compose: Callable[[list[Group]], Message]
 ) -> None:
-    """One message to each destination that has not heard of some of these groups."""
+    """Send one message to each destination that has not been told of all these groups."""
     earlier = [message.cursor for message in sent.after()]
     renamed = [record["renamed"] for record in earlier if "renamed" in record]
-    # An old group becomes news with its next error.
-    old = {(*group,) for record in earlier for group in record.get("old", [])}
-    groups = sorted(group for group, count in reached.items() if (*group[:2], count) not in old)
+    # An old group is announced once its count changes.
+    old = {tuple(group) for record in earlier for group in record.get("old", [])}
+    groups = sorted(group for group, count in reached.items() if (*group.key, count) not in old)
 
-    def news_after(_: int, heard: Iterable[dict[str, Any]]) -> tuple[Group, ...]:
-        told = set(_names_of(heard, renamed))
-        return tuple(g for g in groups if not {g[:2], (g.day, g.event_id)} & told)
+    def unannounced(_: int, received: Iterable[dict[str, Any]]) -> tuple[Group, ...]:
+        announced = set(_group_keys(received, renamed))
+        return tuple(g for g in groups if not {g.key, (g.day, g.event_id)} & announced)
 
     outbox = etl.Outbox(sent, None if alerts.AlertSettings.load().urls else _print)
-    if faults := outbox.send(news_after, lambda news: (compose(list(news)), {"groups": news})):
+    if faults := outbox.send(unannounced, lambda news: (compose(list(news)), {"groups": news})):
         raise etl.EtlError("\n".join([*faults, "The next run tries again."]))
 
 
-def _names_of(
-    heard: Iterable[dict[str, Any]], renamed: list[dict[str, Any]]
+def _group_keys(
+    received: Iterable[dict[str, Any]], renamed: list[dict[str, Any]]
 ) -> Iterator[tuple[str, str]]:
-    """Each way to name the groups of these messages."""
-    for record in heard:
+    """Yield every key under which a group in these messages may appear today."""
+    for record in received:
         for day, fingerprint, event_id in record["groups"]:
             yield from [(day, fingerprint), (day, event_id)]
-            yield from ((*names[event_id],) for names in renamed if event_id in names)
+            yield from (tuple(names[event_id]) for names in renamed if event_id in names)
 
 
 def _print(message: Message) -> None:
@@ -101,7 +116,7 @@ def _print(message: Message) -> None:
 def compose(
     groups: list[Group], threshold: int, sql: Callable[[str], str], scratch: Path
 ) -> Message:
-    """The summary, with the reports of the groups' days. No part has a session id."""
+    """Return the message, with the reports of the groups' days attached. Session ids are masked."""
     days = sorted({date.fromisoformat(group.day) for group in groups})
     views = daily.of_days(days, scratch)
     own = "coalesce(replace(error, session_id, '***'), error)"
@@ -123,7 +138,7 @@ def compose(
         write_csv(content, file)
     attached = [file for file in files if file.stat().st_size <= MAX_ATTACHMENT_BYTES]
 
-    wanted = {group[:2] for group in groups}
+    wanted = {group.key for group in groups}
     rows = [row for row in stats.to_pylist() if (str(row["day"]), row["fingerprint"]) in wanted]
     rows.sort(key=lambda row: (row["day"], row["occurrence"]), reverse=True)
     lines = list(_summary(rows))
@@ -146,44 +161,44 @@ def _summary(rows: list[dict[str, Any]]) -> Iterator[str]:
 
 
 def _without_sessions(report: str, sessions: etl.Rows, query: str) -> str:
-    """A message may quote any event's session id, with a label or without."""
+    """Mask session ids in a report's `error`. A message may quote any event's, even unlabelled."""
     error = "error"
-    for pattern in fingerprints.SESSIONS:
+    for pattern in fingerprints.SESSION_PATTERNS:
         error = f"regexp_replace({error}, {duck.literal(pattern)}, '\\1***', 'g')"
     rows = f"SELECT * REPLACE ({error} AS error), row_number() OVER () AS place FROM ({report})"
     return etl.Rows.of(query, report=etl.Rows(rows), sessions=sessions).sql
 
 
-def fetched_by(moment: datetime) -> dict[str, int]:
-    """For each log, the number of the batches that it had at a moment."""
+def batch_counts_at(moment: datetime) -> dict[str, int]:
+    """Return the number of batches that each log had at this time."""
     return {
         log.key: sum(batch.added_at <= moment for batch in log.after())
-        for log in raw_layer.every_log()
+        for log in raw_layer.all_logs()
     }
 
 
-def present_names(told: Iterable[Sequence[str]], scratch: Path) -> dict[str, tuple[str, str]]:
-    """The day and the fingerprint that the event of each announced group has now."""
-    ids = duck.literal(sorted({event_id for *_, event_id in told}))
+def _present_groups(announced: Iterable[Group], scratch: Path) -> dict[str, tuple[str, str]]:
+    """Return the present day and fingerprint of each announced group, by its event id."""
+    ids = duck.literal(sorted({group.event_id for group in announced}))
     keys = etl.Rows(f"SELECT unnest({ids}::VARCHAR[]) AS event_id")
     events = etl.Warehouse.of("logs").matching(daily.ERRORS, keys, scratch)
     rows = _rows(f"SELECT event_id, day, fingerprint FROM ({events.sql})", scratch)
     return {event_id: (str(day), fingerprint) for event_id, day, fingerprint in rows}
 
 
-def old_groups(
+def _old_groups(
     groups: Sequence[Group], judged: Mapping[str, int], today: date, scratch: Path
 ) -> list[list[Any]]:
-    """Those of past days whose errors were all in batches that have been `judged` for alerts.
+    """Return the groups of past days whose errors are all in `judged` batches.
 
-    Each is given as its day, its fingerprint and the number of its errors.
+    Each is a list of its day, its fingerprint and its number of errors.
     """
-    wanted = {group[:2] for group in groups if group.day < today.isoformat()}
+    wanted = {group.key for group in groups if group.day < today.isoformat()}
     if not wanted:
         return []
     lengths = {
-        (stream := Stream.after(batch)).identity(log): stream.length
-        for log in raw_layer.every_log()
+        (stream := Stream.from_batch(batch)).identity(log): stream.length
+        for log in raw_layer.all_logs()
         for batch in log.after()[: judged.get(log.key, 0)]
     }
     days = sorted({date.fromisoformat(day) for day, _ in wanted})

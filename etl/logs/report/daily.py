@@ -1,4 +1,4 @@
-"""The rows of the daily reports."""
+"""Selects the rows of the daily reports."""
 
 from collections.abc import Sequence
 from datetime import date
@@ -11,7 +11,7 @@ ERRORS, GROUPS = "log_errors", "log_error_groups"
 
 
 def reported_days() -> set[str]:
-    """The days that have reports. One can lose its errors, as when the time zone is changed."""
+    """Return the days that have reports, even if a new time zone has left them no errors."""
     return {
         path.name
         for path in etl.data_dir().glob("reports/logs/[0-9][0-9][0-9][0-9]-[01][0-9]-[0-3][0-9]")
@@ -19,7 +19,7 @@ def reported_days() -> set[str]:
 
 
 def of_days(days: Sequence[date], scratch: Path) -> dict[str, str]:
-    """SELECTs of these days' `events` and `groups`, which are copied out of the warehouse."""
+    """Copy these days' rows out of the warehouse. Return SELECTs of their `events` and `groups`."""
     warehouse = etl.Warehouse.of("logs")
     keys = etl.Rows(f"SELECT unnest({duck.literal(list(days))}) AS day")
     tables = {"events": ERRORS, "groups": GROUPS}
@@ -27,10 +27,11 @@ def of_days(days: Sequence[date], scratch: Path) -> dict[str, str]:
 
 
 def select(query: str, views: dict[str, str]) -> str:
+    """Return a report's query over the views that `of_days` gave."""
     return labelled(duck.over(query, views))
 
 
 def labelled(query: str) -> str:
-    """With a column that says so, if the data is invented."""
+    """Add the column `data` to a query if the data is invented, as in the demo."""
     label = ", 'invented' AS data" if etl.Settings.load().invented else ""
     return f"SELECT *{label} FROM ({query})"

@@ -1,17 +1,13 @@
-"""Counts the lines that were not understood, so that no error is missed in silence."""
+"""Reports the lines that were not understood, so that no error is missed in silence."""
 
-import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import etl
 from etl import duck
 from etl.logs.collect import discovery
-from etl.logs.collect.raw_layer import Stream
-from etl.logs.formats.envelopes import storable
-from etl.logs.parse import fingerprints
-from etl.logs.parse.multiline import Unread
+from etl.logs.formats.envelopes import clean_json_text
 from etl.logs.report import daily
 from etl.stage import write_csv
 
@@ -34,36 +30,10 @@ REASONS = {
         'Set it to the one that the log is in, such as "cp1252".',
     ),
 }
-_SAMPLES_PER_LOG = 10
-_SETTLED = "settled"
-
-
-class Tally:
-    """By log, as JSON: a count and the first few lines for each reason.
-
-    Those at the open end of a file are kept apart, since its next bytes may explain them.
-    """
-
-    def __init__(self, earlier: Mapping[str, Any]) -> None:
-        self.logs: dict[str, Any] = copy.deepcopy(dict(earlier))
-
-    def add(self, log: str, stream: Stream, lines: Iterable[Unread], part: str = _SETTLED) -> None:
-        for line in lines:
-            blank = {"source": stream.place, "log": stream.log, "parts": {}}
-            counts = self.logs.setdefault(log, blank)["parts"].setdefault(part, {})
-            found = counts.setdefault(line.reason, {"count": 0, "samples": []})
-            found["count"] += 1
-            if len(found["samples"]) < _SAMPLES_PER_LOG:
-                text = etl.printable(fingerprints.without_sessions(line.text))
-                found["samples"].append([stream.filename, line.line, text])
-
-    def set_open_end(self, log: str, stream: Stream, lines: Iterable[Unread]) -> None:
-        self.logs.get(log, {}).get("parts", {}).pop(str(stream.number), None)
-        self.add(log, stream, lines, str(stream.number))
 
 
 def samples(logs: Mapping[str, Any], exclude: Sequence[str]) -> Iterator[dict[str, Any]]:
-    """The rows of the report. Each has the number of such lines in its log."""
+    """Yield the rows of the report. Each also has the number of such lines in its log."""
     for _, log in sorted(logs.items()):
         if discovery.matches(log["log"], [pattern.rpartition("/")[2] for pattern in exclude]):
             continue
@@ -83,7 +53,7 @@ def samples(logs: Mapping[str, Any], exclude: Sequence[str]) -> Iterator[dict[st
 
 
 def checks(rows: Sequence[Mapping[str, Any]], report: str) -> list[dict[str, Any]]:
-    """A result for each reason, in the form that `etl status` shows. A failed one is printed."""
+    """Return a check result for each reason, for `etl status`. Log a warning for each failure."""
     results = []
     for reason, (lines, remedy) in REASONS.items():
         found = [row for row in rows if row["reason"] == reason]
@@ -99,6 +69,6 @@ def checks(rows: Sequence[Mapping[str, Any]], report: str) -> list[dict[str, Any
 
 def write_report(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
     columns = ["source", "log", "reason", "lines_in_log", "filename", "line", "text"]
-    cells = {name: [storable(str(row[name])) for row in rows] for name in columns}
+    cells = {name: [clean_json_text(str(row[name])) for row in rows] for name in columns}
     lists = (f"unnest({duck.literal(texts)}::VARCHAR[]) AS {name}" for name, texts in cells.items())
     write_csv(daily.labelled(f"SELECT {', '.join(lists)}"), path)
