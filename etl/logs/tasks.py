@@ -69,7 +69,7 @@ class UnreadLines(etl.Task):
     source = Source()
 
     def requires(self) -> LoadErrors:
-        return self.clone(LoadErrors)
+        return LoadErrors(source=self.source)
 
     def output(self) -> etl.File:
         return self.report("unread_lines.csv")
@@ -96,7 +96,7 @@ class DayVersions(etl.Task):
     source = Source()
 
     def requires(self) -> LoadErrorGroups:
-        return self.clone(LoadErrorGroups)
+        return LoadErrorGroups(source=self.source)
 
     def output(self) -> etl.File:
         return self.staged("day_versions.json")
