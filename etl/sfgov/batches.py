@@ -1,4 +1,4 @@
-"""A batch is a gzipped CSV of fields as text. This writes one, and reads them as text or typed."""
+"""Writes and reads the batches, which are gzipped CSV files with every field as text."""
 
 import gzip
 import shutil
@@ -10,16 +10,16 @@ from typing import Self
 
 import etl
 from etl import duck
-from etl.sfgov.columns import VALUE, Column, Plan, column_name
+from etl.sfgov.columns import VALUE, Column, Schema, column_name
 from etl.sfgov.portal import ROW_ID, UPDATED_AT
 from etl.sfgov.settings import Dataset
 from etl.sfgov.state import State
 from etl.sources.tables import DELETED, FileRows, Spelling, label
 
-# A row's batch, from the name of its file.
-_NUMBER = r"regexp_extract(_file, '(\d{8})-[^/]*$', 1)::INTEGER"
-# After the fields. `_fault` and `_text` are of an imported row that could not be split into them.
-_EXTRAS = {
+# SQL for the number of a row's batch, from the name of its file.
+_BATCH_NUMBER = r"regexp_extract(_file, '(\d{8})-[^/]*$', 1)::INTEGER"
+# These follow the fields. `_fault` and `_text` describe an imported row that cannot be split.
+_EXTRA_COLUMNS = {
     ROW_ID: "VARCHAR",
     UPDATED_AT: "VARCHAR",
     "_row": "BIGINT",
@@ -28,16 +28,16 @@ _EXTRAS = {
     "_text": "VARCHAR",
 }
 # No field may have the name of a column that is added on the way to the table.
-RESERVED = {*_EXTRAS, "_file", "_batch", "_n", "_arrival", "_version", "_is_deletion"}
+RESERVED = {*_EXTRA_COLUMNS, "_file", "_batch", "_n", "_arrival", "_version", "_is_deletion"}
 _LONGEST_ROW = 16 << 20
 
 
 @dataclass(frozen=True)
 class TextRows:
-    """The rows of batches that have the same fields and spell their values alike."""
+    """Rows as text, which all have the same fields and write their values the same way."""
 
     name: str
-    # A SELECT of the fields, the extras and `_file`.
+    # A SELECT of the fields, the extra columns and `_file`.
     sql: str
     state: State
     rows: int
@@ -48,7 +48,7 @@ class TextRows:
 
     @classmethod
     def of(cls, name: str, rows: str, state: State, scratch: Path) -> Self:
-        """Rows that are no batch yet. Whatever extras they lack are NULL."""
+        """Wrap a SELECT of rows that are not a batch yet. Any column that it lacks is NULL."""
         blank = ", ".join(f"NULL::{kind} AS {duck.name(n)}" for n, kind in _layout(state).items())
         names = ", ".join(map(duck.name, _layout(state)))
         whole = f"SELECT {blank} WHERE false UNION ALL BY NAME FROM ({rows})"
@@ -56,26 +56,29 @@ class TextRows:
         return cls(name, sql, state, state.rows, state.deletions, scratch)
 
     def field(self, name: str) -> str:
+        """Return SQL for a field's text, which is NULL if these rows lack the field."""
         return duck.name(name) if name in self.state.fields else "NULL::VARCHAR"
 
-    def for_load(self, plan: Plan, dataset: Dataset) -> FileRows:
-        """The rows and the deletions, in all the table's columns."""
-        table = self.typed(plan, dataset)
-        added = {g.as_of: duck.name(plan.updated or "") for g in plan.optional_groups if g.as_of}
+    def for_load(self, schema: Schema, dataset: Dataset) -> FileRows:
+        """Return the typed rows and the deletions, as `LoadTask.read_batches()` wants them."""
+        table = self.typed(schema, dataset)
+        added = {
+            g.as_of: duck.name(schema.updated or "") for g in schema.optional_groups if g.as_of
+        }
         picks = "".join(f", {value} AS {duck.name(name)}" for name, value in added.items())
         rows = f"SELECT *{picks} FROM ({table.relation})"
         types = {**table.columns, **dict.fromkeys(added, "TIMESTAMP")}
         if self.deletions:
-            keys = self.typed(plan, dataset, plan.key, deleted=True).good
+            keys = self.typed(schema, dataset, schema.key, deleted=True).good
             rows += f" UNION ALL BY NAME SELECT *, true AS {DELETED} FROM ({keys})"
             types[DELETED] = "BOOLEAN"
         return replace(table, columns=types, relation=rows)
 
     def typed(
-        self, plan: Plan, dataset: Dataset, only: Collection[str] = (), *, deleted: bool = False
+        self, schema: Schema, dataset: Dataset, only: Collection[str] = (), *, deleted: bool = False
     ) -> FileRows:
-        """The rows, or the deletions, in the columns of the plan."""
-        parts = {name: part for name, part in plan.columns.items() if name in only or not only}
+        """Return the rows in the schema's types. With `deleted`, return the deletions instead."""
+        parts = {name: part for name, part in schema.columns.items() if name in only or not only}
         texts = "".join(
             f"{self._text_of(part, dataset)} AS {duck.name(name)}, " for name, part in parts.items()
         )
@@ -95,13 +98,18 @@ class TextRows:
             scratch=self.scratch,
             has_native_numbers=self.state.has_native_numbers,
         ).typed({name: part.type for name, part in parts.items()}, self._spelling(dataset))
-        nowhere = ", ".join(
+        # Portals give 0,0 for a place that is not known.
+        zero_as_null = ", ".join(
             f"if({latitude} = 0 AND {longitude} = 0, NULL, {half}) AS {half}"
-            for latitude, longitude in (map(duck.name, p) for p in plan.places if {*p} <= {*parts})
+            for latitude, longitude in (
+                map(duck.name, p) for p in schema.places if {*p} <= {*parts}
+            )
             for half in (latitude, longitude)
         )
-        if nowhere:
-            table = replace(table, relation=f"SELECT * REPLACE ({nowhere}) FROM ({table.relation})")
+        if zero_as_null:
+            table = replace(
+                table, relation=f"SELECT * REPLACE ({zero_as_null}) FROM ({table.relation})"
+            )
         return table
 
     def _text_of(self, part: Column, dataset: Dataset) -> str:
@@ -110,11 +118,11 @@ class TextRows:
             return text
         codes = [str(v) for c in dataset.checks if c.accepted == part.field for v in c.values or ()]
         if codes and self.state.imported:
-            # In a file that a person has edited, ` closed` is the code Closed.
+            # A person may have edited the file, so ` closed` counts as the accepted value Closed.
             listed, folded = duck.literal(codes), duck.literal([code.lower() for code in codes])
             meant = f"{listed}[list_position({folded}, lower(trim({text})))]"
             text = f"if({text} IN {listed}, {text}, coalesce({meant}, {text}))"
-        return _storable(text)
+        return _without_nuls(text)
 
     def _spelling(self, dataset: Dataset) -> Spelling:
         stated = dataset.spelling
@@ -126,6 +134,7 @@ class TextRows:
 
 
 def add(raw: etl.Batches, text: TextRows) -> None:
+    """Add the rows to the raw layer as one batch."""
     plain = text.scratch / "batch.csv"
     with duck.connect(text.scratch) as db:
         db.execute(f"COPY (SELECT * EXCLUDE _file FROM ({text.sql})) TO {duck.literal(str(plain))}")
@@ -137,14 +146,15 @@ def add(raw: etl.Batches, text: TextRows) -> None:
     ):
         shutil.copyfileobj(rows, packed, 1 << 20)
     plain.unlink()
-    raw.add(text.state.stored(), complete=bool(text.state.whole))
+    raw.add(text.state.as_cursor(), complete=bool(text.state.whole))
 
 
 def read(batches: Sequence[etl.Batch], scratch: Path) -> list[TextRows]:
-    """As few scans as will do, so that a thousand batches cost little more than one."""
+    """Group the batches that are alike into one scan each, so that a thousand cost little more."""
     alike: dict[object, list[tuple[etl.Batch, State]]] = defaultdict(list)
     for batch in batches:
         state = State.of(batch)
+        # Each imported CSV may write dates and numbers in its own way, so it is scanned alone.
         own_spelling = batch.number if state.imported and not state.from_json else 0
         kind = (*state.fields, bool(state.imported), state.us_dates, own_spelling)
         alike[kind].append((batch, state))
@@ -152,17 +162,17 @@ def read(batches: Sequence[etl.Batch], scratch: Path) -> list[TextRows]:
 
 
 def as_received(texts: Sequence[TextRows]) -> etl.Rows:
-    """Every row as the raw table holds it."""
+    """Return every row as text, for the raw table."""
     selects = [
         "SELECT NULL::INTEGER AS _batch, NULL::BIGINT AS _row, false AS _deleted WHERE false"
     ]
     for text in texts:
         values = ", ".join(
-            f"{_storable(duck.name(name))} AS {duck.name(column_name(name))}"
+            f"{_without_nuls(duck.name(name))} AS {duck.name(column_name(name))}"
             for name in [*text.state.fields, ROW_ID, UPDATED_AT, "_text"]
         )
         selects.append(
-            f"SELECT {_NUMBER} AS _batch, _row, _deleted IS TRUE AS _deleted, {values} "
+            f"SELECT {_BATCH_NUMBER} AS _batch, _row, _deleted IS TRUE AS _deleted, {values} "
             f"FROM ({text.sql})"
         )
     # With a count, they go to the warehouse straight from the batches.
@@ -184,15 +194,16 @@ def _scan(group: list[tuple[etl.Batch, State]], scratch: Path) -> TextRows:
             new_line = '\\n', allow_quoted_nulls = false, compression = 'gzip',
             hive_partitioning = false,
             max_line_size = {_LONGEST_ROW}, buffer_size = {_LONGEST_ROW})"""
-    name = labels[0] + (f" and {len(labels) - 1:,} more" if labels[1:] else "")
+    name = labels[0] if len(labels) == 1 else f"{labels[0]} and {len(labels) - 1:,} more"
     rows, deletions = sum(s.rows for _, s in group), sum(s.deletions for _, s in group)
     return TextRows(name, sql, state, rows, deletions, scratch, is_csv=True)
 
 
 def _layout(state: State) -> dict[str, str]:
-    return dict.fromkeys(state.fields, "VARCHAR") | _EXTRAS
+    """Return the columns of a batch's file, with their types."""
+    return dict.fromkeys(state.fields, "VARCHAR") | _EXTRA_COLUMNS
 
 
-def _storable(text: str) -> str:
-    """No warehouse takes a NUL, and one in a batch must not block its table for ever."""
+def _without_nuls(text: str) -> str:
+    """Replace each NUL. No warehouse takes one, and a batch must never block its table."""
     return f"replace({text}, chr(0), chr(65533))"

@@ -1,41 +1,46 @@
-"""A dataset's checks. A batch is for ever, so those that can fail are run before it is added."""
+"""A dataset's checks. A batch can never be removed, so they also run before one is added."""
 
 import etl
 from etl.sfgov.batches import TextRows
-from etl.sfgov.columns import Plan
+from etl.sfgov.columns import Schema
 from etl.sfgov.settings import Dataset
 from etl.stage import Check, not_null, quarantined_at_most, unique, vet
 
 
 def require_good_batch(
-    task: etl.Task, text: TextRows, plan: Plan, dataset: Dataset, held: int = 0
+    task: etl.Task, text: TextRows, schema: Schema, dataset: Dataset, held: int = 0
 ) -> None:
-    """Raise EtlError unless `text` may become a batch. `held` rows are there already."""
-    # Two bad rows among three changes are no reason to stop a table of millions.
+    """Raise EtlError unless these rows may become a batch. The table has `held` rows already."""
+    # The share is of the whole table: two bad rows among three changes should not stop millions.
     share = min(dataset.max_quarantined * max(held / max(text.rows, 1), 1), 1)
     checks = [check for check in _declared(dataset) if check.action != "warn"]
-    if plan.key:
-        version = unique(*plan.key, *filter(None, [plan.updated]))
-        checks = [not_null(*plan.key).quarantine(), *checks, version.warn()]
-    vet(task, text.typed(plan, dataset), checks=[*checks, quarantined_at_most(share)])
+    if schema.key:
+        version = unique(*schema.key, *filter(None, [schema.updated]))
+        checks = [not_null(*schema.key).quarantine(), *checks, version.warn()]
+    vet(task, text.typed(schema, dataset), checks=[*checks, quarantined_at_most(share)])
 
 
 def on_load(dataset: Dataset) -> list[Check]:
-    """A row check that is newer than its rows sets them aside, since they cannot be refused."""
+    """Return the checks for the typed table.
+
+    A check that would fail quarantines instead. It must be newer than the rows that break it, and
+    their batch can no longer be refused.
+    """
     checks = [
         check.quarantine() if check.action == "fail" and dataset.key != () else check
         for check in _declared(dataset)
     ]
-    # The first share limits each batch, which the fetch has judged already. The second is of the
-    # whole table, so that a mistyped check does not empty it.
+    # A load applies the first limit to each batch, which the fetch has checked already. It applies
+    # the second to the whole table, so that a mistyped check does not empty it.
     return [*checks, quarantined_at_most(1), quarantined_at_most(dataset.max_quarantined)]
 
 
 def _declared(dataset: Dataset) -> list[Check]:
+    """Return the checks from the settings. A check on single rows quarantines by default."""
     checks = []
     for setting in dataset.checks:
         # One bad row on a portal that is not ours should not stop the table.
         check = setting.check()
-        is_default = check.broken and "action" not in setting.model_fields_set
-        checks.append(check.quarantine() if is_default else check)
+        is_row_check, has_action = bool(check.broken), "action" in setting.model_fields_set
+        checks.append(check.quarantine() if is_row_check and not has_action else check)
     return checks

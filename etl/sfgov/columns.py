@@ -1,4 +1,8 @@
-"""From a dataset's fields to the typed table's columns."""
+"""Works out the typed table's columns from the dataset's fields.
+
+A *field* is what the portal serves, as text. A *column* is in the table. A nested field, such as a
+location, gives several columns.
+"""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -41,13 +45,13 @@ _COORDINATE_FIELDS = [("lat", "long"), ("lat", "lon"), ("lat", "lng"), ("latitud
 _LONGEST_NAME = 56
 # What a DECIMAL holds in every warehouse.
 MAX_DIGITS, MAX_PLACES = 38, 30
-# Few sizes, since each change of size builds the table again.
+# There are few scales, since each change of scale rebuilds the table.
 _SCALES = (2, 6, 12, 18, 24, MAX_PLACES)
 
 
 @dataclass(frozen=True)
 class Column:
-    """A column of the typed table. A nested field has several."""
+    """A column of the typed table, with the SQL that takes its text from its field."""
 
     field: str
     type: str
@@ -55,17 +59,17 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Group:
-    """Columns that some batches lack, and that each batch has either all or none of."""
+class OptionalColumns:
+    """Columns that some imported files lack. Each batch has either all of them or none."""
 
     columns: list[str]
-    # The table's column that says how new these values are, since the rest of the row may be newer.
+    # The column that holds the update time of these values. The rest of the row may be newer.
     as_of: str | None
 
 
 @dataclass(frozen=True)
-class Plan:
-    """The typed table's design. When it changes, the table is built again."""
+class Schema:
+    """The design of the typed table. When it changes, the table is rebuilt."""
 
     columns: dict[str, Column]
     key: list[str]
@@ -73,7 +77,7 @@ class Plan:
     window: str | None
     # Pairs of latitude and longitude.
     places: list[tuple[str, str]]
-    optional_groups: list[Group]
+    optional_groups: list[OptionalColumns]
     # The fields that the portal has, or had.
     served: list[str]
 
@@ -82,7 +86,7 @@ def kind_of(portal_type: str) -> Kind:
     return _KINDS.get(portal_type, "text")
 
 
-def plan(name: str, dataset: Dataset, shape: Shape) -> Plan:
+def schema_of(name: str, dataset: Dataset, shape: Shape) -> Schema:
     kinds = {
         field: _kind(name, field, shape.fields.get(field, FieldInfo()), dataset)
         for field in [*shape.fields, *dataset.types]
@@ -99,8 +103,8 @@ def plan(name: str, dataset: Dataset, shape: Shape) -> Plan:
     columns: dict[str, Column] = {}
     places = [pair for pair in _COORDINATE_FIELDS if all(kinds.get(f) in _NUMBERS for f in pair)]
     for field, kind in kinds.items():
-        parts = {_name(field, end, kinds): part for end, part in _parts(field, kind).items()}
-        # Fractions are exact, but for coordinates and where the settings ask for a DOUBLE.
+        parts = {_unique_name(field, end, kinds): part for end, part in _parts(field, kind).items()}
+        # Fractions get an exact DECIMAL, except for coordinates and for types in the settings.
         is_exact = field not in dataset.types and not any(field in pair for pair in places)
         if kind == "number" and is_exact and (digits := shape.fields[field].digits):
             parts = {name: replace(p, type=_decimal_type(digits)) for name, p in parts.items()}
@@ -108,18 +112,20 @@ def plan(name: str, dataset: Dataset, shape: Shape) -> Plan:
         if kind in ("point", "location"):
             latitude, longitude, *_ = parts
             places.append((latitude, longitude))
-    updated, window = (
-        column_name(f) if f and f in kinds else None for f in (dataset.updated, dataset.window)
-    )
+    updated = column_name(dataset.updated) if dataset.updated in kinds else None
+    window = column_name(dataset.window) if dataset.window in kinds else None
     values = {name: column for name, column in columns.items() if column.field not in key}
     groups = [
-        Group(names, f"_{names[0]}_as_of" if updated else None)
+        OptionalColumns(names, f"_{names[0]}_as_of" if updated else None)
         for names in _optional_groups(values, [shape.served(), *shape.layouts] if key else [])
     ]
-    return Plan(columns, [*map(column_name, key)], updated, window, places, groups, shape.served())
+    return Schema(
+        columns, [*map(column_name, key)], updated, window, places, groups, shape.served()
+    )
 
 
 def column_name(field: str) -> str:
+    """Return a field's name, shortened if it is too long for a column."""
     if len(field) <= _LONGEST_NAME:
         return field
     return f"{field[: _LONGEST_NAME - 9]}_{etl.digest(field)[:8]}"
@@ -131,6 +137,7 @@ def _decimal_type(digits: Digits) -> str:
 
 
 def _kind(name: str, field: str, known: FieldInfo, dataset: Dataset) -> str:
+    """Return a field's type: from the settings, or else the portal, or else its values."""
     if field in dataset.types:
         return dataset.types[field]
     if known.declared_before:
@@ -144,13 +151,16 @@ def _kind(name: str, field: str, known: FieldInfo, dataset: Dataset) -> str:
 
 
 def _parts(field: str, kind: str) -> dict[str, Column]:
-    """By the ending of their names. The API nests these values in JSON; CSV spells them out."""
+    """Return a field's columns, by the suffix of their names.
+
+    The API sends a nested value as JSON, and a CSV export as text such as `POINT (1 2)`.
+    """
     if kind in _SQL_TYPES:
         return {"": Column(field, _SQL_TYPES[kind])}
     if kind == "url":
         described = r"^(.*) \((\w+://.*)\)$"
-        url = _json_or("$value ->> '$.url'", f"coalesce({_found(described, 2)}, $value)")
-        description = _json_or("$value ->> '$.description'", _found(described, 1))
+        url = _json_or("$value ->> '$.url'", f"coalesce({_captured(described, 2)}, $value)")
+        description = _json_or("$value ->> '$.description'", _captured(described, 1))
         return {
             "": Column(field, "VARCHAR", url),
             "_description": Column(field, "VARCHAR", description),
@@ -164,16 +174,18 @@ def _parts(field: str, kind: str) -> dict[str, Column]:
         spelled = r"^(.*)\n(.*?),? ?([A-Z]{2})? ?([\d-]*)(\n\(.*\))?$"
         for nth, member in enumerate(["address", "city", "state", "zip"], 1):
             nested = f"nullif(try({address} ->> '$.{member}'), '')"
-            parts[f"_{member}"] = Column(field, "VARCHAR", _json_or(nested, _found(spelled, nth)))
+            parts[f"_{member}"] = Column(
+                field, "VARCHAR", _json_or(nested, _captured(spelled, nth))
+            )
     return parts
 
 
-def _coordinate(member: str, place: int) -> str:
-    """`place` is its index in GeoJSON and in `POINT (lon lat)`. `(lat, lon)` has it reversed."""
-    nested = f"coalesce($value ->> '$.{member}', $value ->> '$.coordinates[{place}]')"
+def _coordinate(member: str, index: int) -> str:
+    """Return SQL for a coordinate. `index` is its position in GeoJSON and in `POINT (lon lat)`."""
+    nested = f"coalesce($value ->> '$.{member}', $value ->> '$.coordinates[{index}]')"
     spelled = [
-        _found(r"^POINT ?\((\S+) (\S+)\)$", place + 1),
-        _found(r"\((\S+), ?(\S+)\)$", 2 - place),
+        _captured(r"^POINT ?\((\S+) (\S+)\)$", index + 1),
+        _captured(r"\((\S+), ?(\S+)\)$", 2 - index),
         # An address alone has no coordinates. Anything else is left to fail as a number.
         "if(contains($value, chr(10)), NULL, $value)",
     ]
@@ -184,11 +196,11 @@ def _json_or(nested: str, otherwise: str) -> str:
     return f"CASE WHEN $value ^@ '{{' AND json_valid($value) THEN {nested} ELSE {otherwise} END"
 
 
-def _found(pattern: str, group: int) -> str:
+def _captured(pattern: str, group: int) -> str:
     return f"nullif(regexp_extract($value, {duck.literal(pattern)}, {group}), '')"
 
 
-def _name(field: str, ending: str, fields: Collection[str]) -> str:
+def _unique_name(field: str, ending: str, fields: Collection[str]) -> str:
     name = field + ending
     # Some portals serve `location_city` as a field of its own, beside `location`.
     while ending and name in fields:
@@ -199,6 +211,7 @@ def _name(field: str, ending: str, fields: Collection[str]) -> str:
 def _optional_groups(
     columns: Mapping[str, Column], layouts: Iterable[list[str]]
 ) -> list[list[str]]:
+    """Group the columns that only some `layouts` have, by the layouts that have them."""
     field_sets = [set(layout) for layout in layouts if layout]
     groups: dict[tuple[bool, ...], list[str]] = {}
     for name, column in columns.items():

@@ -1,26 +1,27 @@
-"""Asks the portal what has changed, and adds it to the raw layer as one batch."""
+"""Asks the portal what has changed, and adds that to the raw layer as one batch.
 
-from datetime import date, datetime, time, timedelta
+Rows are passed around as DuckDB SELECTs. The *window* is the rows from the date `since` on.
+"""
+
+from datetime import datetime, time, timedelta
 from typing import Any
 
 import etl
 from etl import duck
 from etl.sfgov import batches, checks, columns, inference
 from etl.sfgov.comparison import Comparison, checksum
-from etl.sfgov.fields import require_usable_fields, with_portal_columns
 from etl.sfgov.portal import (
     EVERYTHING,
     ROW_ID,
     UPDATED_AT,
-    Changed,
+    DatasetChanged,
     Description,
     PortalFetch,
     Version,
-    literal,
+    soql_literal,
 )
-from etl.sfgov.settings import SfgovSettings
-from etl.sfgov.state import Position, State
-from etl.sources import urls
+from etl.sfgov.settings import Dataset, SfgovSettings
+from etl.sfgov.state import FieldInfo, Position, Shape, State
 from etl.stage import guard_shrinkage
 
 FIRST_WINDOW = timedelta(days=30)
@@ -31,15 +32,15 @@ _CLOCK_SLACK = timedelta(minutes=1)
 
 
 def extract(task: PortalFetch) -> dict[str, Any]:
-    """Add a batch if there is anything new. Returns the facts for the receipt."""
+    """Add a batch if there is anything new. Return the facts for the receipt."""
     name, seen = task.dataset, Version()
     with duck.connect(task.scratch) as db:
-        # It stays open while other connections check and write the batch, and holds only keys.
+        # This connection stays open while others check and write the batch. It holds only keys.
         db.execute("SET memory_limit = '350MB'")
         for _ in range(_ATTEMPTS):
             try:
-                return _Extract(task, db).run(seen)
-            except Changed as change:
+                return _Attempt(task, db).run(seen)
+            except DatasetChanged as change:
                 seen = change.served
                 etl.log.info("          %s changed while it was read; starting over", name)
     raise etl.EtlError(
@@ -49,11 +50,11 @@ def extract(task: PortalFetch) -> dict[str, Any]:
 
 
 class _NothingNewer(Exception):
-    """A stale replica may be behind the raw layer, so its rows could undo newer ones."""
+    """The replica that answers is behind the raw layer, so its rows could undo newer ones."""
 
 
-class _Extract:
-    """One attempt, at one version of the dataset."""
+class _Attempt:
+    """One attempt to read one version of the dataset."""
 
     def __init__(self, task: PortalFetch, db: duck.Connection) -> None:
         self.task, self.name, self.db = task, task.dataset, db
@@ -63,7 +64,7 @@ class _Extract:
         self.url, _ = self.settings.portal_of(self.name)
         self.raw: etl.Batches = task.output()
         self.last = State.latest(self.raw)
-        self.state = self.last.following()
+        self.state = self.last.for_next_batch()
         self.forced = task.is_forced
         self.is_stale = False
         self.facts: dict[str, Any] = {}
@@ -77,25 +78,26 @@ class _Extract:
         if self.is_stale:
             self.facts["stale"] = True
             warning = "%s serves %s only from an out-of-date replica. %s"
-            etl.log.warning(warning, urls.masked(self.url), self.name, outcome)
+            etl.log.warning(warning, etl.printable(self.url), self.name, outcome)
         return {"position": position.model_dump(mode="json"), **self.facts}
 
     def _read(self, seen: Version) -> Position:
+        """Read the changes, the whole window or nothing, as needed. Return the new position."""
         before = self.last.position
         if self.last.imported and not (self.last.shape.key(self.dataset) or self.forced):
-            stays = "kept      %s as imported from %s. ETL_FORCE=FetchDataset fetches it instead."
-            etl.log.info(stays, self.name, self.last.imported)
+            message = "kept      %s as imported from %s. ETL_FORCE=FetchDataset fetches it instead."
+            etl.log.info(message, self.name, self.last.imported)
             return before
         held_version = before.version[1] if before.portal == etl.digest(self.url) else None
         description = self.task.describe(None if self.forced else held_version, seen)
         self.description, self.is_stale = description, description.served.is_stale
-        self.state.shape = with_portal_columns(self.state.shape, description)
-        require_usable_fields(self.name, self.dataset, self.state.shape, description)
+        self.state.shape = _with_portal_fields(self.state.shape, description)
+        _require_usable_fields(self.name, self.dataset, self.state.shape, description)
         self.fields = self.state.fields = [*description.types]
-        self.plan = columns.plan(self.name, self.dataset, self.state.shape)
+        self.schema = columns.schema_of(self.name, self.dataset, self.state.shape)
         now = self.state.position = self._position(description)
 
-        has_cursor = bool(self.plan.key and self.dataset.cursor)
+        has_cursor = bool(self.schema.key and self.dataset.cursor)
         if self.is_stale and held_version:
             # With a cursor, the rows themselves show whether the replica has got far enough.
             needed = held_version if has_cursor else held_version + 1
@@ -111,26 +113,29 @@ class _Extract:
         return now
 
     def _read_changes(self, cursor: datetime, unchanged: bool) -> None:
+        """Download the rows since the cursor, and the keys if a comparison is due."""
         before = self.last.position
-        # A publisher stamps a whole upload alike, so the overlap may hold millions of rows. If they
-        # had settled when they were read, the portal cannot stamp any more among them.
-        is_closed = before.settled and before.has_bulk_upload and self.dataset.cursor == UPDATED_AT
-        start = f">= {literal(cursor - self.overlap)}"
-        if unchanged or is_closed:
-            start = f"> {literal(cursor)}"
-        rows = self._rows(f"{self.dataset.cursor} {start}")
+        # All rows of an upload get the same stamp, so the overlap may hold millions. If that upload
+        # had settled when it was read, no more rows can appear among them.
+        can_skip_overlap = (
+            before.settled and before.has_bulk_upload and self.dataset.cursor == UPDATED_AT
+        )
+        start = f">= {soql_literal(cursor - self.overlap)}"
+        if unchanged or can_skip_overlap:
+            start = f"> {soql_literal(cursor)}"
+        rows = self._download(f"{self.dataset.cursor} {start}")
         keys = None
         if self._comparison_is_due():
             key = self.state.shape.key(self.dataset)
             keys = self.task.rows(self.description, ", ".join([ROW_ID, *key]), key, self._window())
             if self._comparison().lacks_any(keys, rows):
-                # They were published late, behind the cursor, or a file has overwritten them.
-                rows = keys = self._rows()
+                # Those rows were published late, behind the cursor, or an import overwrote them.
+                rows = keys = self._download()
         self._add_changes(rows, keys)
 
     def _read_window(self) -> None:
-        rows = self._rows()
-        if self.plan.key:
+        rows = self._download()
+        if self.schema.key:
             self._add_changes(rows, keys=None if self.is_stale else rows)
             return
         self.state.position.compared_at = etl.started()
@@ -138,10 +143,11 @@ class _Extract:
         self.state.whole = etl.digest([count, total])
         if self.last.whole:
             guard_shrinkage(self.task, self.last.rows, count, at_most=self.dataset.max_shrink)
-        if self.state.whole != self.last.whole or self._reshaped():
+        if self.state.whole != self.last.whole or self._fields_changed():
             self._add(rows)
 
     def _add_changes(self, rows: str, keys: str | None) -> None:
+        """Add the rows that have changed and, if the portal's `keys` are given, the deletions."""
         state, since, comparison = self.state, self.state.position.since, self._comparison()
         if self.dataset.cursor:
             self._advance_cursor(rows)
@@ -158,10 +164,11 @@ class _Extract:
                 guard_shrinkage(self.task, held, left, at_most=self.dataset.max_shrink)
             numbered = etl.Rows(f"SELECT * REPLACE (row_number() OVER () AS _row) FROM ({rows})")
             rows = numbered.stored(self.db, self.task.scratch).sql
-        if self._reshaped() or self._count(rows):
-            added, comparison = self._add(rows, held), self._comparison()
-            # This updates the ledger, so that the next run does not pay for this one's rows.
-            comparison.at_hand[self.raw.count()] = added
+        if self._fields_changed() or self._count(rows):
+            added = self._add(rows, held)
+            # Update the index of keys now, so that the next run does not pay for this one's rows.
+            comparison = self._comparison()
+            comparison.just_added[self.raw.count()] = added
             comparison.count()
 
     def _advance_cursor(self, rows: str) -> None:
@@ -181,13 +188,14 @@ class _Extract:
             )
 
     def _add(self, rows: str, held: int = 0) -> batches.TextRows:
+        """Check the rows, and add them as a batch."""
         state = self.state
         state.rows = self._count(rows) - state.deletions
         text = self._text(rows)
         state.shape = inference.shape_after(self.db, text, self.raw, self.dataset)
         # The new rows may have widened a column.
-        self.plan = columns.plan(self.name, self.dataset, state.shape)
-        checks.require_good_batch(self.task, text, self.plan, self.dataset, held)
+        self.schema = columns.schema_of(self.name, self.dataset, state.shape)
+        checks.require_good_batch(self.task, text, self.schema, self.dataset, held)
         batches.add(self.raw, text)
         self.facts |= {"rows_read": state.rows, "rows_deleted": state.deletions}
         return text
@@ -195,7 +203,7 @@ class _Extract:
     def _position(self, description: Description) -> Position:
         before, dataset, started = self.last.position, self.dataset, etl.started()
         since = dataset.since or self.settings.since or before.since
-        asked = [sorted(self.fields), self.plan.key, dataset.cursor, dataset.window]
+        asked = [sorted(self.fields), self.schema.key, dataset.cursor, dataset.window]
         scope = etl.digest([self.url, asked])
         stamps = [stamp for stamp in description.version if stamp]
         is_old = bool(stamps) and max(stamps) < (started - self.overlap - _CLOCK_SLACK).timestamp()
@@ -217,30 +225,64 @@ class _Extract:
         last, period = self.last.position.compared_at, timedelta(hours=self.settings.compare_hours)
         return last is None or not last <= etl.started() < last + period
 
-    def _reshaped(self) -> bool:
-        """Even an extract with no rows is a batch if it brings news of the columns."""
+    def _fields_changed(self) -> bool:
+        """Whether the fields have changed. That needs a batch even if there are no rows."""
         return self.state.shape != self.last.shape
 
-    def _rows(self, *conditions: str) -> str:
+    def _download(self, *conditions: str) -> str:
         fields = [UPDATED_AT, *self.fields]
         return self.task.rows(self.description, EVERYTHING, fields, [*self._window(), *conditions])
 
     def _window(self) -> list[str]:
-        since: date | None = self.state.position.since
-        return (
-            [f"{self.dataset.window} >= {literal(datetime.combine(since, time()))}"]
-            if since
-            else []
-        )
+        since = self.state.position.since
+        if not since:
+            return []
+        return [f"{self.dataset.window} >= {soql_literal(datetime.combine(since, time()))}"]
 
     def _text(self, rows: str) -> batches.TextRows:
         return batches.TextRows.of("the extract", rows, self.state, self.task.scratch)
 
     def _comparison(self) -> Comparison:
-        return Comparison(self.db, self.raw, self.plan, self.dataset, self.task.scratch)
+        return Comparison(self.db, self.raw, self.schema, self.dataset, self.task.scratch)
 
     def _count(self, rows: str) -> int:
         return int(self._select("count(*)", rows)[0])
 
     def _select(self, aggregates: str, rows: str) -> tuple[Any, ...]:
         return self.db.execute(f"SELECT {aggregates} FROM ({rows})").fetchall()[0]
+
+
+def _with_portal_fields(shape: Shape, description: Description) -> Shape:
+    """Return the shape, updated with the fields that the portal has now."""
+    shape = shape.model_copy(update={"declared_key": description.key}, deep=True)
+    for field, portal_type in description.types.items():
+        info, kind = shape.fields.setdefault(field, FieldInfo()), columns.kind_of(portal_type)
+        first = info.declared_before or info.declared
+        info.declared, info.declared_before = kind, None if first == kind else first
+        info.label = description.labels.get(field, info.label)
+    return shape
+
+
+def _require_usable_fields(
+    name: str, dataset: Dataset, shape: Shape, description: Description
+) -> None:
+    """Raise EtlError if a field has a reserved name, or the settings name a wrong field."""
+    if taken := sorted(batches.RESERVED & description.types.keys()):
+        raise etl.EtlError(
+            f"{name} has a field named {taken[0]}, which is a name that the loader needs "
+            "for itself. Download the dataset and import it with --source, which renames it."
+        )
+    named = {"key": shape.key(dataset)} | {
+        role: [field]
+        for role in ("cursor", "updated", "window")
+        if (field := getattr(dataset, role)) and field != UPDATED_AT
+    }
+    for role, fields in named.items():
+        for field in fields:
+            setting = f"sfgov.datasets.{name}.{role} names {field}"
+            if field not in description.types:
+                raise etl.EtlError(
+                    f"{setting}, and the portal has only {', '.join(description.types)}."
+                )
+            if role in ("cursor", "window") and shape.fields[field].declared != "timestamp":
+                raise etl.EtlError(f"{setting}, which does not hold dates on the portal.")

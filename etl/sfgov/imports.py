@@ -16,17 +16,17 @@ from etl.sources.tables.columns import key as folded
 from etl.sources.tables.columns import unused
 from etl.stage import guard_shrinkage
 
-# The export's own spelling, which settles 01/02/2024 in a file too small to show it.
+# How the portal's export writes a time. It shows that 01/02/2024 has the month first.
 _US_TIME = r"\d\d/\d\d/\d{4} \d\d:\d\d:\d\d [AP]M"
 # What a spreadsheet saves in place of a number of twelve digits or more.
 _ROUNDED = r"\d[.,]\d+E\+\d\d"
 
 
 def import_file(task: etl.Task, name: str, path: Path) -> dict[str, Any]:
-    """Add the file as a batch, unless it is one already. Returns the facts for the receipt."""
+    """Add the file as a batch, unless it was imported before. Return the facts for the receipt."""
     dataset, raw = SfgovSettings.load().dataset(name), task.output()
     last = State.latest(raw)
-    state, content = last.following(), etl.file_digest(path)
+    state, content = last.for_next_batch(), etl.file_digest(path)
     facts = {"position": state.position.model_dump(mode="json")}
     key = state.shape.key(dataset)
     is_known = content in last.imported_digests if key else content == last.whole
@@ -54,17 +54,17 @@ def import_file(task: etl.Task, name: str, path: Path) -> dict[str, Any]:
                 guard_shrinkage(task, last.rows, state.rows, at_most=dataset.max_shrink)
 
         text = TextRows.of(path.name, _as_text(db, table, headers), state, task.scratch)
-        _require_whole_keys(db, text, key)
+        _require_unrounded_keys(db, text, key)
         state.shape = inference.shape_after(db, text, raw, dataset)
-        plan = columns.plan(name, dataset, state.shape)
-        state.us_dates = _has_us_dates(db, text, plan)
-    checks.require_good_batch(task, text, plan, dataset)
+        schema = columns.schema_of(name, dataset, state.shape)
+        state.us_dates = _has_us_dates(db, text, schema)
+    checks.require_good_batch(task, text, schema, dataset)
     batches.add(raw, text)
     return {**facts, "rows_read": state.rows, "imported": path.name}
 
 
 def _as_text(db: duck.Connection, table: tables.FileRows, headers: dict[str, str]) -> str:
-    """A SELECT of the file's values under their field names, with nested ones as JSON."""
+    """Return a SELECT of the file's values under their field names, with nested values as JSON."""
     nested, values = pandas_csv.nested_columns(db, table), ""
     for field, header in headers.items():
         value = f"file.{duck.name(header)}::VARCHAR"
@@ -75,15 +75,15 @@ def _as_text(db: duck.Connection, table: tables.FileRows, headers: dict[str, str
     return (rows.stored(db, table.scratch) if nested else rows).sql
 
 
-def _has_us_dates(db: duck.Connection, text: TextRows, plan: columns.Plan) -> bool:
-    dates = (text.field(c.field) for c in plan.columns.values() if c.type == "TIMESTAMP")
+def _has_us_dates(db: duck.Connection, text: TextRows, schema: columns.Schema) -> bool:
+    dates = (text.field(c.field) for c in schema.columns.values() if c.type == "TIMESTAMP")
     spelled = " OR ".join(f"regexp_full_match({date}, '{_US_TIME}')" for date in dates)
     found = db.execute(f"SELECT 1 FROM ({text.sql}) WHERE {spelled or 'false'} LIMIT 1")
     return bool(found.fetchall())
 
 
-def _require_whole_keys(db: duck.Connection, text: TextRows, key: list[str]) -> None:
-    """Rounded keys would merge rows that have nothing to do with each other."""
+def _require_unrounded_keys(db: duck.Connection, text: TextRows, key: list[str]) -> None:
+    """Refuse keys that a spreadsheet has rounded, since they would merge unrelated rows."""
     for field in key:
         value = text.field(field)
         rounded = f"SELECT _row, {value} FROM ({text.sql}) WHERE {value} SIMILAR TO '{_ROUNDED}'"
@@ -95,7 +95,7 @@ def _require_whole_keys(db: duck.Connection, text: TextRows, key: list[str]) -> 
 
 
 def _labels(dataset: Dataset, shape: Shape, key: list[str]) -> dict[str, str]:
-    """Every field that is known, with its display name."""
+    """Return the display name of every known field."""
     named = filter(None, [*key, dataset.updated, dataset.window, *dataset.types])
     from_portal = {field: known.label or field for field, known in shape.fields.items()}
     labels = {field: field for field in named} | from_portal
@@ -103,7 +103,7 @@ def _labels(dataset: Dataset, shape: Shape, key: list[str]) -> dict[str, str]:
 
 
 def _headers(in_file: list[str], labels: dict[str, str]) -> dict[str, str]:
-    """Each field with its name in the file. A column of no known field becomes a new one."""
+    """Return each field's header in the file. An unknown header becomes a new field."""
     ours = [h for h in in_file if not h.startswith(":")]
     fields: dict[str, str] = {h: h for h in (ROW_ID, UPDATED_AT) if h in in_file}
     # Field names come before display names: one field's label may be another's name.
@@ -128,6 +128,7 @@ def _require_same_dataset(
     name: str,
     key: list[str],
 ) -> None:
+    """Refuse a file that is empty, lacks the key, or would replace an unrelated table."""
     if not table.count:
         raise etl.EtlError(f"{table.name} has no rows, so nothing was imported.")
     has = f"Its columns are: {', '.join(table.columns)[:600]}."

@@ -1,4 +1,4 @@
-"""What values show of their fields: a type where none is declared, and how wide numbers are."""
+"""Infers from the values a type for each field that has none, and the size of numbers."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,9 +14,9 @@ from etl.sfgov.state import Digits, FieldInfo, Shape
 _LONG = r"-?\d{19,}(\.0*)?"
 # Signs, currencies and brackets may surround a number. `1,234` is taken for a whole one.
 _FRACTION = r"\D*[\d,.' ]*(\.\d*[1-9]\d*|,\d\d?|,\d{4,}|\d[eE][-+]?\d+)\D*"
-# Its whole part, its decimals without closing zeros, and its exponent.
+# A number's whole part, its decimals without trailing zeros, and its exponent.
 _NUMBER_PARTS = r"^\D*?([\d,.' ]*?)(?:[.,](\d*?)0*)?(?:[eE]([-+]?\d{1,4}))?\D*$"
-# What an import's column is taken for, if all of its values match. Zero-led codes are text.
+# An imported column has the first kind that all its values match. Codes such as 007 stay text.
 _GUESSES: dict[Kind, str] = {
     "number": r"-?(0|[1-9]\d*)(\.\d+)?([eE]-\d\d?)?",
     "timestamp": r"(\d{4}-\d\d-\d\d|\d\d?/\d\d?/\d{4})([T ]\d\d?:\d\d[:.\d]*( [AP]M|Z)?)?",
@@ -28,7 +28,7 @@ _GUESSES: dict[Kind, str] = {
 
 
 def shape_after(db: duck.Connection, new: TextRows, raw: etl.Batches, dataset: Dataset) -> Shape:
-    """The dataset's shape once the `new` rows follow the batches in `raw`."""
+    """Return the dataset's shape once the `new` rows are added to the batches in `raw`."""
     shape = new.state.shape.model_copy(deep=True)
     fields = {field: shape.fields.setdefault(field, FieldInfo()) for field in new.state.fields}
     fields = {field: info for field, info in fields.items() if field not in dataset.types}
@@ -54,7 +54,10 @@ def shape_after(db: duck.Connection, new: TextRows, raw: etl.Batches, dataset: D
 
 
 def with_digits(shape: Shape, raw: etl.Batches, scratch: Path) -> Shape:
-    """Count, in all batches, the digits of each field with fractions that has no count yet."""
+    """Return the shape with the missing digit counts, taken from all the batches.
+
+    A count is missing when a field gets its first fraction, and in batches of release 0.1.0.
+    """
     shape = shape.model_copy(deep=True)
     uncounted = {f: i for f, i in shape.fields.items() if i.numbers == "number" and not i.digits}
     if uncounted:
@@ -66,7 +69,7 @@ def with_digits(shape: Shape, raw: etl.Batches, scratch: Path) -> Shape:
 
 
 def _guesses(db: duck.Connection, rows: str, fields: Sequence[str]) -> dict[str, Kind]:
-    """The kind of each of these fields that has a value."""
+    """Return the kind that all of a field's values fit. A field with no values is left out."""
     asked = [(field, pattern) for field in fields for pattern in _GUESSES.values()]
     # The first rows rule out most guesses, which spares a pass over all the text.
     fits = _matches(db, f"{rows} LIMIT 1000", "bool_and", asked)
@@ -81,7 +84,7 @@ def _guesses(db: duck.Connection, rows: str, fields: Sequence[str]) -> dict[str,
 def _matches(
     db: duck.Connection, rows: str, aggregate: str, asked: Sequence[tuple[str, str]]
 ) -> dict[tuple[str, str], bool | None]:
-    """For each field and pattern, whether all of its values match, or any. None if it has none."""
+    """Test fields against patterns with `bool_and` or `bool_or`. None means no values."""
     tests = ", ".join(
         f"{aggregate}(regexp_full_match(nullif(trim({duck.name(field)}), ''), {duck.literal(p)}))"
         for field, p in asked
@@ -93,7 +96,10 @@ def _matches(
 def _most_digits(
     db: duck.Connection, texts: Sequence[TextRows], field: str, *, at_least: Digits
 ) -> Digits:
-    """A value that no DECIMAL holds is left out. It goes to quarantine, and widens nothing."""
+    """Return the most digits that a field's values have on each side of the decimal mark.
+
+    A value that no DECIMAL can hold is left out, since it goes to the quarantine.
+    """
     found = [at_least]
     for text in (text for text in texts if field in text.state.fields):
         [(whole, places)] = db.execute(

@@ -5,7 +5,7 @@ import streamlit as st
 
 from etl.dashboard import Frames, Reader, charts, choices, layout
 from etl.sfgov import page_figures
-from etl.sfgov.page_figures import MEDIAN, MOST_CLOSED_CASES, Selection
+from etl.sfgov.page_figures import MAX_CLOSED_CASES, MEDIAN, Selection
 
 TITLE = "311 cases"
 ICON = "location_city"
@@ -44,9 +44,9 @@ def _choose(days: pd.DataFrame, counts: pd.DataFrame) -> Selection:
 
 def _cases(found: Frames, selection: Selection) -> None:
     _totals(found["all"], found["days"])
-    if found["counts"]["closed"].sum() > MOST_CLOSED_CASES:
+    if found["counts"]["closed"].sum() > MAX_CLOSED_CASES:
         layout.note(
-            f"Medians are taken of up to {MOST_CLOSED_CASES:,} closed cases. "
+            f"Medians are taken of up to {MAX_CLOSED_CASES:,} closed cases. "
             "Choose a week or a month to see them."
         )
     if not found["days"].empty:

@@ -1,6 +1,5 @@
 """What the 311 page reads from `sfgov_cases`, and how it adds that up."""
 
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,17 +7,17 @@ import pandas as pd
 
 from etl import duck
 from etl.dashboard import Frames, Tables
-from etl.sfgov.report import NEIGHBOURHOODS, results
+from etl.sfgov.report import results, select_cases
 
 # For medians, the period's closed cases are copied out of the warehouse.
-MOST_CLOSED_CASES = 500_000
+MAX_CLOSED_CASES = 500_000
 MEDIAN = "median_hours_to_close"
 
 _TABLE = "sfgov_cases"
 
 
 class Selection(NamedTuple):
-    """Cases by when they were opened, what they are about and where. None is any."""
+    """The cases that the user has chosen. None stands for all."""
 
     period: pd.Period | None = None
     category: str | None = None
@@ -26,7 +25,7 @@ class Selection(NamedTuple):
 
 
 def read_overview(tables: Tables) -> Frames:
-    """What there is to choose from, and the quality results of every dataset."""
+    """Read the values to choose from, and the quality results of every dataset."""
     totals = {
         table: results(receipt.facts)
         for (table, _), receipt in sorted(tables.receipts.items())
@@ -43,9 +42,9 @@ def read_overview(tables: Tables) -> Frames:
 
 
 def read_selection(tables: Tables, selection: Selection) -> Frames:
-    """The figures in `all`, and those of every category and neighbourhood to compare them with."""
+    """Read the selection's totals, as `all`, and those of each category and neighbourhood."""
     counts = _query(tables, "page_counts.sql", selection)
-    has_medians = 0 < counts["closed"].sum() <= MOST_CLOSED_CASES
+    has_medians = 0 < counts["closed"].sum() <= MAX_CLOSED_CASES
     closed = _query(tables, "page_closed.sql", selection) if has_medians else None
     return {
         "days": _query(tables, "page_days.sql", selection),
@@ -90,12 +89,12 @@ def opened(days: pd.DataFrame) -> tuple[str, "pd.Series[Any]"]:
     daily = days.set_index("day")["cases"]
     is_long = (daily.index.max() - daily.index.min()).days > 366
     unit, rule = ("month", "MS") if is_long else ("day", "D")
-    # A time of which nothing was loaded, as between an import and the window, is no zero.
+    # A day with nothing loaded, as between an import and the window, is a gap and not a zero.
     return unit, daily.resample(rule).sum(min_count=1)
 
 
 def _medians(closed: pd.DataFrame, by: str) -> dict[str, float]:
-    """By the report's own query, so that the two agree to the last digit."""
+    """Compute the medians with the report's own query, so that the two agree to the last digit."""
     if closed.empty:
         return {}
     with duck.connect() as db:
@@ -107,28 +106,11 @@ def _medians(closed: pd.DataFrame, by: str) -> dict[str, float]:
 def _query(tables: Tables, name: str, selection: Selection) -> pd.DataFrame:
     """Run a query over `cases`, which are those of the selection's period."""
     values: dict[str, object] = selection._asdict()
-    cases = _cases(tables.warehouse.columns(_TABLE))
+    cases = select_cases(_TABLE, tables.warehouse.columns(_TABLE), no_text="'(not given)'")
     if period := selection.period:
         cases = f"SELECT * FROM ({cases}) AS c WHERE opened_at >= $first AND opened_at < $after"
         values |= {"first": period.start_time.date(), "after": (period + 1).start_time.date()}
     return tables.query(_TABLE, f"WITH cases AS ({cases}) {_sql(name)}", **values)
-
-
-def _cases(present: Collection[str]) -> str:
-    """A SELECT of the columns that the queries use. An imported file may lack any of them."""
-
-    def first_of(*names: str, otherwise: str) -> str:
-        return f"coalesce({', '.join([*(name for name in names if name in present), otherwise])})"
-
-    no_time, not_given = "CAST(NULL AS TIMESTAMP)", "'(not given)'"
-    return f"""
-        SELECT
-            {first_of("requested_datetime", otherwise=no_time)} AS opened_at,
-            {first_of("closed_date", otherwise=no_time)} AS closed_at,
-            {first_of("status_description", otherwise=not_given)} AS status,
-            {first_of("service_name", otherwise=not_given)} AS category,
-            {first_of(*NEIGHBOURHOODS, otherwise=not_given)} AS neighbourhood
-        FROM {_TABLE}"""
 
 
 def _sql(name: str) -> str:

@@ -17,7 +17,7 @@ _INDEX_NAMES = ("column_1", "Unnamed: 0")
 
 
 def nested_columns(db: duck.Connection, table: tables.FileRows) -> list[str]:
-    """The columns that hold nested values in Python's notation."""
+    """Return the columns that hold nested values in Python's notation."""
     texts = [name for name, kind in table.columns.items() if kind == "VARCHAR"]
     if table.is_json or not texts:
         return []
@@ -27,7 +27,7 @@ def nested_columns(db: duck.Connection, table: tables.FileRows) -> list[str]:
 
 
 def as_json(value: str) -> str:
-    """SQL for a nested value as JSON. Any other value, and a damaged one, stays as it is."""
+    """Return SQL that turns a nested value into JSON. Other or damaged values stay as they are."""
     character = r"""
         CASE
             WHEN c = '"' THEN '\"'
@@ -49,7 +49,7 @@ def as_json(value: str) -> str:
 
 
 def index_columns(db: duck.Connection, table: tables.FileRows) -> Sequence[str]:
-    """The leading columns that have no name of their own, and only number the rows from 0."""
+    """Return the leading columns that have no name, and only number the rows from 0."""
     found = []
     for name in list(table.columns)[: len(_INDEX_NAMES)]:
         if name in _INDEX_NAMES and not table.is_json:
@@ -57,7 +57,8 @@ def index_columns(db: duck.Connection, table: tables.FileRows) -> Sequence[str]:
             differing = f"""
                 SELECT 1 FROM ({table.source})
                 QUALIFY {duck.name(name)}::VARCHAR <> {counted} LIMIT 1"""
-            found += [] if db.execute(differing).fetchall() else [name]
+            if not db.execute(differing).fetchall():
+                found.append(name)
     return found
 
 
@@ -66,6 +67,6 @@ def _is_nested(value: str) -> str:
 
 
 def _mapped(text: str, pattern: str, piece: str, expression: str) -> str:
-    """SQL for `text` with an `expression` in place of each `piece` that the pattern finds."""
+    """Return SQL that replaces each match of the pattern, named `piece`, with `expression`."""
     pieces = f"regexp_extract_all({text}, {duck.literal(pattern)})"
     return f"array_to_string(list_transform({pieces}, lambda {piece}: {expression}), '')"

@@ -6,21 +6,21 @@ Each column takes its value from the newest version that has that column.
 from collections.abc import Mapping, Sequence
 
 from etl import duck
-from etl.sfgov.columns import Plan
+from etl.sfgov.columns import Schema
 from etl.sfgov.state import State
 
 
-def combined(versions: str, plan: Plan, states: Mapping[str, State]) -> str:
-    """One row for each key of the SELECT `versions`. `states` are the new batches', by `_file`."""
-    keys, updated = _listed(plan.key), duck.name(plan.updated) if plan.updated else "NULL"
+def combined(versions: str, schema: Schema, states: Mapping[str, State]) -> str:
+    """Return one row for each key in `versions`. `states` are the new batches', by `_file`."""
+    keys, updated = _listed(schema.key), duck.name(schema.updated) if schema.updated else "NULL"
     group_columns, joins = [], ""
-    for group in plan.optional_groups:
-        field = plan.columns[group.columns[0]].field
+    for group in schema.optional_groups:
+        field = schema.columns[group.columns[0]].field
         # An extract has every field that the portal ever had: one that it has dropped is empty.
         lacking = [
             file
             for file, state in states.items()
-            if field not in (state.fields if state.imported else plan.served)
+            if field not in (state.fields if state.imported else schema.served)
         ]
         having = f"FROM ({versions}) WHERE _file IS NULL OR _file NOT IN {duck.literal(lacking)}"
         names = [*group.columns, *filter(None, [group.as_of])]

@@ -1,4 +1,4 @@
-"""How to ask a Socrata portal for a dataset, through SODA 2.1."""
+"""The client for a Socrata portal, through its API, SODA 2.1."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,6 @@ from typing import Any
 import etl
 from etl.sfgov.settings import SfgovSettings
 from etl.sources import api
-from etl.sources.rate_limit import Limit
 
 ROW_ID = ":id"
 UPDATED_AT = ":updated_at"
@@ -39,8 +38,8 @@ class Version:
         return bool(self.modified_at and modified_at and self.modified_at < modified_at)
 
 
-class Changed(Exception):
-    """The portal no longer serves the version that an extract began with."""
+class DatasetChanged(Exception):
+    """The portal no longer serves the version that a download began with."""
 
     def __init__(self, served: Version) -> None:
         super().__init__()
@@ -49,14 +48,14 @@ class Changed(Exception):
 
 @dataclass(frozen=True)
 class Description:
-    """One version of a dataset. Types are as the portal spells them."""
+    """The fields of one version of a dataset, with the portal's own names for their types."""
 
     types: dict[str, str]
     labels: dict[str, str]
     key: list[str]
-    # In epoch seconds, by the metadata.
+    # In epoch seconds, according to the metadata.
     rows_updated_at: int | None
-    # By the replies that carry rows.
+    # The version according to the replies that carry rows.
     served: Version = field(default_factory=Version)
 
     @property
@@ -65,7 +64,7 @@ class Description:
 
 
 class PortalFetch(etl.ApiFetch):
-    """The portal's side of a fetch: its address, token, paging, errors and versions."""
+    """Knows the portal's addresses, token, paging, errors and versions."""
 
     dataset: Any
 
@@ -74,7 +73,7 @@ class PortalFetch(etl.ApiFetch):
     max_reply_bytes = 256 << 20
 
     @property
-    def rate_limit(self) -> list[Limit]:  # type: ignore[override]
+    def rate_limit(self) -> list[Any]:  # type: ignore[override]
         pause = timedelta(seconds=SfgovSettings.load().pause_seconds)
         return [api.at_most(1, per=pause)] if pause else []
 
@@ -88,7 +87,7 @@ class PortalFetch(etl.ApiFetch):
         return {"X-App-Token": token.get_secret_value().strip()} if token else {}
 
     def encode_parameters(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
-        after = [f"{ROW_ID} > {literal(parameters['after'])}"] if "after" in parameters else []
+        after = [f"{ROW_ID} > {soql_literal(parameters['after'])}"] if "after" in parameters else []
         where = " AND ".join([*parameters["where"], *after])
         query = {"$select": parameters["select"], "$order": ROW_ID, "$where": where}
         return {k: v for k, v in query.items() if v} | {"$limit": SfgovSettings.load().page_rows}
@@ -97,11 +96,11 @@ class PortalFetch(etl.ApiFetch):
         request_id = reply.headers.get("X-Socrata-RequestId")
         etl.log.debug("%s answered %s to request %s", reply.url, reply.status, request_id)
         settings, setting = SfgovSettings.load(), f"sfgov.datasets.{self.dataset}"
-        patience, dataset_id = 5 * settings.pause_seconds, settings.dataset(self.dataset).id
+        wait, dataset_id = 5 * settings.pause_seconds, settings.dataset(self.dataset).id
         if reply.status == 202:
-            raise api.Transient(f"{reply.url} is still preparing its answer", patience)
+            raise api.Transient(f"{reply.url} is still preparing its answer", wait)
         if reply.status == 429 and "Retry-After" not in reply.headers:
-            raise api.Transient(f"{reply.url} throttles us (429); sfgov.token may help", patience)
+            raise api.Transient(f"{reply.url} throttles us (429); sfgov.token may help", wait)
         remedies = {
             400: f"Check the key, cursor and window of {setting}.",
             401: "The dataset is not public.",
@@ -110,7 +109,7 @@ class PortalFetch(etl.ApiFetch):
         }
         if reply.status in remedies:
             raise etl.EtlError(
-                f"{reply.url} answered {reply.status}{_complaint(reply)}. {remedies[reply.status]}"
+                f"{reply.url} answered {reply.status}{_error_message(reply)}. {remedies[reply.status]}"
             )
 
     def probe(self) -> str:
@@ -121,10 +120,10 @@ class PortalFetch(etl.ApiFetch):
         return self.get(self.address("api/views"), parse=_read_metadata, is_probe=is_probe)
 
     def describe(self, not_before: int | None, seen: Version) -> Description:
-        """The metadata, completed by the headers of a one-row page, which may be fresher.
+        """Return the metadata, updated from a one-row page, whose headers may be fresher.
 
-        It is of a stale version only if no fresh reply comes, or if that is what the last attempt
-        to read the dataset had `seen` in the end.
+        Replies older than `not_before` are asked for again. A stale version is accepted only if no
+        fresh reply comes, or if the previous attempt had `seen` only that in the end.
         """
         known, not_before = self.metadata(), max(not_before or 0, seen.modified_at or 0)
 
@@ -132,20 +131,20 @@ class PortalFetch(etl.ApiFetch):
             served = Version.of(reply)
             if not seen.is_stale and (served.is_stale or served.is_before(not_before)):
                 raise api.Stale(reply)
-            return _completed(known, reply, seen if seen.is_stale else served)
+            return _with_page_headers(known, reply, seen if seen.is_stale else served)
 
         try:
             one_row: dict[str, str | int] = {"$select": EVERYTHING, "$order": ROW_ID, "$limit": 1}
             return self.get(self.address(), one_row, parse=read)
         except api.Stale as last:
             if (served := Version.of(last.reply)).is_stale:
-                return _completed(known, last.reply, served)
+                return _with_page_headers(known, last.reply, served)
             raise etl.EtlError(
                 f"{last} If the publisher went back to it, set ETL_FORCE=FetchDataset for one run."
             ) from None
 
     def rows(self, of: Description, select: str, fields: Sequence[str], where: list[str]) -> str:
-        """A SELECT of every matching row as text, all from one version of the dataset."""
+        """Download every matching row from one version of the dataset. Return a SELECT of them."""
 
         def check(reply: api.Reply) -> None:
             served, wanted = Version.of(reply), of.served
@@ -153,7 +152,7 @@ class PortalFetch(etl.ApiFetch):
                 if served != wanted:
                     raise api.Stale(reply)
             elif wanted.is_before(served.modified_at):
-                raise Changed(served)
+                raise DatasetChanged(served)
             elif served.is_before(wanted.modified_at):
                 raise api.Stale(reply)
             if not reply.body.lstrip().startswith(b"["):
@@ -165,16 +164,16 @@ class PortalFetch(etl.ApiFetch):
             rows = self.read_records(parameters, [ROW_ID, *fields], version=version, check=check)
         except api.Stale as last:
             if (served := Version.of(last.reply)).is_stale or of.served.is_stale:
-                raise Changed(served) from None
+                raise DatasetChanged(served) from None
             raise
-        # Where pages do not say which version they are from, the metadata has to.
+        # If the pages do not say which version they are from, ask the metadata again.
         if not of.served.modified_at and self.metadata().version != of.version:
-            raise Changed(Version())
+            raise DatasetChanged(Version())
         return rows
 
 
-def literal(value: str | datetime) -> str:
-    """A SoQL literal. Times go without a zone, which system fields read as UTC."""
+def soql_literal(value: str | datetime) -> str:
+    """Return a literal for a query. A time has no zone, and system fields read it as UTC."""
     text = value if isinstance(value, str) else value.isoformat(timespec="milliseconds")
     return "'" + text.replace("'", "''") + "'"
 
@@ -197,7 +196,7 @@ def _read_metadata(reply: api.Reply) -> Description:
     return description
 
 
-def _completed(known: Description, page: api.Reply, served: Version) -> Description:
+def _with_page_headers(known: Description, page: api.Reply, served: Version) -> Description:
     if page.body.lstrip(b"[ \n").startswith(b"{") and f'"{ROW_ID}"'.encode() not in page.body:
         raise etl.EtlError(
             f"{page.url} serves rows without {ROW_ID}, which paging needs. "
@@ -209,7 +208,7 @@ def _completed(known: Description, page: api.Reply, served: Version) -> Descript
     return replace(known, types=types, served=served)
 
 
-def _complaint(reply: api.Reply) -> str:
+def _error_message(reply: api.Reply) -> str:
     try:
         return f": {str(json.loads(reply.body)['message'])[:200].rstrip('.')}"
     except (ValueError, KeyError, TypeError):

@@ -1,33 +1,48 @@
-"""The report's figures and its text."""
+"""Computes the report's figures, and writes its text."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import etl
 from etl import duck
-from etl.stage.checks import QUARANTINED_SHARE
 
 if TYPE_CHECKING:
     import pyarrow
 
 GROUPINGS = ("day", "category", "neighbourhood")
-NEIGHBOURHOODS = ["neighborhoods_sffind_boundaries", "analysis_neighborhood"]
+_NEIGHBOURHOODS = ["neighborhoods_sffind_boundaries", "analysis_neighborhood"]
 _LISTED = 8
-# What the counts need, with its type and the columns that may hold it.
-_NEEDED = {
-    "opened_at": ("TIMESTAMP", ["requested_datetime"]),
-    "closed_at": ("TIMESTAMP", ["closed_date"]),
-    "status": ("VARCHAR", ["status_description"]),
-    "category": ("VARCHAR", ["service_name"]),
-    "neighbourhood": ("VARCHAR", NEIGHBOURHOODS),
-}
+_NO_CASES = """
+    SELECT NULL::TIMESTAMP AS opened_at, NULL::TIMESTAMP AS closed_at,
+        NULL::TEXT AS status, NULL::TEXT AS category, NULL::TEXT AS neighbourhood
+    WHERE false"""
+
+
+def select_cases(table: str, present: Collection[str], no_text: str = "NULL") -> str:
+    """Return a SELECT of the columns that case_counts.sql uses. An import may lack any of them."""
+
+    def first_of(*names: str, otherwise: str) -> str:
+        return f"coalesce({', '.join([*(name for name in names if name in present), otherwise])})"
+
+    no_time = "CAST(NULL AS TIMESTAMP)"
+    return f"""
+        SELECT
+            {first_of("requested_datetime", otherwise=no_time)} AS opened_at,
+            {first_of("closed_date", otherwise=no_time)} AS closed_at,
+            {first_of("status_description", otherwise=no_text)} AS status,
+            {first_of("service_name", otherwise=no_text)} AS category,
+            {first_of(*_NEIGHBOURHOODS, otherwise=no_text)} AS neighbourhood
+        FROM {table}"""
 
 
 def case_counts(table: etl.Table | None, query: str, scratch: Path) -> dict[str, "pyarrow.Table"]:
-    """By each grouping, and for `all`. DuckDB does the sums, as MySQL has no median."""
-    blank = ", ".join(f"NULL::{kind} AS {name}" for name, (kind, _) in _NEEDED.items())
-    parts = [f"SELECT {blank} WHERE false", *(_copied(table, scratch) if table else [])]
+    """Count the cases by each grouping, and for `all`. DuckDB counts, as MySQL has no median."""
+    parts = [_NO_CASES]
+    if table:
+        # A file for each chunk, so that memory does not grow with the table.
+        chunks = table.warehouse.stream(select_cases(table.name, table.columns()))
+        parts += [etl.Rows.arrow(chunk, scratch).sql for chunk in chunks]
     with duck.connect(scratch) as db:
         db.execute(f"CREATE VIEW cases AS {' UNION ALL BY NAME '.join(parts)}")
         return {
@@ -37,6 +52,7 @@ def case_counts(table: etl.Table | None, query: str, scratch: Path) -> dict[str,
 
 
 def quality(table: etl.Table, quarantine: etl.File, scratch: Path) -> dict[str, Any]:
+    """Return a dataset's counts, its check results, and its most common reasons for quarantine."""
     with duck.connect(scratch) as db:
         reasons = db.execute(
             f"SELECT reason, count(*) AS n FROM {duck.parquet(quarantine)} "
@@ -51,11 +67,11 @@ def quality(table: etl.Table, quarantine: etl.File, scratch: Path) -> dict[str, 
 
 
 def results(facts: Mapping[str, Any]) -> dict[str, Any]:
-    """Of a typed table: its counts over all batches, and how its checks came out."""
+    """Return a typed table's counts over all batches and its check results, from its receipt."""
     counts = ("rows_read", "rows_quarantined", "rows_deleted")
     return {
         **{name: facts["totals"].get(name, 0) for name in counts},
-        "checks": [c for c in facts["checks"] if not c["check"].startswith(QUARANTINED_SHARE)],
+        "checks": [c for c in facts["checks"] if not c["check"].startswith("quarantined_at_most")],
     }
 
 
@@ -102,21 +118,6 @@ def as_text(report: dict[str, Any]) -> str:
             if check["action"] == "warn" and not check["passed"]
         ]
     return "\n".join(lines) + "\n"
-
-
-def _copied(table: etl.Table, scratch: Path) -> list[str]:
-    """The needed columns in files, a year at a time, so that memory does not follow the table."""
-    present, picks = table.columns(), []
-    for name, (_, sources) in _NEEDED.items():
-        if found := [f'"{source}"' for source in sources if source in present]:
-            picks.append(f'coalesce({", ".join(found)}, NULL) AS "{name}"')
-    year = 'coalesce(EXTRACT(YEAR FROM "requested_datetime"), 0)'
-    years = table.warehouse.query(f'SELECT DISTINCT {year} AS y FROM "{table.name}"')
-    query = f'SELECT {", ".join(picks)} FROM "{table.name}" WHERE {year} = $year'
-    return [
-        etl.Rows.arrow(table.warehouse.query(query, {"year": int(each)}), scratch).sql
-        for each in years["y"].to_pylist()
-    ]
 
 
 def _hours(row: dict[str, Any]) -> str:

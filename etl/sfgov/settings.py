@@ -63,22 +63,24 @@ BUILT_IN: dict[str, dict[str, Any]] = {
             "long": "Longitude",
         },
     },
-    # Nobody vouches that docusignid is unique.
+    # It has no key, since docusignid is not known to be unique.
     "contracts": {"id": "pv99-gzft", "key": []},
 }
 
 
-def _not_to_come(day: date) -> date:
+def _not_in_future(day: date) -> date:
     # East of Greenwich it may be tomorrow already.
     if day > etl.started().date() + timedelta(days=1):
         raise ValueError(f"{day} is in the future, so nothing would be fetched")
     return day
 
 
-_Since = Annotated[date, AfterValidator(_not_to_come)]
+_Since = Annotated[date, AfterValidator(_not_in_future)]
 
 
 class Dataset(etl.Options):
+    """One `[sfgov.datasets.NAME]` table. docs/sfgov.md explains each key."""
+
     id: str = Field(pattern=r"^[a-z0-9]{4}-[a-z0-9]{4}$")
     enabled: bool = True
     url: etl.Url | None = None
@@ -124,7 +126,7 @@ class SfgovSettings(etl.PipelineSettings):
 
     @field_validator("datasets", mode="before")
     @classmethod
-    def _over_the_built_in(cls, given: Any) -> Any:
+    def _add_built_in(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
         datasets: dict[str, Any] = dict(BUILT_IN)
@@ -134,7 +136,7 @@ class SfgovSettings(etl.PipelineSettings):
                     f"{name!r} cannot name a dataset. Use up to 37 lower-case letters, digits "
                     "and _, not ending in _raw"
                 )
-            datasets[name] = _laid_over(BUILT_IN.get(name, {}), values)
+            datasets[name] = _with_defaults(BUILT_IN.get(name, {}), values)
         return datasets
 
     def dataset(self, name: str) -> Dataset:
@@ -149,13 +151,13 @@ class SfgovSettings(etl.PipelineSettings):
         return [name for name, dataset in self.datasets.items() if dataset.enabled]
 
     def portal_of(self, name: str) -> tuple[str, SecretStr | None]:
-        """A dataset's portal and token. `sfgov.token` is for `sfgov.url` alone."""
+        """Return a dataset's portal and token. `sfgov.token` goes only to `sfgov.url`."""
         dataset = self.dataset(name)
         url = dataset.url or self.url
         return url, dataset.token or (self.token if url == self.url else None)
 
 
-def _laid_over(defaults: dict[str, Any], values: Any) -> Any:
+def _with_defaults(defaults: dict[str, Any], values: Any) -> Any:
     if not isinstance(values, dict):
         return values
     tables = {

@@ -1,4 +1,4 @@
-"""What each batch's manifest says: of the batch, of the dataset's columns, and of the portal."""
+"""The state that each batch keeps as its cursor. These field names are stored, so keep them."""
 
 from datetime import date, datetime
 from typing import Any, Literal, NamedTuple, Self
@@ -16,7 +16,7 @@ class _Stored(BaseModel):
 
 
 class Digits(NamedTuple):
-    """Before and after the decimal mark."""
+    """The number of digits before and after the decimal mark."""
 
     whole: int
     places: int
@@ -25,20 +25,20 @@ class Digits(NamedTuple):
 class FieldInfo(_Stored):
     """What is known of one of the dataset's fields."""
 
-    # By the portal's metadata: now, and at first if that differs.
+    # The type in the portal's metadata, and the first type if the portal has changed it.
     declared: Kind | None = None
     declared_before: Kind | None = None
     label: str = ""
-    # By an import's values, for want of metadata.
+    # The type that an import's values suggest. It is used if the portal declares none.
     guessed: Kind | None = None
     # The narrowest type for the numbers that have come so far.
     numbers: Literal["integer", "long integer", "number"] = "integer"
-    # The most so far, once there are fractions. Older batches have no count.
+    # The most digits so far, once there are fractions. Batches of release 0.1.0 have no count.
     digits: Digits | None = None
 
 
 class Shape(_Stored):
-    """All that the batches so far say about the table's columns."""
+    """What all the batches so far show about the dataset's fields."""
 
     fields: dict[str, FieldInfo] = Field(default_factory=dict)
     declared_key: list[str] = Field(default_factory=list)
@@ -53,13 +53,14 @@ class Shape(_Stored):
         return self.declared_key if dataset.key is None else list(dataset.key)
 
     def served(self) -> list[str]:
+        """Return the fields that the portal has, or once had."""
         return [name for name, known in self.fields.items() if known.declared]
 
 
 class Position(_Stored):
-    """How far the extracts have got."""
+    """How far the downloads have got."""
 
-    # Digests of the URL, and of all that was asked. On a change, the whole window is read again.
+    # Digests of the URL, and of the whole request. If `scope` changes, the window is read again.
     portal: str = ""
     scope: str = ""
     since: date | None = None
@@ -79,7 +80,7 @@ class State(_Stored):
     position: Position = Field(default_factory=Position)
     imported_digests: list[str] = Field(default_factory=list)
 
-    # The rest is of this batch alone.
+    # The other fields describe this batch alone.
     fields: list[str] = Field(default_factory=list)
     # An imported file's name, and how it spells its values.
     imported: str | None = None
@@ -88,7 +89,7 @@ class State(_Stored):
     us_dates: bool = False
     rows: int = 0
     deletions: int = 0
-    # Only where the batch is a whole table: a digest of its rows.
+    # A digest of the rows, if the batch is the whole table.
     whole: str | None = None
 
     @classmethod
@@ -98,15 +99,15 @@ class State(_Stored):
     @classmethod
     def latest(cls, batches: etl.Batches) -> Self:
         state = cls.of(last) if (last := batches.last()) else cls()
-        # An extract that found nothing new has no batch to keep its position in.
+        # A download that found nothing new adds no batch, so the receipt has the latest position.
         if position := batches.facts.get("position"):
             state.position = Position.model_validate(position)
         return state
 
-    def following(self) -> Self:
-        """The start of the next batch's state."""
+    def for_next_batch(self) -> Self:
+        """Return the part of this state that the next batch carries on."""
         carried = {"shape", "position", "imported_digests"}
         return self.model_validate(self.model_dump(include=carried))
 
-    def stored(self) -> dict[str, Any]:
+    def as_cursor(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_defaults=True)

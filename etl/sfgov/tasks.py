@@ -17,8 +17,10 @@ from etl.sfgov.portal import PortalFetch
 from etl.sfgov.settings import Dataset, SfgovSettings
 from etl.sfgov.state import FORMAT, Shape, State
 from etl.sources import tables
-from etl.sources.tables.spelling import READING_OPTIONS
 from etl.stage import Check, shrinks_at_most, write_csv
+
+# The keys of `spelling` that decide how text is typed. The others matter only to an import.
+_VALUE_FORMATS = {"dates", "decimal", "first_year", "nulls", "local_times"}
 
 
 class _DatasetTask(etl.Task):
@@ -39,7 +41,7 @@ class FetchDataset(_DatasetTask, PortalFetch):
     """Adds a batch to the raw layer, if the portal or the file has anything new."""
 
     def output(self) -> etl.Batches:
-        # A name that is no dataset is refused before anything runs.
+        # Refuse an unknown dataset before anything runs.
         self.options()
         return self.batches("batches.csv.gz", FORMAT)
 
@@ -47,7 +49,8 @@ class FetchDataset(_DatasetTask, PortalFetch):
         return None if self.source else timedelta(0)
 
     def request(self) -> object:
-        return etl.file_digest(path) if (path := self.source_file()) else self.options().id
+        path = self.source_file()
+        return etl.file_digest(path) if path else self.options().id
 
     def source_id(self) -> str:
         # The id stays when the portal moves to another host.
@@ -58,14 +61,14 @@ class FetchDataset(_DatasetTask, PortalFetch):
             facts = imports.import_file(self, self.dataset, path)
         else:
             facts = extract(self)
-        # The guard on the table's size lets through what this check has passed.
+        # The fetch has applied `max_shrink`. Saying so lets the loads shrink their tables as much.
         shrinkage = shrinks_at_most(self.options().max_shrink).name
         passed = {"check": shrinkage, "action": "fail", "failed": 0, "passed": True}
         self.record(**facts, checks=[passed])
 
 
 class LoadRawDataset(_DatasetTask, etl.LoadTask):
-    """Every row as it was received, in text."""
+    """Loads every row as it was received, as text."""
 
     modes = ("replace", "append")
 
@@ -85,7 +88,7 @@ class LoadRawDataset(_DatasetTask, etl.LoadTask):
 
 
 class LoadDataset(_DatasetTask, etl.LoadTask):
-    """The typed and checked table: the newest row of each key, or with no key the last batch."""
+    """Loads the typed table: the newest good row of each key, or with no key the last batch."""
 
     modes = ("replace", "merge")
 
@@ -95,11 +98,11 @@ class LoadDataset(_DatasetTask, etl.LoadTask):
 
     @property
     def primary_key(self) -> list[str]:  # type: ignore[override]
-        return self.plan().key
+        return self.schema().key
 
     @property
     def newest_by(self) -> str | None:  # type: ignore[override]
-        return self.plan().updated if self.primary_key else None
+        return self.schema().updated if self.primary_key else None
 
     def requires(self) -> tuple[FetchDataset, LoadRawDataset]:
         return FetchDataset(**self.param_kwargs), LoadRawDataset(**self.param_kwargs)
@@ -108,38 +111,39 @@ class LoadDataset(_DatasetTask, etl.LoadTask):
         return self.table(f"sfgov_{self.dataset}")
 
     def reads(self) -> etl.Batches:
-        # The raw table only has to come first.
+        # The typed table is made from the batches. The raw table only has to be loaded first.
         return self.requires()[0].output()
 
-    def plan(self) -> columns.Plan:
-        return columns.plan(self.dataset, self.options(), Shape.latest(self.reads()))
+    def schema(self) -> columns.Schema:
+        return columns.schema_of(self.dataset, self.options(), Shape.latest(self.reads()))
 
     def depends_on(self) -> dict[str, object]:
         # `options()` is not observed, and only these of its values shape the table.
         dataset = self.options()
-        spelling = dataset.spelling.model_dump(exclude=set(READING_OPTIONS))
-        return {"columns": asdict(self.plan()), "checks": dataset.checks, "spelling": spelling}
+        spelling = dataset.spelling.model_dump(include=_VALUE_FORMATS)
+        return {"columns": asdict(self.schema()), "checks": dataset.checks, "spelling": spelling}
 
     def read_batches(self, new: Sequence[etl.Batch]) -> list[tables.FileRows]:
         raw, dataset = self.reads(), self.options()
         shape = inference.with_digits(Shape.latest(raw), raw, self.scratch)
-        plan = columns.plan(self.dataset, dataset, shape)
-        if not (plan.key or State.of(new[-1]).whole):
+        schema = columns.schema_of(self.dataset, dataset, shape)
+        if not (schema.key or State.of(new[-1]).whole):
             raise etl.EtlError(
                 f"The last batch in {raw} holds changes by key. Restore the key setting."
             )
-        texts = batches.read(new if plan.key else new[-1:], self.scratch)
-        return [text.for_load(plan, dataset) for text in texts]
+        texts = batches.read(new if schema.key else new[-1:], self.scratch)
+        return [text.for_load(schema, dataset) for text in texts]
 
     def combine_versions(self, versions: etl.Rows, batches: Sequence[etl.Batch]) -> etl.Rows | None:
-        if not (plan := self.plan()).optional_groups:
+        schema = self.schema()
+        if not schema.optional_groups:
             return None
         states = {tables.label(batch.path): State.of(batch) for batch in batches}
-        return etl.Rows(partial_rows.combined(versions.sql, plan, states))
+        return etl.Rows(partial_rows.combined(versions.sql, schema, states))
 
 
 class SfgovReport(etl.Report):
-    """Cases by day, category and neighbourhood, and the quality results of every dataset."""
+    """Reports the cases by day, category and neighbourhood, and the quality of every dataset."""
 
     file_name = "report"
     credit = "Source: 311 Cases, by the City and County of San Francisco on DataSF. PDDL 1.0."
@@ -172,6 +176,6 @@ class SfgovReport(etl.Report):
 
 
 def probes() -> dict[str, Callable[[], str]]:
-    """For `etl doctor`: each dataset's metadata."""
+    """Return a check for `etl doctor` that asks for each dataset's metadata."""
     names = SfgovSettings.load().enabled()
     return {f"Socrata ({name})": FetchDataset(dataset=name).probe for name in names}

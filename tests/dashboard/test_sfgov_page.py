@@ -123,7 +123,7 @@ def test_cases_that_have_nothing_but_a_key_are_counted(warehouse_url):
 
 def test_a_choice_with_no_case_and_a_period_with_too_many_for_a_median(monkeypatch):
     for module in "page", "page_figures":
-        monkeypatch.setattr(f"etl.sfgov.{module}.MOST_CLOSED_CASES", 1)
+        monkeypatch.setattr(f"etl.sfgov.{module}.MAX_CLOSED_CASES", 1)
     import_cases(
         HEADER,
         "1,2024-03-01 08:00:00,2024-03-01 09:00:00,Closed,Tree,Alley",

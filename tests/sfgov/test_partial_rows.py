@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from etl.core.duck import literal
-from etl.sfgov.columns import Column, Group, Plan
+from etl.sfgov.columns import Column, OptionalColumns, Schema
 from etl.sfgov.partial_rows import combined
 from etl.sfgov.state import State
 from etl.warehouse.loads import versions
@@ -26,13 +26,13 @@ BATCHES = st.fixed_dictionaries(
         "is_loaded_now": st.booleans(),
     }
 )
-PLAN = Plan(
+PLAN = Schema(
     columns={name: Column(name, "") for name in "kvabc"},
     key=["k"],
     updated="v",
     window=None,
     places=[],
-    optional_groups=[Group([name], f"_{name}_as_of") for name in "bc"],
+    optional_groups=[OptionalColumns([name], f"_{name}_as_of") for name in "bc"],
     served=[],
 )
 
