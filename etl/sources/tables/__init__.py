@@ -11,7 +11,7 @@ Neither step drops a bad row. Its reason goes into the column `_fault`, for the 
 """
 
 from etl.sources.tables.arrow import require_no_fault, to_arrow
-from etl.sources.tables.columns import DELETED, Column, names, snake_case
+from etl.sources.tables.columns import DELETED, Column, key, names, snake_case, unused
 from etl.sources.tables.file_rows import FileRows
 from etl.sources.tables.given import numbered
 from etl.sources.tables.reading import header, label, read, read_each
@@ -23,6 +23,7 @@ __all__ = [
     "FileRows",
     "Spelling",
     "header",
+    "key",
     "label",
     "names",
     "numbered",
@@ -31,4 +32,5 @@ __all__ = [
     "require_no_fault",
     "snake_case",
     "to_arrow",
+    "unused",
 ]
