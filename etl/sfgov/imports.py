@@ -12,8 +12,6 @@ from etl.sfgov.portal import ROW_ID, UPDATED_AT
 from etl.sfgov.settings import Dataset, SfgovSettings
 from etl.sfgov.state import Shape, State
 from etl.sources import tables
-from etl.sources.tables.columns import key as folded
-from etl.sources.tables.columns import unused
 from etl.stage import guard_shrinkage
 
 # How the portal's export writes a time. It shows that 01/02/2024 has the month first.
@@ -109,13 +107,13 @@ def _headers(in_file: list[str], labels: dict[str, str]) -> dict[str, str]:
     # Field names come before display names: one field's label may be another's name.
     for names in ({f: f for f in labels}, labels):
         for field, wanted in names.items():
-            free = [h for h in ours if h not in fields and folded(h) == folded(wanted)]
+            free = [h for h in ours if h not in fields and tables.key(h) == tables.key(wanted)]
             if free and field not in fields.values():
                 fields[wanted if wanted in free else free[0]] = field
     for place, header in enumerate(ours, 1):
         if header not in fields:
             plain = header if re.fullmatch(r"[a-z0-9_]+", header) else tables.snake_case(header)
-            fields[header] = unused(
+            fields[header] = tables.unused(
                 plain or f"column_{place}", [*fields.values(), *batches.RESERVED]
             )
     return {fields[header]: header for header in in_file if header in fields}

@@ -108,9 +108,8 @@ class PortalFetch(etl.ApiFetch):
             404: f"There is no dataset {dataset_id} there. Check {setting}.id and the url.",
         }
         if reply.status in remedies:
-            raise etl.EtlError(
-                f"{reply.url} answered {reply.status}{_error_message(reply)}. {remedies[reply.status]}"
-            )
+            answer = f"{reply.url} answered {reply.status}{_error_message(reply)}"
+            raise etl.EtlError(f"{answer}. {remedies[reply.status]}")
 
     def probe(self) -> str:
         columns = self.metadata(is_probe=True).types

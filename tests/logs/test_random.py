@@ -95,11 +95,11 @@ def assert_each_once(applications):
 @pytest.mark.parametrize(
     "seed", [0, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(1, 40))]
 )
-def test_rotations(folder, ssh, seed, monkeypatch):
+def test_rotations(folder, seed, monkeypatch, request):
     monkeypatch.setattr(rotation, "BATCH_BYTES", 3000)
     monkeypatch.setattr(table_rows, "_LOOK_BACK", (100, 2 * scanner.MAX_EVENT_BYTES))
     dice = random.Random(seed)
-    source = ssh.url(folder) if seed % 2 else folder
+    source = request.getfixturevalue("ssh").url(folder) if seed % 2 else folder
     application = Application(folder / "app.log", dice)
     for _ in range(20):
         application.act()

@@ -86,8 +86,15 @@ def test_a_wrong_date_makes_no_day(folder):
     assert (errors(), [reason for reason, *_ in unread()]) == (["a", "b"], ["time"])
 
 
-def test_a_change_of_parsing_alerts_only_on_what_is_new(folder, mailbox, monkeypatch):
-    today = str(datetime.now(UTC).date())
+@pytest.fixture
+def today(monkeypatch):
+    """Today's date, in a time zone where it is about noon, so that no test runs into midnight."""
+    now = datetime.now(UTC)
+    monkeypatch.setenv("ETL_LOGS__TIMEZONE", f"Etc/GMT{now.hour - 12:+d}")
+    return str(now.date())
+
+
+def test_a_change_of_parsing_alerts_only_on_what_is_new(folder, mailbox, monkeypatch, today):
     up = line("Up", "INFO")
     append(log := folder / "app.log", lines(*"aaa") + up + odd("old") * 3 + odd("now", today) * 3)
     append(log, up + odd("late") * 2)
@@ -106,8 +113,10 @@ def test_a_change_of_parsing_alerts_only_on_what_is_new(folder, mailbox, monkeyp
     assert listed == [["a"], ["now", "late"], ["old"]]
 
 
-def test_a_group_of_today_that_is_regrouped_is_not_announced_again(folder, mailbox, monkeypatch):
-    at = f"{datetime.now(UTC).date()} 00:00:00"
+def test_a_group_of_today_that_is_regrouped_is_not_announced_again(
+    folder, mailbox, monkeypatch, today
+):
+    at = f"{today} 00:00:00"
     append(folder / "app.log", line("a", "WARN", at) + lines(*"aaa", at=at))
     report(folder)
     monkeypatch.setenv("ETL_LOGS__PATTERNS", r"(?P<time>\S+ \S+) (?P<level>\w+) (?P<message>.*)")

@@ -282,6 +282,15 @@ def test_the_report_takes_a_file_and_then_asks_no_portal(site):
     assert reported() == (3, ["cases", "contracts"])
 
 
+def test_the_report_counts_a_file_that_has_no_category_or_neighbourhood(warehouse_url):
+    build(SfgovReport(source=str(file("CaseID,Opened,Status\n1,2024-01-02 10:00:00,Open\n"))))
+    report = SfgovReport().output()["json"].read_json()
+    counts = {"cases": 1, "closed": 0, "median_hours_to_close": None}
+    assert report["by_day"] == [{"day": "2024-01-02", **counts}]
+    assert report["by_category"] == [{"category": None, **counts}]
+    assert report["by_neighbourhood"] == [{"neighbourhood": None, **counts}]
+
+
 @pytest.mark.parametrize("kind", ["text", "number"])
 def test_keys_that_a_spreadsheet_rounded_are_not_merged(site, kind):
     site.set(shops__id="abcd-1234", shops__key="id", shops__types={"id": kind})

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from etl.core.duck import literal
+from etl import duck
 from etl.sfgov.columns import Column, OptionalColumns, Schema
 from etl.sfgov.partial_rows import combined
 from etl.sfgov.state import State
@@ -69,7 +69,7 @@ def apply(db, pending, *, continues):
         for place, row in enumerate(batch["rows"], 1):
             values = [row[c] if c in {"k", "v", "a", *batch["has"]} else None for c in "kvabc"]
             db.execute(
-                f"INSERT INTO new VALUES ({', '.join(map(literal, values))}, {number}, {place})"
+                f"INSERT INTO new VALUES ({', '.join(map(duck.literal, values))}, {number}, {place})"
             )
         for key in batch["deletes"]:
             db.execute(f"INSERT INTO gone VALUES ({key}, {number})")

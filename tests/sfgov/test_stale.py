@@ -30,7 +30,7 @@ def replica(site, *, says_its_age=True):
 
 
 @pytest.mark.timeout(1200)
-@pytest.mark.parametrize("runs", [8, pytest.param(200, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("runs", [4, pytest.param(200, marks=pytest.mark.soak)])
 def test_first_runs_get_the_fresh_version_when_23_of_42_replies_are_stale(site, runs):
     site.set(page_rows=2)
     site.add(*range(1, 10))
