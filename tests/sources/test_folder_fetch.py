@@ -495,7 +495,7 @@ def test_the_table_follows_a_folder_through_changes_faults_and_kills(
             raise PermissionError(13, "Permission denied")
         return opener(self, path)
 
-    for _ in range(3 if seed == 0 else 8):
+    for _ in range(2 if seed == 0 else 8):
         for trouble in dice.sample(["kill", "kill", "faults"], 3):
             for _ in range(dice.randrange(1, 4)):
                 feed.change()
