@@ -68,9 +68,8 @@ def apply(db, pending, *, continues):
     for number, batch in pending.items():
         for place, row in enumerate(batch["rows"], 1):
             values = [row[c] if c in {"k", "v", "a", *batch["has"]} else None for c in "kvabc"]
-            db.execute(
-                f"INSERT INTO new VALUES ({', '.join(map(duck.literal, values))}, {number}, {place})"
-            )
+            row_sql = ", ".join(map(duck.literal, [*values, number, place]))
+            db.execute(f"INSERT INTO new VALUES ({row_sql})")
         for key in batch["deletes"]:
             db.execute(f"INSERT INTO gone VALUES ({key}, {number})")
     new = "SELECT *, v AS _b_as_of, v AS _c_as_of, _arrival::TEXT AS _file, rowid AS _n FROM new"

@@ -1,4 +1,4 @@
--- A report, with each word of a message masked that is, or could be, anybody's session id.
+-- Masks each word in a report's messages that is a known session id, or looks like one.
 WITH words AS (
     SELECT DISTINCT
         error,
