@@ -56,6 +56,8 @@ def serve(port: int) -> None:
     gate = Gate(st.App(Path(__file__).with_name("app.py")), port)
     # A garbage collection of all that has been imported would hold up the first view.
     gc.freeze()
+    # A large table's page makes so many objects that the default of 700 costs a tenth of its time.
+    gc.set_threshold(20_000)
     _make_output_private()
     print(f"Open http://127.0.0.1:{port}/?token={gate.token}", flush=True)
     print("Whoever has this address can see your data and start runs. Ctrl-C stops.", flush=True)

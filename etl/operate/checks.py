@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 _OUTCOMES = {"warn": "warned", "quarantine": "quarantined"}
 
 
-@dataclass(frozen=True)
-class CheckResult:
+class CheckResult(NamedTuple):
     task: str
     check: str
     # What the check does with bad rows, such as "warn".

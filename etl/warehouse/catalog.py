@@ -101,7 +101,9 @@ def entries(pipeline: str, name: str) -> list[Entry]:
 
 def count(pipeline: str, name: str) -> int:
     """The number of the table's entries, found without reading them."""
-    return len(_paths(_folder(pipeline, name)))
+    folder = _folder(pipeline, name)
+    # Thousands of `Path` objects are slow to create, and only an environment needs them.
+    return len(_paths(folder) if environment.name() else _names_in(folder))
 
 
 def is_partitioned(pipeline: str, name: str) -> bool:
@@ -239,9 +241,13 @@ def _paths(folder: Path) -> list[Path]:
 
 
 def _paths_in(folder: Path) -> list[Path]:
+    return [folder / name for name in sorted(_names_in(folder))]
+
+
+def _names_in(folder: Path) -> list[str]:
     with observation.untracked():
         names = os.listdir(folder) if folder.exists() else []  # noqa: PTH208
-    return [folder / name for name in sorted(names) if name.endswith(".json")]
+    return [name for name in names if name.endswith(".json")]
 
 
 def _entries_in(folder: Path) -> list[Entry]:
