@@ -141,6 +141,16 @@ def test_renamed_and_rotated_files_are_loaded_once(local, declare):
     assert stock(task) == [("stock_2.csv", 2, 2), ("stock_3.csv", 1, 1)]
 
 
+def test_a_file_that_is_rotated_by_copying_stays_older_than_its_successor(local, declare):
+    task = declare(local, COLUMNS, 'primary_key = "id"')
+    local.put("stock.csv", csv((1, 1), (2, 1)))
+    build(task)
+    local.put("stock_old.csv", csv((1, 1), (2, 1)))
+    local.put("stock.csv", csv((1, 2)))
+    build(task)
+    assert stock(task) == [("stock.csv", 1, 2), ("stock_old.csv", 2, 1)]
+
+
 @pytest.mark.parametrize(
     "copy", ["stock (1).csv", "stock(2).csv", "stock - Copy (2).csv", "stock copy.csv"]
 )
