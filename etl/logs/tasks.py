@@ -149,7 +149,7 @@ class SendErrorAlert(_ReportingTask):
         versions = self.input()["days"].read_json()
         days = [str(self.date)] if self.date else sorted({*versions, *daily.reported_days()})
         return [
-            DayErrors(date.fromisoformat(day), bool(self.date), version=versions.get(day))
+            DayErrors(date.fromisoformat(day), again=bool(self.date), version=versions.get(day))
             for day in days
         ]
 
@@ -173,7 +173,8 @@ class SendErrorAlert(_ReportingTask):
     def _handle_changed_parsing(self, settings: LogSettings) -> None:
         """Keep a change of parser or settings from raising alerts about old errors."""
         with etl.untracked():
-            errors, last = self.clone(LoadErrors).output().receipt(), self.output().stored_receipt()
+            errors = self.clone(LoadErrors).output().receipt()
+            last = self.output().stored_receipt()
             parser = etl.digest([errors.recipe.code, settings.parsing()])
             loaded = {key: number for key, (number, _) in errors.facts["batches"].items()}
             # For each log, the number of batches that earlier runs have checked for alerts.

@@ -287,3 +287,8 @@ def test_logfmt_gives_the_message_and_its_cause():
 )
 def test_an_echo_or_a_quotation_is_no_second_error(rest):
     assert len(parse(line("Boom") + rest)) == 1
+
+
+def test_a_crash_before_a_line_with_an_impossible_time():
+    [event] = parse("panic: Boom\n20260301 77:77:77 INFO Up\n")
+    assert (event.error, event.occurred_at) == ("panic: Boom", datetime(2026, 6, 1))

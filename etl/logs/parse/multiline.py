@@ -74,12 +74,8 @@ class Assembler:
         if first_part := self._partial.pop(line.entry.writer, None):
             whole = (first_part.entry.text + line.entry.text)[: self._max_bytes]
             entry = first_part.entry._replace(text=whole, is_partial=line.entry.is_partial)
-            line = Line(
-                entry,
-                first_part.offset,
-                first_part.number,
-                has_bad_bytes or first_part.has_bad_bytes,
-            )
+            has_bad_bytes |= first_part.has_bad_bytes
+            line = Line(entry, first_part.offset, first_part.number, has_bad_bytes)
         if line.entry.is_partial and offset - line.offset < self._max_bytes:
             self._partial[line.entry.writer] = line
         else:
@@ -101,8 +97,11 @@ class Assembler:
 
     def add_skippable_line(self, raw: bytes, number: int) -> None:
         """Add a dated line that has no envelope and begins a non-error event."""
-        if (event := self._open_events.get("")) and not event.time and event.is_crash:
-            event.time = self.look_back.parse(raw)[1][0].time
+        event = self._open_events.get("")
+        if event and event.is_crash and not event.time:
+            # A crash with no date before it takes this line's, if that can be read.
+            _, found = self.look_back.parse(raw)
+            event.time = found[0].time if found else ""
         self._close("")
         if self._open_events or self._partial:
             self._close_expired(number)
@@ -140,11 +139,10 @@ class Assembler:
         """Read one line, or two if an error was written onto the end of an unfinished line."""
         text, found = line.entry.text, self._parser.headers_in(line.entry)
         header = found[0] if found else None
-        embedded_at = (
-            0
-            if stack_traces.is_continuation(text)
-            else self._parser.find_embedded_error(text, header)
-        )
+        embedded_at = 0
+        if not stack_traces.is_continuation(text):
+            embedded_at = self._parser.find_embedded_error(text, header)
+        # After a space, a quote or a bracket, the error is more likely quoted than written on.
         if embedded_at and (text[0] == "{" or text[embedded_at - 1] not in " \t\"'=:([<>"):
             for start, part in [(0, text[:embedded_at]), (embedded_at, text[embedded_at:])]:
                 entry = line.entry._replace(text=part)
