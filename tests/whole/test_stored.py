@@ -10,8 +10,8 @@ import time_machine
 from etl.core.registry import installed_pipelines
 from etl.operate.pipelines import Job
 from etl.operate.runs import past_runs
-from tests.support.forking import succeeds
-from tests.support.running import build, command
+from tests.support.forking import forked, succeeds
+from tests.support.running import build
 from tests.whole.make_stored import row_counts
 
 
@@ -27,7 +27,12 @@ def test_its_tables_history_and_raw_layer_are_read(archive, monkeypatch):
         monkeypatch.setenv(name, value)
 
     assert row_counts() == made["rows"]
-    assert " 0 differed" in command("etl", "verify")
+    # An edit to a pipeline since the archive was made leaves its partitions stale, and no more.
+    code, output = forked("verify")
+    differing = [line for line in output.splitlines() if line.startswith("DIFFERS")]
+    assert all(line.endswith(": Older code built it.") for line in differing), output
+    assert f" {len(differing)} differed" in output
+    assert code == (1 if differing else 0)
     runs = list(past_runs())
     assert {(run.pipeline, run.status) for run in runs} == {
         (p, "succeeded") for p in installed_pipelines()
