@@ -71,7 +71,7 @@ def _numeric(column: pa.Array, precision: int, scale: int) -> Any:
     The server strips leading and trailing zeros.
     """
     # The low half of each 128-bit integer.
-    numbers = _values(column.cast(pa.decimal128(precision, scale)), "2i8")[:, 0]
+    numbers = _values(column.cast(pa.decimal128(precision, scale)), ("i8", 2))[:, 0]
     # Only the digits that this chunk needs: the server spends time on each leading zero.
     largest = int(np.abs(numbers).max(initial=0)) // 10**scale
     whole, fraction = math.ceil(len(str(largest)) / 4), math.ceil(scale / 4)
@@ -83,16 +83,17 @@ def _numeric(column: pa.Array, precision: int, scale: int) -> Any:
     words[:, 3] = scale
     # Zeros fill the last digit, as 0.25 is 2500 ten-thousandths.
     rest, padding = np.abs(numbers), 10 ** (-scale % 4)
-    for place in reversed(range(4, words.shape[1])):
+    for place in reversed(range(5, words.shape[1])):
         rest, digit = np.divmod(rest, 10_000 // padding)
         words[:, place], padding = digit * padding, 1
+    words[:, 4] = rest
     return words.view(f"V{2 * words.shape[1]}")[:, 0]
 
 
 # These go through buffers, since Arrow's own conversions would import pandas.
 
 
-def _values(column: pa.Array, dtype: str) -> Any:
+def _values(column: pa.Array, dtype: Any) -> Any:
     """A column's values as a NumPy array. The value of a NULL is arbitrary."""
     size = np.dtype(dtype).itemsize
     return np.frombuffer(column.buffers()[1], dtype, len(column), column.offset * size)
