@@ -1,9 +1,10 @@
-"""Writes a small data folder of invented data, which every later release must open.
+"""Writes two small data folders of invented data, which every later release must open.
 
 Run it when a stored format gets a new version, and keep the earlier archives:
-python -m tests.whole.make_stored NAME
+python -m tests.whole.make_stored NUMBER
 """
 
+import contextlib
 import json
 import os
 import re
@@ -22,7 +23,7 @@ from etl.demo import session
 from etl.demo.server import Request
 from etl.taxi import demo as taxi
 from etl.warehouse.duckdb.warehouse import STORAGE_VERSION
-from tests.support.running import command
+from tests.support.running import REPOSITORY, command
 
 SMALL = {
     "ETL_DATA_DIR": "data",
@@ -64,18 +65,35 @@ def anonymous(member):
     return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
 
+def run_pipelines():
+    with session.services([], Path("sources")):
+        os.environ.update(SMALL)
+        few_trips = taxi.Host(Path("sources/invented-sources/taxi"), trips=200)
+        few_trips(Request("GET", "/trip-data/yellow_tripdata_2020-12.parquet", {}, Message()))
+        command("etl", "schedule", "--once")
+        command("etl", "run", *installed_pipelines())
+        Path("data/made.json").write_text(json.dumps({"env": SMALL, "rows": row_counts()}))
+    return ["data"]
+
+
+def run_shop():
+    """The example has a source of each kind, history, models and an export. Its code goes along."""
+    shutil.copytree(
+        REPOSITORY / "examples/shop", ".", ignore=lambda *_: ["data"], dirs_exist_ok=True
+    )
+    command("python", "demo.py")
+    shutil.rmtree("data/invented")
+    Path("data/made.json").write_text(json.dumps({"rows": row_counts()}))
+    return ["data", "config", "shop.py", *sorted(map(str, Path().glob("*.sql")))]
+
+
 if __name__ == "__main__":
-    archive = Path(__file__).absolute().with_name("stored") / f"{sys.argv[1]}.tar.xz"
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        with session.services([], Path("sources")):
-            os.environ.update(SMALL)
-            few_trips = taxi.Host(Path("sources/invented-sources/taxi"), trips=200)
-            few_trips(Request("GET", "/trip-data/yellow_tripdata_2020-12.parquet", {}, Message()))
-            command("etl", "schedule", "--once")
-            command("etl", "run", *installed_pipelines())
-            Path("data/made.json").write_text(json.dumps({"env": SMALL, "rows": row_counts()}))
-        shutil.rmtree("data/state/locks")
-        anonymise(Path("data").resolve())
-        with tarfile.open(archive, "w:xz") as packed:
-            packed.add("data", filter=anonymous)
+    for kind, run in (("shop", run_shop), ("formats", run_pipelines)):
+        archive = Path(__file__).absolute().with_name("stored") / f"{kind}-{sys.argv[1]}.tar.xz"
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            members = run()
+            shutil.rmtree("data/state/locks")
+            anonymise(Path("data").resolve())
+            with tarfile.open(archive, "w:xz") as packed:
+                for member in members:
+                    packed.add(member, filter=anonymous)
