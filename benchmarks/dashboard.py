@@ -13,7 +13,7 @@ from benchmarks.measure import BIN, Bench, Job, luigi
 from etl.core.receipt import Receipt
 from etl.dashboard.pages import all_pages
 from etl.engine.journal import journal_name
-from etl.warehouse import catalog
+from etl.warehouse import partition_list
 from etl.warehouse.prepared_load import Load
 from tests.dashboard.viewing import FAULT, dashboard, drawn, origin
 from tests.support.browser import chromium
@@ -105,7 +105,9 @@ def _copy_partition(bench: Bench, data: Path, warehouse: etl.Warehouse) -> None:
         ]
     )
     for day in days[1:]:
-        entry.with_name(catalog.file_name({"day": day})).write_text(moved(entry.read_text(), day))
+        entry.with_name(partition_list.file_name({"day": day})).write_text(
+            moved(entry.read_text(), day)
+        )
         for path in files:
             copy, content = data / moved(path.relative_to(data), day), path.read_bytes()
             copy.parent.mkdir(parents=True, exist_ok=True)

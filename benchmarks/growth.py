@@ -7,7 +7,7 @@ from pathlib import Path
 
 import etl
 from benchmarks.measure import Bench, Job, luigi
-from etl.warehouse import catalog
+from etl.warehouse import partition_list
 from etl.warehouse.prepared_load import Load
 
 RIVALS = Path(__file__).with_name("rivals")
@@ -87,7 +87,7 @@ def _with_receipts(bench: Bench, count: int) -> Job:
     [entry] = folder.glob("raw/in_etl/_tables/parts/*.json")
     listed = json.loads(entry.read_text())
     for part in range(1, count):
-        name = catalog.file_name({"part": part})
+        name = partition_list.file_name({"part": part})
         entry.with_name(name).write_text(json.dumps(listed | {"partition": {"part": part}}))
     argv = luigi("in_etl", "TenLoads", "--first", -10)
     return _from_a_copy(bench, folder, argv, "parts", 100 * (count + 11))

@@ -14,7 +14,7 @@ from etl.engine.task import Task
 from etl.engine.walk import Walk
 from etl.operate.pipelines import Job
 from etl.operate.runs import PastRun
-from etl.warehouse import catalog, partitions
+from etl.warehouse import partition_list, partitions
 from etl.warehouse.base import Warehouse
 
 MOST_PERIODS = 100_000
@@ -77,7 +77,7 @@ def stale(job: Job) -> list[luigi.Task]:
     warehouse_tables = {name for name, _ in Warehouse.of(pipeline).receipts()}
     found: dict[luigi.Task, None] = {}
     for name in sorted(warehouse_tables):
-        if any(entry.builder[1] == family for entry in catalog.entries(pipeline, name)):
+        if any(entry.builder[1] == family for entry in partition_list.entries(pipeline, name)):
             tasks = (each.task for each in partitions.stale(pipeline, name) if each.is_buildable)
             found |= dict.fromkeys(task for task in tasks if task.task_family == family)
     return list(found)

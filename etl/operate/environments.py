@@ -20,7 +20,7 @@ from etl.engine.walk import Walk
 from etl.operate import runs
 from etl.operate.status import known_pipelines
 from etl.storage.state import StateFile
-from etl.warehouse import catalog
+from etl.warehouse import partition_list
 from etl.warehouse.base import Warehouse
 from etl.warehouse.environments.overlay import FORMAT, Overlay, notes_folder
 
@@ -109,7 +109,7 @@ def _builders() -> Iterator[luigi.Task]:
     for receipt in receipts:
         if receipt and receipt.builder[0] in sys.modules:
             with contextlib.suppress(EtlError):
-                yield catalog.task_of(receipt.builder)
+                yield partition_list.task_of(receipt.builder)
 
 
 def drop(name: str) -> list[str]:

@@ -15,7 +15,7 @@ from etl.operate.dependencies import TaskId, family
 from etl.operate.pipelines import last_tasks
 from etl.operate.runs import recorded_pipelines, summaries
 from etl.operate.tables import StoredTable
-from etl.warehouse import catalog
+from etl.warehouse import partition_list
 from etl.warehouse.prepared_load import partition_key
 
 State = Literal["present", "stale", "failed", "missing"]
@@ -187,11 +187,13 @@ def unresolved_failures(tasks: Collection[TaskId]) -> list[Failure]:
     return list(found.values())[::-1]
 
 
-def _lost(table: StoredTable) -> list[catalog.Entry]:
+def _lost(table: StoredTable) -> list[partition_list.Entry]:
     """Return the partitions that the raw layer lists and the warehouse lacks."""
-    if not table.pipeline or catalog.count(table.pipeline, table.name) <= len(table.receipts):
+    if not table.pipeline or partition_list.count(table.pipeline, table.name) <= len(
+        table.receipts
+    ):
         return []
-    listed = catalog.entries(table.pipeline, table.name)
+    listed = partition_list.entries(table.pipeline, table.name)
     return [entry for entry in listed if partition_key(entry.partition) not in table.receipts]
 
 

@@ -16,7 +16,7 @@ from etl.core import source_code
 from etl.core.errors import EtlError
 from etl.core.settings import config_path
 from etl.operate import runs, stored
-from etl.warehouse import catalog, partitions
+from etl.warehouse import partition_list, partitions
 from etl.warehouse.prepared_load import partition_key
 
 _TIME_LIMIT_SECONDS = 600
@@ -69,7 +69,7 @@ class StaleCheck:
 
 
 def partitioned_tables() -> set[TableId]:
-    return {table for table in catalog.tables() if catalog.is_partitioned(*table)}
+    return {table for table in partition_list.tables() if partition_list.is_partitioned(*table)}
 
 
 def check(tables: Collection[TableId]) -> StaleCheck:
@@ -99,7 +99,7 @@ def check(tables: Collection[TableId]) -> StaleCheck:
 def _check_table(pipeline: str, name: str) -> TableResult:
     try:
         # This raises if the code cannot be imported, where `stale()` would find nothing stale.
-        if entries := catalog.entries(pipeline, name):
+        if entries := partition_list.entries(pipeline, name):
             max(entries, key=lambda entry: entry.built_at).task()
         stale = partitions.stale(pipeline, name)
     # A mistake in one pipeline must not hide the others' results.

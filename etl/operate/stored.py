@@ -15,7 +15,7 @@ from etl.operate.status import known_pipelines
 from etl.storage.batches import Batches
 from etl.storage.files import File
 from etl.storage.raw import Raw
-from etl.warehouse import catalog, partitions
+from etl.warehouse import partition_list, partitions
 from etl.warehouse.base import Warehouse
 from etl.warehouse.table import Table
 
@@ -56,7 +56,7 @@ def tables() -> Iterator[tuple[Table, Receipt]]:
 def listed_tables() -> list[tuple[str, str]]:
     """Return the pipeline and the name of each table that the raw layer can rebuild."""
     # `etl verify --forget-dropped` leaves a table's list empty.
-    return [table for table in catalog.tables() if catalog.count(*table)]
+    return [table for table in partition_list.tables() if partition_list.count(*table)]
 
 
 def describe_lost(pipeline: str) -> list[str]:
@@ -72,20 +72,20 @@ def list_partitions() -> None:
     # A read-only data folder can still be verified.
     with contextlib.suppress(OSError):
         for pipeline, name in sorted(owners):
-            catalog.complete(pipeline, name)
+            partition_list.complete(pipeline, name)
 
 
 def _pipeline_of(receipt: Receipt) -> str:
     try:
-        return catalog.task_of(receipt.builder).pipeline
+        return partition_list.task_of(receipt.builder).pipeline
     except EtlError:
         return pipeline_of(receipt.builder[0])
 
 
 def stale_partitions(pipeline: str | None = None) -> Iterator[partitions.Stale]:
     """Yield the partitions that older code built, of one pipeline or of all."""
-    for owner, name in catalog.tables():
-        if pipeline in (None, owner) and catalog.is_partitioned(owner, name):
+    for owner, name in partition_list.tables():
+        if pipeline in (None, owner) and partition_list.is_partitioned(owner, name):
             yield from partitions.stale(owner, name)
 
 

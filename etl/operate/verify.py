@@ -25,7 +25,7 @@ from etl.storage.batches import Batches
 from etl.storage.files import File
 from etl.storage.raw import Raw
 from etl.storage.target import Target
-from etl.warehouse import catalog, partitions
+from etl.warehouse import partition_list, partitions
 from etl.warehouse.content_summary import ContentSummary
 from etl.warehouse.table import Table
 
@@ -47,7 +47,7 @@ class Finding:
     problem: str | None
     # These are set only if the output can be rebuilt.
     receipt: Receipt | None = None
-    entry: catalog.Entry | None = None
+    entry: partition_list.Entry | None = None
 
     @property
     def builder(self) -> list[Any] | None:
@@ -75,14 +75,14 @@ def inspect() -> Iterator[Finding]:
             yield Finding(each.entry.table, STALE, entry=each.entry)
         else:
             yield Finding(each.entry.table, _LOADED_ELSEWHERE)
-    for pipeline, name in catalog.tables():
+    for pipeline, name in partition_list.tables():
         yield from (Finding(e.table, _ORPHANED) for e in partitions.orphaned(pipeline, name))
 
 
 def _lost() -> list[Finding]:
     """Return the tables and partitions that have a receipt or are listed in raw/, but are gone."""
     found = {}
-    for pipeline, name in catalog.tables():
+    for pipeline, name in partition_list.tables():
         for entry in partitions.missing(pipeline, name):
             found[entry.table.place] = Finding(entry.table, MISSING, entry=entry)
     for warehouse in stored.warehouses().values():
@@ -200,7 +200,7 @@ def invalidate_damaged(findings: list[Finding]) -> list[luigi.Task]:
     # Import all their modules first, since a model finds its inputs only among imported tasks.
     for finding in (finding for finding in findings if finding.problem and finding.builder):
         with contextlib.suppress(EtlError):
-            catalog.task_of(finding.builder or [])
+            partition_list.task_of(finding.builder or [])
     builders = (
         _rebuilding_task(finding) for finding in findings if finding.problem and finding.builder
     )
@@ -223,7 +223,7 @@ def _reads(receipt: Receipt, tables: Mapping[str, str]) -> bool:
         return True
     # It may require them through a task that only groups others.
     try:
-        task = catalog.task_of(receipt.builder)
+        task = partition_list.task_of(receipt.builder)
     except (EtlError, ValueError):
         return False
     walk = Walk.of_run()
@@ -236,10 +236,12 @@ def _rebuilding_task(finding: Finding) -> luigi.Task | None:
         target, builder = finding.target, finding.builder or []
         if isinstance(target, Table):
             pipeline = target.warehouse.pipeline or ""
-            entry = finding.entry or catalog.Entry(pipeline, target.name, target.values, builder)
+            entry = finding.entry or partition_list.Entry(
+                pipeline, target.name, target.values, builder
+            )
             task = entry.task()
         else:
-            task = catalog.task_of(builder)
+            task = partition_list.task_of(builder)
         for needed in Walk.over(task).verdicts:
             for table in needed._targets() if isinstance(needed, TaskDefinition) else ():
                 held = isinstance(table, Table) and table.receipt()

@@ -14,7 +14,7 @@ from etl.core.receipt import Receipt
 from etl.engine import build, lineage
 from etl.engine.definition import TaskDefinition, label
 from etl.engine.walk import Walk, cached_lookup, caching_lookups
-from etl.warehouse import catalog, origin
+from etl.warehouse import origin, partition_list
 from etl.warehouse.base import Receipts, Warehouse
 from etl.warehouse.prepared_load import partition_key
 
@@ -26,7 +26,7 @@ _being_searched: set[tuple[str, str]] = set()
 class Stale:
     """A partition that older code or settings built."""
 
-    entry: catalog.Entry
+    entry: partition_list.Entry
     task: TaskDefinition
     receipt: Receipt
     # Whether the raw layer has all that its task needs.
@@ -44,10 +44,12 @@ def receipts_digest(warehouse: Warehouse, name: str) -> str | None:
     return digest({key: r.digest for (_, key), r in receipts.items()}) if receipts else None
 
 
-def missing(pipeline: str, name: str) -> list[catalog.Entry]:
+def missing(pipeline: str, name: str) -> list[partition_list.Entry]:
     """The listed partitions that the warehouse lacks."""
     held = {key for _, key in Warehouse.of(pipeline).receipts(name)}
-    return [e for e in catalog.entries(pipeline, name) if partition_key(e.partition) not in held]
+    return [
+        e for e in partition_list.entries(pipeline, name) if partition_key(e.partition) not in held
+    ]
 
 
 def stale(pipeline: str, name: str) -> list[Stale]:
@@ -58,11 +60,11 @@ def stale(pipeline: str, name: str) -> list[Stale]:
         return cached_lookup(("stale", pipeline, name), lambda: list(_stale(pipeline, name)))
 
 
-def orphaned(pipeline: str, name: str) -> list[catalog.Entry]:
+def orphaned(pipeline: str, name: str) -> list[partition_list.Entry]:
     """The partitions that no task builds any more, in a table whose others are still built."""
-    if len(catalog.loaders(pipeline, name)) < 2:
+    if len(partition_list.loaders(pipeline, name)) < 2:
         return []
-    listed, found = catalog.entries(pipeline, name), []
+    listed, found = partition_list.entries(pipeline, name), []
     for entry in listed:
         try:
             entry.task()
@@ -78,7 +80,7 @@ def _stale(pipeline: str, name: str) -> Iterator[Stale]:
         return
     # Partitions that were built alike are stale or not together, so one of each kind is tried.
     suspects, is_redefined = [], dict[str, bool]()
-    for entry in catalog.entries(pipeline, name):
+    for entry in partition_list.entries(pipeline, name):
         receipt = receipts.get((name, partition_key(entry.partition)))
         kind = digest(entry.definition)
         is_as_listed = receipt and receipt.built_at.isoformat() == entry.built_at
@@ -167,7 +169,7 @@ def _warn_of_missing_partitions(event: events.Event) -> None:
         return
     with run.resumed(ended), contextlib.suppress(EtlError, OSError):
         for pipeline, name in sorted(_tables_used(ended)):
-            listed = catalog.count(pipeline, name)
+            listed = partition_list.count(pipeline, name)
             if listed > 1 and (held := Warehouse.of(pipeline).count_partitions(name)) < listed:
                 log.warning(
                     "%s lacks %d of its %d partitions. `etl verify --repair` loads them from the "

@@ -20,7 +20,7 @@ from etl.core.registry import installed_pipelines
 from etl.core.settings import section_values
 from etl.engine.definition import TaskDefinition
 from etl.stage.checked import CheckedTask
-from etl.warehouse import catalog, partitions
+from etl.warehouse import partition_list, partitions
 from etl.warehouse.base import Warehouse
 from etl.warehouse.prepared_load import partition_key
 from etl.warehouse.table import Table
@@ -136,9 +136,11 @@ def why_abandoned(reader: TaskDefinition, warehouse: Warehouse, name: str) -> st
     # Another pipeline's code, or a script's, may be out of sight and yet run every day.
     if not last.builder or last.builder[0] == "__main__":
         return None
-    if last.builder[0] in sys.modules or catalog.count(reader.pipeline, name):
+    if last.builder[0] in sys.modules or partition_list.count(reader.pipeline, name):
         try:
-            catalog.Entry(reader.pipeline, name, last.stored["partition"], last.builder).task()
+            partition_list.Entry(
+                reader.pipeline, name, last.stored["partition"], last.builder
+            ).task()
         except EtlError as error:
             # Leave out Luigi's guesses at other names.
             return str(error).partition(". Did you mean")[0].partition(". Candidates")[0]
@@ -156,7 +158,7 @@ def search_errors(reader: TaskDefinition) -> str:
 
 def _import_rest_of_pipeline(reader: TaskDefinition, name: str) -> None:
     """Import the modules that may build the table. A command imports only the one it names."""
-    modules = [module for module, _ in catalog.loaders(reader.pipeline, name)]
+    modules = [module for module, _ in partition_list.loaders(reader.pipeline, name)]
     sections = section_values("pipelines").values()
     tasks = [str(each.get("task")) for each in sections if isinstance(each, dict)]
     final_modules = (task.partition(":")[0] for task in (*tasks, *installed_pipelines().values()))
@@ -167,7 +169,7 @@ def _import_rest_of_pipeline(reader: TaskDefinition, name: str) -> None:
     for module in (module for module in modules if module not in errors):
         try:
             errors[module] = ""
-            catalog.module_of_tasks(module)
+            partition_list.module_of_tasks(module)
         # The module may have any fault, and may have nothing to do with this table.
         except Exception as error:
             errors[module] = str(error) or repr(error)
@@ -199,12 +201,18 @@ def _listed_with_readers_values(
     reader: TaskDefinition, warehouse: Warehouse, name: str
 ) -> list[TaskDefinition]:
     """The table's listed tasks with the reader's parameters, for a table named by a parameter."""
-    entries = catalog.entries(reader.pipeline, name) if catalog.count(reader.pipeline, name) else []
+    entries = (
+        partition_list.entries(reader.pipeline, name)
+        if partition_list.count(reader.pipeline, name)
+        else []
+    )
     own, tasks = reader.to_str_params(only_significant=True), []
     for entry in entries:
         module, family, values = entry.builder
         with contextlib.suppress(EtlError), partitions.without_noting_use():
-            task = catalog.task_of([module, family, {n: own.get(n, v) for n, v in values.items()}])
+            task = partition_list.task_of(
+                [module, family, {n: own.get(n, v) for n, v in values.items()}]
+            )
             if any((t.warehouse, t.name) == (warehouse, name) for t in _tables(task)):
                 tasks.append(task)
     return tasks
@@ -287,7 +295,7 @@ def _tables(task: TaskDefinition) -> list[Table]:
 
 def _listed_tasks(cls: TaskClass, given: dict[str, Any], name: str) -> Iterator[TaskDefinition]:
     wanted = {n: p.serialize(given[n]) for n, p in cls.get_params() if n in given}
-    for entry in catalog.entries(cls.pipeline, name):
+    for entry in partition_list.entries(cls.pipeline, name):
         if all(entry.builder[2].get(n, text) == text for n, text in wanted.items()):
             # `etl verify` reports a partition whose task is gone.
             with contextlib.suppress(EtlError):

@@ -14,7 +14,7 @@ from etl.core.receipt import Receipt, Recipe
 from etl.engine.definition import BuildInstead, TaskDefinition, label
 from etl.stage.checks import Check
 from etl.storage.target import Target
-from etl.warehouse import catalog, partitions, producers, table_checks
+from etl.warehouse import partition_list, partitions, producers, table_checks
 from etl.warehouse.base import Warehouse
 from etl.warehouse.prepared_load import Load
 from etl.warehouse.publishing import publisher, reshaping
@@ -79,7 +79,7 @@ class TableTask(producers.BuildsTables):
     def _drop_from_environment(self) -> None:
         super()._drop_from_environment()
         for table in self._tables():
-            catalog.unlist_own(table)
+            partition_list.unlist_own(table)
 
     # Checks against other tables and against the clock
 

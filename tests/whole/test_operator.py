@@ -24,7 +24,7 @@ from hypothesis.stateful import (
 )
 
 import etl
-from etl.warehouse import catalog, partitions
+from etl.warehouse import partition_list, partitions
 from etl.warehouse.publishing import guards, reshaping
 from tests.support.forking import forked
 
@@ -333,7 +333,7 @@ FAULTS = {
         (partitions, "stale", []),
         (reshaping, "has_other_columns", 0),
     ],
-    "a lost warehouse is not refilled": [(catalog, "tables", [])],
+    "a lost warehouse is not refilled": [(partition_list, "tables", [])],
 }
 
 

@@ -15,7 +15,7 @@ from etl.stage.checks import allowed_shrinkage
 from etl.storage import disk
 from etl.storage.batches import Batches
 from etl.storage.raw import Raw
-from etl.warehouse import catalog, origin
+from etl.warehouse import origin, partition_list
 from etl.warehouse.content_summary import ContentSummary
 from etl.warehouse.prepared_load import Load, PreparedLoad, as_stored
 from etl.warehouse.publishing import guards
@@ -29,7 +29,7 @@ class Approved:
 
     table: Table
     prepared: PreparedLoad
-    entry: catalog.Entry
+    entry: partition_list.Entry
     editions: Sequence[tuple[Raw, Receipt]]
 
     def note_committed(self) -> None:
@@ -53,8 +53,8 @@ class Publisher:
 
     def approve(self, table: Table, load: Load) -> Approved:
         """Raise if the load would destroy rows. The table itself is not changed yet."""
-        catalog.start(self._pipeline(table), table.name)
-        current, listed = table.receipt(), catalog.entry_of(table)
+        partition_list.start(self._pipeline(table), table.name)
+        current, listed = table.receipt(), partition_list.entry_of(table)
         last = current or table.last_receipt()
         merge_log = MergeLog(table.in_production()) if load.is_accumulating else None
         if merge_log:
@@ -77,7 +77,9 @@ class Publisher:
             came_from["batches"] = {}
         prepared = prepared.with_stored(origin=came_from, logic=self._logic, key=list(load.key))
         entry = self._entry(table, prepared)
-        may_be_refused = table.values and not catalog.is_partitioned(entry.pipeline, table.name)
+        may_be_refused = table.values and not partition_list.is_partitioned(
+            entry.pipeline, table.name
+        )
         if not (listed or may_be_refused):
             # List it now: after a kill just past the commit, no later run would.
             replace(entry, built_at="", stored={}, definition={}, logic="").save()
@@ -86,8 +88,8 @@ class Publisher:
 
     def confirm(self, table: Table) -> None:
         """Note that the table's rows are also those that the present code would give."""
-        catalog.start(self._pipeline(table), table.name)
-        listed = catalog.entry_of(table)
+        partition_list.start(self._pipeline(table), table.name)
+        listed = partition_list.entry_of(table)
         if listed and listed.definition != self._definition:
             built_at = self._receipt.built_at.isoformat()
             replace(
@@ -97,8 +99,8 @@ class Publisher:
     def _pipeline(self, table: Table) -> str:
         return table.warehouse.pipeline or self._task.pipeline
 
-    def _entry(self, table: Table, prepared: PreparedLoad) -> catalog.Entry:
-        return catalog.Entry(
+    def _entry(self, table: Table, prepared: PreparedLoad) -> partition_list.Entry:
+        return partition_list.Entry(
             self._pipeline(table),
             table.name,
             as_stored(table.values),
@@ -145,7 +147,7 @@ class Publisher:
         table: Table,
         prepared: PreparedLoad,
         last: Receipt | None,
-        listed: catalog.Entry | None,
+        listed: partition_list.Entry | None,
     ) -> None:
         """Refuse a sharp drop in rows that comes from the data, and not from an edit."""
         # If the warehouse has lost the table, the list still knows what was published.
@@ -187,7 +189,7 @@ class Publisher:
         return (
             last.recipe.task != label(task)
             and all(parameters.get(name) == task.identity[name] for name in others)
-            and catalog.has_same_logic(last, self._definition)
+            and partition_list.has_same_logic(last, self._definition)
         )
 
 
@@ -214,7 +216,7 @@ def keep_copy(table: Table) -> None:
             log.info("kept      the rows of %s in %s", table.name, copy)
 
 
-def _unlist_partitions(whole: catalog.Entry) -> None:
-    for entry in catalog.entries(whole.pipeline, whole.name):
+def _unlist_partitions(whole: partition_list.Entry) -> None:
+    for entry in partition_list.entries(whole.pipeline, whole.name):
         if entry.partition:
             entry.remove()

@@ -15,7 +15,7 @@ from etl.engine.definition import TaskDefinition
 from etl.engine.walk import Walk
 from etl.sources.rows import Rows
 from etl.storage import disk
-from etl.warehouse import catalog, origin, partitions
+from etl.warehouse import origin, partition_list, partitions
 from etl.warehouse.built_rows import BuiltRows
 from etl.warehouse.prepared_load import partition_key
 from etl.warehouse.publishing.publisher import Approved, commit, keep_copy
@@ -38,14 +38,16 @@ def has_other_columns(approved: Approved) -> bool:
         return False
     pipeline, definition = approved.entry.pipeline, approved.entry.definition
     stale = {each.entry.table.place for each in partitions.stale(pipeline, table.name)}
-    listed = {entry.table.place for entry in catalog.entries(pipeline, table.name)}
+    listed = {entry.table.place for entry in partition_list.entries(pipeline, table.name)}
     for receipt in table.warehouse.receipts(table.name).values():
         place = Table.of(table.warehouse, table.name, receipt).place
         old = receipt.stored.get("columns") or table.columns()
         if all(new.get(name) == kind for name, kind in old.items()):
             continue
         # Of a partition that another data folder loaded, only the receipt is known.
-        if place in stale or not (place in listed or catalog.has_same_logic(receipt, definition)):
+        if place in stale or not (
+            place in listed or partition_list.has_same_logic(receipt, definition)
+        ):
             return True
     return False
 
@@ -94,14 +96,14 @@ def _tasks_of_other_partitions(
 ) -> list[TaskDefinition]:
     """Raises if the rows of one of those partitions could not be built again."""
     pipeline, walk = table.warehouse.pipeline or asking.pipeline, Walk.of_run()
-    listed = {partition_key(e.partition): e for e in catalog.entries(pipeline, table.name)}
+    listed = {partition_key(e.partition): e for e in partition_list.entries(pipeline, table.name)}
     tasks = []
     for receipt in table.warehouse.last_receipts(table.name):
         held = Table.of(table.warehouse, table.name, receipt)
         if held.place == table.place:
             continue
         entry = listed.get(partition_key(held.values))
-        entry = entry or catalog.Entry(pipeline, table.name, held.values, receipt.builder)
+        entry = entry or partition_list.Entry(pipeline, table.name, held.values, receipt.builder)
         try:
             task = entry.task()
             # An environment goes on reading those of production's that are up to date.
