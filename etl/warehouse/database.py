@@ -146,7 +146,8 @@ class Database(Warehouse):
         wanted = None
         if keys:
             with duck.connect(scratch, shared=True) as engine:
-                wanted = portable(Rows(f"SELECT DISTINCT * FROM {keys.subquery}"), engine)
+                given = portable(keys, engine)
+            wanted = Rows(f"SELECT DISTINCT * FROM {given.subquery}", columns=given.columns)
         with self._session(scratch) as session:
             schema, key = _loaded_columns(session, table, partition), {}
             source = f"{self.dialect.name(table)} t"

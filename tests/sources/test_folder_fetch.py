@@ -141,14 +141,14 @@ def test_renamed_and_rotated_files_are_loaded_once(local, declare):
     assert stock(task) == [("stock_2.csv", 2, 2), ("stock_3.csv", 1, 1)]
 
 
-def test_a_file_that_is_rotated_by_copying_stays_older_than_its_successor(local, declare):
+def test_a_correction_stays_before_a_later_file_that_equals_its_old_version(local, declare):
     task = declare(local, COLUMNS, 'primary_key = "id"')
-    local.put("stock.csv", csv((1, 1), (2, 1)))
+    local.put("stock_mon.csv", csv((1, 5)))
     build(task)
-    local.put("stock_old.csv", csv((1, 1), (2, 1)))
-    local.put("stock.csv", csv((1, 2)))
+    local.put("stock_tue.csv", csv((1, 5)))
+    local.put("stock_mon.csv", csv((1, 4)))
     build(task)
-    assert stock(task) == [("stock.csv", 1, 2), ("stock_old.csv", 2, 1)]
+    assert stock(task) == [("stock_tue.csv", 1, 5)]
 
 
 @pytest.mark.parametrize(

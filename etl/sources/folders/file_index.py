@@ -105,18 +105,17 @@ class FileIndex:
         return is_stored or name in self.duplicates
 
     def renamed_from(self, name: str, sha256: str) -> str | None:
-        """The earlier name of a listed file, if it was renamed or rotated."""
+        """The earlier name of a listed file, if it was renamed. A rename keeps a file's time."""
         modified = self._listed[name].modified
         for other in self._with_content(sha256, besides=name):
-            was, now = self.files[other].modified, self._listed.get(other)
-            # A rename keeps a file's time.
-            if other in self.removed and was == modified:
+            if self.files[other].modified != modified:
+                continue
+            if other in self.removed:
                 return other
-            # Rotation renames or copies a file, and then gives its name to another.
-            if now and now.modified != was and not is_named_as_copy(name, other):
-                is_copied = was < modified <= now.modified
-                if was == modified or is_copied:
-                    return other
+            # The old name may have gone to a new file, as when files are rotated.
+            is_reused = other in self._listed and self._listed[other].modified != modified
+            if is_reused and not is_named_as_copy(name, other):
+                return other
         return None
 
     def duplicate_of(self, name: str, sha256: str) -> str | None:
