@@ -42,7 +42,7 @@ def backfill(
     ] = "",
     stale: Annotated[
         bool,
-        typer.Option("--stale", help="Rebuild the partitions that older code built, not a range."),
+        typer.Option("--stale", help="Rebuild the partitions that are out of date, not a range."),
     ] = False,
     force: Annotated[
         bool, typer.Option("--force", help="Also rebuild periods that are complete.")

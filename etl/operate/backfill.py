@@ -71,14 +71,15 @@ def over_range(job: Job, first: str, last: str, options: Mapping[str, str]) -> l
 
 
 def stale(job: Job) -> list[luigi.Task]:
-    """Return the tasks of the job's class whose partitions older code built."""
+    """Return the tasks of the job's class whose partitions are out of date."""
     family = job.task_class().get_task_family()
     pipeline = getattr(job.task_class(), "pipeline", job.name)
     warehouse_tables = {name for name, _ in Warehouse.of(pipeline).receipts()}
     found: dict[luigi.Task, None] = {}
     for name in sorted(warehouse_tables):
         if any(entry.builder[1] == family for entry in partition_list.entries(pipeline, name)):
-            tasks = (each.task for each in partitions.stale(pipeline, name) if each.is_buildable)
+            outdated = partitions.out_of_date(pipeline, name)
+            tasks = (each.task for each in outdated if each.is_buildable)
             found |= dict.fromkeys(task for task in tasks if task.task_family == family)
     return list(found)
 

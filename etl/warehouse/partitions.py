@@ -24,7 +24,7 @@ _being_searched: set[tuple[str, str]] = set()
 
 @dataclass(frozen=True)
 class Stale:
-    """A partition that older code or settings built."""
+    """A partition that its task would build again."""
 
     entry: partition_list.Entry
     task: TaskDefinition
@@ -60,6 +60,17 @@ def stale(pipeline: str, name: str) -> list[Stale]:
         return cached_lookup(("stale", pipeline, name), lambda: list(_stale(pipeline, name)))
 
 
+def out_of_date(pipeline: str, name: str) -> list[Stale]:
+    """The partitions whose code, settings or data have changed. It evaluates every one's task."""
+    receipts, suspects = receipts_of(Warehouse.of(pipeline), name), []
+    for entry in partition_list.entries(pipeline, name):
+        if entry.partition and (receipt := receipts.get((name, partition_key(entry.partition)))):
+            with contextlib.suppress(EtlError):
+                suspects.append((entry, entry.task(), receipt))
+    with _searching(pipeline, name), observation.untracked():
+        return _not_up_to_date(suspects)
+
+
 def orphaned(pipeline: str, name: str) -> list[partition_list.Entry]:
     """The partitions that no task builds any more, in a table whose others are still built."""
     if len(partition_list.loaders(pipeline, name)) < 2:
@@ -93,15 +104,19 @@ def _stale(pipeline: str, name: str) -> Iterator[Stale]:
                 is_redefined[kind] = lineage.may_be_redefined(task, entry.definition)
             if not is_as_listed or is_redefined[kind]:
                 suspects.append((entry, task, receipt))
-    if suspects:
-        with run.from_raw_layer(), caching_lookups():
-            walk = Walk()
-            found = [
-                Stale(entry, task, receipt, is_buildable(task, receipt, walk))
-                for entry, task, receipt in suspects
-                if not walk.evaluate(task).is_done
-            ]
-        yield from found
+    yield from _not_up_to_date(suspects)
+
+
+def _not_up_to_date(
+    suspects: list[tuple[partition_list.Entry, TaskDefinition, Receipt]],
+) -> list[Stale]:
+    with run.from_raw_layer(), caching_lookups():
+        walk = Walk()
+        return [
+            Stale(entry, task, receipt, is_buildable(task, receipt, walk))
+            for entry, task, receipt in suspects
+            if not walk.evaluate(task).is_done
+        ]
 
 
 def is_buildable(task: luigi.Task, receipt: Receipt, walk: Walk) -> bool:

@@ -310,6 +310,46 @@ def test_a_backfill_fills_partitions_with_several_workers(project):
     assert "needs a query in total.sql" in fails("plan", "shop:Total")
 
 
+FEES = """
+class Fees(etl.LoadTask):
+    def output(self):
+        return self.table("fees")
+
+    def build(self):
+        self.replace(etl.Rows(Path("fees.txt").read_text()))
+
+class Daily(etl.Model):
+    day = luigi.DateParameter()
+"""
+
+
+def fees(first, second):
+    rows = f"(DATE '{FIRST}', {first}), (DATE '{SECOND}', {second})"
+    Path("fees.txt").write_text(f"FROM (VALUES {rows}) t(paid_on, fee)")
+
+
+def test_a_backfill_finds_the_days_whose_data_has_changed(project):
+    shop = project(FEES, daily="SELECT sum(fee) AS fees FROM fees WHERE paid_on = $day")
+    fees(1, 2)
+    build(shop.Daily(FIRST), shop.Daily(SECOND))
+    fees(5, 2)
+    build(shop.Fees())
+
+    assert "Daily: 2 of 2 complete" in succeeds("backfill", "shop:Daily", "--stale")
+    assert held(shop.Daily(FIRST).output()) == [(FIRST, 5), (SECOND, 2)]
+    assert "No partition of Daily is stale" in succeeds("backfill", "shop:Daily", "--stale")
+
+
+def test_all_days_follow_a_column_that_the_data_has_widened(project, warehouse_url):
+    shop = project(FEES, daily="SELECT sum(fee) AS fees FROM fees WHERE paid_on = $day")
+    fees(1.5, 2.5)
+    build(shop.Daily(FIRST), shop.Daily(SECOND))
+    fees(1.5, 2.25)
+
+    build(shop.Daily(SECOND))
+    assert held(shop.Daily(FIRST).output()) == [(FIRST, 1.5), (SECOND, 2.25)]
+
+
 def test_an_idle_run_imports_neither_sqlglot_nor_duckdb(project):
     build(project(TWO, by_shop=BY_SHOP, best=BEST).Best())
     script = (

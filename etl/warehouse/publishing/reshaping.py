@@ -28,7 +28,8 @@ Approve = Callable[[TaskDefinition, Receipt], Sequence[Approved]]
 def has_other_columns(approved: Approved) -> bool:
     """Whether the load lacks or retypes a column of partitions that older code built.
 
-    With unchanged code, a column that one file lacks just stays NULL.
+    With unchanged code, a column that one file lacks just stays NULL. But a model's columns follow
+    those of the tables that it reads, so they can change with the data alone.
     """
     table, new = approved.table, approved.prepared.rows.columns
     if not table.values or approved.prepared.load.mode != "replace":
@@ -36,6 +37,7 @@ def has_other_columns(approved: Approved) -> bool:
     present = [*table.columns().items(), *table.warehouse.environment_columns(table.name).items()]
     if all(new.get(name) == kind for name, kind in present):
         return False
+    is_model = isinstance(approved.prepared.rows, BuiltRows)
     pipeline, definition = approved.entry.pipeline, approved.entry.definition
     stale = {each.entry.table.place for each in partitions.stale(pipeline, table.name)}
     listed = {entry.table.place for entry in partition_list.entries(pipeline, table.name)}
@@ -44,6 +46,8 @@ def has_other_columns(approved: Approved) -> bool:
         old = receipt.stored.get("columns") or table.columns()
         if all(new.get(name) == kind for name, kind in old.items()):
             continue
+        if is_model and receipt.builder[:2] == approved.entry.builder[:2]:
+            return True
         # Of a partition that another data folder loaded, only the receipt is known.
         if place in stale or not (
             place in listed or partition_list.has_same_logic(receipt, definition)
