@@ -50,7 +50,7 @@ weather: $(VENV)/.base ## Load weather and climate data and summarise each city
 test: $(VENV)/.dev ## Run the quick tests
 	$(PYTEST) -m 'not slow and $(ORDINARY)' $(ARGS)
 
-test-slow: $(VENV)/.dev ## Run the tests of servers, the browser, kills and whole commands
+test-slow: $(VENV)/.dev ## Run the tests of servers, the browser, kills and long scenarios
 	$(PYTEST) -m 'slow and $(ORDINARY)' $(ARGS)
 
 test-hive: $(VENV)/.spark ## Run the Hive tests against Spark's Thrift Server (needs Java 17)

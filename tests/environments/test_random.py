@@ -14,6 +14,8 @@ from etl.operate.status import known_pipelines, status_of
 from tests.environments import project
 from tests.environments.project import DAYS, Version, built, production
 
+pytestmark = pytest.mark.slow
+
 EDITS = {
     "limit": (100, 50, 200),
     "extra": ("'a' AS kind", "'a' AS kind, true AS seen", "7 AS kind"),

@@ -15,6 +15,8 @@ from tests.logs.support import TRACE, append, line, load, read_report, rows
 from tests.support.kills import KILLS, Killer
 from tests.support.running import build, command
 
+pytestmark = pytest.mark.slow
+
 
 class Application:
     """Writes one log, which is rotated under it. `written` counts its errors."""

@@ -13,6 +13,8 @@ from tests.logs.support import append, errors, line, lines, report, rows
 from tests.support.running import REPOSITORY, attempt, build, command
 from tests.support.smtp import attachments_of, text_of
 
+pytestmark = pytest.mark.slow
+
 OWN = r"(?P<level>\w+) at (?P<time>\S+ \S+): (?P<message>.*)"
 
 

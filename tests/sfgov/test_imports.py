@@ -18,6 +18,8 @@ from etl.sfgov.demo_portal import Dataset
 from tests.sfgov.site import KEY, batches, cases, load, quarantine, refusal, rows
 from tests.support.running import build
 
+pytestmark = pytest.mark.slow
+
 EXPORT = """\
 CaseID,Opened,Updated,Status,Category,Latitude,Longitude,Point,Media URL
 1,01/02/2020 12:05:00 AM,01/03/2020 01:00:00 PM,Open,Café,37.5,-122.5,POINT (-122.5 37.5),http://a.example

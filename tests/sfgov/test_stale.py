@@ -12,6 +12,8 @@ from etl.sfgov import FetchDataset
 from etl.sfgov.demo_portal import Portal
 from tests.sfgov.site import batches, cases, fetch, is_later_page, keys_in, load, refusal, rows
 
+pytestmark = pytest.mark.slow
+
 
 def replica(site, *, says_its_age=True):
     """Answers requests for rows from the datasets as they are now, marked as the portal does."""

@@ -16,6 +16,8 @@ from tests.sfgov.site import batches, cases, load, quarantine, rows, unfinished_
 from tests.support.kills import KILLS, Killer
 from tests.support.running import attempt, start
 
+pytestmark = pytest.mark.slow
+
 LOAD = ("luigi", "--module", "etl.sfgov", "LoadDataset")
 
 

@@ -270,6 +270,16 @@ def test_a_hook_combines_the_versions_that_no_deletion_has_removed(declare, toge
     assert held(task.output()) == [(1, 111), (2, 20)]
 
 
+def test_a_load_that_only_deletes_says_so(declare):
+    task = declare('primary_key = "id"')
+    deliver(amounts((1, 1), (2, 2)))
+    build(task)
+    assert "rows_deleted" not in task.output().facts
+    deliver([{"id": 2, "_deleted": True}])
+    build(task)
+    assert task.output().facts["rows_deleted"] == 1
+
+
 def test_a_lookup_that_only_earlier_batches_read_still_counts(declare):
     task = declare(
         "def read_batches(self, batches):",

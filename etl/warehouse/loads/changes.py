@@ -383,6 +383,8 @@ class _Calculation:
             self._db, self._task.quarantine, checker.quarantined, accumulate=follows is not None
         )
         facts = {"rows_read": read, "rows_quarantined": quarantined}
+        if deleted:
+            facts["rows_deleted"] = deleted
         return {**facts, "checks": results, "totals": dict(totals)}
 
     # Reading and copying

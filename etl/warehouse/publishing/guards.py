@@ -110,5 +110,6 @@ def refuse_shrinkage(family: str, table: Table, complaint: str) -> CheckFailed:
         f"{table} was left as it is, because {complaint}, though the load's own code and settings "
         f"are the same. Look at the source. If it is right, run once with --allow-shrink {family} "
         f"(for the luigi command, ETL_ALLOW_SHRINK={family}). If it is usual, give the task the "
-        "check etl.shrinks_at_most(1)."
+        "check etl.shrinks_at_most(1). If the source was at fault and is whole again, --force its "
+        "fetch."
     )
