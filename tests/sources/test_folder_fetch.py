@@ -141,6 +141,22 @@ def test_renamed_and_rotated_files_are_loaded_once(local, declare):
     assert stock(task) == [("stock_2.csv", 2, 2), ("stock_3.csv", 1, 1)]
 
 
+def test_a_file_is_corrected_after_its_bad_version_was_renamed(local, declare):
+    task = declare(local, COLUMNS)
+    local.put("stock.csv", csv((1, 1)))
+    build(task)
+    local.put("stock.csv", "id\n1\n")
+    assert "stock.csv" in attempt(task).error
+    (local.path / "stock.csv").rename(local.path / "stock_bad.csv")
+    assert "stock_bad.csv" in attempt(task).error
+    assert stock(task) == [("stock.csv", 1, 1)]
+
+    local.put("stock.csv", csv((1, 2)))
+    local.delete("stock_bad.csv")
+    build(task)
+    assert stock(task) == [("stock.csv", 1, 2)]
+
+
 def test_a_correction_stays_before_a_later_file_that_equals_its_old_version(local, declare):
     task = declare(local, COLUMNS, 'primary_key = "id"')
     local.put("stock_mon.csv", csv((1, 5)))

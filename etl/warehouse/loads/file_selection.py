@@ -95,10 +95,14 @@ class Selection:
     def chosen(self) -> dict[str, Batch]:
         """The batches to load, by their labels, in the order in which their files first came."""
         chosen, superseded, places = {}, set[str](), self._places()
+        # A bad version that was renamed leaves the file's last good one under the old name. A new
+        # file of that name corrects it, although its batch does not say so.
+        names: set[tuple[Path, str | None]] = set()
         for batch in reversed(self.batches):
-            label = self._label(batch)
-            if label not in superseded and label not in self._refused:
+            label, name = self._label(batch), (batch.path.parent, batch.source_file)
+            if label not in superseded and label not in self._refused and name not in names:
                 chosen[label] = batch
+                names.add(name)
             if label in superseded or label in chosen:
                 superseded.update(self._replaced(batch))
         return {label: chosen[label] for label in sorted(chosen, key=places.__getitem__)}
@@ -140,7 +144,12 @@ class Selection:
         if reasons := reasons or checker.repeating_files(rows, self._held):
             raise BadFiles(reasons)
         # A corrected file, or one that was refused before, belongs before rows that the table has.
-        are_old = (b.replaces or label in self._retried for label, b in self.chosen().items())
+        refused = (batch for batch in self.batches if self._label(batch) in self._refused)
+        old_names = {batch.cursor.get("renamed_from") for batch in refused}
+        are_old = (
+            batch.replaces or batch.source_file in old_names or label in self._retried
+            for label, batch in self.chosen().items()
+        )
         if not self._is_whole and any(are_old):
             raise MustRebuild
 
