@@ -162,11 +162,14 @@ def test_no_alert_is_sent_or_noted_as_sent(shop, monkeypatch):
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("kill_at", [15, 30, 45])
-def test_a_kill_while_building_or_dropping_copies_costs_only_work(kill_at):
+@pytest.mark.parametrize(("building", "dropping"), [(15, 10), (30, 20), (45, 30)])
+def test_a_kill_while_building_or_dropping_copies_costs_only_work(building, dropping):
     project.open_shop()
     before = production()
-    for version, totals in [(Version(limit=50, factor=2), (10, 48)), (Version(), (70, 36))]:
+    for version, kill_at, totals in [
+        (Version(limit=50, factor=2), building, (10, 48)),
+        (Version(), dropping, (70, 36)),
+    ]:
         version.write()
         assert forked("run", "shop:All", "--env", "dev", kill_at=kill_at)[0] == -signal.SIGKILL
         built("shop:All", "--env", "dev")
