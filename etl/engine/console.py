@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import sys
+import threading
 import traceback
 from types import TracebackType
 from typing import NoReturn
@@ -56,6 +57,7 @@ class Console(logging.Handler):
         log.setLevel(logging.INFO)
         events.subscribe(self.show)
         sys.excepthook = self._uncaught
+        sys.unraisablehook = _repeat_lost_interrupt
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.name == log.name:
@@ -128,6 +130,15 @@ class Console(logging.Handler):
         if isinstance(error, KeyboardInterrupt):
             exit_interrupted()
         self._failed(None, error)
+
+
+def _repeat_lost_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Python drops the exception of a Ctrl-C that comes while a destructor runs. Send another."""
+    if isinstance(unraisable.exc_value, KeyboardInterrupt):
+        # A moment later, or it would be dropped in this hook.
+        threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
+    else:
+        sys.__unraisablehook__(unraisable)
 
 
 def exit_interrupted() -> NoReturn:

@@ -154,6 +154,34 @@ def test_ctrl_c():
     assert next(past_runs()).status == "stopped"
 
 
+def test_ctrl_c_during_a_destructor():
+    Path("untimely.py").write_text(
+        """
+import signal, time
+import etl
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+class Garbage:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+
+class Slow(etl.Task):
+    def output(self):
+        return self.staged("slow.txt")
+
+    def build(self):
+        Garbage()
+        time.sleep(20)
+        self.output().write_text("finished")
+"""
+    )
+    with start("etl", "run", "untimely:Slow") as process:
+        output = process.communicate()[0]
+    assert process.returncode != 0
+    assert output == "Interrupted. Finished tasks are kept: run again to go on.\n"
+
+
 def test_a_terminal_gets_a_progress_bar():
     Path("hold").touch()
     screen, terminal = pty.openpty()
