@@ -141,6 +141,18 @@ def test_renamed_and_rotated_files_are_loaded_once(local, declare):
     assert stock(task) == [("stock_2.csv", 2, 2), ("stock_3.csv", 1, 1)]
 
 
+def test_nothing_is_taken_for_renamed_where_there_is_no_rename(local, declare, monkeypatch):
+    # S3's own clock cannot be made to give two objects the same time.
+    monkeypatch.setattr(folders.Local, "has_rename", folders.s3.S3.has_rename)
+    task = declare(local, COLUMNS)
+    local.put("stock_1.csv", csv((1, 1)))
+    build(task)
+    (local.path / "stock_1.csv").rename(local.path / "stock_2.csv")
+
+    assert "has the same content as stock_1.csv" in attempt(task).error
+    assert stock(task) == [("stock_1.csv", 1, 1)]
+
+
 def test_a_file_is_corrected_after_its_bad_version_was_renamed(local, declare):
     task = declare(local, COLUMNS)
     local.put("stock.csv", csv((1, 1)))

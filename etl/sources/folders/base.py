@@ -72,6 +72,8 @@ class Folder(abc.ABC):
     # The start of the address, such as sftp://host, with no login. Empty for this machine.
     host = ""
     path: str
+    # Whether a file can get another name and keep its modification time.
+    has_rename = True
 
     @abc.abstractmethod
     def entries(self, path: str) -> dict[str, Status]:

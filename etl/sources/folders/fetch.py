@@ -146,7 +146,7 @@ class _Scan:
         self.rejections: dict[str, str] = {}
         for name, cause in found.faults.items():
             self._reject_unreadable(name, cause)
-        index.update_listing(found)
+        index.update_listing(found, has_rename=folder.has_rename)
 
     def store_changed_files(self) -> None:
         files, index = self._files, self._index

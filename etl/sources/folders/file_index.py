@@ -52,6 +52,7 @@ class FileIndex:
     def __post_init__(self) -> None:
         self.superseded = [(name, sha256) for name, sha256 in self.superseded]
         self._listed: dict[str, Status] = {}
+        self._has_rename = True
         self._names_by_digest: dict[str, list[str]] = defaultdict(list)
         for name, file in self.files.items():
             self._names_by_digest[file.sha256].append(name)
@@ -87,9 +88,10 @@ class FileIndex:
         self._names_by_digest[batch.sha256].append(name)
         self.duplicates.pop(name, None)
 
-    def update_listing(self, found: Matches) -> None:
+    def update_listing(self, found: Matches, *, has_rename: bool) -> None:
         """Record which files the folder has now."""
         listed = self._listed = found.files
+        self._has_rename = has_rename
         unreadable = tuple(found.faults)
         self.removed = [n for n in self.files if n not in listed and not n.startswith(unreadable)]
         self.first_seen = {n: seen for n, seen in self.first_seen.items() if n in listed}
@@ -106,6 +108,9 @@ class FileIndex:
 
     def renamed_from(self, name: str, sha256: str) -> str | None:
         """The earlier name of a listed file, if it was renamed. A rename keeps a file's time."""
+        if not self._has_rename:
+            # Two identical files that have the same time were just written in the same second.
+            return None
         modified = self._listed[name].modified
         for other in self._with_content(sha256, besides=name):
             if self.files[other].modified != modified:

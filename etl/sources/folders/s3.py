@@ -46,6 +46,8 @@ def endpoint_of(options: S3Options) -> str | None:
 
 
 class S3(Folder):
+    has_rename = False
+
     def __init__(self, address: str, options: S3Options) -> None:
         if not (parts := re.fullmatch(r"s3://([A-Za-z0-9][\w.-]*)(/.*)?", address)):
             raise EtlError(
