@@ -98,7 +98,7 @@ def test_any_split_gives_the_table_of_a_rebuild_and_of_a_model(
         'primary_key = ("id", "shop")',
         f"newest_by = {'seen' if by_time else None!r}",
         'checks = [etl.between("amount", 0).quarantine(), etl.quarantined_at_most(1),'
-        ' etl.satisfies("amount % 3 > 0", "thirds").warn()]',
+        ' etl.satisfies("amount % 3 > 0", "thirds").warn(), etl.shrinks_at_most(1)]',
     )
 
     def state():
