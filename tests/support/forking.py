@@ -16,6 +16,7 @@ import sqlglot.dialects.duckdb  # noqa: F401
 import etl.cli.main
 import etl.warehouse.loads.task
 from etl.core import source_code
+from etl.engine import journal
 
 _WRITES = ("os.rename", "os.remove", "os.mkdir", "fcntl.flock")
 # Its first validator makes pydantic search every installed package for plugins.
@@ -69,5 +70,7 @@ def _child(arguments, env, kill_at, output):
     except BaseException:
         traceback.print_exc()
     finally:
+        # Unlike a real exit, `os._exit()` does not wait for the thread that ends the journal.
+        journal.wait_until_closed(5)
         output.flush()
     return 70
