@@ -160,8 +160,12 @@ class Batches(OnDisk, Tabular):
         return last.source_file is not None if last else self.file_index.path.exists()
 
     def removed_files(self) -> set[str]:
-        """The files that the folder no longer had, when it was last listed."""
-        return set(self.file_index.read().get("removed", ()))
+        """The files that the folder no longer had under any name, when it was last listed."""
+        return set(self.file_index.read().get("removed", ())) - set(self.copies_of_removed_files())
+
+    def copies_of_removed_files(self) -> dict[str, str]:
+        """For each removed file of which the folder had a copy, the name of that copy."""
+        return dict(self.file_index.read().get("copies", {}))
 
     def count(self) -> int:
         # Try the receipt's count first, since listing a large folder is slow.

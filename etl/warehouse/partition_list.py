@@ -10,7 +10,7 @@ import json
 import os
 import sys
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any, cast
@@ -52,6 +52,8 @@ class Entry:
     # The code and settings with which the rows were last found up to date, and their digest.
     definition: Definition = field(default_factory=dict)
     logic: str = ""
+    # The bad files of a folder that the last load left out, as its receipt has them.
+    refused: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def table(self) -> Table:
@@ -210,7 +212,8 @@ def _unlisted(pipeline: str, name: str, listed: list[Entry]) -> list[Entry]:
 
 def _adopted(pipeline: str, name: str, receipt: Receipt) -> Entry:
     built_at, stored = receipt.built_at.isoformat(), receipt.stored
-    return Entry(pipeline, name, stored["partition"], receipt.builder, built_at, stored)
+    entry = Entry(pipeline, name, stored["partition"], receipt.builder, built_at, stored)
+    return replace(entry, refused=receipt.facts.get("refused", []))
 
 
 def _folder(pipeline: str, name: str) -> Path:

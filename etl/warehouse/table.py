@@ -95,7 +95,7 @@ class Table(Target):
 
     def absence(self) -> str:
         tables = cached_lookup((self.warehouse, "tables"), self.warehouse.tables)
-        return "not loaded" if self.name in tables else "table is missing or was dropped"
+        return "not loaded" if self.name in tables else "table does not exist"
 
     def columns(self) -> dict[str, str]:
         return self.warehouse.columns(self.name)

@@ -44,7 +44,7 @@ def test_a_new_pipeline_is_short_and_passes_its_own_test():
 
 
 def test_run_plan_force_and_history(shop, monkeypatch):
-    assert plan()["LoadOrders()"] == ("will run", "table is missing or was dropped")
+    assert plan()["LoadOrders()"] == ("will run", "table does not exist")
     assert not Path("data").exists()
 
     [summary] = etl_json("run")

@@ -375,6 +375,68 @@ def test_a_bad_correction_leaves_the_last_good_rows_and_fails_while_it_is_there(
     assert stock(task) == [("stock.csv", 1, 1)]
 
 
+AT_MOST_TEN = 'checks = [etl.between("qty", 0, 10)]'
+
+
+def refuse_and_remove(place, task, name, content):
+    place.put(name, content)
+    assert name in attempt(task).error
+    place.delete(name)
+    build(task)
+
+
+def test_a_refused_file_that_was_removed_stays_out_even_of_a_new_warehouse(local, declare):
+    task = declare(local, COLUMNS, 'checks = [etl.unique("id")]')
+    local.put("stock_1.csv", csv((1, 1), (2, 2)))
+    build(task)
+    refuse_and_remove(local, task, "stock_2.csv", csv((2, 99), (3, 99)))
+
+    local.put("stock_1.csv", csv((1, 1)))
+    assert "stock_2.csv, which was refused and then removed" in succeeds("run", "shop:Load")
+    assert stock(task) == [("stock_1.csv", 1, 1)]
+
+    Path("data/warehouse.duckdb").unlink()
+    succeeds("verify", "--repair")
+    assert stock(task) == [("stock_1.csv", 1, 1)]
+
+
+@pytest.mark.parametrize("name", ["stock_1.csv", "stock_2.csv"])
+@pytest.mark.parametrize("then", ["nothing", "a new key", "another bad version"])
+def test_a_looser_check_lets_in_no_file_that_was_removed(local, declare, shop, name, then):
+    task = declare(local, COLUMNS, AT_MOST_TEN)
+    local.put("stock_1.csv", csv((1, 1)))
+    build(task)
+    refuse_and_remove(local, task, name, csv((2, 99)))
+
+    if then == "another bad version":
+        local.put(name, "<html>Log in")
+    key = '    primary_key = "id"\n' if then == "a new key" else ""
+    task = shop(
+        PIPELINE.replace("    pattern =", f"{key}    pattern =") + f"    {COLUMNS}\n"
+    ).Load()
+    assert attempt(task).ok == (then != "another bad version")
+    assert task.input().count() == (2 if then == "nothing" else 3)
+    assert stock(task) == [("stock_1.csv", 1, 1)]
+
+
+@pytest.mark.parametrize("name", ["stock.csv", "stock (1).csv"])
+def test_a_refused_file_that_is_delivered_again_gets_another_try(local, declare, name):
+    task = declare(local, COLUMNS, AT_MOST_TEN)
+    local.put("stock_1.csv", csv((1, 1)))
+    refuse_and_remove(local, task, "stock.csv", csv((2, 99)))
+    local.put(name, csv((2, 99)))
+    assert name in attempt(task).error
+    local.delete(name)
+
+    task = declare(local, COLUMNS)
+    build(task)
+    assert stock(task) == [("stock_1.csv", 1, 1)]
+    local.put(name, csv((2, 99)))
+    build(task)
+    assert stock(task) == [("stock.csv", 2, 99), ("stock_1.csv", 1, 1)]
+    assert task.facts["refused"] == []
+
+
 def test_a_correction_that_repeats_another_file_is_the_one_refused(local, declare):
     task = declare(local, COLUMNS, 'checks = [etl.unique("id")]')
     local.put("stock_1.csv", csv((1, 1)))

@@ -151,7 +151,7 @@ def test_dropping_a_table_voids_its_receipts(table, outsider):
     load(table.partition(p=1), numbers(1))
     outsider("DROP TABLE things")
     assert not table.partition(p=1).exists()
-    assert table.absence() == "table is missing or was dropped"
+    assert table.absence() == "table does not exist"
     load(table.partition(p=2), numbers(1))
     assert (table.partition(p=1).exists(), table.partition(p=2).exists()) == (False, True)
     assert table.count() == 1

@@ -43,6 +43,8 @@ class FileIndex:
     last: tuple[int, str] = (0, "")
     # Stored files that the folder no longer has.
     removed: list[str] = field(default_factory=list)
+    # For each of those whose content the folder has as a duplicate, the name of that duplicate.
+    copies: dict[str, str] = field(default_factory=dict)
     # For each file that is dated in the future: its version, and when that was first seen.
     first_seen: dict[str, tuple[str, float]] = field(default_factory=dict)
     duplicates: dict[str, Duplicate] = field(default_factory=dict)
@@ -72,6 +74,9 @@ class FileIndex:
         return index
 
     def save(self, batches: Batches) -> None:
+        by_digest = {duplicate.sha256: name for name, duplicate in self.duplicates.items()}
+        removed = {name: self.files[name].sha256 for name in self.removed if name in self.files}
+        self.copies = {name: by_digest[sha] for name, sha in removed.items() if sha in by_digest}
         batches.file_index.write(**{each.name: getattr(self, each.name) for each in fields(self)})
 
     def add_batch(self, batch: Batch) -> None:

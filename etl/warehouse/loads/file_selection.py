@@ -1,6 +1,7 @@
 """Which batches of a folder go into its table: each file's last good version.
 
-A corrected file takes the place of its earlier version, also in the order of the rows.
+A corrected file takes the place of its earlier version, also in the order of the rows. A version
+that was refused gets another try only while the folder still has it.
 """
 
 import contextlib
@@ -11,14 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from etl.core.errors import CheckFailed, EtlError, one_line
-from etl.core.receipt import Receipt
 from etl.sources import tables
 from etl.stage.checker import Checker
 from etl.storage.batches import Batch, Batches
-from etl.warehouse import origin
+from etl.warehouse import origin, partition_list
 from etl.warehouse.loads.rules import MustRebuild
 from etl.warehouse.portable import storable
 from etl.warehouse.schema import Schema
+from etl.warehouse.table import Table
 
 _LONGEST_REASON = 600
 _MOST_SHOWN = 20
@@ -35,9 +36,9 @@ class BadFiles(Exception):
 class Selection:
     """The batches of one attempt to load. It narrows as files turn out to be bad."""
 
-    def __init__(self, sources: Sequence[Batches], last: Receipt | None, *, is_whole: bool) -> None:
-        """`last` is the table's receipt. Unless the load `is_whole`, it adds to those rows."""
-        facts = last.facts if last and not origin.batches_lacking(last) else {}
+    def __init__(self, sources: Sequence[Batches], table: Table, *, is_whole: bool) -> None:
+        """Unless the load `is_whole`, it adds to the table's rows."""
+        facts = _facts_of_last_load(table)
         self._is_whole = is_whole
         # The following are all by the label of a batch. The bad files, as the receipt keeps them.
         self._refused: dict[str, dict[str, Any]] = {}
@@ -46,6 +47,8 @@ class Selection:
         # The files that an earlier load refused, and that get another try.
         self._retried: set[str] = set()
         self._sources: dict[Path, str] = {}
+        # The files that an earlier load refused, and that the folder no longer has.
+        self.withdrawn: list[Batch] = []
         by_source = [list(self._batches_of(source, facts)) for source in sources]
         self.batches = list(heapq.merge(*by_source, key=lambda batch: batch.added_at))
         self._labels = {(b.path.parent, b.number): tables.label(b.path) for b in self.batches}
@@ -57,7 +60,8 @@ class Selection:
             batches = source.after()
         else:
             batches = [*map(source.__getitem__, sorted(refused)), *source.after(reached)]
-        removed = source.removed_files() if refused and not self._is_whole else set()
+        removed = source.removed_files() if refused else set()
+        replaced = {number for batch in batches for number in batch.replaces}
         for batch in batches:
             label = tables.label(batch.path)
             self._sources[batch.path] = source.key
@@ -66,11 +70,15 @@ class Selection:
                     f"{label} is no file of a folder, as the load's other batches are. Load each "
                     "kind of source into a partition or a table of its own."
                 )
-            if batch.number not in refused:
+            refusal = _refusal_of(batch, source, refused)
+            if not refusal:
                 if batch.number <= reached:
                     self._held.add(label)
+            elif batch.number in replaced or not refusal["reason"]:
+                self._refused[label] = refusal
             elif batch.source_file in removed:
-                self._refused[label] = refused[batch.number]
+                self._refused[label] = refusal
+                self.withdrawn.append(batch)
             else:
                 self._retried.add(label)
             yield batch
@@ -94,7 +102,12 @@ class Selection:
 
     def chosen(self) -> dict[str, Batch]:
         """The batches to load, by their labels, in the order in which their files first came."""
-        chosen, superseded, places = {}, set[str](), self._places()
+        chosen, places = self._last_good_versions()[0], self._places()
+        return {label: chosen[label] for label in sorted(chosen, key=places.__getitem__)}
+
+    def _last_good_versions(self) -> tuple[dict[str, Batch], set[str]]:
+        """Each file's last good version, and the labels of the versions that those supersede."""
+        chosen, superseded = {}, set[str]()
         # A bad version that was renamed leaves the file's last good one under the old name. A new
         # file of that name corrects it, although its batch does not say so.
         names: set[tuple[Path, str | None]] = set()
@@ -105,7 +118,7 @@ class Selection:
                 names.add(name)
             if label in superseded or label in chosen:
                 superseded.update(self._replaced(batch))
-        return {label: chosen[label] for label in sorted(chosen, key=places.__getitem__)}
+        return chosen, superseded
 
     def new_corrections(self) -> list[str]:
         """The chosen files that replace a version which the table holds."""
@@ -166,17 +179,49 @@ class Selection:
     def refusals(self) -> list[dict[str, Any]]:
         """For the receipt. Of a file's bad versions, only the last has a `reason`."""
         replaced = {label for batch in self.batches for label in self._replaced(batch)}
+        corrected = self._last_good_versions()[1]
         return [
             {**entry, "reason": None} if label in replaced else entry
             for label, entry in self._refused.items()
+            if label not in corrected
         ]
+
+
+def _facts_of_last_load(table: Table) -> Mapping[str, Any]:
+    if receipt := table.last_receipt():
+        return {} if origin.batches_lacking(receipt) else receipt.facts
+    # The warehouse may have been lost. The raw layer has a copy of the refusals for that case.
+    entry = partition_list.entry_of(table)
+    return {"refused": entry.refused if entry else []}
+
+
+def _refusal_of(
+    batch: Batch, source: Batches, refused: Mapping[int, dict[str, Any]]
+) -> dict[str, Any] | None:
+    """The last load's refusal of this batch. `refused` has those of its source, by number."""
+    for number in (batch.number, *batch.replaces):
+        refusal = refused.get(number)
+        if not refusal or refusal["file"] != batch.source_file:
+            continue
+        # A fetch whose key has changed stores its last file again, which is no new delivery.
+        if number == batch.number or (refusal["reason"] and source[number].sha256 == batch.sha256):
+            return {**refusal, "batch": batch.number}
+    return None
 
 
 def left_out(refusals: Sequence[Mapping[str, Any]]) -> list[str]:
     """A message for each bad file that its folder still has."""
-    removed = {key: Batches(key, "").removed_files() for key in {e["source"] for e in refusals}}
-    present = (e for e in refusals if e["reason"] and e["file"] not in removed[e["source"]])
-    return _shortened([entry["reason"] for entry in present])
+    sources = {key: Batches(key, "") for key in {entry["source"] for entry in refusals}}
+    removed = {key: source.removed_files() for key, source in sources.items()}
+    copies = {key: source.copies_of_removed_files() for key, source in sources.items()}
+    messages = []
+    for entry in refusals:
+        key, name, reason = entry["source"], entry["file"], entry["reason"]
+        if reason and name in copies[key]:
+            messages.append(f"{reason} The folder now has it as {one_line(copies[key][name])}.")
+        elif reason and name not in removed[key]:
+            messages.append(reason)
+    return _shortened(messages)
 
 
 def _shortened(reasons: list[str]) -> list[str]:

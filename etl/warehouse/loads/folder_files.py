@@ -6,13 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from etl.core import duck, memory, parquet_types
-from etl.core.errors import EtlError
+from etl.core.errors import EtlError, one_line
 from etl.core.log import log
 from etl.core.receipt import Receipt
 from etl.sources import tables
 from etl.sources.rows import Rows, new_file
 from etl.sources.tables.columns import Declaration, unused
 from etl.stage.checked import CheckedTask
+from etl.storage import disk
 from etl.storage.batches import Batch, Batches
 from etl.warehouse.loads import changes, reading
 from etl.warehouse.loads.file_selection import BadFiles, Selection
@@ -27,6 +28,10 @@ _CORRECTED = (
     "%s has changed, which corrects the past in %s. To keep a file's earlier rows as past "
     "versions, deliver each under a new name."
 )
+_WITHDRAWN = (
+    "left out  %s, which was refused and then removed. To try it again, put it back in the "
+    "folder. The raw layer has it as %s"
+)
 
 
 def work_out(
@@ -40,7 +45,7 @@ def work_out(
     if follows and not follows.stored["rows"]:
         # An empty table's columns may be placeholders, from before any file had come.
         raise MustRebuild
-    selection = Selection(sources, table.last_receipt(), is_whole=not follows)
+    selection = Selection(sources, table, is_whole=not follows)
     key = [name for name in rules.key if name not in table.values]
     # A row that comes again in another file is no new version.
     history = History(selection.first_received(), [COLUMN]) if rules.keep_history else None
@@ -58,6 +63,8 @@ def work_out(
         new = NewRows(typed, list(chosen), batches, check_files=selection.check, history=history)
         return changes.work_out(task, table, new, replace(rules, checks=checks), follows)
 
+    for batch in [] if follows else selection.withdrawn:
+        log.info(_WITHDRAWN, one_line(batch.source_file or ""), disk.shown(batch.path))
     with selection.naming_bad_files():
         while True:
             try:

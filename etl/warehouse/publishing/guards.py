@@ -51,9 +51,10 @@ def _require_rebuildable(
                 f"Loading {table} would remove or change {plural(lost, 'row')} that cannot be "
                 "rebuilt, so nothing was changed. They were loaded from "
                 f"{origin.loaded_by(receipt)}, and "
-                f"{data_dir() / lacking[0]} does not hold what they were made from. Run with that "
-                "data folder (the setting data_dir), or restore its newest backup. To go on from "
-                f"this one and keep a copy of the table, run once with --start-over {family}."
+                f"{data_dir() / lacking[0]} does not hold what they were made from. Restore the "
+                "newest backup of that data folder, or, if it is elsewhere, name it in the setting "
+                "data_dir. To go on from this one and keep a copy of the table, run once with "
+                f"--start-over {family}."
             )
 
 
