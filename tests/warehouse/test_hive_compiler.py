@@ -61,7 +61,8 @@ def test_the_taxi_report_compiles_with_hives_defaults(
     with Server(Host(tmp_path, trips=200)) as tlc:
         monkeypatch.setenv("ETL_TAXI__URL", tlc.url)
         build(TaxiReport(date(2020, 12, 1)))
-    assert sum("GROUP BY" in statement for statement in script) == 5
+    # One builds each of the four summaries, and the report reads each with another.
+    assert sum("GROUP BY" in statement for statement in script) == 8
     apache_hive.run(script)
 
 
