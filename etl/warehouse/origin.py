@@ -36,6 +36,11 @@ def batches_lacking(receipt: Receipt) -> list[str]:
     return [key for key, (number, chain) in applied.items() if not _has(key, number, chain)]
 
 
+def has_batches(applied: dict[str, Any]) -> bool:
+    """Whether each of these raw folders has the batch with this number and digest."""
+    return all(_has(key, *last) for key, last in applied.items())
+
+
 def is_continued_by(receipt: Receipt, sources: Sequence[Batches]) -> bool:
     """Whether these folders hold all the batches that went into the table, under any name."""
     applied = batches_applied(receipt).values()

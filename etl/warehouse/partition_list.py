@@ -52,8 +52,8 @@ class Entry:
     # The code and settings with which the rows were last found up to date, and their digest.
     definition: Definition = field(default_factory=dict)
     logic: str = ""
-    # The bad files of a folder that the last load left out, as its receipt has them.
-    refused: list[dict[str, Any]] = field(default_factory=list)
+    # If it is loaded from a folder: which `batches` the last load reached, and which it `refused`.
+    files: dict[str, Any] = field(default_factory=dict)
 
     @property
     def table(self) -> Table:
@@ -86,6 +86,12 @@ class Entry:
 
     def remove(self) -> None:
         _file(self.pipeline, self.name, self.partition).path.unlink(missing_ok=True)
+
+
+def files_in(receipt: Receipt) -> dict[str, Any]:
+    """The receipt's facts that an entry keeps as its `files`."""
+    facts = receipt.facts
+    return {name: facts[name] for name in ("batches", "refused")} if "refused" in facts else {}
 
 
 def entry_of(table: Table) -> Entry | None:
@@ -213,7 +219,7 @@ def _unlisted(pipeline: str, name: str, listed: list[Entry]) -> list[Entry]:
 def _adopted(pipeline: str, name: str, receipt: Receipt) -> Entry:
     built_at, stored = receipt.built_at.isoformat(), receipt.stored
     entry = Entry(pipeline, name, stored["partition"], receipt.builder, built_at, stored)
-    return replace(entry, refused=receipt.facts.get("refused", []))
+    return replace(entry, files=files_in(receipt))
 
 
 def _folder(pipeline: str, name: str) -> Path:

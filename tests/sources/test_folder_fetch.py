@@ -400,6 +400,51 @@ def test_a_refused_file_that_was_removed_stays_out_even_of_a_new_warehouse(local
     assert stock(task) == [("stock_1.csv", 1, 1)]
 
 
+def test_a_lost_index_lets_in_no_file_that_was_removed(local, declare):
+    task = declare(local, COLUMNS, AT_MOST_TEN)
+    local.put("stock_1.csv", csv((1, 1)))
+    refuse_and_remove(local, task, "stock_2.csv", csv((2, 99)))
+    task = declare(local, COLUMNS)
+    task.input().file_index.path.unlink()
+    with run.pinned(run.RunOptions(offline=True)):
+        attempt(task)
+    build(task)
+    assert stock(task) == [("stock_1.csv", 1, 1)]
+
+
+def test_a_stricter_load_drops_no_file_that_a_lost_warehouse_held(local, declare):
+    local.put("stock_1.csv", csv((1, 1)))
+    local.put("stock_2.csv", csv((2, 99)))
+    build(declare(local, COLUMNS))
+    local.delete("stock_2.csv")
+    Path("data/warehouse.duckdb").unlink()
+    assert "no longer pass" in attempt(declare(local, COLUMNS, AT_MOST_TEN)).error
+    build(task := declare(local, COLUMNS))
+    assert len(stock(task)) == 2
+
+
+def test_a_restored_warehouse_gets_a_file_that_was_accepted_after_its_backup(local, declare):
+    local.put("stock_1.csv", csv((1, 1)))
+    local.put("stock_2.csv", csv((2, 99)))
+    assert "stock_2.csv" in attempt(declare(local, COLUMNS, AT_MOST_TEN)).error
+    shutil.copyfile("data/warehouse.duckdb", "backup.duckdb")
+    build(task := declare(local, COLUMNS))
+    local.delete("stock_2.csv")
+    shutil.copyfile("backup.duckdb", "data/warehouse.duckdb")
+    build(task)
+    assert len(stock(task)) == 2
+
+
+def test_a_file_that_is_held_back_brings_in_no_refused_file(local, declare):
+    task = declare(local, COLUMNS, AT_MOST_TEN)
+    local.put("stock_1.csv", csv((1, 1)))
+    refuse_and_remove(local, task, "stock_2.csv", csv((2, 99)))
+    task = declare(local, COLUMNS)
+    local.put("stock_3.csv", csv((2, 99)))
+    assert "same content as stock_2.csv, so it was not loaded" in attempt(task).error
+    assert stock(task) == [("stock_1.csv", 1, 1)]
+
+
 @pytest.mark.parametrize("name", ["stock_1.csv", "stock_2.csv"])
 @pytest.mark.parametrize("then", ["nothing", "a new key", "another bad version"])
 def test_a_looser_check_lets_in_no_file_that_was_removed(local, declare, shop, name, then):

@@ -263,8 +263,11 @@ class _Scan:
             self.rejections[name] = (
                 f'{start} If it is a copy, remove it, or set identical_files = "skip". {load}'
             )
-        elif is_new:
-            log.info("skipped   %s, which is a copy of %s", shown, other)
+        else:
+            if original in self._index.removed:
+                self._index.copies[original] = name
+            if is_new:
+                log.info("skipped   %s, which is a copy of %s", shown, other)
 
     def _reject_unreadable(self, name: str, cause: str) -> None:
         shown = f"{one_line(name)} in {self._folder}"

@@ -43,7 +43,7 @@ class FileIndex:
     last: tuple[int, str] = (0, "")
     # Stored files that the folder no longer has.
     removed: list[str] = field(default_factory=list)
-    # For each of those whose content the folder has as a duplicate, the name of that duplicate.
+    # For each of those that a listed file was skipped as a copy of, the name of that copy.
     copies: dict[str, str] = field(default_factory=dict)
     # For each file that is dated in the future: its version, and when that was first seen.
     first_seen: dict[str, tuple[str, float]] = field(default_factory=dict)
@@ -74,9 +74,6 @@ class FileIndex:
         return index
 
     def save(self, batches: Batches) -> None:
-        by_digest = {duplicate.sha256: name for name, duplicate in self.duplicates.items()}
-        removed = {name: self.files[name].sha256 for name in self.removed if name in self.files}
-        self.copies = {name: by_digest[sha] for name, sha in removed.items() if sha in by_digest}
         batches.file_index.write(**{each.name: getattr(self, each.name) for each in fields(self)})
 
     def add_batch(self, batch: Batch) -> None:
@@ -99,6 +96,7 @@ class FileIndex:
         self._has_rename = has_rename
         unreadable = tuple(found.faults)
         self.removed = [n for n in self.files if n not in listed and not n.startswith(unreadable)]
+        self.copies = {}
         self.first_seen = {n: seen for n, seen in self.first_seen.items() if n in listed}
         self.duplicates = {
             name: duplicate

@@ -38,7 +38,7 @@ class Selection:
 
     def __init__(self, sources: Sequence[Batches], table: Table, *, is_whole: bool) -> None:
         """Unless the load `is_whole`, it adds to the table's rows."""
-        facts = _facts_of_last_load(table)
+        facts = _facts_of_last_load(table, is_whole=is_whole)
         self._is_whole = is_whole
         # The following are all by the label of a batch. The bad files, as the receipt keeps them.
         self._refused: dict[str, dict[str, Any]] = {}
@@ -62,6 +62,8 @@ class Selection:
             batches = [*map(source.__getitem__, sorted(refused)), *source.after(reached)]
         removed = source.removed_files() if refused else set()
         replaced = {number for batch in batches for number in batch.replaces}
+        # Without the index, only the next fetch can tell which files the folder still has.
+        is_listed = bool(refused and source.file_index.read())
         for batch in batches:
             label = tables.label(batch.path)
             self._sources[batch.path] = source.key
@@ -74,7 +76,7 @@ class Selection:
             if not refusal:
                 if batch.number <= reached:
                     self._held.add(label)
-            elif batch.number in replaced or not refusal["reason"]:
+            elif batch.number in replaced or not (refusal["reason"] and is_listed):
                 self._refused[label] = refusal
             elif batch.source_file in removed:
                 self._refused[label] = refusal
@@ -187,12 +189,14 @@ class Selection:
         ]
 
 
-def _facts_of_last_load(table: Table) -> Mapping[str, Any]:
-    if receipt := table.last_receipt():
-        return {} if origin.batches_lacking(receipt) else receipt.facts
-    # The warehouse may have been lost. The raw layer has a copy of the refusals for that case.
-    entry = partition_list.entry_of(table)
-    return {"refused": entry.refused if entry else []}
+def _facts_of_last_load(table: Table, *, is_whole: bool) -> Mapping[str, Any]:
+    receipt, entry = table.last_receipt(), partition_list.entry_of(table)
+    # If the warehouse was lost, or restored from a backup, the raw layer knows of a later load.
+    if is_whole and entry and entry.built_at and entry.files:
+        is_later = not receipt or receipt.built_at < datetime.fromisoformat(entry.built_at)
+        if is_later and origin.has_batches(entry.files["batches"]):
+            return entry.files
+    return receipt.facts if receipt and not origin.batches_lacking(receipt) else {}
 
 
 def _refusal_of(

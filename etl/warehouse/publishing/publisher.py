@@ -109,7 +109,7 @@ class Publisher:
             {k: v for k, v in prepared.receipt.stored.items() if k in ("contents", "current")},
             self._definition,
             self._logic,
-            self._receipt.facts.get("refused", []),
+            partition_list.files_in(self._receipt),
         )
 
     def _with_earlier_merges(
