@@ -228,3 +228,24 @@ def test_obstore_signs_with_the_given_keys_and_not_at_all_if_anonymous():
                 folder.entries("")
     signed, anonymous = (request.headers.get("Authorization") for request in server.requests)
     assert f"Credential={KEY}/" in signed and anonymous is None
+
+
+@pytest.mark.parametrize("is_upload", [False, True])
+def test_ctrl_c_in_the_middle_of_an_sftp_reply_ends_the_transfer(request, monkeypatch, is_upload):
+    place = place_of("sftp", request)
+    monkeypatch.setenv("ETL_SSH__TIMEOUT_SECONDS", "2")
+    place.put("file", content := b"\xff" * 5_000_000)
+    read_packet, replies = paramiko.SFTPClient._read_packet, []
+
+    def cut_the_fifth_reply(client):
+        replies.append(None)
+        if len(replies) == 5:
+            client._read_all(4)
+            raise KeyboardInterrupt
+        return read_packet(client)
+
+    with pytest.raises(KeyboardInterrupt), folders.opened(place.address) as folder:
+        folder.status(path := folder.at("file"))
+        monkeypatch.setattr(paramiko.SFTPClient, "_read_packet", cut_the_fifth_reply)
+        folder.write(path, content) if is_upload else folder.read(path)
+    assert len(replies) == 5 and place.get("file") == content

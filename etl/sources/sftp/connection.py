@@ -30,6 +30,8 @@ def connect(address: Address, options: SshOptions) -> Iterator["SFTPClient"]:
     """
     import paramiko
 
+    from etl.sources.sftp.client import Client
+
     # paramiko would log a traceback of each fault that is reported here.
     logging.getLogger("paramiko").setLevel(logging.CRITICAL)
     connection_errors = (
@@ -45,7 +47,7 @@ def connect(address: Address, options: SshOptions) -> Iterator["SFTPClient"]:
             channel = transport.open_session(_WINDOW, timeout=options.timeout_seconds)
             channel.settimeout(options.timeout_seconds)
             channel.invoke_subsystem("sftp")
-            client = paramiko.SFTPClient(channel)
+            client = Client(channel)
         except (*connection_errors, OSError) as error:
             raise EtlError(
                 f"Cannot connect to {address}: {cause_of(error, options)}. "
