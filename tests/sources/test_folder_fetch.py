@@ -400,6 +400,22 @@ def test_a_refused_file_that_was_removed_stays_out_even_of_a_new_warehouse(local
     assert stock(task) == [("stock_1.csv", 1, 1)]
 
 
+def test_a_copy_of_the_version_before_a_bad_correction_is_not_loaded_beside_it(local, declare):
+    task = declare(local, COLUMNS, AT_MOST_TEN)
+    local.put("stock_1.csv", csv((1, 1)))
+    build(task)
+    refuse_and_remove(local, task, "stock_1.csv", csv((1, 99)))
+    local.put("stock_2.csv", csv((1, 1)))
+    for _ in range(2):
+        cause = "stock_2.csv has the same content as the last good version of stock_1.csv"
+        assert cause in attempt(task).error
+        assert stock(task) == [("stock_1.csv", 1, 1)]
+
+    local.put("stock_1.csv", csv((1, 2)))
+    build(task)
+    assert stock(task) == [("stock_1.csv", 1, 2), ("stock_2.csv", 1, 1)]
+
+
 def test_a_lost_index_lets_in_no_file_that_was_removed(local, declare):
     task = declare(local, COLUMNS, AT_MOST_TEN)
     local.put("stock_1.csv", csv((1, 1)))

@@ -221,8 +221,13 @@ class _Scan:
             return
         else:
             earlier_name = index.renamed_from(name, sha256)
+        cursor = {"version": version, "modified": status.modified, "renamed_from": earlier_name}
+        # If that correction is bad, a table still holds this content. Only its load can tell.
+        is_suspect = index.repeats_earlier_version(name, sha256)
+        if is_suspect and self._task.identical_files != "load" and self._draft_has_rows(name):
+            cursor["may_be_copy"] = True
         batch = self._batches.add(
-            {"version": version, "modified": status.modified, "renamed_from": earlier_name},
+            cursor,
             key=self._task._declared_key(),
             source_file=name,
             replaces=[index.files[n].batch for n in (name, earlier_name) if n in index.files],

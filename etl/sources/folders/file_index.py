@@ -140,6 +140,10 @@ class FileIndex:
             return original
         return others[0] if others else None
 
+    def repeats_earlier_version(self, name: str, sha256: str) -> bool:
+        """Whether another file had this content before it was corrected."""
+        return any(other != name and digest == sha256 for other, digest in self.superseded)
+
     def age(self, name: str, status: Status) -> timedelta:
         """The least time for which a file has not changed. The source's clock may be ahead."""
         now, since = run.current().now().timestamp(), status.modified

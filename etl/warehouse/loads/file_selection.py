@@ -155,7 +155,7 @@ class Selection:
 
     def check(self, checker: Checker, good: str, rows: str, schema: Schema) -> None:
         """Raise BadFiles if a file fails a check. Of the `good` rows, `rows` would be loaded."""
-        reasons = checker.bad_files(good, storable(schema))
+        reasons = checker.bad_files(good, storable(schema)) or self._copies()
         if reasons := reasons or checker.repeating_files(rows, self._held):
             raise BadFiles(reasons)
         # A corrected file, or one that was refused before, belongs before rows that the table has.
@@ -167,6 +167,24 @@ class Selection:
         )
         if not self._is_whole and any(are_old):
             raise MustRebuild
+
+    def _copies(self) -> dict[str, str]:
+        """Why to refuse each new file that repeats the last good version of another."""
+        chosen, reasons = self.chosen(), {}
+        for label, batch in chosen.items():
+            if label in self._held or not batch.cursor.get("may_be_copy"):
+                continue
+            if not self._is_whole:
+                # That version may be among the batches that the table holds already.
+                raise MustRebuild
+            for other in chosen.values():
+                if other.sha256 == batch.sha256 and other.number < batch.number:
+                    name = one_line(other.source_file or "")
+                    reasons[label] = (
+                        f"{label} has the same content as the last good version of {name}, whose "
+                        f"rows the table has. Remove it, or correct {name}."
+                    )
+        return reasons
 
     @contextlib.contextmanager
     def naming_bad_files(self) -> Iterator[None]:
