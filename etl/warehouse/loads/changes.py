@@ -6,10 +6,8 @@ that a table holds are not enough to make sure of that, `MustRebuild` is raised.
 Within this module, rows are passed as SELECTs. The table's rows are those that it *holds*.
 """
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from etl.core import duck
 from etl.core.errors import EtlError
@@ -17,15 +15,12 @@ from etl.core.receipt import Receipt
 from etl.sources import tables
 from etl.sources.rows import Rows
 from etl.sources.tables import DELETED
-from etl.stage import quarantine
 from etl.stage.checked import CheckedTask
-from etl.stage.checker import Checker
-from etl.stage.checks import Check, Counts, not_null, satisfies
-from etl.warehouse import table_checks
 from etl.warehouse.content_summary import ContentSummary
 from etl.warehouse.loads import history, versions
+from etl.warehouse.loads.change_checks import ChangeChecks
 from etl.warehouse.loads.rules import Change, MustRebuild, NewRows, Rules
-from etl.warehouse.portable import MAX_KEY_BYTES, portable, storable
+from etl.warehouse.portable import portable
 from etl.warehouse.schema import Schema, match_columns
 from etl.warehouse.table import Table
 
@@ -56,10 +51,10 @@ class _Calculation:
         self._held_columns = self._columns_held()
         self._columns = self._columns_afterwards()
         self._key, self._newest_by = self._key_and_version_column()
-        self._checker = Checker(db, task, map(self._without_deletions, new.parts), self._checks())
-        self._checker.require_columns(list(self._columns))
-        # For each check, the number of the table's rows that break it.
-        self._failures = self._failures_held()
+        parts = map(self._without_deletions, new.parts)
+        self._checks = ChangeChecks(
+            db, task, table, new, rules, follows, parts, self._columns, self._key
+        )
 
     def change(self) -> Change:
         good, read = self._good_versions()
@@ -69,8 +64,8 @@ class _Calculation:
             deletions = self._deletions(good, held)
         # Checks are about the current rows, whether or not the table keeps the others.
         newest, losers = self._newest_versions(good, held and self._current(held), deletions)
-        winners = self._without_repeats(newest, losers)
-        facts = self._run_checks(good, read, winners, losers)
+        winners = self._checks.without_repeats(newest, losers, self._has_current_rows)
+        facts = self._checks.run(good, winners, losers, read=read, deleted=self._count_deletions())
 
         rows, removed, table_key, current = winners, losers, list(self._rules.key), None
         if self._new.history:
@@ -186,6 +181,10 @@ class _Calculation:
             if DELETED in part.columns
         ]
 
+    def _count_deletions(self) -> int:
+        counts = self._marked_deletions("count(*)")
+        return sum(self._db.execute(count).fetchall()[0][0] for count in counts)
+
     def _deletions(self, good: str, held: str | None) -> str | None:
         """The keys that are marked as deleted, or that a complete batch lacks."""
         files = self._new.files
@@ -216,7 +215,7 @@ class _Calculation:
 
     def _good_versions(self) -> tuple[str, int]:
         """The rows that pass the quarantining checks of single rows, and how many were read."""
-        checker = self._checker
+        checker = self._checks.checker
         unreadable = checker.quarantine_faults()
         rows = self._union(lambda part: self._without_deletions(part).good, self._columns)
         good = f"SELECT {duck.names(self._columns)}, _file, _row FROM ({rows})"
@@ -224,11 +223,7 @@ class _Calculation:
             good = f"SELECT *, _row AS _n FROM ({good})"
         else:
             good = checker.numbered(good)
-        checks = [c for c in checker.checks if c.action == "quarantine" and not c.is_key]
-        count, failures = checker.count_failures(good, checks)
-        if any(failures.values()):
-            good, failures = checker.quarantine_failures(good, list(self._columns), checks)
-            self._failures.update(failures)
+        good, count = self._checks.without_bad_rows(good)
         return versions.with_arrival(good, self._new.files), count + unreadable
 
     def _held_rows(self, good: str) -> str | None:
@@ -284,109 +279,6 @@ class _Calculation:
             after = after.plus(ContentSummary.of(self._db, f"({removed})", self._columns), -1)
         return ContentSummary(after.rows, filled=after.filled)
 
-    # Checks
-
-    def _checks(self) -> list[Check]:
-        """The load's own, and those that keep a row that no warehouse takes from blocking it.
-
-        A batch is never replaced, so such a row has to be quarantined, and must not fail the load.
-        """
-        checks = [not_null(*self._key).quarantine()] if self._key else []
-        if any(self._columns[name] == "VARCHAR" for name in self._key):
-            room = MAX_KEY_BYTES - (history.KEY_BYTES if self._new.history else 0)
-            fits = f"strlen(concat({duck.names(self._key)})) <= {room}"
-            checks.append(satisfies(fits, "key_fits_an_index").quarantine())
-        checks += self._rules.checks
-        if self._new.history:
-            history.require_free_names(self._table.name, self._columns)
-            # Here, no later version takes the place of one with a value that cannot be stored.
-            checks += [check.quarantine() for check in storable(self._columns)]
-        return checks
-
-    def _failures_held(self) -> Counter[Check]:
-        results = self._follows.facts.get("checks", []) if self._follows else []
-        recorded = {result["check"]: result["failed"] for result in results}
-        failures = Counter({check: recorded.get(check.name, 0) for check in self._checker.checks})
-        held = set(map(str.lower, self._held_columns))
-        current = "valid_to IS NULL" if self._new.history else "TRUE"
-        for check in self._checker.checks:
-            # The table that a `references` check names may have changed since the last load.
-            if check.parent and check.action != "quarantine" and check.columns[0].lower() in held:
-                failures[check] = table_checks.orphans(
-                    check, self._table, self._db, self._task.scratch, current
-                )
-        return failures
-
-    def _without_repeats(self, rows: str, removed: str | None) -> str:
-        """Quarantine the rows that break such a `unique` check, which spans the whole table."""
-        checks = [c for c in self._checker.checks if c.is_key and not self._follows_from_key(c)]
-        for check in checks if self._follows else ():
-            values = f"SELECT {duck.names(check.columns)} FROM ({rows})"
-            others = self._current(self._matching(values))
-            if removed:
-                others = f"FROM ({others}) ANTI JOIN ({removed}) USING ({duck.names(self._key)})"
-            # Which of two rows came first is known only from their batches.
-            if self._failures[check] or self._has_rows(f"{others} LIMIT 1"):
-                raise MustRebuild
-        checks = [check for check in checks if check.action == "quarantine"]
-        if checks and any(self._checker.count_failures(rows, checks)[1].values()):
-            ordered = f"SELECT * EXCLUDE (_n) FROM ({rows}) ORDER BY _arrival, _row, _n"
-            numbered = self._checker.numbered(ordered)
-            rows, failures = self._checker.quarantine_failures(
-                numbered, list(self._columns), checks
-            )
-            self._failures.update(failures)
-        return rows
-
-    def _follows_from_key(self, unique: Check) -> bool:
-        columns = set(map(str.lower, unique.columns))
-        return bool(self._key) and columns >= set(map(str.lower, self._key))
-
-    def _run_checks(self, good: str, read: int, rows: str, removed: str | None) -> dict[str, Any]:
-        """Check the table as it will be, write the quarantine, and return the receipt's facts."""
-        checker, follows = self._checker, self._follows
-        quarantined = checker.collect_quarantined()
-        if self._new.check_files:
-            self._new.check_files(checker, good, rows, self._columns)
-        elif quarantined and self._new.batches is not None:
-            checker.require_mostly_good_batches(good)
-
-        checks = [check for check in checker.checks if check.action != "quarantine"]
-        added, new_failures = checker.count_failures(rows, checks)
-        taken_out, old_failures = checker.count_failures(removed, checks) if removed else (0, {})
-        self._failures.update(new_failures)
-        self._failures.subtract(old_failures)
-        for check in checks:
-            # Only the batches can tell the file and the row of an orphan that the table holds.
-            if (
-                check.parent
-                and check.action == "fail"
-                and self._failures[check] > new_failures[check]
-            ):
-                raise MustRebuild
-
-        deleted = sum(
-            self._db.execute(n).fetchall()[0][0] for n in self._marked_deletions("count(*)")
-        )
-        totals: Counter[str] = Counter(follows.facts.get("totals") if follows else None)
-        totals.update(rows_read=read, rows_quarantined=quarantined, rows_deleted=deleted)
-        published = follows or self._table.last_receipt()
-        counts = Counts(
-            self._task,
-            staged=(_current_count(follows) if follows else 0) + added - taken_out,
-            quarantined=totals["rows_quarantined"],
-            read=totals["rows_read"],
-            before=_current_count(published) if published else None,
-        )
-        results = checker.results(counts, +self._failures, lambda: rows)
-        quarantine.write(
-            self._db, self._task.quarantine, checker.quarantined, accumulate=follows is not None
-        )
-        facts = {"rows_read": read, "rows_quarantined": quarantined}
-        if deleted:
-            facts["rows_deleted"] = deleted
-        return {**facts, "checks": results, "totals": dict(totals)}
-
     # Reading and copying
 
     def _matching(self, keys: str | None) -> str:
@@ -396,6 +288,13 @@ class _Calculation:
         if wanted and not set(self._db.sql(wanted.sql).columns) <= self._held_columns.keys():
             raise MustRebuild
         return table.warehouse.matching(table.name, wanted, scratch, table.values).sql
+
+    def _has_current_rows(self, values: str, removed: str | None) -> bool:
+        """Whether a current row of the table has one of these values, and is not `removed`."""
+        rows = self._current(self._matching(values))
+        if removed:
+            rows = f"FROM ({rows}) ANTI JOIN ({removed}) USING ({duck.names(self._key)})"
+        return self._has_rows(f"{rows} LIMIT 1")
 
     def _has_rows(self, select: str) -> bool:
         return bool(self._db.execute(select).fetchall())
@@ -414,7 +313,3 @@ def _require_comparable(layouts: Sequence[Mapping[str, str]], table: Table) -> N
                 f"The column {name} of {table} is {other} in some batches and {kind} in others. "
                 f'Declare its type, as in columns = {{"{name}": "VARCHAR"}}.'
             )
-
-
-def _current_count(receipt: Receipt) -> int:
-    return int(receipt.stored.get("current", receipt.stored)["rows"])
