@@ -159,13 +159,14 @@ class Batches(OnDisk, Tabular):
         last = self.last()
         return last.source_file is not None if last else self.file_index.path.exists()
 
-    def removed_files(self) -> set[str]:
-        """The files that the folder no longer had under any name, when it was last listed."""
-        return set(self.file_index.read().get("removed", ())) - set(self.copies_of_removed_files())
+    def removed_files(self) -> dict[str, str | None] | None:
+        """The files that the folder no longer had when it was last listed.
 
-    def copies_of_removed_files(self) -> dict[str, str]:
-        """For each removed file of which the folder had a copy, the name of that copy."""
-        return dict(self.file_index.read().get("copies", {}))
+        Each comes with the name of a copy that the folder did have, if any. Without an index of
+        the folder, nothing is known, and the result is None.
+        """
+        index = self.file_index.read()
+        return dict.fromkeys(index.get("removed", ())) | index.get("copies", {}) if index else None
 
     def count(self) -> int:
         # Try the receipt's count first, since listing a large folder is slow.

@@ -32,13 +32,12 @@ def batches_applied(receipt: Receipt) -> dict[str, Any]:
 
 def batches_lacking(receipt: Receipt) -> list[str]:
     """The raw folders that lack some of the batches that went into the table."""
-    applied = batches_applied(receipt)
+    return folders_lacking(batches_applied(receipt))
+
+
+def folders_lacking(applied: dict[str, Any]) -> list[str]:
+    """Those of these raw folders that lack the batch with the given number and digest."""
     return [key for key, (number, chain) in applied.items() if not _has(key, number, chain)]
-
-
-def has_batches(applied: dict[str, Any]) -> bool:
-    """Whether each of these raw folders has the batch with this number and digest."""
-    return all(_has(key, *last) for key, last in applied.items())
 
 
 def is_continued_by(receipt: Receipt, sources: Sequence[Batches]) -> bool:

@@ -10,7 +10,7 @@ import json
 import os
 import sys
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any, cast
@@ -218,8 +218,8 @@ def _unlisted(pipeline: str, name: str, listed: list[Entry]) -> list[Entry]:
 
 def _adopted(pipeline: str, name: str, receipt: Receipt) -> Entry:
     built_at, stored = receipt.built_at.isoformat(), receipt.stored
-    entry = Entry(pipeline, name, stored["partition"], receipt.builder, built_at, stored)
-    return replace(entry, files=files_in(receipt))
+    partition, files = stored["partition"], files_in(receipt)
+    return Entry(pipeline, name, partition, receipt.builder, built_at, stored, files=files)
 
 
 def _folder(pipeline: str, name: str) -> Path:

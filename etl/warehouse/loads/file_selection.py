@@ -60,10 +60,9 @@ class Selection:
             batches = source.after()
         else:
             batches = [*map(source.__getitem__, sorted(refused)), *source.after(reached)]
-        removed = source.removed_files() if refused else set()
         replaced = {number for batch in batches for number in batch.replaces}
         # Without the index, only the next fetch can tell which files the folder still has.
-        is_listed = bool(refused and source.file_index.read())
+        removed = source.removed_files() if refused else None
         for batch in batches:
             label = tables.label(batch.path)
             self._sources[batch.path] = source.key
@@ -76,9 +75,9 @@ class Selection:
             if not refusal:
                 if batch.number <= reached:
                     self._held.add(label)
-            elif batch.number in replaced or not (refusal["reason"] and is_listed):
+            elif batch.number in replaced or not refusal["reason"] or removed is None:
                 self._refused[label] = refusal
-            elif batch.source_file in removed:
+            elif batch.source_file in removed and not removed[batch.source_file]:
                 self._refused[label] = refusal
                 self.withdrawn.append(batch)
             else:
@@ -208,11 +207,12 @@ class Selection:
 
 
 def _facts_of_last_load(table: Table, *, is_whole: bool) -> Mapping[str, Any]:
-    receipt, entry = table.last_receipt(), partition_list.entry_of(table)
+    receipt = table.last_receipt()
     # If the warehouse was lost, or restored from a backup, the raw layer knows of a later load.
-    if is_whole and entry and entry.built_at and entry.files:
+    entry = partition_list.entry_of(table) if is_whole else None
+    if entry and entry.built_at and entry.files:
         is_later = not receipt or receipt.built_at < datetime.fromisoformat(entry.built_at)
-        if is_later and origin.has_batches(entry.files["batches"]):
+        if is_later and not origin.folders_lacking(entry.files["batches"]):
             return entry.files
     return receipt.facts if receipt and not origin.batches_lacking(receipt) else {}
 
@@ -233,16 +233,15 @@ def _refusal_of(
 
 def left_out(refusals: Sequence[Mapping[str, Any]]) -> list[str]:
     """A message for each bad file that its folder still has."""
-    sources = {key: Batches(key, "") for key in {entry["source"] for entry in refusals}}
-    removed = {key: source.removed_files() for key, source in sources.items()}
-    copies = {key: source.copies_of_removed_files() for key, source in sources.items()}
+    sources = {entry["source"] for entry in refusals}
+    removed_from = {key: Batches(key, "").removed_files() or {} for key in sources}
     messages = []
     for entry in refusals:
-        key, name, reason = entry["source"], entry["file"], entry["reason"]
-        if reason and name in copies[key]:
-            messages.append(f"{reason} The folder now has it as {one_line(copies[key][name])}.")
-        elif reason and name not in removed[key]:
+        removed, name, reason = removed_from[entry["source"]], entry["file"], entry["reason"]
+        if reason and name not in removed:
             messages.append(reason)
+        elif reason and (copy := removed[name]):
+            messages.append(f"{reason} The folder now has it as {one_line(copy)}.")
     return _shortened(messages)
 
 
