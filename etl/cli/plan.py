@@ -3,8 +3,10 @@
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from typing import Annotated
 
 import luigi
+import typer
 from luigi.task import flatten
 
 from etl.cli.environments import Env
@@ -21,14 +23,20 @@ from etl.warehouse.table import Table
 
 
 def plan(
-    targets: Targets = None, force: Force = None, env: Env = None, as_json: Json = False
+    targets: Targets = None,
+    force: Force = None,
+    offline: Annotated[
+        bool, typer.Option("--offline", help="Show what a run with --offline would build.")
+    ] = False,
+    env: Env = None,
+    as_json: Json = False,
 ) -> None:
     """Show which tasks a run would build, and why. Changes nothing and contacts no source.
 
     Example: etl plan taxi --start 2024-01 --end 2024-06
     """
     jobs, options = parse(targets, env=env)
-    with run.pinned(run.RunOptions.given(force=known_tasks(force, jobs))):
+    with run.pinned(run.RunOptions.given(force=known_tasks(force, jobs), offline=offline)):
         roots = [job.task(options) for job in jobs]
         walk = Walk.over(*roots)
         for task, verdict in list(walk.verdicts.items()):
