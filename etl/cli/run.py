@@ -166,9 +166,15 @@ def heading(summary: dict[str, Any]) -> str:
     return f"{outcome}: {', '.join(counts)}"
 
 
+def _causes(summary: dict[str, Any]) -> list[str]:
+    """The first lines of a run's error or, if several tasks failed, of each one's."""
+    named = [f"{task.task}: {task.error}" for task in summary["tasks"] if task.error]
+    errors = named if len(named) > 1 else [summary["error"] or ""]
+    return [line for error in errors for line in error.splitlines()[:2] if line]
+
+
 def _as_text(summary: dict[str, Any]) -> str:
-    cause = (summary["error"] or "").splitlines()[:2]
-    details = summary["outputs"] or list(filter(None, cause))
+    details = summary["outputs"] or _causes(summary)
     if len(details) > 12:
         details = [*details[:11], f"and {len(details) - 11} more"]
     return printable("\n  ".join([heading(summary), *details]))

@@ -179,6 +179,58 @@ def test_the_summary_gives_the_cause_of_a_failure(shop):
     assert '"nothing" not found' in summary
 
 
+TWO_FAILURES = """
+import etl
+import luigi
+
+class Part(etl.Task):
+    name = luigi.Parameter()
+
+    def output(self):
+        return etl.File(f"parts/{self.name}.txt")
+
+    def build(self):
+        raise etl.EtlError(f"No part {self.name}.")
+
+class Both(luigi.WrapperTask):
+    def requires(self):
+        return [Part("a"), Part("b")]
+"""
+
+
+def test_the_summary_names_each_task_that_failed():
+    Path("parts.py").write_text(TWO_FAILURES)
+    summary = command("etl", "run", "parts:Both", code=1).rpartition("parts failed in")[2]
+    assert "Part(name=a): No part a." in summary
+    assert "Part(name=b): No part b." in summary
+
+
+EXPIRING = """
+from datetime import timedelta
+import etl
+
+class Price(etl.Fetch):
+    def max_age(self):
+        return timedelta(0)
+
+    def output(self):
+        return self.raw("price.txt")
+
+    def request(self):
+        return "the price"
+
+    def fetch(self):
+        self.output().path.write_text("7")
+"""
+
+
+def test_an_offline_plan_leaves_an_expired_fetch_alone():
+    Path("prices.py").write_text(EXPIRING)
+    command("etl", "run", "prices:Price")
+    assert "[expired]" in command("etl", "plan", "prices:Price")
+    assert "1 complete" in command("etl", "plan", "prices:Price", "--offline")
+
+
 def test_one_failing_pipeline_does_not_stop_the_next(shop, monkeypatch):
     monkeypatch.setenv("ETL_MLB__URL", f"http://127.0.0.1:{free_port()}")
     summaries = etl_json("run", "mlb", "orders", "--season=2024", code=1)
