@@ -94,6 +94,9 @@ class Spark(Server):
             "sql.shuffle.partitions": 2,
             # Otherwise each session compiles its queries anew, under a class loader of its own.
             "sql.artifact.isolation.enabled": "false",
+            # A statement that is cut off while it reads the embedded metastore leaks two of its
+            # connections. With the default of eight, the server hangs after four such kills.
+            "hadoop.datanucleus.connectionPool.maxActive": 1000,
             "log.level": "WARN",
             "eventLog.enabled": str(bool(self.workers)).lower(),
             "eventLog.dir": self.folder / "events",
