@@ -67,4 +67,7 @@ def _column(values: "pd.Series[Any]") -> pyarrow.Array:
     elif pd.api.types.is_datetime64_dtype(values) and values.equals(values.dt.normalize()):
         # Charts have times where the warehouse has dates.
         return pyarrow.array(values).cast(pyarrow.date32())
+    elif pd.api.types.is_float_dtype(values) and values.hasnans:
+        # pandas turns integers into floats when one is missing, and a count would read 9.0.
+        values = values.convert_dtypes()
     return pyarrow.array(values, from_pandas=True)

@@ -128,6 +128,11 @@ def test_a_download_has_no_formula_and_keeps_its_values():
     ]
 
 
+def test_a_download_keeps_counts_whole_when_one_is_missing():
+    rows = pd.DataFrame({"days": [9, None, 0], "degrees": [1.5, None, 2.0]})
+    assert as_csv(rows).decode("utf-8-sig").splitlines() == ["days,degrees", "9,1.5", ",", "0,2.0"]
+
+
 def test_all_zeros_get_an_axis_of_whole_numbers_and_bars_of_no_length():
     app = shown("""
 days = pd.Series(0, pd.date_range("2024-01-01", periods=3))
