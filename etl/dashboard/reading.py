@@ -153,4 +153,10 @@ def _frame(table: pyarrow.Table) -> pd.DataFrame:
 
     schema = pyarrow.schema([(column.name, plain(column.type)) for column in table.schema])
     frame: pd.DataFrame = table.cast(schema).to_pandas()
+    for place, column in enumerate(table.columns):
+        values = frame.iloc[:, place]
+        became_float = values.dtype == float and not pyarrow.types.is_floating(column.type)
+        # A float would change the last digits of a number this long, such as a 64-bit id.
+        if became_float and values.abs().max() >= 2**53:
+            frame.isetitem(place, pd.arrays.ArrowExtensionArray(column))
     return frame

@@ -10,6 +10,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import pandas as pd
+import pyarrow
 import pytest
 from streamlit.testing.v1 import AppTest
 
@@ -17,6 +18,7 @@ import etl
 from etl.cli.dashboard import dashboard
 from etl.dashboard import reading
 from etl.dashboard.downloads import as_csv
+from etl.dashboard.reading import _frame
 from tests.dashboard.market import MARKUP, deliver, write_pipeline
 from tests.dashboard.viewing import checked, markup, notices, opened
 from tests.support.forking import succeeds
@@ -131,6 +133,19 @@ def test_a_download_has_no_formula_and_keeps_its_values():
 def test_a_download_keeps_counts_whole_when_one_is_missing():
     rows = pd.DataFrame({"days": [9, None, 0], "degrees": [1.5, None, 2.0]})
     assert as_csv(rows).decode("utf-8-sig").splitlines() == ["days,degrees", "9,1.5", ",", "0,2.0"]
+
+
+@pytest.mark.parametrize("kind", [pyarrow.int64(), pyarrow.uint64(), pyarrow.decimal128(38, 0)])
+def test_long_ids_keep_every_digit_from_the_query_to_the_download(kind):
+    ids = pyarrow.array([2**53 + 1, None, 1234567890123456789], kind)
+    rows = _frame(pyarrow.table({"id": ids, "days": pyarrow.array([9, None, 0], kind)}))
+    assert as_csv(rows).decode("utf-8-sig").splitlines() == [
+        "id,days",
+        "9007199254740993,9",
+        ",",
+        "1234567890123456789,0",
+    ]
+    assert rows["days"].dtype == float
 
 
 def test_all_zeros_get_an_axis_of_whole_numbers_and_bars_of_no_length():
