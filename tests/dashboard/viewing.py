@@ -73,6 +73,14 @@ _IS_DRAWN = """() => {
 # While a page shows one of these notes, it redraws by itself as soon as that work has ended.
 _IS_SETTLED = f"""() => ({_IS_DRAWN})()
     && !/Looking for stale|is running, and goes on/.test(document.body.textContent)"""
+# The id of the page's latest run, from Streamlit's React state. The markup cannot tell: a quick run
+# can start and end between two renders, and then never shows as running.
+_RUN_ID = """() => {
+    const app = document.querySelector('[data-test-script-state]');
+    let node = app[Object.keys(app).find((key) => key.startsWith('__reactFiber'))];
+    while (!node.stateNode?.state?.scriptRunId) node = node.return;
+    return node.stateNode.state.scriptRunId;
+}"""
 _CUT_OFF = """() => {
     const found = [], main = document.querySelector('[data-testid="stMain"]');
     const texts = document.createTreeWalker(main, NodeFilter.SHOW_TEXT);
@@ -140,14 +148,9 @@ def settled(page):
 def redrawn(page):
     """Wait until the page has been drawn again, after what the block does to it."""
     settled(page)
-    page.evaluate("""() => {
-        const app = document.querySelector('[data-test-script-state]');
-        window.hasRun = false;
-        new MutationObserver((_, observer) => { window.hasRun = true; observer.disconnect() })
-            .observe(app, {attributeFilter: ['data-test-script-state']});
-    }""")
+    before = page.evaluate(_RUN_ID)
     yield
-    page.wait_for_function("() => window.hasRun", timeout=60_000)
+    page.wait_for_function(f"(before) => ({_RUN_ID})() !== before", arg=before, timeout=60_000)
     drawn(page)
 
 
